@@ -1,0 +1,60 @@
+"""The error and warning classes, and the wording that messages share."""
+
+import difflib
+import sys
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+
+class HepfitError(Exception):
+    """Bad input. The message names the place, the cause and the remedy."""
+
+
+class FitError(HepfitError):
+    """A fit that a test, limit or interval rests on has failed, so there is no number to give."""
+
+
+class HepfitWarning(UserWarning):
+    """Something about an input or a result that the user should know."""
+
+
+def warn(message: str) -> None:
+    """Warn, pointing at the user's line rather than at hepfit's."""
+    level = 1
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("hepfit", "functools"):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, HepfitWarning, stacklevel=level)
+
+
+def listing(names: Iterable[object], most: int = 6) -> str:
+    """Quoted names, cut short after `most`."""
+    quoted = [repr(name) for name in names]
+    return ", ".join(quoted[:most]) + (f" and {len(quoted) - most} more" if len(quoted) > most else "")
+
+
+def suggestion(name: object, known: Iterable[str]) -> str:
+    """The remedy for an unknown name: its near matches, or else the names there are."""
+    by_folded = {candidate.casefold(): candidate for candidate in known}
+    near = difflib.get_close_matches(str(name).casefold(), by_folded)
+    if near:
+        return f"did you mean {' or '.join(repr(by_folded[match]) for match in near)}?"
+    return f"choose from {listing(by_folded.values(), 12)}" if by_folded else "there are none"
+
+
+def choose(what: str, name: object, known: Iterable[str]) -> None:
+    """Refuse a name that is not among the known ones."""
+    if not isinstance(name, str) or name not in known:
+        raise HepfitError(f"unknown {what} {name!r}; {suggestion(name, known)}")
+
+
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    """Put the place in front of any `HepfitError` raised inside."""
+    try:
+        yield
+    except HepfitError as error:
+        error.args = (f"{place}: {error}",)
+        raise

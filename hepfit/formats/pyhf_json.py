@@ -1,0 +1,162 @@
+"""pyhf's JSON workspaces."""
+
+from typing import Any
+
+from hepfit.errors import HepfitError, choose, listing, located, warn
+from hepfit.inputs.histograms import numbers
+from hepfit.model.channel import Channel
+from hepfit.model.histogram import Histogram
+from hepfit.model.model import Model
+from hepfit.model.modifiers import (
+    POSITIVE,
+    HistoSys,
+    Lumi,
+    Modifier,
+    NormFactor,
+    NormSys,
+    ShapeFactor,
+    ShapeSys,
+    StatError,
+    Systematic,
+)
+from hepfit.model.parameter import Gaussian, Parameter, Poisson
+from hepfit.model.sample import Sample, refuse_repeats
+from hepfit.workspace import Workspace
+
+SYSTEMATIC_BOUNDS = (-5.0, 5.0)
+KINDS = ("normfactor", "lumi", "normsys", "histosys", "staterror", "shapesys", "shapefactor")
+PER_BIN_SETTINGS = ("inits", "bounds", "auxdata", "sigmas", "factors")
+
+
+def read(spec: Any, *, measurement: str | None = None) -> Workspace:
+    """A workspace from parsed pyhf JSON. The first measurement is the default."""
+    if isinstance(spec, dict) and spec.get("version", "1.0.0") != "1.0.0":
+        raise HepfitError(f"this is version {spec['version']!r} of pyhf's format; hepfit reads 1.0.0")
+    specs = _by_name(spec, "channels")
+    observations = _by_name(spec, "observations")
+    measurements = _by_name(spec, "measurements")
+    if not specs or not measurements:
+        raise HepfitError("a pyhf workspace needs at least one channel and one measurement")
+    measurement = next(iter(measurements)) if measurement is None else measurement
+    choose("measurement", measurement, measurements)
+    with located(f"measurement {measurement!r}"):
+        config = _get(measurements[measurement], "config", dict)
+        entries = _by_name(config, "parameters")
+        poi = _get(config, "poi", str)
+    sigmas = entries.get("lumi", {}).get("sigmas")
+    lumi = Lumi("lumi", None if sigmas is None else float(numbers(sigmas, "lumi's sigmas")[0]) or 1.0)
+    model = Model([_channel(name, item, observations, lumi) for name, item in specs.items()], [], {})
+
+    notes = list(model.notes)
+    if stray := [name for name in observations if name not in specs]:
+        notes.append(f"the observations {listing(stray)} belong to no channel and are ignored")
+    names = {name: [name] for name in model.parameters}
+    for (_, modifier), members in model.bin_parameters.items():
+        names[modifier] = list(dict.fromkeys(names.get(modifier, []) + members))
+    if stray := [name for name in entries if name not in names]:
+        notes.append(f"the settings for {listing(stray)} name no parameter of the model and are ignored")
+    if poi and poi not in model.parameters:
+        notes.append(f"the parameter of interest {poi!r} is not in the model and is ignored")
+    pois = [poi] if poi in model.parameters else []
+
+    settings = default_bounds(model, pois)
+    for name in entries:
+        if name in names:
+            with located(f"settings of parameter {name!r}"):
+                for member, changes in _settings(entries[name], names[name], model).items():
+                    settings[member] = settings.get(member, {}) | changes
+    workspace = Workspace.of(model.configured(pois, settings), settings, notes)
+    for note in notes:
+        warn(note)
+    return workspace
+
+
+def default_bounds(model: Model, pois: list[str]) -> dict[str, dict[str, Any]]:
+    """HistFactory's bounds where a file states none."""
+    modifiers = (m for channel in model.channels for sample in channel.samples for m in sample.modifiers)
+    systematics = {m.name: {"bounds": SYSTEMATIC_BOUNDS} for m in modifiers if isinstance(m, Systematic)}
+    return {**{poi: {"bounds": POSITIVE} for poi in pois}, **systematics}
+
+
+def _get(item: Any, key: str, kind: type[Any]) -> Any:
+    if not isinstance(item, dict) or key not in item:
+        raise HepfitError(f"{key!r} is missing; pyhf's format requires it here")
+    if not isinstance(item[key], kind):
+        raise HepfitError(f"{key!r} must be a {kind.__name__}, not {item[key]!r:.60}")
+    return item[key]
+
+
+def _by_name(parent: Any, key: str) -> dict[str, Any]:
+    items = _get(parent, key, list)
+    with located(key):
+        names = [_get(item, "name", str) for item in items]
+        refuse_repeats(names, "the name")
+    return dict(zip(names, items, strict=True))
+
+
+def _channel(name: str, spec: Any, observations: dict[str, Any], lumi: Lumi) -> Channel:
+    with located(f"channel {name!r}"):
+        if name not in observations:
+            raise HepfitError("it has no entry in 'observations'; add its data")
+        samples = []
+        for sample_name, sample in _by_name(spec, "samples").items():
+            with located(f"sample {sample_name!r}"):
+                histogram = Histogram(_get(sample, "data", list))
+                modifiers = [_modifier(modifier, lumi) for modifier in _get(sample, "modifiers", list)]
+            samples.append(Sample(sample_name, histogram, modifiers))
+        with located("observation"):
+            data = Histogram(_get(observations[name], "data", list))
+    return Channel(name, samples, data)
+
+
+def _modifier(spec: Any, lumi: Lumi) -> Modifier:
+    try:
+        kind, name, data = spec["type"], spec["name"], spec.get("data")
+        if kind == "normsys":
+            return NormSys(name, data["hi"], data["lo"])
+        if kind == "histosys":
+            return HistoSys(name, numbers(data["hi_data"], "hi_data"), numbers(data["lo_data"], "lo_data"))
+    except (KeyError, TypeError):
+        raise HepfitError(
+            f"the modifier {spec!r:.100} is incomplete; it needs 'name', 'type' and 'data', "
+            "with 'hi' and 'lo' for a normsys, 'hi_data' and 'lo_data' for a histosys"
+        ) from None
+    choose("modifier type", kind, KINDS)
+    if kind in ("staterror", "shapesys"):
+        return (StatError if kind == "staterror" else ShapeSys)(name, numbers(data, f"the data of {name!r}"))
+    if kind == "lumi" and lumi.uncertainty is None:
+        raise HepfitError("the lumi modifier needs its 'sigmas' among the measurement's parameters")
+    return lumi if kind == "lumi" else (NormFactor if kind == "normfactor" else ShapeFactor)(name)
+
+
+def _settings(entry: dict[str, Any], names: list[str], model: Model) -> dict[str, dict[str, Any]]:
+    for key in entry:
+        choose("setting", key, ("name", "fixed", *PER_BIN_SETTINGS))
+        if key in PER_BIN_SETTINGS and len(_get(entry, key, list)) != len(names):
+            raise HepfitError(f"{key!r} has {len(entry[key])} entries, but there are {len(names)} parameters")
+    settings = {}
+    for index, name in enumerate(names):
+        if name not in model.parameters:
+            continue
+        stated = {key: entry[key][index] for key in PER_BIN_SETTINGS if key in entry}
+        changes = {ours: stated[key] for key, ours in (("inits", "start"), ("bounds", "bounds")) if key in stated}
+        if "fixed" in entry:
+            changes["fixed"] = _get(entry, "fixed", bool)
+        settings[name] = changes | _constraint(model.parameters[name], stated)
+    if len(names) > 1 and all(changes == settings[name] for name in list(settings)[:1] for changes in settings.values()):
+        return {entry["name"]: changes for changes in settings.values()}
+    return settings
+
+
+def _constraint(parameter: Parameter, stated: dict[str, Any]) -> dict[str, Any]:
+    old = parameter.constraint
+    if not stated.keys() & {"auxdata", "sigmas", "factors"}:
+        return {}
+    if old is None:
+        raise HepfitError("a free factor has no constraint, so 'auxdata', 'sigmas' and 'factors' do not apply")
+    observed = stated.get("auxdata", old.observed)
+    if isinstance(old, Poisson):
+        return {"constraint": Poisson(observed, stated.get("factors", old.scale))}
+    if stated.get("sigmas") == 0:
+        return {"start": observed, "fixed": True, "constraint": None}
+    return {"constraint": Gaussian(observed, stated.get("sigmas", old.width))}

@@ -1,0 +1,1 @@
+"""One tree for formulas, and its lowering to a tape."""

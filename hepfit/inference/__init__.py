@@ -1,0 +1,1 @@
+"""Fits, intervals, scans, tests and limits."""

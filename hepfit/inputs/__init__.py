@@ -1,0 +1,1 @@
+"""Histograms from files and objects."""

@@ -1,0 +1,85 @@
+"""The contents of a histogram, from a ROOT file or any histogram object."""
+
+import os
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hepfit.errors import HepfitError, located
+from hepfit.inputs import root
+from hepfit.results import Array
+
+
+class Contents(NamedTuple):
+    """A one-dimensional histogram. `values` and `variances` have a flow bin at each end."""
+
+    values: Array
+    variances: Array | None
+    edges: Array | None
+    label: str = ""
+    source: str = ""
+
+
+def numbers(values: Any, what: str) -> Array:
+    """A private, read-only copy of a list of numbers."""
+    try:
+        array = np.array(values, dtype=np.float64, ndmin=1)
+    except (TypeError, ValueError, OverflowError):
+        raise HepfitError(f"{what} must be a list of numbers, not {values!r:.60}") from None
+    if array.ndim != 1 or not array.size:
+        raise HepfitError(f"{what} must be a flat list of one or more numbers, not of shape {array.shape}")
+    array.flags.writeable = False
+    return array
+
+
+def read(source: Any) -> Contents:
+    """Read 'file.root:name', a hist, boost-histogram or uproot histogram, (counts, edges) or counts."""
+    if isinstance(source, str | os.PathLike):
+        file, key = root.split_source(os.fspath(source))
+        with root.opened(file) as directory:
+            found = root.find(directory, key)
+            with located(f"{file}:{key}"):
+                return _from_object(found)._replace(source=f"{file}:{key}")
+    if hasattr(source, "axes") and callable(getattr(source, "values", None)):
+        return _from_object(source)
+    if is_pair(source):
+        return Contents(np.pad(numbers(source[0], "counts"), 1), None, numbers(source[1], "edges"))
+    if hasattr(source, "classname"):
+        return _from_object(source)
+    return Contents(np.pad(numbers(source, "a histogram"), 1), None, None)
+
+
+def is_pair(source: Any) -> bool:
+    """Whether this is numpy's (counts, edges). A list of two equally long lists is not."""
+
+    def is_numbers(part: Any) -> bool:
+        return isinstance(part, np.ndarray) or (
+            isinstance(part, list | tuple | range) and all(isinstance(x, int | float | np.number) for x in part)
+        )
+
+    return isinstance(source, tuple | list) and len(source) == 2 and all(map(is_numbers, source))
+
+
+def _from_object(histogram: Any) -> Contents:
+    kind = getattr(histogram, "classname", type(histogram).__name__)
+    if getattr(histogram, "kind", None) == "MEAN":
+        raise HepfitError(f"this {kind} is a profile, which holds means; give a histogram of event counts")
+    if not hasattr(histogram, "axes"):
+        raise HepfitError(f"this is a {kind}, not a histogram; name a TH1")
+    if len(histogram.axes) != 1:
+        raise HepfitError(f"this {kind} has {len(histogram.axes)} axes; project it on one")
+    (axis,) = histogram.axes
+    values = np.asarray(histogram.values(flow=True), dtype=np.float64)
+    if hasattr(histogram, "member"):
+        counted = bool(np.all((values >= 0) & (values == np.round(values))))
+        variances = histogram.variances(flow=True) if histogram.weighted or counted else None
+        edges, label, missing = axis.edges(), axis.member("fTitle"), (0, 0)
+    else:
+        variances, edges, label = histogram.variances(flow=True), axis.edges, getattr(axis, "label", "")
+        missing = (int(not axis.traits.underflow), int(not axis.traits.overflow))
+    return Contents(
+        np.pad(values, missing),
+        None if variances is None else np.pad(np.asarray(variances, dtype=np.float64), missing),
+        numbers(edges, "edges"),
+        "" if label == "Axis 0" else str(label),
+    )

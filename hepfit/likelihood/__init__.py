@@ -1,0 +1,1 @@
+"""A model packed into arrays, and its compiled likelihood and minimiser."""

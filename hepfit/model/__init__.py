@@ -1,0 +1,1 @@
+"""Immutable descriptions of a statistical model."""

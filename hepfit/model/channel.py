@@ -1,0 +1,133 @@
+"""A channel: samples and data on one axis, with its regions."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hepfit.errors import HepfitError, located
+from hepfit.model.histogram import BinMap, Histogram, require
+from hepfit.model.region import Region
+from hepfit.model.sample import Sample, checked_name, refuse_repeats
+from hepfit.results import Array
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class Channel:
+    """Samples and, if there are any, data, all with the same bins."""
+
+    name: str
+    samples: tuple[Sample, ...]
+    data: Histogram | None
+    window: Region | None
+    sidebands: tuple[Region, ...]
+    label: str
+    """The axis title, with its unit. Left out, it is taken from the histograms."""
+
+    def __init__(
+        self,
+        name: str,
+        samples: Iterable[Sample] = (),
+        data: Any = None,
+        window: Any = None,
+        sidebands: Any = (),
+        label: str = "",
+    ) -> None:
+        with located(f"channel {checked_name(name, 'channel')!r}"):
+            samples = tuple(samples)
+            if not all(isinstance(sample, Sample) for sample in samples):
+                raise HepfitError("samples must be a list of Sample objects")
+            refuse_repeats([sample.name for sample in samples], "sample")
+            histograms = {f"sample {sample.name!r}": sample.histogram for sample in samples}
+            if data is not None:
+                with located("data"):
+                    histograms["data"] = data = Histogram.read(data)
+                    require(data.values >= 0, data.values, "counts cannot be negative; subtract nothing from data")
+            if not histograms:
+                raise HepfitError("it has neither samples nor data; give at least one histogram")
+            vars(self).update(
+                name=name,
+                samples=samples,
+                data=data,
+                window=None if window is None else Region.of(window, "the window"),
+                sidebands=sideband_regions(sidebands),
+                label=label or next((h.label for h in histograms.values() if h.label), ""),
+            )
+            for place, histogram in histograms.items():
+                with located(place):
+                    histogram.require_edges(self.edges)
+            self._check_regions()
+
+    def _check_regions(self) -> None:
+        named = [(band, "the side-band") for band in self.sidebands]
+        named += [(self.window, "the window")] if self.window else []
+        placed = [(region, what, region.bins(self.edges, what)) for region, what in sorted(named)]
+        for (first, first_name, first_bins), (second, second_name, second_bins) in pairwise(placed):
+            if first.upper > second.lower or first_bins.stop > second_bins.start:
+                how = "overlap" if first.upper > second.lower else "share a bin, once taken to the nearest edges"
+                raise HepfitError(f"{first_name} {first} and {second_name} {second} {how}; move an end")
+
+    @property
+    def edges(self) -> Array:
+        return self.samples[0].histogram.edges if self.samples or not self.data else self.data.edges
+
+    @property
+    def bins(self) -> int:
+        return len(self.edges) - 1
+
+    @property
+    def counts(self) -> Array:
+        """The observed counts, NaN where there are none."""
+        return np.full(self.bins, np.nan) if self.data is None else self.data.values
+
+    def _inside(self, regions: Iterable[Region]) -> NDArray[np.bool_]:
+        inside = np.zeros(self.bins, dtype=bool)
+        for region in regions:
+            inside[region.bins(self.edges)] = True
+        return inside
+
+    @property
+    def in_window(self) -> NDArray[np.bool_]:
+        return self._inside([self.window] if self.window else [])
+
+    @property
+    def in_sidebands(self) -> NDArray[np.bool_]:
+        return self._inside(self.sidebands)
+
+    def describe_bin(self, index: int) -> str:
+        return f"channel {self.name!r}, bin {index} ({Region(*self.edges[index : index + 2])})"
+
+    def mapped(self, bins: BinMap) -> "Channel":
+        """With bins merged, cut or scaled. Regions end where the axis is cut."""
+        lower = self.edges[bins.cuts[0]] if bins.cuts[0] > 0 else -np.inf
+        upper = self.edges[bins.cuts[-1]] if bins.cuts[-1] < self.bins else np.inf
+
+        def kept(region: Region) -> Region:
+            if region.upper <= lower or region.lower >= upper:
+                raise HepfitError(
+                    f"channel {self.name!r}: the region {region} lies outside the bins that are kept; "
+                    "widen the range or leave the region out"
+                )
+            return Region(max(region.lower, float(lower)), min(region.upper, float(upper)))
+
+        return replace(
+            self,
+            samples=tuple(sample.mapped(bins) for sample in self.samples),
+            data=self.data and self.data.mapped(bins),
+            window=self.window and kept(self.window),
+            sidebands=tuple(map(kept, self.sidebands)),
+        )
+
+
+def sideband_regions(sidebands: Any) -> tuple[Region, ...]:
+    """Side-bands from a list of pairs, or from one pair."""
+    if sidebands is None:
+        return ()
+    if not isinstance(sidebands, list | tuple | np.ndarray):
+        raise HepfitError(f"sidebands must be a list of pairs (lower, upper), not {sidebands!r}")
+    bands = [sidebands] if len(sidebands) and isinstance(sidebands[0], Real) else sidebands
+    return tuple(Region.of(band, "a side-band") for band in bands)

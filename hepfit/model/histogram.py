@@ -1,0 +1,182 @@
+"""Histograms, and the merging, cutting and scaling of their bins."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hepfit.errors import HepfitError, choose
+from hepfit.inputs import histograms
+from hepfit.results import Array
+
+EDGE_TOLERANCE = 1e-4
+"""Edges closer than this fraction of a bin are the same edge: ROOT files may hold them as float32."""
+
+
+def finite(value: Any, what: str) -> float:
+    """A finite number, or an error that says what it was meant to be."""
+    if type(value) is not float and (isinstance(value, bool) or not isinstance(value, Real)):
+        raise HepfitError(f"{what} must be a number, not {value!r:.60}")
+    if not math.isfinite(value):
+        raise HepfitError(f"{what} must be a finite number, not {value}")
+    return float(value)
+
+
+def require(good: NDArray[np.bool_], values: Array, problem: str) -> None:
+    """Refuse the first bin that is not good."""
+    if not good.all():
+        first = int(np.argmin(good))
+        raise HepfitError(f"bin {first} holds {values[first]:g}, but {problem}")
+
+
+@dataclass(frozen=True)
+class BinMap:
+    """New bins as runs of old ones, `cuts[i]` to `cuts[i + 1]`, times a scale."""
+
+    cuts: NDArray[np.intp]
+    scale: float = 1.0
+
+    def _sum(self, values: Array) -> Array:
+        return np.add.reduceat(values[: self.cuts[-1]], self.cuts[:-1])
+
+    def values(self, values: Array) -> Array:
+        return self.scale * self._sum(values)
+
+    def variances(self, variances: Array) -> Array:
+        return self.scale**2 * self._sum(variances)
+
+    @classmethod
+    def rebinning(cls, edges: Array, by: int | Sequence[float] | Array) -> "BinMap":
+        """Merge `by` bins into one, or keep the edges `by`."""
+        bins = len(edges) - 1
+        if np.ndim(by) == 0:
+            if not isinstance(by, Integral) or isinstance(by, bool) or int(by) < 1:
+                raise HepfitError(f"rebin takes a whole number of bins to merge, or edges, not {by!r}")
+            return cls(np.append(np.arange(0, bins, min(int(by), bins)), bins))
+        wanted = histograms.numbers(by, "the new edges")
+        if len(wanted) < 2 or not np.all(np.diff(wanted) > 0):
+            raise HepfitError(f"the new edges {wanted.tolist()} must be two or more, in rising order")
+        cuts = np.rint(np.interp(wanted, edges, np.arange(bins + 1))).astype(np.intp)
+        off = np.abs(edges[cuts] - wanted) > EDGE_TOLERANCE * np.diff(edges)[np.minimum(cuts, bins - 1)]
+        if off.any():
+            raise HepfitError(
+                f"the new edge {wanted[off][0]:g} is no edge of the histogram, and a bin cannot be split; "
+                f"the nearest is {edges[cuts][off][0]:.10g}"
+            )
+        return cls(cuts)
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class Histogram:
+    """Bin contents with their edges and, where known, their variances.
+
+    `Histogram.read` makes one from a file or from another library's histogram.
+    Histograms add, and multiply by a number.
+    """
+
+    values: Array
+    edges: Array
+    variances: Array | None
+    label: str
+    """The axis title, with its unit."""
+    flow: tuple[float, float]
+    """What lay below and above the axis in the input, and is left out."""
+    source: str
+
+    def __init__(
+        self,
+        values: Any,
+        edges: Any = None,
+        variances: Any = None,
+        label: str = "",
+        flow: tuple[float, float] = (0.0, 0.0),
+        source: str = "",
+    ) -> None:
+        values = histograms.numbers(values, "a histogram")
+        require(np.isfinite(values), values, "contents must be finite; mend the input histogram")
+        if edges is None:
+            edges = np.arange(len(values) + 1.0)
+            edges.flags.writeable = False
+        else:
+            edges = histograms.numbers(edges, "edges")
+            if len(edges) != len(values) + 1 or not np.all(np.diff(edges) > 0) or np.isinf(edges).any():
+                raise HepfitError(f"{len(values)} bins need {len(values) + 1} finite, rising edges, not {edges}")
+        if variances is not None:
+            variances = histograms.numbers(variances, "variances")
+            if len(variances) != len(values):
+                raise HepfitError(f"{len(values)} bins need as many variances, not {len(variances)}")
+            require(np.isfinite(variances) & (variances >= 0), variances, "a variance is finite and not negative")
+        vars(self).update(values=values, edges=edges, variances=variances, label=label, flow=flow, source=source)
+
+    @classmethod
+    def read(cls, source: Any, *, flow: str = "drop") -> "Histogram":
+        """A histogram from whatever the user has.
+
+        `source` is 'file.root:name'; a hist, boost-histogram or uproot histogram; numpy's
+        (counts, edges); bare counts; (source, weight); or a list of these, which are added.
+        `flow="fold"` adds under- and overflow to the outer bins.
+        """
+        choose("flow", flow, ("drop", "fold"))
+        if isinstance(source, list | tuple) and not histograms.is_pair(source):
+            numeric = [isinstance(part, Real) for part in source]
+            if numeric == [False, True]:
+                return cls.read(source[0], flow=flow) * source[1]
+            if numeric and not any(numeric):
+                first, *rest = (cls.read(part, flow=flow) for part in source)
+                return sum(rest, first)
+        if isinstance(source, Histogram):
+            return source
+        contents = histograms.read(source)
+
+        def inner(array: Array) -> Array:
+            kept = array[1:-1].copy()
+            if flow == "fold":
+                kept[0] += array[0]
+                kept[-1] += array[-1]
+            return kept
+
+        variances = None if contents.variances is None else inner(contents.variances)
+        outside = (0.0, 0.0) if flow == "fold" else (float(contents.values[0]), float(contents.values[-1]))
+        return cls(inner(contents.values), contents.edges, variances, contents.label, outside, contents.source)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __mul__(self, weight: float) -> "Histogram":
+        weight = finite(weight, "a histogram's weight")
+        scaled = self.mapped(BinMap(np.arange(len(self) + 1), weight))
+        return replace(scaled, flow=(self.flow[0] * weight, self.flow[1] * weight))
+
+    __rmul__ = __mul__
+
+    def __add__(self, other: "Histogram") -> "Histogram":
+        """The sum. A part whose variances are unknown adds none."""
+        other.require_edges(self.edges)
+        known = [part.variances for part in (self, other) if part.variances is not None]
+        flow = (self.flow[0] + other.flow[0], self.flow[1] + other.flow[1])
+        variances = sum(known) if known else None
+        return Histogram(self.values + other.values, self.edges, variances, self.label or other.label, flow)
+
+    def mapped(self, bins: BinMap) -> "Histogram":
+        variances = None if self.variances is None else bins.variances(self.variances)
+        return replace(self, values=bins.values(self.values), edges=self.edges[bins.cuts], variances=variances)
+
+    def require_edges(self, edges: Array) -> None:
+        """Refuse to be used beside a histogram with other edges."""
+        if len(edges) == len(self.edges):
+            if edges.tobytes() == self.edges.tobytes():
+                return
+            off = np.abs(edges - self.edges) > EDGE_TOLERANCE * np.diff(edges).min() + 1e-7 * np.abs(edges)
+            if not off.any():
+                return
+            found = f"has an edge at {self.edges[off][0]:.8g} where the others have {edges[off][0]:.8g}"
+        else:
+            found = (
+                f"has {len(self)} bins on [{self.edges[0]:g}, {self.edges[-1]:g}] where the others "
+                f"have {len(edges) - 1} on [{edges[0]:g}, {edges[-1]:g}]"
+            )
+        raise HepfitError(f"{self.source or 'the histogram'} {found}; give all the same bins")

@@ -1,0 +1,76 @@
+"""Parameters and the auxiliary measurements that constrain them."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from hepfit.errors import HepfitError
+from hepfit.model.histogram import finite
+
+
+@dataclass(frozen=True, slots=True)
+class Gaussian:
+    """An auxiliary measurement `observed` of the parameter, with the error `width`."""
+
+    observed: float = 0.0
+    width: float = 1.0
+
+    def __post_init__(self) -> None:
+        finite(self.observed, "an auxiliary measurement")
+        if finite(self.width, "a constraint's width") <= 0:
+            raise HepfitError(f"a constraint's width must be positive, not {self.width}; or fix the parameter")
+
+    @property
+    def centre(self) -> float:
+        return self.observed
+
+
+@dataclass(frozen=True, slots=True)
+class Poisson:
+    """An auxiliary count `observed`, whose mean is `scale` times the parameter."""
+
+    observed: float
+    scale: float
+
+    def __post_init__(self) -> None:
+        if finite(self.observed, "an auxiliary count") < 0 or finite(self.scale, "its scale") <= 0:
+            raise HepfitError(f"{self} needs a count that is not negative and a positive scale")
+
+    @property
+    def centre(self) -> float:
+        return self.observed / self.scale
+
+    @property
+    def width(self) -> float:
+        return math.sqrt(max(self.observed, 1.0)) / self.scale
+
+
+@dataclass(frozen=True, slots=True)
+class Parameter:
+    """A parameter of a model. Modifiers make them; `Workspace(parameters=...)` changes their fields."""
+
+    name: str
+    start: float = 1.0
+    bounds: tuple[float, float] = (-math.inf, math.inf)
+    fixed: bool = False
+    constraint: Gaussian | Poisson | None = None
+
+    def changed(self, changes: dict[str, Any]) -> "Parameter":
+        """With other fields. A bound of `None` is no bound; a default start moves inside new bounds."""
+        bounds = changes.get("bounds", self.bounds)
+        if not isinstance(bounds, list | tuple) or len(bounds) != 2:
+            raise HepfitError(f"bounds must be a pair (lower, upper), not {bounds!r}")
+        lower, upper = (
+            open_end if end is None or end == open_end else finite(end, "a bound")
+            for end, open_end in zip(bounds, (-math.inf, math.inf), strict=True)
+        )
+        if lower > upper:
+            raise HepfitError(f"bounds [{lower:g}, {upper:g}] must have the lower one first")
+        fixed = bool(changes.get("fixed", self.fixed))
+        start = finite(changes.get("start", min(max(self.start, lower), upper)), "the start")
+        if not fixed and not lower <= start <= upper:
+            raise HepfitError(f"the start {start:g} is outside the bounds [{lower:g}, {upper:g}]; move either")
+        constraint = changes.get("constraint", self.constraint)
+        if not isinstance(constraint, Gaussian | Poisson | None):
+            raise HepfitError(f"a constraint is a Gaussian, a Poisson or None, not {constraint!r}")
+        return Parameter(self.name, start, (lower, upper), fixed or lower == upper, constraint)

@@ -1,0 +1,122 @@
+"""The short form of a workspace, spelled out as channels, samples and modifiers."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+from hepfit.errors import HepfitError, choose, located, suggestion
+from hepfit.model.channel import Channel, sideband_regions
+from hepfit.model.histogram import Histogram
+from hepfit.model.modifiers import HistoSys, Modifier, NormFactor, NormSys, ShapeFactor, StatError
+from hepfit.model.sample import Sample
+
+SIGNAL_STRENGTH = "mu"
+BACKGROUND_SCALE = "alpha"
+CHANNEL_KEYS = ("data", "signal", "background", "window", "sidebands", "systematics", "label")
+
+
+def build_channels(
+    forms: Mapping[str, Mapping[str, Any]], common: Mapping[str, Any], mc_statistics: bool | None, flow: str
+) -> list[Channel]:
+    """Channels from their short forms. `common` holds what they all share, unless they say otherwise."""
+    roles: dict[str, dict[str, dict[str, Any]]] = {}
+    for name, form in forms.items():
+        with located(f"channel {name!r}"):
+            if not isinstance(form, Mapping):
+                raise HepfitError("describe it by a dict with `data`, `signal` and `background`")
+            for key in form:
+                choose("key", key, CHANNEL_KEYS)
+            roles[name] = {role: _by_name(form.get(role), role) for role in ("signal", "background")}
+            _check_systematics(form.get("systematics"), [s for role in roles[name].values() for s in role])
+    _check_systematics(
+        common.get("systematics"), [s for channel in roles.values() for role in channel.values() for s in role]
+    )
+    scaled = any(sideband_regions((dict(common) | dict(form)).get("sidebands")) for form in forms.values())
+    channels = []
+    for name, form in forms.items():
+        systematics = [*(common.get("systematics") or {}).items(), *(form.get("systematics") or {}).items()]
+        form = {**common, **form}
+        samples = []
+        with located(f"channel {name!r}"):
+            for role, sources in roles[name].items():
+                for sample_name, source in sources.items():
+                    sample = _sample(sample_name, source, systematics, flow)
+                    samples.append(_as_signal(sample) if role == "signal" else _as_background(sample, scaled, mc_statistics))
+            with located("data"):
+                data = None if form.get("data") is None else Histogram.read(form["data"], flow=flow)
+        channels.append(Channel(name, samples, data, form.get("window"), form.get("sidebands"), form.get("label") or ""))
+    return channels
+
+
+def _by_name(sources: Any, role: str) -> dict[str, Any]:
+    if sources is None:
+        return {}
+    if isinstance(sources, Mapping) and not hasattr(sources, "classname"):
+        return dict(sources)
+    return {sources.name if isinstance(sources, Sample) else role: sources}
+
+
+def _check_systematics(systematics: Any, samples: list[str]) -> None:
+    if not isinstance(systematics, Mapping | None):
+        raise HepfitError("systematics must be like {'lumi': 0.02, 'jes': {'zz': {'hi': ..., 'lo': ...}}}")
+    for name, effects in (systematics or {}).items():
+        for sample in effects if _names_samples(effects) else ():
+            if sample not in samples:
+                raise HepfitError(
+                    f"systematic {name!r} names sample {sample!r}, which does not exist; {suggestion(sample, samples)}"
+                )
+
+
+def _names_samples(effects: Any) -> bool:
+    """Whether a systematic lists its samples, rather than giving one effect for all."""
+    return isinstance(effects, Mapping) and set(effects) != {"hi", "lo"}
+
+
+def _sample(name: str, source: Any, systematics: list[tuple[str, Any]], flow: str) -> Sample:
+    modifiers = list(source.modifiers) if isinstance(source, Sample) else []
+    with located(f"sample {name!r}"):
+        histogram = source.histogram if isinstance(source, Sample) else Histogram.read(source, flow=flow)
+        for systematic, effects in systematics:
+            if not _names_samples(effects) or name in effects:
+                with located(f"systematic {systematic!r}"):
+                    modifiers.append(_modifier(systematic, effects[name] if _names_samples(effects) else effects, flow))
+    return Sample(name, histogram, modifiers)
+
+
+def _modifier(name: str, effect: Any, flow: str) -> Modifier:
+    """A relative uncertainty; hi and lo, as factors or as histograms; or "free"."""
+    if isinstance(effect, str) and effect == "free":
+        return NormFactor(name)
+    if isinstance(effect, Real):
+        if not -1 < float(effect) < 1:
+            raise HepfitError(
+                f"{effect} is no relative uncertainty below 100%; write 0.05 for 5%, or give the factors hi and lo"
+            )
+        return NormSys(name, 1 + float(effect), 1 - float(effect))
+    if isinstance(effect, Mapping) and set(effect) == {"hi", "lo"}:
+        effect = effect["hi"], effect["lo"]
+    if not isinstance(effect, list | tuple) or len(effect) != 2:
+        raise HepfitError(f"give a relative uncertainty, both `hi` and `lo`, or 'free', not {effect!r:.60}")
+    if all(isinstance(side, Real) for side in effect):
+        return NormSys(name, *effect)
+    return HistoSys(name, *(s if _is_counts(s) else Histogram.read(s, flow=flow) for s in effect))
+
+
+def _is_counts(source: Any) -> bool:
+    """Bare counts, which take the sample's edges."""
+    return hasattr(source, "dtype") or (isinstance(source, list) and all(isinstance(x, Real) for x in source))
+
+
+def _as_signal(sample: Sample) -> Sample:
+    return replace(sample, modifiers=(NormFactor(SIGNAL_STRENGTH), *sample.modifiers))
+
+
+def _as_background(sample: Sample, scaled: bool, mc_statistics: bool | None) -> Sample:
+    modifiers = list(sample.modifiers)
+    if scaled and not any(isinstance(m, NormFactor | ShapeFactor) for m in modifiers):
+        modifiers.insert(0, NormFactor(BACKGROUND_SCALE))
+    wanted = sample.histogram.variances is not None if mc_statistics is None else mc_statistics
+    if wanted and not any(isinstance(m, StatError) for m in modifiers):
+        modifiers.append(StatError())
+    return replace(sample, modifiers=tuple(modifiers))

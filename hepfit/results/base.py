@@ -1,0 +1,113 @@
+"""The base of all results."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any, Generic, Self, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hepfit.errors import HepfitError, warn
+from hepfit.results.table import Table
+
+Array = NDArray[np.float64]
+T = TypeVar("T")
+
+
+class _NoData:
+    """The value of an observed quantity where the data are blinded or missing."""
+
+    def __reduce__(self) -> str:
+        return "NO_DATA"
+
+
+NO_DATA: Any = _NoData()
+
+
+class Observed(Generic[T]):
+    """A result's field that rests on observed data. Reading it where there are none is an error."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, result: object, owner: type) -> T:
+        value: T = NO_DATA if result is None else vars(result)[self.name]
+        if value is NO_DATA and result is not None:
+            raise HepfitError(
+                f"there is no observed result ('{self.name}'): the workspace is blinded or has no data; "
+                "read the expected result, or use a workspace with all its data"
+            )
+        return value
+
+    def __set__(self, result: object, value: T) -> None:
+        vars(result)[self.name] = value
+
+
+def plain(value: Any) -> Any:
+    """A value as JSON holds it. What is missing or not finite becomes `None`."""
+    if hasattr(value, "to_dict"):
+        return value.to_dict()
+    if isinstance(value, np.ndarray | np.generic):
+        return plain(value.tolist())
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if value is NO_DATA or (isinstance(value, float) and not math.isfinite(value)):
+        return None
+    return value
+
+
+class Displayed:
+    """Something that shows as a table, in text and in a notebook, and may have a figure."""
+
+    def table(self) -> Table:
+        raise NotImplementedError
+
+    def plot(self, ax: Any = None, **options: Any) -> Any:
+        """Draw on the matplotlib axes `ax`, or in a new figure, and return the axes."""
+        from hepfit.plots import draw
+
+        return draw(self, ax, **options)
+
+    def __repr__(self) -> str:
+        return self.table().text()
+
+    def _repr_html_(self) -> str:
+        return self.table().html()
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Result(Displayed):
+    """An immutable result. Subclasses add fields and `_table`; fields named `_x` stay out of JSON."""
+
+    valid: bool = True
+    warnings: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        for value in vars(self).values():
+            if isinstance(value, np.ndarray):
+                value.flags.writeable = False
+
+    def _table(self) -> Table:
+        raise NotImplementedError
+
+    def table(self) -> Table:
+        table = self._table()
+        title = table.title if self.valid else f"{table.title}: NOT VALID"
+        return replace(table, title=title, notes=(*table.notes, *self.warnings))
+
+    def has(self, field: str = "observed") -> bool:
+        """Whether there were data for this field."""
+        return vars(self)[field] is not NO_DATA
+
+    def to_dict(self) -> dict[str, Any]:
+        """The result as plain values, ready for JSON."""
+        return {f.name: plain(vars(self)[f.name]) for f in fields(self) if not f.name.startswith("_")}
+
+    def announced(self) -> Self:
+        """Issue the result's warnings. Public calls end with this; their inner steps stay quiet."""
+        for message in self.warnings:
+            warn(message)
+        return self

@@ -1,0 +1,240 @@
+"""The workspace: channels, regions and their likelihood."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hepfit.errors import HepfitError, listing, located, warn
+from hepfit.model.channel import Channel
+from hepfit.model.histogram import BinMap, finite
+from hepfit.model.model import Model, Settings
+from hepfit.model.parameter import Parameter
+from hepfit.model.region import Region
+from hepfit.model.short_form import SIGNAL_STRENGTH, build_channels
+from hepfit.results import Array, Displayed, Table, number, plain
+
+if TYPE_CHECKING:
+    from hepfit.likelihood.binned import Likelihood
+
+
+class Workspace(Displayed):
+    """Histograms, regions and the likelihood that ties them together. It is immutable.
+
+    The short form takes `data`, `signal` and `background`: each a histogram (see `Histogram.read`),
+    the last two also `{name: histogram}`. `mu` scales the signal, and declaring `sidebands` frees
+    `alpha`, one scale on the backgrounds that have no free factor of their own. For several channels,
+    `channels` is `{name: {"data": ..., "signal": ..., ...}}`.
+
+    The full form takes `channels` as a list of `Channel` objects, and `poi`.
+
+    Args:
+        window, sidebands: `(lower, upper)` and a list of such pairs, in the units of the axis.
+        systematics: `{name: effect}` for all samples, or `{name: {sample: effect}}`. An effect is a
+            relative uncertainty, `{"hi": ..., "lo": ...}` with factors or histograms, or `"free"`.
+        mc_statistics: include the backgrounds' MC statistics where their variances are known (the
+            default), never (`False`), or insist on them (`True`).
+        flow: `"drop"` reports and leaves out under- and overflow; `"fold"` adds it to the outer bins.
+        label: the axis title, with its unit.
+        fit_range: keep only this part of the axis.
+        poi: the parameter of interest, or several.
+        parameters: `{name: {"start": ..., "bounds": ..., "fixed": ..., "constraint": ...}}`.
+    """
+
+    model: Model
+    settings: Settings
+    notes: tuple[str, ...]
+    """What was left out of the inputs."""
+
+    def __init__(
+        self,
+        channels: Iterable[Channel] | Mapping[str, Mapping[str, Any]] | None = None,
+        *,
+        data: Any = None,
+        signal: Any = None,
+        background: Any = None,
+        window: Sequence[float] | None = None,
+        sidebands: Sequence[Any] | None = None,
+        systematics: Mapping[str, Any] | None = None,
+        mc_statistics: bool | None = None,
+        flow: str = "drop",
+        label: str | None = None,
+        fit_range: Sequence[float] | None = None,
+        poi: str | Sequence[str] | None = None,
+        parameters: Settings | None = None,
+    ) -> None:
+        common = {"window": window, "sidebands": sidebands, "systematics": systematics, "label": label}
+        single = {"data": data, "signal": signal, "background": background}
+        if channels is None:
+            channels = {"main": single}
+        elif any(value is not None for value in single.values()):
+            raise HepfitError("with `channels`, give `data`, `signal` and `background` inside each channel")
+        if isinstance(channels, Mapping):
+            built = build_channels(channels, common, mc_statistics, flow)
+        elif any(value is not None for value in (*common.values(), mc_statistics)) or flow != "drop":
+            raise HepfitError("with Channel objects, regions belong to a Channel and systematics to a Sample")
+        elif isinstance(channels, str) or not isinstance(channels, Iterable | Channel):
+            raise HepfitError(f"`channels` cannot be {channels!r:.60}; to read a file, use hepfit.load")
+        else:
+            built = [channels] if isinstance(channels, Channel) else list(channels)
+        if not built or not all(isinstance(channel, Channel) for channel in built):
+            raise HepfitError("`channels` must be a list of one or more Channel objects")
+        if fit_range is not None:
+            built = [_cut(channel, fit_range) for channel in built]
+        if poi is None:
+            names = {m.name for channel in built for sample in channel.samples for m in sample.modifiers}
+            poi = [SIGNAL_STRENGTH] if SIGNAL_STRENGTH in names else []
+        settings = dict(parameters or {})
+        model = Model(built, [poi] if isinstance(poi, str) else poi, settings)
+        notes = (*(_flow_notes(built) if fit_range is None else ()), *model.notes)
+        vars(self).update(model=model, settings=settings, notes=notes)
+        for note in notes:
+            warn(note)
+
+    @classmethod
+    def of(cls, model: Model, settings: Settings, notes: Iterable[str] = ()) -> "Workspace":
+        """A workspace around a finished model, to which `settings` have been applied."""
+        workspace = object.__new__(cls)
+        vars(workspace).update(model=model, settings=settings, notes=tuple(notes))
+        return workspace
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError("a Workspace is immutable; its methods return a new one")
+
+    @property
+    def channels(self) -> tuple[Channel, ...]:
+        return self.model.channels
+
+    @property
+    def pois(self) -> tuple[str, ...]:
+        """The names of all parameters of interest."""
+        return self.model.pois
+
+    @property
+    def poi(self) -> str | None:
+        """The name of the first parameter of interest."""
+        return next(iter(self.pois), None)
+
+    @property
+    def parameters(self) -> Mapping[str, Parameter]:
+        return MappingProxyType(self.model.parameters)
+
+    @cached_property
+    def likelihood(self) -> "Likelihood":
+        from hepfit.likelihood.binned import Likelihood
+
+        return Likelihood(self.model)
+
+    def to_minuit(self) -> Any:
+        """The same likelihood as an `iminuit.Minuit`, with names, starts, bounds and exact gradient."""
+        return self.likelihood.to_minuit()
+
+    def rebin(self, by: int | Sequence[float] | Array) -> "Workspace":
+        """Merge `by` bins into one (a remainder becomes a narrower last bin), or keep the edges `by`."""
+
+        def rebinned(channel: Channel) -> Channel:
+            with located(f"channel {channel.name!r}"):
+                bins = BinMap.rebinning(channel.edges, by)
+            return channel.mapped(bins)
+
+        return self._with_new_bins(rebinned)
+
+    def fit_range(self, lower: float, upper: float) -> "Workspace":
+        """Keep only the bins between the edges nearest to these ends."""
+        return self._with_new_bins(lambda channel: _cut(channel, (lower, upper)))
+
+    def scale_luminosity(self, factor: float) -> "Workspace":
+        """A projection: scale every prediction, keep relative uncertainties, and drop the data."""
+        if finite(factor, "the luminosity factor") <= 0:
+            raise HepfitError(f"the luminosity factor must be positive, not {factor}")
+        return self.with_channels(
+            replace(channel.mapped(BinMap(np.arange(channel.bins + 1), factor)), data=None)
+            for channel in self.channels
+        )
+
+    def fix(self, values: Mapping[str, float] | None = None, /, **named: float) -> "Workspace":
+        """Hold parameters at these values."""
+        if not isinstance(values, Mapping | None):
+            raise HepfitError(f"fix takes names with values, as in fix({{{values!r}: 1.0}})")
+        held = {**(values or {}), **named}
+        return self.configure({name: {"start": value, "fixed": True} for name, value in held.items()})
+
+    def free(self, *names: str) -> "Workspace":
+        """Release parameters."""
+        return self.configure({name: {"fixed": False} for name in names})
+
+    def configure(self, parameters: Settings) -> "Workspace":
+        """Change parameters' `start`, `bounds`, `fixed` or `constraint`."""
+        model = self.model.configured(self.pois, parameters)
+        settings = dict(self.settings)
+        for name, changes in parameters.items():
+            for member in (name, *model.members(name)):
+                if member == name or member in settings:
+                    settings[member] = {**settings.get(member, {}), **changes}
+            for member in model.members(name):  # a bin's own settings come after its modifier's
+                if member in settings:
+                    settings[member] = settings.pop(member)
+        return self.of(model, settings, self.notes)
+
+    def with_channels(self, channels: Iterable[Channel]) -> "Workspace":
+        """The same parameters of interest and settings, on other channels."""
+        return self.of(Model(channels, self.pois, self.settings), self.settings, self.notes)
+
+    def _with_new_bins(self, change: Callable[[Channel], Channel]) -> "Workspace":
+        per_bin = {name for names in self.model.bin_parameters.values() for name in names}
+        if bound := [name for name in self.settings if name in per_bin]:
+            raise HepfitError(f"{listing(bound)}: settings of single bins cannot follow new bins; set them afterwards")
+        return self.with_channels(map(change, self.channels))
+
+    def to_dict(self) -> dict[str, Any]:
+        """A summary: each channel's bins, the regions' edges as used, and the nominal yields."""
+        channels = {
+            channel.name: {
+                "bins": channel.bins,
+                "range": channel.edges[[0, -1]],
+                "window": channel.window and channel.window.snapped(channel.edges),
+                "sidebands": [band.snapped(channel.edges) for band in channel.sidebands],
+                "yields": {sample.name: sample.histogram.values.sum() for sample in channel.samples},
+                "data": channel.counts.sum(),
+            }
+            for channel in self.channels
+        }
+        summary = {"poi": self.poi, "parameters": len(self.parameters), "channels": channels, "notes": self.notes}
+        return dict(plain(summary))
+
+    def table(self) -> Table:
+        regions = {"all bins": [np.ones(channel.bins, dtype=bool) for channel in self.channels]}
+        for name, masks in (
+            ("window", [channel.in_window for channel in self.channels]),
+            ("side-bands", [channel.in_sidebands for channel in self.channels]),
+        ):
+            if any(mask.any() for mask in masks):
+                regions[name] = masks
+        rows = []
+        for index, channel in enumerate(self.channels):
+            contents = [(sample.name, sample.histogram.values) for sample in channel.samples]
+            for position, (name, values) in enumerate([*contents, ("data", channel.counts)]):
+                sums = [number(plain(values[masks[index]].sum())) for masks in regions.values()]
+                rows.append(["" if position else channel.name, name, *sums])
+        title = f"Workspace: {sum(c.bins for c in self.channels)} bins, {len(self.parameters)} parameters"
+        return Table(title + (f", for {self.poi}" if self.poi else ""), rows, ["channel", "sample", *regions], self.notes)
+
+
+def _cut(channel: Channel, ends: Sequence[float]) -> Channel:
+    with located(f"channel {channel.name!r}"):
+        bins = Region.of(ends, "the fit range").bins(channel.edges, "the fit range")
+    return channel.mapped(BinMap(np.arange(bins.start, bins.stop + 1)))
+
+
+def _flow_notes(channels: Iterable[Channel]) -> Iterable[str]:
+    for channel in channels:
+        histograms = [("data", channel.data), *((sample.name, sample.histogram) for sample in channel.samples)]
+        lost = [f"{name} {h.flow[0]:.4g} and {h.flow[1]:.4g}" for name, h in histograms if h and any(h.flow)]
+        if lost:
+            yield (
+                f"channel {channel.name!r}: underflow and overflow are left out ({'; '.join(lost)}); "
+                "flow='fold' adds them to the outer bins"
+            )
