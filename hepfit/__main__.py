@@ -1,0 +1,5 @@
+"""`python -m hepfit`."""
+
+from hepfit.cli import main
+
+main()

@@ -1,0 +1,166 @@
+"""The commands. Those for single steps are made from the table of steps."""
+
+import inspect
+import json
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from hepfit.cli import demo as simulation
+from hepfit.cli import running
+from hepfit.cli.figures import heading, save_figure
+from hepfit.config.steps import COMMON_OPTIONS, STEPS, Option, Step
+from hepfit.errors import FitError, HepfitError, HepfitWarning, located
+from hepfit.files import load_analysis
+
+NOT_VALID, BAD_INPUT = 1, 2
+
+Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A config (.yaml) or pyhf JSON (.json).")]
+Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder for the results.")]
+DataDir = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="The folder that a config's paths are relative to.")
+]
+Measurement = Annotated[
+    str | None, typer.Option(help="Which measurement of pyhf JSON; the first by default.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on standard output.")]
+Plot = Annotated[Path | None, typer.Option(metavar="FILE", help="Save the figure as .png, .pdf or .svg.")]
+
+app = typer.Typer(
+    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command and exit: 0 when done, 1 when a result is not valid, 2 on bad input."""
+    if reconfigure := getattr(sys.stdout, "reconfigure", None):
+        reconfigure(errors="backslashreplace")
+    try:
+        app(arguments, prog_name="hepfit")
+    except HepfitError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(NOT_VALID if isinstance(error, FitError) else BAD_INPUT)
+
+
+@contextmanager
+def _printing() -> Iterator[running.Show]:
+    """A way to print. Warnings that were not part of what it printed follow on standard error."""
+    shown: list[str] = []
+
+    def show(text: str) -> None:
+        shown.append(text)
+        print(text, flush=True)
+
+    with warnings.catch_warnings(record=True, action="always", category=HepfitWarning) as caught:
+        try:
+            yield show
+        finally:
+            for message in dict.fromkeys(str(warning.message) for warning in caught or ()):
+                if not any(f"! {message}" in text for text in shown):
+                    print(f"warning: {message}", file=sys.stderr)
+
+
+def _version(wanted: bool) -> None:
+    if wanted:
+        print(f"hepfit {version('hepfit')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _about(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Statistics for particle-physics searches: side-bands, fits, significances and limits."""
+
+
+@app.command()
+def demo(out: Out = Path("hepfit-demo")) -> None:
+    """Simulate a four-lepton search, and run it."""
+    run(simulation.write(out), out)
+
+
+@app.command()
+def run(
+    config: Annotated[Path, typer.Argument(metavar="CONFIG", help="A config, or any other model.")],
+    out: Out = Path("hepfit-output"),
+    data_dir: DataDir = None,
+    measurement: Measurement = None,
+) -> None:
+    """Run a whole analysis: summary, results.json and figures."""
+    with _printing() as show:
+        valid = running.run(load_analysis(config, data_dir=data_dir, measurement=measurement), out, show)
+    raise typer.Exit(0 if valid else NOT_VALID)
+
+
+@app.command()
+def check(
+    model: Model, data_dir: DataDir = None, measurement: Measurement = None, as_json: Json = False
+) -> None:
+    """List every problem in a model, or show its yields."""
+    with _printing() as show:
+        analysis = load_analysis(model, data_dir=data_dir, measurement=measurement)
+        workspace = analysis.workspace()
+        if as_json:
+            show(json.dumps(workspace.to_dict(), indent=2))
+        else:
+            steps = ", ".join(name for name, _ in analysis.steps()) or "none"
+            show(f"{heading(analysis)}\n\n{workspace!r}\n\nNo errors. Steps: {steps}.")
+
+
+def _add_step_command(name: str, step: Step) -> None:
+    options = {option.name: option for option in (*step.options, *COMMON_OPTIONS)}
+
+    def command(
+        model: Model,
+        data_dir: DataDir = None,
+        measurement: Measurement = None,
+        as_json: Json = False,
+        plot: Plot = None,
+        **given: Any,
+    ) -> None:
+        given = {key: _value(options[key], value) for key, value in given.items() if value not in (None, [])}
+        with _printing() as show:
+            analysis = load_analysis(model, data_dir=data_dir, measurement=measurement)
+            listed = analysis.options(name)
+            held = {**listed.get("fix", {}), **given.get("fix", {})}
+            result = analysis.result(name, {**listed, **given, "fix": held})
+            show(json.dumps(result.to_dict(), indent=2) if as_json else f"{heading(analysis)}\n\n{result!r}")
+            if plot:
+                save_figure(result, analysis, [plot])
+        raise typer.Exit(0 if result.valid else NOT_VALID)
+
+    model, *shared, _ = inspect.signature(command).parameters.values()
+    keywords = [parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY) for parameter in shared]
+    parameters = [model, *map(_parameter, options.values()), *keywords]
+    vars(command)["__signature__"] = inspect.Signature(parameters)
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    app.command(name.replace("_", "-"), help=step.help)(command)
+
+
+def _parameter(option: Option) -> inspect.Parameter:
+    kind: Any = list[str] if option.from_words else option.kind
+    annotation = Annotated[kind | None, typer.Option(help=option.help)]
+    return inspect.Parameter(option.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+def _value(option: Option, given: Any) -> Any:
+    """An option's value. One that takes several is repeated, or has commas between them."""
+    if not option.from_words:
+        return given
+    with located(f"--{option.name.replace('_', '-')}"):
+        try:
+            return option.from_words([word.strip() for word in ",".join(given).split(",")])
+        except ValueError:
+            raise HepfitError(f"cannot read {','.join(given)!r}. {option.help}") from None
+
+
+for _name, _step in STEPS.items():
+    _add_step_command(_name, _step)

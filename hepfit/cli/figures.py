@@ -1,0 +1,39 @@
+"""Figures as files."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from hepfit.cli.output import writing
+from hepfit.config.analysis import Analysis
+from hepfit.errors import choose
+from hepfit.results import Displayed
+
+FORMATS = ("png", "pdf", "svg")
+
+
+def heading(analysis: Analysis) -> str:
+    """What stands above the summary and every figure."""
+    title = analysis.config.get("title") or next(iter(analysis.files))
+    return f"{title} (simulated data)" if analysis.config.get("simulated") else title
+
+
+def figure_settings(analysis: Analysis) -> dict[str, Any]:
+    return {key: value for key, value in (analysis.config.get("figures") or {}).items() if value is not None}
+
+
+def save_figure(subject: Displayed, analysis: Analysis, paths: Iterable[Path], **options: Any) -> None:
+    """Draw a workspace or a result, without pyplot and so without a screen."""
+    from matplotlib.figure import Figure
+
+    from hepfit.plots import draw, options_of
+    from hepfit.plots.style import figure_options, literal
+
+    settings = {key: value for key, value in figure_settings(analysis).items() if key in options_of(subject)}
+    figure = Figure(**figure_options())
+    draw(subject, figure.add_subplot(), **settings, **options)
+    figure.suptitle(literal(heading(analysis)), fontweight="bold", wrap=True)
+    for path in paths:
+        choose("figure format", path.suffix[1:].lower(), FORMATS)
+        with writing(path):
+            figure.savefig(path, dpi=150)

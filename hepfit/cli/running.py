@@ -1,0 +1,97 @@
+"""A whole run: its summary, its figures and results.json."""
+
+import hashlib
+import json
+import platform
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from hepfit.cli import output
+from hepfit.cli.figures import figure_settings, heading, save_figure
+from hepfit.config.analysis import Analysis, Outcome, reason
+from hepfit.results import Displayed, Table, plain
+from hepfit.workspace import Workspace
+
+FORMAT_VERSION = 1
+PACKAGES = ("hepfit", "numpy", "scipy", "numba", "iminuit", "uproot", "matplotlib", "mplhep")
+MOST_ROWS = 14
+
+Show = Callable[[str], None]
+
+
+def run(analysis: Analysis, out: Path, show: Show) -> bool:
+    """Run every step, show each as it ends, and write the output. Returns whether all went well."""
+    workspace = analysis.workspace()
+    with output.staged(out) as stage:
+        inputs = {name: path and _sha256(path) for name, path in analysis.files.items()}
+        show(f"{heading(analysis)}\n\n{_brief(workspace.table())}")
+        outcomes = []
+        for outcome in analysis.outcomes():
+            outcomes.append(outcome)
+            show(_brief(outcome.table))
+        errors = {outcome.key: outcome.error for outcome in outcomes if outcome.error}
+        for name, subject, options in _figures(workspace, outcomes):
+            paths = [
+                stage / f"{name}.{suffix}" for suffix in figure_settings(analysis).get("formats", ["png"])
+            ]
+            try:
+                save_figure(subject, analysis, paths, **options)
+            except Exception as error:
+                errors[f"figure {name}"] = reason(error)
+                show(f"figure {name}: FAILED\n  ! {reason(error)}")
+        figures = sorted(path.name for path in stage.iterdir())
+        valid = not errors and all(outcome.valid for outcome in outcomes)
+        record = {
+            "format": output.FORMAT,
+            "format_version": FORMAT_VERSION,
+            "valid": valid,
+            "simulated": bool(analysis.config.get("simulated")),
+            "config": analysis.config,
+            "inputs": inputs,
+            "versions": {"python": platform.python_version(), **{name: version(name) for name in PACKAGES}},
+            "seed": analysis.seed,
+            "workspace": workspace,
+            "results": {outcome.key: outcome.record for outcome in outcomes},
+            "errors": errors,
+            "figures": figures,
+        }
+        (stage / output.RESULTS).write_text(json.dumps(plain(record), indent=1) + "\n", encoding="utf-8")
+    show(f"\nWrote {out / output.RESULTS} and {len(figures)} figure{'s' * (len(figures) != 1)}.")
+    return valid
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"
+
+
+def _brief(table: Table) -> str:
+    """A table that leaves room on the screen for the others."""
+    if len(table.rows) <= MOST_ROWS:
+        return table.text()
+    lines = replace(table, rows=table.rows[: MOST_ROWS - 1]).text().split("\n")
+    lines.insert(MOST_ROWS + bool(table.header), f"  ... and {len(table.rows) - MOST_ROWS + 1} more rows")
+    return "\n".join(lines)
+
+
+def _figures(
+    workspace: Workspace, outcomes: list[Outcome]
+) -> Iterator[tuple[str, Displayed, dict[str, Any]]]:
+    """Each figure's name, subject and options. Each channel of several bins has its own spectrum."""
+    from hepfit.plots import has_figure, options_of
+
+    subjects: dict[str, Displayed] = {"spectrum": workspace}
+    subjects |= {
+        o.key: o.result for o in outcomes if o.result is not None and o.valid and has_figure(o.result)
+    }
+    for name, subject in subjects.items():
+        yield name, subject, {}
+        if len(workspace.channels) > 1 and "channel" in options_of(subject):
+            for index, channel in enumerate(workspace.channels, 1):
+                if channel.bins > 1:
+                    safe = re.sub(r"[^\w-]+", "_", channel.name)[:50]
+                    yield f"{name}_{index}_{safe}", subject, {"channel": channel.name}

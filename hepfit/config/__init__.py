@@ -1,0 +1,1 @@
+"""Configs: their schema, the workspace that they describe, and the steps that they run."""

@@ -1,0 +1,96 @@
+"""An analysis: a workspace, and the steps to run on it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from hepfit.config.steps import RNG, STEPS, checked_seed
+from hepfit.errors import HepfitError
+from hepfit.results import Result, Table
+from hepfit.workspace import Workspace
+
+DEFAULT_SEED = 0
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a step gave: a result, or the reason why there is none."""
+
+    key: str
+    """The step's name, with a number from its second use on."""
+    table: Table
+    result: Result | None = None
+    record: Mapping[str, Any] | None = None
+    error: str | None = None
+
+    @property
+    def valid(self) -> bool:
+        return self.result is not None and self.result.valid
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """What a config describes. Another program's model is an analysis with the default steps."""
+
+    base: Workspace
+    """The workspace on the inputs' own bins."""
+    files: Mapping[str, Path | None]
+    """Every input, the config or model first."""
+    config: Mapping[str, Any] = field(default_factory=dict)
+    """The config as it was written."""
+    listed: Sequence[tuple[str, Mapping[str, Any]]] | None = None
+    """The steps that the config lists, with their options."""
+
+    @property
+    def seed(self) -> int:
+        seed = self.config.get("rng")
+        return DEFAULT_SEED if seed is None else int(seed)
+
+    def workspace(self, rebin: Any = None, fix: Mapping[str, float] | None = None) -> Workspace:
+        """The workspace that steps run on. `rebin` replaces the config's, and `fix` adds to it."""
+        rebin = self.config.get("rebin") if rebin is None else rebin
+        workspace = self.base if rebin is None else self.base.rebin(rebin)
+        held = {**(self.config.get("fix") or {}), **(fix or {})}
+        return workspace.fix(held) if held else workspace
+
+    def steps(self) -> Sequence[tuple[str, Mapping[str, Any]]]:
+        """The listed steps, or else all that suit the workspace."""
+        if self.listed is not None:
+            return self.listed
+        workspace = self.workspace()
+        return [(name, {}) for name, step in STEPS.items() if step.by_default(workspace)]
+
+    def options(self, name: str) -> Mapping[str, Any]:
+        """The options of the first listed step of this name."""
+        return next((options for listed, options in self.listed or () if listed == name), {})
+
+    def result(self, name: str, options: Mapping[str, Any]) -> Result:
+        """Run one step."""
+        step, options = STEPS[name], dict(options)
+        workspace = self.workspace(options.pop("rebin", None), options.pop("fix", None))
+        if RNG in step.options:
+            options["rng"] = checked_seed(options.get("rng", self.seed))
+        return step.run(workspace, **options)
+
+    def outcomes(self) -> Iterator[Outcome]:
+        """Run all steps. One that fails does not stop the others."""
+        keys: set[str] = set()
+        for name, options in self.steps():
+            key = next(key for n in count(1) if (key := f"{name}_{n}" if n > 1 else name) not in keys)
+            keys.add(key)
+            try:
+                result = self.result(name, options)
+                # A result computes some numbers only when they are read, and that too can fail.
+                outcome = Outcome(key, result.table(), result, result.to_dict())
+            except Exception as error:
+                outcome = Outcome(
+                    key, Table(f"{key}: FAILED", [], notes=[reason(error)]), error=reason(error)
+                )
+            yield outcome
+
+
+def reason(error: Exception) -> str:
+    """Why a part of a run failed, for a run that goes on without it."""
+    return str(error) if isinstance(error, HepfitError) else f"unexpected {type(error).__name__}: {error}"

@@ -1,0 +1,165 @@
+"""From a config to an analysis, or to the list of everything that is wrong with it.
+
+The workspace is the judge of what a value means, and it stops at the first fault. So a config that it
+refuses is built up again entry by entry, which finds every faulty entry and with it the line.
+"""
+
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from hepfit.config.analysis import Analysis
+from hepfit.config.document import Document, Place
+from hepfit.config.schema import ChannelKeys, validate
+from hepfit.config.sources import ROLES, Sources
+from hepfit.config.steps import COMMON_OPTIONS, STEPS
+from hepfit.errors import HepfitError, HepfitWarning
+from hepfit.model.region import Region
+from hepfit.model.short_form import BACKGROUND_SCALE, SIGNAL_STRENGTH
+from hepfit.workspace import Workspace
+
+WORKSPACE_KEYS = (
+    *ChannelKeys.model_fields,
+    "channels",
+    "mc_statistics",
+    "flow",
+    "fit_range",
+    "poi",
+    "parameters",
+)
+IMPLIED_NAMES = {
+    "signal": ("signal", SIGNAL_STRENGTH),
+    "background": ("background", BACKGROUND_SCALE, "gamma"),
+    "sidebands": (BACKGROUND_SCALE,),
+}
+"""The samples and parameters that a key brings into being without spelling them."""
+
+
+def read(path: Path, content: bytes, data_dir: Path | None) -> Analysis:
+    """The analysis that a config describes."""
+    document = Document(path, content)
+    config = validate(document)
+    sources = Sources(document, data_dir or path.parent, config.get("flow", "drop"))
+    config = sources.channel(config, ())
+    if "channels" in config:
+        config["channels"] = {
+            n: sources.channel(form, ("channels", n)) for n, form in config["channels"].items()
+        }
+    analysis = _build(document, config)
+    steps = config.get("steps")
+    for place, (name, options) in (steps or {}).items():
+        if analysis:
+            _check_step(document, analysis, place, name, options)
+    if x_range := config["figures"].get("x_range"):
+        try:
+            Region.of(x_range, "the range")
+        except HepfitError as error:
+            document.report(("figures", "x_range"), str(error))
+    document.raise_problems()
+    assert analysis is not None
+    files = {path.name: path, **sources.files}
+    return Analysis(analysis.base, files, document.data, None if steps is None else list(steps.values()))
+
+
+def _analysis(config: dict[str, Any]) -> Analysis:
+    analysis = Analysis(
+        Workspace(**{key: config[key] for key in WORKSPACE_KEYS if key in config}), {}, config
+    )
+    analysis.workspace()
+    return analysis
+
+
+def _build(document: Document, config: dict[str, Any]) -> Analysis | None:
+    """The analysis or, with the problems reported, as much of it as is sound."""
+    refusal = None
+    if not document.faults:
+        try:
+            return _analysis(config)
+        except HepfitError as error:
+            refusal = _message(error)
+    analysis, kept = None, {"flow": config.get("flow", "drop")}
+    for place, value, names in _entries(config):
+        if not document.sound(place) or _lost(document, names) or _has_no_axis(kept, place):
+            continue
+        try:
+            with warnings.catch_warnings(action="ignore", category=HepfitWarning):
+                analysis = _analysis(_with(kept, place, value))
+            kept = _with(kept, place, value)
+        except HepfitError as error:
+            document.report(place, _message(error))
+    if not document.faults:
+        document.report((), refusal)
+    return analysis
+
+
+def _message(error: HepfitError) -> str:
+    return str(error).removeprefix("channel 'main': ")
+
+
+def _entries(config: dict[str, Any]) -> Iterator[tuple[Place, Any, list[Any]]]:
+    """The smallest parts of a config, each after those that it needs, with the names that it refers to."""
+    forms: dict[Place, dict[str, Any]] = {
+        ("channels", n): form for n, form in config.get("channels", {}).items()
+    }
+    forms[()] = config
+    for keys in (ROLES, ("window", "sidebands", "label"), ("systematics",)):
+        for channel, form in forms.items():
+            for key in (key for key in keys if key in form):
+                if key == "data" or not isinstance(form[key], dict):
+                    yield (*channel, key), form[key], []
+                    continue
+                for name, item in form[key].items():
+                    if key == "systematics" and isinstance(item, dict) and not item.keys() & {"hi", "lo"}:
+                        yield from (((*channel, key, name, s), effect, [s]) for s, effect in item.items())
+                    else:
+                        yield (*channel, key, name), item, []
+    for key in ("mc_statistics", "fit_range", "poi", "parameters", "rebin", "fix"):
+        if isinstance(config.get(key), dict):
+            yield from (((key, name), item, [name]) for name, item in config[key].items())
+        elif key in config:
+            yield (key,), config[key], _names(config[key])
+
+
+def _names(value: Any) -> list[str]:
+    return [name for name in (value if isinstance(value, list | dict) else [value]) if isinstance(name, str)]
+
+
+def _with(config: Any, place: Place, value: Any) -> Any:
+    """A copy of nested dicts with one more entry."""
+    return config | {place[0]: _with(config.get(place[0], {}), place[1:], value)} if place else value
+
+
+def _has_no_axis(kept: dict[str, Any], place: Place) -> bool:
+    """Whether this entry is about histograms of which not one is sound."""
+    if place[0] == "channels":
+        return place[2] not in ROLES and place[1] not in kept.get("channels", {})
+    return place[0] not in ROLES and not kept.keys() & {*ROLES, "channels"}
+
+
+def _lost(document: Document, names: list[str]) -> bool:
+    """Whether one of these names may be unknown only because of a problem that is already listed."""
+    lost: set[str | int] = set()
+    for fault in document.faults:
+        key, *inside = (fault[2:] if fault[:1] == ("channels",) else fault) or [""]
+        if key in (*IMPLIED_NAMES, "systematics"):
+            lost.update(IMPLIED_NAMES.get(str(key), ()), inside[:1])
+    return any(name.partition("[")[0] in lost for name in names)
+
+
+def _check_step(
+    document: Document, analysis: Analysis, place: Place, name: str, options: dict[str, Any]
+) -> None:
+    """Find what is wrong with a step's options, short of running it."""
+    workspace = analysis.workspace()
+    checks = {option.name: option.check for option in (*STEPS[name].options, *COMMON_OPTIONS)}
+    for key in sorted(options, key=lambda key: key != "rebin"):
+        try:
+            if _lost(document, _names(options[key])):
+                continue
+            if key == "rebin":
+                workspace = analysis.workspace(options[key])
+            elif check := checks[key]:
+                check(workspace, options[key])
+        except HepfitError as error:
+            document.report((*place, key), _message(error))

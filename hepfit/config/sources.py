@@ -1,0 +1,50 @@
+"""The histograms that a config names, each read once and blamed on its own line."""
+
+from pathlib import Path
+from typing import Any
+
+from hepfit.config.document import Document, Place
+from hepfit.errors import HepfitError
+from hepfit.inputs.root import split_source
+from hepfit.model.histogram import Histogram
+
+ROLES = ("background", "signal", "data")
+
+
+class Sources:
+    """Replaces every 'file.root:name' in a config by its histogram, or by `None` if it cannot be read."""
+
+    def __init__(self, document: Document, folder: Path, flow: str) -> None:
+        self._document, self._folder, self._flow = document, folder, flow
+        self._read: dict[str, Histogram] = {}
+        self._told: set[str] = set()
+        self.files: dict[str, Path | None] = {}
+        """Each file as the config spells it, and where it is. A URL has no path."""
+
+    def channel(self, form: dict[str, Any], place: Place) -> dict[str, Any]:
+        """A channel's keys, or the top level's, with their histograms."""
+        keys = [key for key in form if key in (*ROLES, "systematics")]
+        return form | {key: self._resolved(form[key], (*place, key)) for key in keys}
+
+    def _resolved(self, value: Any, place: Place) -> Any:
+        if isinstance(value, dict):
+            return {key: self._resolved(item, (*place, key)) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._resolved(item, (*place, index)) for index, item in enumerate(value)]
+        # A systematic's effect may be a word, which the workspace judges.
+        if not isinstance(value, str) or ("systematics" in place and ":" not in value):
+            return value
+        try:
+            return self._histogram(value)
+        except HepfitError as error:
+            repeated = str(error) in self._told
+            self._told.add(str(error))
+            self._document.report(place, None if repeated else str(error))
+            return None
+
+    def _histogram(self, source: str) -> Histogram:
+        if source not in self._read:
+            file, key = split_source(source)
+            path = self.files[file] = None if "://" in file else self._folder / file
+            self._read[source] = Histogram.read(f"{path or file}:{key}", flow=self._flow)
+        return self._read[source]

@@ -1,0 +1,119 @@
+"""The steps of an analysis and their options.
+
+The config's `steps` and the commands are both made from this table: a new step or option is one entry here.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from hepfit.errors import HepfitError, choose
+from hepfit.inference.fit import fit
+from hepfit.inference.interval import interval
+from hepfit.inference.limits import exclusion, upper_limit
+from hepfit.inference.normal import checked_cl
+from hepfit.inference.scan import scan
+from hepfit.inference.significance import significance
+from hepfit.results import Result
+from hepfit.studies.sidebands import sideband_estimate
+from hepfit.workspace import Workspace
+
+METHODS = ("auto", "asymptotic")
+
+
+@dataclass(frozen=True)
+class Option:
+    """A keyword argument of a step's function. Its default is the function's."""
+
+    name: str
+    kind: Any
+    """The type of its value in a config."""
+    help: str
+    check: Callable[[Workspace, Any], object] | None = None
+    """Refuses a bad value without fitting anything."""
+    from_words: Callable[[list[str]], Any] | None = None
+    """Makes the value from several words of the command line, where it is no single number or word."""
+
+
+@dataclass(frozen=True)
+class Step:
+    run: Callable[..., Result]
+    help: str
+    options: tuple[Option, ...] = ()
+    by_default: Callable[[Workspace], bool] = lambda workspace: False
+    """Whether it runs on this workspace when a config lists no steps."""
+
+
+def _parameters(workspace: Workspace, names: str | list[str]) -> None:
+    for name in [names] if isinstance(names, str) else names:
+        choose("parameter", name, workspace.parameters)
+
+
+def checked_seed(seed: int) -> int:
+    if seed < 0:
+        raise HepfitError(f"a seed cannot be negative, as {seed} is")
+    return seed
+
+
+def _numbers(words: list[str]) -> list[float]:
+    return [float(word) for word in words]
+
+
+def _bins(words: list[str]) -> int | list[float]:
+    return int(words[0]) if len(words) == 1 else _numbers(words)
+
+
+def _assignments(words: list[str]) -> dict[str, float]:
+    return {name.strip(): float(value) for name, value in (word.split("=") for word in words)}
+
+
+def _has_data(workspace: Workspace) -> bool:
+    return any(channel.data is not None for channel in workspace.channels)
+
+
+def _can_test(workspace: Workspace) -> bool:
+    return workspace.poi is not None and not workspace.parameters[workspace.poi].fixed
+
+
+def _has_regions(workspace: Workspace) -> bool:
+    channels = workspace.channels
+    return any(c.window for c in channels) and any(c.sidebands and c.data is not None for c in channels)
+
+
+REBIN = Option(
+    "rebin", int | list[float], "Give how many bins to merge, or the edges to keep.", from_words=_bins
+)
+FIX = Option("fix", dict[str, float], "Hold parameters, as NAME=VALUE.", Workspace.fix, _assignments)
+COMMON_OPTIONS = (REBIN, FIX)
+"""Every step takes these. They make the workspace that it runs on."""
+
+POI = Option("poi", str, "The parameter of interest.", _parameters)
+NAME = Option("name", str, "The parameter; by default the one of interest.", _parameters)
+NAMES = Option(
+    "name", str | list[str], "One parameter, or two; by default the one of interest.", _parameters, list
+)
+CL = Option("cl", float, "The confidence level, such as 0.95.", lambda _, cl: checked_cl(cl))
+METHOD = Option(
+    "method", str, f"One of {', '.join(METHODS)}.", lambda _, name: choose("method", name, METHODS)
+)
+RNG = Option("rng", int, "The seed of pseudo-data.", lambda _, seed: checked_seed(seed))
+VALUES = Option("values", list[float] | list[list[float]], "The values to scan.", from_words=_numbers)
+POINTS = Option("points", int, "How many points to scan, on each axis.")
+VALUE = Option("value", float, "The signal strength to test; 1 by default.")
+TEST_OPTIONS = (POI, METHOD)
+
+STEPS = {
+    "sideband_estimate": Step(sideband_estimate, "Estimate the window's background.", (), _has_regions),
+    "fit": Step(fit, "Fit all parameters to the data.", (RNG,), _has_data),
+    "interval": Step(interval, "Find a profile-likelihood interval.", (NAME, CL)),
+    "scan": Step(
+        scan, "Scan the profile likelihood.", (NAMES, VALUES, POINTS), lambda w: _has_data(w) and _can_test(w)
+    ),
+    "significance": Step(
+        significance, "Find the observed and expected significance.", TEST_OPTIONS, _can_test
+    ),
+    "exclusion": Step(exclusion, "Find CLs for one signal strength.", (VALUE, *TEST_OPTIONS)),
+    "upper_limit": Step(
+        upper_limit, "Find the CLs upper limit and its bands.", (CL, *TEST_OPTIONS), _can_test
+    ),
+}

@@ -1,0 +1,57 @@
+"""Which function draws what. A new figure is one entry here."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from matplotlib.axes import Axes
+
+from hepfit.errors import HepfitError, choose
+from hepfit.inference.fit import Fit
+from hepfit.inference.limits import UpperLimit
+from hepfit.inference.scan import Scan
+from hepfit.plots import curves, spectrum, style
+from hepfit.studies.sidebands import SidebandEstimate
+from hepfit.workspace import Workspace
+
+FIGURES: dict[type, Callable[..., None]] = {
+    Workspace: spectrum.draw_workspace,
+    Fit: spectrum.draw_fit,
+    SidebandEstimate: spectrum.draw_sideband_estimate,
+    Scan: curves.draw_scan,
+    UpperLimit: curves.draw_upper_limit,
+}
+"""Each takes its subject, the axes, and its options by keyword."""
+
+
+def has_figure(subject: object) -> bool:
+    return type(subject) in FIGURES
+
+
+def _function(subject: object) -> Callable[..., None]:
+    if not has_figure(subject):
+        kinds = ", ".join(kind.__name__ for kind in FIGURES)
+        raise HepfitError(f"{type(subject).__name__} has no figure; these have one: {kinds}")
+    return FIGURES[type(subject)]
+
+
+def options_of(subject: object) -> list[str]:
+    """The names of the options that this subject's figure takes."""
+    _, _, *options = inspect.signature(_function(subject)).parameters.values()
+    names = [option.name for option in options if option.kind is not option.VAR_KEYWORD]
+    return names if len(names) == len(options) else [*names, *spectrum.View.__annotations__]
+
+
+def draw(subject: object, ax: Axes | None = None, **options: Any) -> Axes:
+    """Draw a workspace or a result on `ax`, or in a new pyplot figure, and return the axes."""
+    function = _function(subject)
+    for name in options:
+        choose("option of this figure", name, options_of(subject))
+    if ax is None:
+        from matplotlib import pyplot
+
+        ax = pyplot.figure(**style.figure_options()).add_subplot()
+    elif not isinstance(ax, Axes):
+        raise HepfitError(f"`ax` must be matplotlib axes, not {ax!r:.60}")
+    function(subject, ax, **options)
+    return ax

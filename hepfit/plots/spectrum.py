@@ -1,0 +1,278 @@
+"""The spectrum: data over stacked predictions, with the regions shaded and a ratio panel."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import cycle
+from typing import Any, TypedDict, Unpack
+
+import mplhep
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.patches import Patch
+from scipy.special import gammaincinv, ndtr
+
+from hepfit.errors import HepfitError, choose
+from hepfit.inference.fit import Fit
+from hepfit.likelihood.binned import Likelihood
+from hepfit.model.histogram import BinMap
+from hepfit.model.model import Model
+from hepfit.model.region import Region
+from hepfit.plots import style
+from hepfit.results import Array, number
+from hepfit.studies.sidebands import SidebandEstimate
+from hepfit.workspace import Workspace
+
+MOST_BINS = 100
+"""Finer bins are merged for the eye, unless `rebin` says otherwise."""
+RATIO_RANGE = (0.0, 3.0)
+POINTS: dict[str, Any] = {
+    "color": style.INK,
+    "marker": "o",
+    "markersize": 3.5,
+    "linestyle": "none",
+    "elinewidth": 1,
+}
+WINDOW: dict[str, Any] = {"color": style.SIGNAL, "alpha": 0.12, "linewidth": 0, "zorder": 0}
+SIDEBAND: dict[str, Any] = {"color": "grey", "alpha": 0.14, "linewidth": 0, "zorder": 0}
+
+Yields = Mapping[str, Mapping[str, Array]]
+"""Each sample's bins, by channel and sample."""
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    """What is drawn."""
+
+    edges: Array
+    samples: Mapping[str, Array]
+    counts: Array
+    label: str = ""
+    window: Region | None = None
+    sidebands: Sequence[Region] = ()
+
+    def mapped(self, bins: BinMap) -> "Spectrum":
+        samples = {name: bins.values(values) for name, values in self.samples.items()}
+        return replace(self, edges=self.edges[bins.cuts], samples=samples, counts=bins.values(self.counts))
+
+
+class View(TypedDict, total=False):
+    """The options of every spectrum."""
+
+    channel: str
+    x_range: Sequence[float]
+    rebin: int | Sequence[float]
+    log: bool
+
+
+def draw_workspace(workspace: Workspace, ax: Axes, **view: Unpack[View]) -> None:
+    nominal = {c.name: {s.name: s.histogram.values for s in c.samples} for c in workspace.channels}
+    _draw(ax, workspace.model, nominal, "Nominal prediction", view)
+
+
+def draw_fit(fit: Fit, ax: Axes, **view: Unpack[View]) -> None:
+    likelihood = fit.likelihood
+    if not isinstance(likelihood, Likelihood):
+        raise HepfitError("only the fit of a workspace has a spectrum to draw")
+    title = "Fit: NOT VALID"
+    if fit.valid:
+        title = "Fit" + "".join(
+            f": {style.short(poi)} = {_measured(fit, poi)}" for poi in likelihood.pois[:1]
+        )
+    _draw(ax, likelihood.model, likelihood.expected_by_sample(fit.values), title, view)
+
+
+def _measured(fit: Fit, name: str) -> object:
+    return fit[name] if fit[name].fixed or fit[name].at_bound else fit.interval(name)
+
+
+def draw_sideband_estimate(estimate: SidebandEstimate, ax: Axes, **view: Unpack[View]) -> None:
+    """The background as fitted to the side-bands, with the signal at a strength of 1."""
+    workspace = estimate.workspace
+    yields = workspace.likelihood.expected_by_sample(estimate.fit.values | dict.fromkeys(workspace.pois, 1.0))
+    title = f"Side-band fit: {estimate.background} background events in the window"
+    _draw(ax, workspace.model, yields, title, view)
+
+
+def _draw(ax: Axes, model: Model, yields: Yields, title: str, view: View) -> None:
+    """One channel or, where there are several and none is chosen, one bin for each."""
+    channel = view.get("channel")
+    overview = channel is None and len(model.channels) > 1
+    if overview:
+        spectrum = _totals(model, yields)
+    else:
+        spectrum = _of_channel(model, yields, channel or model.channels[0].name)
+        spectrum = _zoomed(spectrum, view.get("x_range"), view.get("rebin"))
+    signals = {
+        sample.name
+        for each in model.channels
+        for sample in each.samples
+        if any(modifier.name in model.pois for modifier in sample.modifiers)
+    }
+    backgrounds = _few({name: values for name, values in spectrum.samples.items() if name not in signals})
+    signal = {name: values for name, values in spectrum.samples.items() if name in signals}
+    background = sum(backgrounds.values(), np.zeros(len(spectrum.counts)))
+    total = sum(signal.values(), background)
+
+    entries = _stack(ax, spectrum.edges, backgrounds, signal)
+    seen = np.isfinite(spectrum.counts)
+    centres, errors = (spectrum.edges[1:] + spectrum.edges[:-1]) / 2, poisson_errors(spectrum.counts)
+    if seen.any():
+        entries.insert(0, (ax.errorbar(centres, spectrum.counts, errors, **POINTS), "Data"))
+    bottom = ax
+    if seen.any() and background.any():
+        bottom = style.panel_below(ax)
+        _ratio(bottom, spectrum.edges, spectrum.counts, errors, background, total)
+        style.frame(bottom, "", "")
+        bottom.set_ylabel("Data / bkg.", loc="center")
+    for panel in {ax, bottom}:
+        shaded = _shade(panel, spectrum)
+    style.legend(ax, entries + shaded)
+    style.frame(
+        ax, "", _events_label(spectrum), title + (f"\nChannel {style.short(channel)}" if channel else "")
+    )
+    bottom.set_xlabel(style.literal(spectrum.label), loc="right")
+    ax.set_xlim(spectrum.edges[0], spectrum.edges[-1])
+    _scale(
+        ax,
+        np.fmax(np.fmax(total, background), spectrum.counts + errors[1]),
+        background,
+        view.get("log", False),
+    )
+    if overview:
+        names = [style.short(each.name) for each in model.channels]
+        bottom.set_xticks(
+            centres,
+            names,
+            rotation=90 if len(names) > 12 else 30,
+            ha="right",
+            va="center_baseline",
+            rotation_mode="anchor",
+            fontsize="x-small" if len(names) > 12 else "small",
+        )
+        bottom.set_xticks([], minor=True)
+
+
+def poisson_errors(counts: Array) -> Array:
+    """The distances down and up to the ends of Garwood's 68% interval."""
+    tail = ndtr(-1.0)
+    lower = np.where(counts > 0, gammaincinv(counts, tail), 0.0)
+    return np.array([counts - lower, gammaincinv(counts + 1, 1 - tail) - counts])
+
+
+def _of_channel(model: Model, yields: Yields, name: str) -> Spectrum:
+    channels = {channel.name: channel for channel in model.channels}
+    choose("channel", name, channels)
+    channel = channels[name]
+    numbered = np.array_equal(channel.edges, np.arange(channel.bins + 1))
+    return Spectrum(
+        channel.edges,
+        yields[name],
+        channel.counts,
+        channel.label or ("Bin" if numbered else ""),
+        channel.window and channel.window.snapped(channel.edges),
+        [band.snapped(channel.edges) for band in channel.sidebands],
+    )
+
+
+def _totals(model: Model, yields: Yields) -> Spectrum:
+    channels = model.channels
+    names = dict.fromkeys(name for samples in yields.values() for name in samples)
+    samples = {name: np.array([np.sum(yields[c.name].get(name, 0.0)) for c in channels]) for name in names}
+    return Spectrum(np.arange(len(channels) + 1.0), samples, np.array([c.counts.sum() for c in channels]))
+
+
+def _zoomed(
+    spectrum: Spectrum, x_range: Sequence[float] | None, rebin: int | Sequence[float] | None
+) -> Spectrum:
+    if x_range is not None:
+        ends = np.clip(Region.of(x_range, "x_range"), spectrum.edges[0], spectrum.edges[-1])
+        kept = Region(*ends).bins(spectrum.edges, f"x_range {Region(*x_range)}, which on the axis is")
+        spectrum = spectrum.mapped(BinMap(np.arange(kept.start, kept.stop + 1)))
+    by = math.ceil(len(spectrum.counts) / MOST_BINS) if rebin is None else rebin
+    return spectrum.mapped(BinMap.rebinning(spectrum.edges, by))
+
+
+def _few(samples: dict[str, Array]) -> dict[str, Array]:
+    """No more samples than there are colours: the smallest become one."""
+    if len(samples) <= len(style.BACKGROUNDS):
+        return samples
+    ordered = sorted(samples, key=lambda name: samples[name].sum())
+    rest, kept = ordered[: 1 - len(style.BACKGROUNDS)], ordered[1 - len(style.BACKGROUNDS) :]
+    return {f"{len(rest)} others": np.sum([samples[n] for n in rest], axis=0)} | {n: samples[n] for n in kept}
+
+
+def _stack(
+    ax: Axes, edges: Array, backgrounds: dict[str, Array], signals: dict[str, Array]
+) -> list[tuple[Any, str]]:
+    """The backgrounds in their order from the bottom, and the signal on top. Returns the legend's entries."""
+    colours = [*style.BACKGROUNDS[: len(backgrounds)][::-1]]
+    colours += [colour for colour, _ in zip(cycle((style.SIGNAL, "#7a0c17", "#f59aa3")), signals)]
+    samples = backgrounds | signals
+    if samples:
+        mplhep.histplot(
+            list(samples.values()),
+            edges,
+            stack=True,
+            histtype="fill",
+            color=colours,
+            flow="none",
+            yerr=False,
+            ax=ax,
+        )
+    return [(Patch(color=colour), style.short(name)) for name, colour in zip(samples, colours, strict=True)][
+        ::-1
+    ]
+
+
+def _ratio(ax: Axes, edges: Array, counts: Array, errors: Array, background: Array, total: Array) -> None:
+    """Data and prediction over the background. An arrow marks a point that lies off the scale."""
+    divisor = np.where(background > 0, background, np.nan)
+    centres, ratio = (edges[1:] + edges[:-1]) / 2, counts / divisor
+    reach = np.abs([ratio - 1 - errors[0] / divisor, ratio - 1 + errors[1] / divisor])
+    spread = 1.15 * np.max(reach, where=np.isfinite(reach), initial=1e-3)
+    lower, upper = max(1 - spread, RATIO_RANGE[0]), min(1 + spread, RATIO_RANGE[1])
+    ax.stairs(total / divisor, edges, baseline=1, fill=True, color=style.SIGNAL)
+    ax.axhline(1, color="grey", linewidth=1)
+    above = (ratio > upper) | ((background <= 0) & (counts > 0))
+    ax.errorbar(centres[~above], ratio[~above], (errors / divisor)[:, ~above], **POINTS)
+    ax.plot(
+        centres[above],
+        np.full(above.sum(), upper - 0.06 * (upper - lower)),
+        "^",
+        color=style.INK,
+        markersize=5,
+    )
+    ax.set_ylim(lower, upper)
+    ax.locator_params(axis="y", nbins=4, prune="upper")
+
+
+def _shade(ax: Axes, spectrum: Spectrum) -> list[tuple[Any, str]]:
+    entries = {}
+    regions = [("Window", WINDOW, spectrum.window)] + [
+        ("Side-bands", SIDEBAND, b) for b in spectrum.sidebands
+    ]
+    for name, look, region in regions:
+        if region:
+            entries[name] = ax.axvspan(*region, **look)
+    return [(handle, name) for name, handle in entries.items()]
+
+
+def _events_label(spectrum: Spectrum) -> str:
+    """'Events / 2 GeV' where the bins are equal and the axis title ends in a unit."""
+    widths = np.diff(spectrum.edges)
+    _, bracket, unit = spectrum.label.rpartition("[")
+    if bracket and unit.endswith("]") and np.allclose(widths, widths[0], rtol=1e-3):
+        return f"Events / {number(widths[0], 3)} {style.literal(unit[:-1])}"
+    return "Events / bin"
+
+
+def _scale(ax: Axes, highest: Array, background: Array, log: bool) -> None:
+    top = float(highest.max()) if highest.max() > 0 else 1.0
+    if log:
+        ax.set_yscale("log")
+        ax.set_ylim(
+            max(0.5 * np.min(background, where=background > 0, initial=1.0), 1e-6 * min(top, 1e4)), 2 * top
+        )
+    else:
+        ax.set_ylim(0, 1.08 * top)
