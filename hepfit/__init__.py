@@ -1,9 +1,46 @@
 """Statistics for particle-physics searches: side-bands, fits, significances and limits."""
 
 from hepfit.errors import FitError, HepfitError, HepfitWarning
+from hepfit.files import load
+from hepfit.inference.fit import fit
+from hepfit.inference.interval import interval
+from hepfit.inference.likelihood_ratio import likelihood_ratio
+from hepfit.inference.limits import exclusion, upper_limit
+from hepfit.inference.scan import scan
+from hepfit.inference.significance import significance
 from hepfit.model.channel import Channel
 from hepfit.model.histogram import Histogram
 from hepfit.model.modifiers import HistoSys, Lumi, NormFactor, NormSys, ShapeFactor, ShapeSys, StatError
 from hepfit.model.parameter import Gaussian, Parameter, Poisson
 from hepfit.model.sample import Sample
+from hepfit.studies.sidebands import sideband_estimate
 from hepfit.workspace import Workspace
+
+__all__ = [
+    "Channel",
+    "FitError",
+    "Gaussian",
+    "HepfitError",
+    "HepfitWarning",
+    "HistoSys",
+    "Histogram",
+    "Lumi",
+    "NormFactor",
+    "NormSys",
+    "Parameter",
+    "Poisson",
+    "Sample",
+    "ShapeFactor",
+    "ShapeSys",
+    "StatError",
+    "Workspace",
+    "exclusion",
+    "fit",
+    "interval",
+    "likelihood_ratio",
+    "load",
+    "scan",
+    "sideband_estimate",
+    "significance",
+    "upper_limit",
+]

@@ -68,12 +68,10 @@ class Workspace(Displayed):
     ) -> None:
         common = {"window": window, "sidebands": sidebands, "systematics": systematics, "label": label}
         single = {"data": data, "signal": signal, "background": background}
-        if channels is None:
-            channels = {"main": single}
-        elif any(value is not None for value in single.values()):
+        if channels is not None and any(value is not None for value in single.values()):
             raise HepfitError("with `channels`, give `data`, `signal` and `background` inside each channel")
-        if isinstance(channels, Mapping):
-            built = build_channels(channels, common, mc_statistics, flow)
+        if channels is None or isinstance(channels, Mapping):
+            built = build_channels({"main": single} if channels is None else channels, common, mc_statistics, flow)
         elif any(value is not None for value in (*common.values(), mc_statistics)) or flow != "drop":
             raise HepfitError("with Channel objects, regions belong to a Channel and systematics to a Sample")
         elif isinstance(channels, str) or not isinstance(channels, Iterable | Channel):
@@ -151,8 +149,7 @@ class Workspace(Displayed):
         if finite(factor, "the luminosity factor") <= 0:
             raise HepfitError(f"the luminosity factor must be positive, not {factor}")
         return self.with_channels(
-            replace(channel.mapped(BinMap(np.arange(channel.bins + 1), factor)), data=None)
-            for channel in self.channels
+            replace(channel.mapped(BinMap(np.arange(channel.bins + 1), factor)), data=None) for channel in self.channels
         )
 
     def fix(self, values: Mapping[str, float] | None = None, /, **named: float) -> "Workspace":
@@ -202,7 +199,12 @@ class Workspace(Displayed):
             }
             for channel in self.channels
         }
-        summary = {"poi": self.poi, "parameters": len(self.parameters), "channels": channels, "notes": self.notes}
+        summary = {
+            "poi": self.poi,
+            "parameters": len(self.parameters),
+            "channels": channels,
+            "notes": self.notes,
+        }
         return dict(plain(summary))
 
     def table(self) -> Table:
@@ -220,7 +222,12 @@ class Workspace(Displayed):
                 sums = [number(plain(values[masks[index]].sum())) for masks in regions.values()]
                 rows.append(["" if position else channel.name, name, *sums])
         title = f"Workspace: {sum(c.bins for c in self.channels)} bins, {len(self.parameters)} parameters"
-        return Table(title + (f", for {self.poi}" if self.poi else ""), rows, ["channel", "sample", *regions], self.notes)
+        return Table(
+            title + (f", for {self.poi}" if self.poi else ""),
+            rows,
+            ["channel", "sample", *regions],
+            self.notes,
+        )
 
 
 def _cut(channel: Channel, ends: Sequence[float]) -> Channel:
@@ -231,7 +238,10 @@ def _cut(channel: Channel, ends: Sequence[float]) -> Channel:
 
 def _flow_notes(channels: Iterable[Channel]) -> Iterable[str]:
     for channel in channels:
-        histograms = [("data", channel.data), *((sample.name, sample.histogram) for sample in channel.samples)]
+        histograms = [
+            ("data", channel.data),
+            *((sample.name, sample.histogram) for sample in channel.samples),
+        ]
         lost = [f"{name} {h.flow[0]:.4g} and {h.flow[1]:.4g}" for name, h in histograms if h and any(h.flow)]
         if lost:
             yield (

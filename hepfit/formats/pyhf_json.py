@@ -143,8 +143,9 @@ def _settings(entry: dict[str, Any], names: list[str], model: Model) -> dict[str
         if "fixed" in entry:
             changes["fixed"] = _get(entry, "fixed", bool)
         settings[name] = changes | _constraint(model.parameters[name], stated)
-    if len(names) > 1 and all(changes == settings[name] for name in list(settings)[:1] for changes in settings.values()):
-        return {entry["name"]: changes for changes in settings.values()}
+    first = next(iter(settings.values()), {})
+    if all(changes == first for changes in settings.values()):  # by the modifier's name, they survive a rebin
+        return {entry["name"]: first}
     return settings
 
 

@@ -11,7 +11,7 @@ from hepfit.results import Array
 
 
 class Contents(NamedTuple):
-    """A one-dimensional histogram. `values` and `variances` have a flow bin at each end."""
+    """`values` and `variances` have a flow bin at each end of each axis. Only one axis has `edges`."""
 
     values: Array
     variances: Array | None
@@ -66,20 +66,20 @@ def _from_object(histogram: Any) -> Contents:
         raise HepfitError(f"this {kind} is a profile, which holds means; give a histogram of event counts")
     if not hasattr(histogram, "axes"):
         raise HepfitError(f"this is a {kind}, not a histogram; name a TH1")
-    if len(histogram.axes) != 1:
-        raise HepfitError(f"this {kind} has {len(histogram.axes)} axes; project it on one")
-    (axis,) = histogram.axes
+    if len(histogram.axes) > 2:
+        raise HepfitError(f"this {kind} has {len(histogram.axes)} axes; project it on one or two")
     values = np.asarray(histogram.values(flow=True), dtype=np.float64)
+    axis = histogram.axes[0]
     if hasattr(histogram, "member"):
         counted = bool(np.all((values >= 0) & (values == np.round(values))))
         variances = histogram.variances(flow=True) if histogram.weighted or counted else None
-        edges, label, missing = axis.edges(), axis.member("fTitle"), (0, 0)
+        edges, label, missing = axis.edges(), axis.member("fTitle"), [(0, 0)]
     else:
         variances, edges, label = histogram.variances(flow=True), axis.edges, getattr(axis, "label", "")
-        missing = (int(not axis.traits.underflow), int(not axis.traits.overflow))
+        missing = [(int(not a.traits.underflow), int(not a.traits.overflow)) for a in histogram.axes]
     return Contents(
         np.pad(values, missing),
         None if variances is None else np.pad(np.asarray(variances, dtype=np.float64), missing),
-        numbers(edges, "edges"),
-        "" if label == "Axis 0" else str(label),
+        numbers(edges, "edges") if values.ndim == 1 else None,
+        "" if label == "Axis 0" or values.ndim > 1 else str(label),
     )

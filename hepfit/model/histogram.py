@@ -118,13 +118,14 @@ class Histogram:
 
         `source` is 'file.root:name'; a hist, boost-histogram or uproot histogram; numpy's
         (counts, edges); bare counts; (source, weight); or a list of these, which are added.
-        `flow="fold"` adds under- and overflow to the outer bins.
+        `flow="fold"` adds under- and overflow to the outer bins. Two axes are unrolled into one,
+        with the second running fastest.
         """
         choose("flow", flow, ("drop", "fold"))
         if isinstance(source, list | tuple) and not histograms.is_pair(source):
             numeric = [isinstance(part, Real) for part in source]
             if numeric == [False, True]:
-                return cls.read(source[0], flow=flow) * source[1]
+                return cls.read(source[0], flow=flow) * float(source[1])
             if numeric and not any(numeric):
                 first, *rest = (cls.read(part, flow=flow) for part in source)
                 return sum(rest, first)
@@ -133,15 +134,16 @@ class Histogram:
         contents = histograms.read(source)
 
         def inner(array: Array) -> Array:
-            kept = array[1:-1].copy()
-            if flow == "fold":
-                kept[0] += array[0]
-                kept[-1] += array[-1]
-            return kept
+            for axis, length in enumerate(array.shape if flow == "fold" else ()):
+                array = np.add.reduceat(array, [0, *range(2, length - 1)], axis)
+            return (array if flow == "fold" else array[(slice(1, -1),) * array.ndim]).ravel()
 
+        whole = contents.values
+        below = whole[0].sum() + (whole[1:-1, 0].sum() if whole.ndim > 1 else 0)
+        above = whole[-1].sum() + (whole[1:-1, -1].sum() if whole.ndim > 1 else 0)
         variances = None if contents.variances is None else inner(contents.variances)
-        outside = (0.0, 0.0) if flow == "fold" else (float(contents.values[0]), float(contents.values[-1]))
-        return cls(inner(contents.values), contents.edges, variances, contents.label, outside, contents.source)
+        outside = (0.0, 0.0) if flow == "fold" else (float(below), float(above))
+        return cls(inner(whole), contents.edges, variances, contents.label, outside, contents.source)
 
     def __len__(self) -> int:
         return len(self.values)

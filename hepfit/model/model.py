@@ -1,6 +1,7 @@
 """A model: channels, and the parameters that their modifiers make."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -33,7 +34,18 @@ class Model:
         self._add_bin_parameters()
         self.inert = {name for names in self.bin_parameters.values() for name in names} - self.parameters.keys()
         """Names of per-bin factors that would do nothing, and so are no parameters."""
+        uses = Counter(name for names in self.bin_parameters.values() for name in names)
+        self.local_parameters = {name for name, count in uses.items() if count == 1} - self.inert
+        """Parameters that act on a single bin. They come last, in the order of their bins."""
+        for channel in self.channels:
+            for names in self.parameters_by_bin(channel):
+                self.parameters.update({n: self.parameters.pop(n) for n in names if n in self.local_parameters})
         self._configure(settings)
+
+    def parameters_by_bin(self, channel: Channel) -> list[tuple[str, ...]]:
+        """For each of a channel's bins, the names of its per-bin factors; or nothing, if it has none."""
+        lists = [names for (owner, _), names in self.bin_parameters.items() if owner == channel.name]
+        return list(zip(*lists, strict=True))
 
     def configured(self, pois: Iterable[str], settings: Settings) -> "Model":
         """With these parameters of interest, and further settings."""
@@ -127,7 +139,11 @@ def _bin_totals(channel: Channel) -> dict[str, tuple[BinFactor, Array, Array]]:
                     "within a channel only a staterror or a shapefactor can be shared, so rename it"
                 )
             if isinstance(modifier, BinErrors):
-                totals[modifier.name] = first, contents + sample.histogram.values, variances + modifier.errors**2
+                totals[modifier.name] = (
+                    first,
+                    contents + sample.histogram.values,
+                    variances + modifier.errors**2,
+                )
             else:
                 totals[modifier.name] = first, contents + np.abs(sample.histogram.values), variances
     return totals

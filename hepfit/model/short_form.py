@@ -30,7 +30,8 @@ def build_channels(
             roles[name] = {role: _by_name(form.get(role), role) for role in ("signal", "background")}
             _check_systematics(form.get("systematics"), [s for role in roles[name].values() for s in role])
     _check_systematics(
-        common.get("systematics"), [s for channel in roles.values() for role in channel.values() for s in role]
+        common.get("systematics"),
+        [s for channel in roles.values() for role in channel.values() for s in role],
     )
     scaled = any(sideband_regions((dict(common) | dict(form)).get("sidebands")) for form in forms.values())
     channels = []
@@ -42,10 +43,14 @@ def build_channels(
             for role, sources in roles[name].items():
                 for sample_name, source in sources.items():
                     sample = _sample(sample_name, source, systematics, flow)
-                    samples.append(_as_signal(sample) if role == "signal" else _as_background(sample, scaled, mc_statistics))
+                    samples.append(
+                        _as_signal(sample) if role == "signal" else _as_background(sample, scaled, mc_statistics)
+                    )
             with located("data"):
                 data = None if form.get("data") is None else Histogram.read(form["data"], flow=flow)
-        channels.append(Channel(name, samples, data, form.get("window"), form.get("sidebands"), form.get("label") or ""))
+        channels.append(
+            Channel(name, samples, data, form.get("window"), form.get("sidebands"), form.get("label") or "")
+        )
     return channels
 
 

@@ -1,0 +1,74 @@
+"""The fits that every test of a signal strength rests on."""
+
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from hepfit.errors import HepfitError
+from hepfit.inference.profile import Profile, problem_of
+from hepfit.likelihood.problem import Minimum
+from hepfit.results import Array
+
+
+class Hypotheses:
+    """A problem with its parameter of interest in [0, inf): the data's profile, and the Asimov profiles."""
+
+    def __init__(self, workspace: Any, poi: str | None) -> None:
+        self.problem = problem = problem_of(workspace)
+        self.index = problem.free_index(poi)
+        self.poi = problem.names[self.index]
+        self.limits = problem.limits.bounding(self.index, 0.0, math.inf)
+        self.observed = Profile(problem, self.index, self.limits, problem.data)
+        self.has_observed = problem.is_complete
+
+    def truth(self, value: float) -> Array:
+        """The point that stands for a signal strength: the fit to the data there, or with no data the start."""
+        if not self.problem.has_data:
+            return self.problem.point({self.poi: value})
+        fit = self.observed.at(value)
+        if fit.twice_nll == math.inf:  # events where this hypothesis predicts none say nothing of the other parameters
+            impossible = (self.problem.asimov(fit.point) == 0) & (self.problem.data > 0)
+            data = np.where(impossible, np.nan, self.problem.data)
+            fit = self.problem.minimise(self.limits.holding(self.index), fit.point, data)
+        return fit.required(f"the fit at {self.poi} = {value:.6g}").point
+
+    def asimov(self, value: float) -> Profile:
+        """The profile on the mean data of a signal strength."""
+        point = self.truth(value)
+        data = self.problem.asimov(point)
+        best = Minimum(point, 0.0)
+        return Profile(self.problem, self.index, self.limits, data, best)
+
+    @cached_property
+    def background(self) -> Profile:
+        return self.asimov(0.0)
+
+    @cached_property
+    def resolution(self) -> float:
+        """Roughly the signal strength that the expected background excludes at two sigma."""
+        value = 1.0
+        for _ in range(12):
+            root = math.sqrt(self.background.rise(value))
+            if 0.2 < root < 8:
+                return 2 * value / root
+            value *= min(max(2 / (root or 1e-9), 0.03), 300.0)
+        raise HepfitError(
+            f"the expected data say nothing about {self.poi!r}: its signal is empty, or free parameters can "
+            "absorb it entirely; check the signal, or constrain or fix those parameters"
+        )
+
+
+def q0(profile: Profile) -> float:
+    """-2 ln L(0) / L(best), and 0 for a deficit."""
+    rise = profile.rise(0.0)
+    return rise if profile.estimate > 0 else 0.0
+
+
+def q_mu(profile: Profile, value: float) -> float:
+    """-2 ln L(value) / L(best), and 0 where the best fit is higher. With the bound at 0, this is q-tilde."""
+    if profile.estimate >= value:
+        return 0.0
+    rise = profile.rise(value)
+    return rise if profile.estimate < value else 0.0

@@ -1,0 +1,34 @@
+"""Tails of the normal distribution, in log space so that nothing underflows."""
+
+import math
+
+from hepfit.errors import HepfitError
+from hepfit.model.histogram import finite
+
+ONE_SIGMA = math.erf(math.sqrt(0.5))
+BANDS = (-2, -1, 0, 1, 2)
+
+
+def log_tail(z: float) -> float:
+    """ln P(Z >= z)."""
+    from scipy.special import log_ndtr
+
+    return float(log_ndtr(-z))
+
+
+def sigmas(log_p: float) -> float:
+    """The z whose upper tail has this logarithm."""
+    from scipy.special import ndtri_exp
+
+    return float(-ndtri_exp(log_p)) + 0.0
+
+
+def checked_cl(cl: float) -> float:
+    if not 0 < finite(cl, "cl") < 1:
+        raise HepfitError(f"cl = {cl:g} is no probability; write 0.95 for 95%")
+    return float(cl)
+
+
+def central_sigmas(cl: float) -> float:
+    """The half-width of the central interval of this probability."""
+    return sigmas(math.log((1 - checked_cl(cl)) / 2))

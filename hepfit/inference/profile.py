@@ -1,0 +1,101 @@
+"""The profile likelihood of one parameter."""
+
+import math
+from typing import Any
+
+from hepfit.errors import HepfitError
+from hepfit.inference.roots import Crossing, crossing
+from hepfit.likelihood.problem import Limits, Minimum, Problem
+from hepfit.results import Array
+
+LOWER_MINIMUM = 1e-4
+"""A profile point this far below the best fit shows that the best fit was a local minimum."""
+
+
+def problem_of(source: Any) -> Problem:
+    """The likelihood of a workspace, or of a fit result."""
+    problem = getattr(source, "likelihood", source)
+    if not isinstance(problem, Problem):
+        raise HepfitError(f"this takes a Workspace, not {source!r:.60}; hepfit.load reads one from a file")
+    return problem
+
+
+class Profile:
+    """-2 ln L at its least over all parameters but one. Each fit starts from those nearest to it."""
+
+    def __init__(self, problem: Problem, index: int, limits: Limits, data: Array, best: Minimum | None = None) -> None:
+        self.problem, self.index, self.limits, self.data = problem, index, limits, data
+        self.name = problem.names[index]
+        self._holding = limits.holding(index)
+        self._best = best
+        self._fits: dict[float, Minimum] = {}
+
+    @property
+    def best(self) -> Minimum:
+        if self._best is None:
+            self._best = self._free_fit(self.problem.start)
+            for fit in self._fits.values():
+                self._improve(fit)
+        return self._best
+
+    @property
+    def estimate(self) -> float:
+        return float(self.best.point[self.index])
+
+    def _free_fit(self, start: Array) -> Minimum:
+        return self.problem.minimise(self.limits, start, self.data, errors=True).required("the fit")
+
+    def _improve(self, fit: Minimum) -> None:
+        allowed = self.limits.lower[self.index] <= fit.point[self.index] <= self.limits.upper[self.index]
+        if allowed and self._best and fit.twice_nll < self._best.twice_nll - LOWER_MINIMUM:
+            self._best = self._free_fit(fit.point)
+
+    def _start(self, value: float) -> Array:
+        """On the line through the two nearest fits, unless that reaches far beyond them."""
+        known = {
+            fit.point[self.index]: fit.point for fit in (self._best, *self._fits.values()) if fit and not fit.failure
+        }
+        nearest = sorted(known, key=lambda other: abs(other - value))[:2]
+        start = (known[nearest[0]] if nearest else self.problem.start).copy()
+        if len(nearest) == 2 and abs(share := (value - nearest[0]) / (nearest[1] - nearest[0])) < 1.5:
+            start += share * (known[nearest[1]] - start)
+        start[self.index] = value
+        return start
+
+    def at(self, value: float) -> Minimum:
+        """The fit with the parameter held. Where the value is forbidden, its `twice_nll` is infinite."""
+        if value not in self._fits:
+            if self._best and value == self._best.point[self.index]:
+                return self._best
+            fit = self.problem.minimise(self._holding, self._start(value), self.data)
+            if fit.twice_nll != math.inf:
+                fit.required(f"the fit at {self.name} = {value:.6g}")
+            self._fits[value] = fit
+            self._improve(fit)
+        return self._fits[value]
+
+    def rise(self, value: float) -> float:
+        """-2 ln (L at the value / L at best)."""
+        self.best  # noqa: B018  (fitted first, so that the held fit starts from it)
+        return max(self.at(value).twice_nll - self.best.twice_nll, 0.0)
+
+    def ends(self, sigmas: float) -> tuple[Crossing, Crossing]:
+        """Where the profile has risen by sigmas^2, below and above the best fit."""
+        while True:
+            best, centre = self.best, self.estimate
+            variance = best.inverse.variances[self.index] if best.inverse else 0.0
+            usable = 0 < variance < math.inf and not best.walls and self.index not in best.degenerate
+            step = sigmas * (math.sqrt(variance) if usable else 0.1 * max(abs(centre), 1.0))
+            lower, upper = (
+                Crossing(centre, True)
+                if centre == bound
+                else crossing(
+                    lambda x: math.sqrt(self.rise(x)) - sigmas, centre, -sigmas, centre + offset, float(bound)
+                )
+                for offset, bound in (
+                    (-step, self.limits.lower[self.index]),
+                    (step, self.limits.upper[self.index]),
+                )
+            )
+            if self.best is best:
+                return lower, upper

@@ -1,0 +1,60 @@
+"""The profile-likelihood interval of a predicted yield."""
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from hepfit.inference.interval import Interval
+from hepfit.inference.roots import crossing
+from hepfit.likelihood.problem import Limits, Mask
+from hepfit.results import Array
+
+if TYPE_CHECKING:
+    from hepfit.likelihood.binned import Likelihood
+
+
+def yield_interval(
+    name: str, likelihood: "Likelihood", limits: Limits, data: Array, best: Array, rows: Mask
+) -> Interval:
+    """The one-sigma interval of the summed prediction B of rows that the data leave out.
+
+    The minima of -ln L + t B, as t varies, trace the profile of B.
+    """
+    tilted = likelihood.with_linear_rows(rows)
+    least = likelihood.value_and_gradient(best, data)[0]
+    centre = float(likelihood.predict(best)[rows].sum())
+    traced = {0.0: (centre, 0.0)}
+
+    def height(tilt: float) -> float:
+        pulled = data.copy()
+        pulled[: likelihood.rows][rows] = tilt
+        fit = tilted.minimise(limits, best, pulled)
+        rise = likelihood.value_and_gradient(fit.point, data)[0] - least
+        if fit.failure or not rise < 1e4:  # pulled so hard that nothing holds the yield
+            return math.inf
+        traced[tilt] = float(likelihood.predict(fit.point)[rows].sum()), math.sqrt(max(rise, 0.0))
+        return traced[tilt][1] - 1
+
+    ends = []
+    for side in (1.0, -1.0):
+        end = crossing(height, 0.0, -1.0, side * 0.5 / math.sqrt(max(abs(centre), 1.0)), side * math.inf, 1e-5)
+        total, root = traced[min((t for t in traced if t * side >= 0), key=lambda t: (abs(traced[t][1] - 1), -abs(t)))]
+        stopped = abs(root - 1) > 1e-2
+        if stopped and side < 0 and math.isfinite(end.position):
+            total = math.inf
+        ends.append(
+            (
+                total if stopped else centre + (total - centre) / root,
+                stopped and not np.isclose(total, centre),
+            )
+        )
+    (lower, lower_stopped), (upper, upper_stopped) = ends
+    return Interval(
+        name=name,
+        value=centre,
+        lower=lower,
+        upper=upper,
+        lower_at_bound=lower_stopped,
+        upper_at_bound=upper_stopped,
+    )

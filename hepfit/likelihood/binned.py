@@ -1,0 +1,153 @@
+"""The likelihood of a model's channels, as a problem for inference."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from hepfit.errors import HepfitError, listing
+from hepfit.likelihood.engine import Engine
+from hepfit.likelihood.hessian import Blocks
+from hepfit.likelihood.layout import Cost, Status, Task
+from hepfit.likelihood.minuit import to_minuit
+from hepfit.likelihood.packing import pack
+from hepfit.likelihood.problem import Limits, Mask, Minimum, Problem
+from hepfit.likelihood.solver import Solver
+from hepfit.model.model import Model
+from hepfit.model.modifiers import HistoSys
+from hepfit.results import Array
+
+NEGLIGIBLE_COUNT = 1e-9
+"""An Asimov count below this fraction of the bin's nominal size is rounding noise around zero."""
+
+
+class Likelihood(Problem):
+    """Poisson terms for the bins, and the constraints.
+
+    A data vector holds the bins of all channels, then the auxiliary data. NaN leaves a bin out.
+    """
+
+    def __init__(self, model: Model) -> None:
+        _refuse_impossible_data(model)
+        parameters = model.parameters.values()
+        auxiliary = [parameter.constraint.observed for parameter in parameters if parameter.constraint]
+        super().__init__(parameters, model.pois, np.concatenate([*(c.counts for c in model.channels), auxiliary]))
+        self.model = model
+        self.packed = pack(model)
+        self.engine = Engine(self.packed)
+        self.blocks = Blocks(self.packed)
+        self.rows = len(self.packed.rows)
+        missing = np.isnan(self.data[: self.rows])
+        self.has_data, self.is_complete = not missing.all(), not missing.any()
+        terms = self.packed.rows, self.packed.constraints
+        self.is_count: Mask = np.concatenate([term["cost"] == Cost.POISSON for term in terms])
+        self.widths: Array = np.concatenate([term["scale"] for term in terms])
+        """The errors of the data that are not counts."""
+
+    def point(self, values: Mapping[str, float] | None = None) -> Array:
+        if isinstance(values, Mapping) and self.model.inert:
+            values = {name: value for name, value in values.items() if name not in self.model.inert}
+        return super().point(values)
+
+    def twice_nll(self, values: Mapping[str, float] | None = None) -> float:
+        """The deviance from the saturated model plus the constraints. Infinite where a yield is forbidden."""
+        self.require_data()
+        value = self.engine.evaluate(Task.VALUE, self.point(values), self.data).values[0]
+        negative = self.engine.state.expected < -NEGLIGIBLE_COUNT * self.packed.rows["size"]
+        return np.inf if (negative & (self.data[: self.rows] == 0)).any() else 2 * float(value)
+
+    def expected(self, values: Mapping[str, float] | None = None) -> dict[str, Array]:
+        """Each channel's prediction."""
+        return self.by_channel(self.predict(self.point(values)))
+
+    def expected_by_sample(self, values: Mapping[str, float] | None = None) -> dict[str, dict[str, Array]]:
+        """Each channel's prediction, sample by sample."""
+        self.predict(self.point(values))
+        state, rows = self.engine.state, self.packed.samples["rows"]
+        cells = iter(np.split(np.repeat(state.sizes, rows) * state.shapes * state.cell_factors, np.cumsum(rows)))
+        return {c.name: {sample.name: next(cells) for sample in c.samples} for c in self.model.channels}
+
+    def by_channel(self, rows: Array) -> dict[str, Array]:
+        parts = np.split(rows[: self.rows], self.packed.channels["row"][1:])
+        return {channel.name: part for channel, part in zip(self.model.channels, parts, strict=True)}
+
+    def describe_row(self, row: int) -> str:
+        channel = int(self.packed.rows["channel"][row])
+        return self.model.channels[channel].describe_bin(row - self.packed.channels["row"][channel])
+
+    def predict(self, point: Array) -> Array:
+        """The prediction in every row."""
+        self.engine.evaluate(Task.VALUE, point, self.data)
+        return np.array(self.engine.state.expected)
+
+    def value_and_gradient(self, point: Array, data: Array) -> tuple[float, Array]:
+        """Of -2 ln L."""
+        batch = self.engine.evaluate(Task.GRADIENT, point, data)
+        return 2 * float(batch.values[0]), 2 * batch.gradients[0]
+
+    def hessian(self, point: Array, data: Array) -> Array:
+        """Of -2 ln L, as a dense matrix."""
+        self.engine.evaluate(Task.HESSIAN, point, data)
+        return 2 * self.blocks.submatrix(self.engine.own, np.arange(len(point)))
+
+    def idle(self, point: Array, rows: Mask) -> list[int]:
+        """The parameters without a constraint that have no effect on these rows, at this point."""
+        data = np.concatenate([np.where(rows, 1.0, np.nan), self.data[self.rows :]])
+        self.engine.evaluate(Task.FISHER, point, data)
+        return list(np.flatnonzero(self.unconstrained & (self.engine.own.diagonal == 0)).tolist())
+
+    def to_minuit(self) -> Any:
+        self.require_data()
+        return to_minuit(self, lambda point: self.value_and_gradient(point, self.data), self.limits, self.start)
+
+    def with_linear_rows(self, rows: Mask) -> "Likelihood":
+        """A likelihood in which these rows add datum * prediction to -ln L: a Lagrange term on their sum."""
+        changed = copy.copy(self)
+        changed.packed = self.packed._replace(rows=self.packed.rows.copy())
+        changed.packed.rows["cost"][rows] = Cost.LINEAR
+        changed.engine = Engine(changed.packed)
+        return changed
+
+    def minimise(self, limits: Limits, start: Array, data: Array, *, errors: bool = False) -> Minimum:
+        return Solver(self, limits, data).minimise(start, errors)
+
+    def minimise_many(self, limits: Limits, starts: Array, data: Array, origin: Array) -> tuple[Array, Array]:
+        starts = np.broadcast_to(starts, (len(data), len(self.names)))
+        mean = np.where(np.isnan(data[0]), np.nan, self.asimov(origin))
+        batch = self.engine.minimise(limits, starts, data, np.concatenate([mean, origin]))
+        points, values = batch.points, 2 * batch.values
+        if (again := batch.statuses > Status.FLAT).any():
+            points[again], values[again] = super().minimise_many(limits, starts[again], data[again], origin)
+        return points, values
+
+    def asimov(self, point: Array) -> Array:
+        rows, constraints = self.predict(point), self.packed.constraints
+        rows[self.is_count[: self.rows] & (rows < NEGLIGIBLE_COUNT * self.packed.rows["size"])] = 0.0
+        return np.concatenate([rows, constraints["factor"] * point[constraints["parameter"]]])
+
+    def sample(self, point: Array, count: int, *, rng: Any) -> Array:
+        generator, mean, counts = np.random.default_rng(rng), self.asimov(point), self.is_count
+        data = np.empty((count, len(mean)))
+        data[:, counts] = generator.poisson(mean[counts], (count, counts.sum()))
+        data[:, ~counts] = mean[~counts] + self.widths[~counts] * generator.standard_normal((count, (~counts).sum()))
+        return data
+
+
+def _refuse_impossible_data(model: Model) -> None:
+    for channel in model.channels:
+        if not channel.samples:
+            raise HepfitError(f"channel {channel.name!r} has no samples, so it predicts nothing; give it a background")
+        empty = channel.counts > 0
+        for sample in channel.samples:
+            empty &= sample.histogram.values <= 0
+            for modifier in sample.modifiers if empty.any() else ():
+                if isinstance(modifier, HistoSys):
+                    empty &= (modifier.hi == sample.histogram.values) & (modifier.lo == sample.histogram.values)
+        if empty.any():
+            first, *others = np.flatnonzero(empty).tolist()
+            raise HepfitError(
+                f"{channel.describe_bin(first)} holds {channel.counts[first]:g} events, but no sample predicts any"
+                + (f" (nor in bin {listing(others)})" if others else "")
+                + "; merge bins with rebin, leave them out with fit_range, or add the missing background"
+            )

@@ -1,0 +1,1 @@
+"""The compiled likelihood and minimiser. `entry.run` is their one door."""

@@ -1,0 +1,120 @@
+"""Linear algebra for kernels: short loops, and scipy's BLAS and LAPACK bound so that caching works.
+
+Matrices are row-major, so Fortran sees their transposes: our lower triangle is its upper one.
+"""
+
+import threading
+from typing import Any
+
+import scipy.linalg.cython_lapack  # noqa: F401  (loads the BLAS that the controller must find)
+from llvmlite import binding
+from numba import types
+from numba.core import cgutils
+from numba.extending import get_cython_function_address, intrinsic
+from threadpoolctl import ThreadpoolController
+
+from hepfit.likelihood.kernels.compiler import kernel
+from hepfit.results import Array
+
+
+def _routine(library: str, name: str, arguments: int) -> Any:
+    binding.add_symbol(f"hepfit_{name}", get_cython_function_address(f"scipy.linalg.cython_{library}", name))
+    return types.ExternalFunction(f"hepfit_{name}", types.void(*[types.voidptr] * arguments))
+
+
+_dsyr2k = _routine("blas", "dsyr2k", 12)
+_dsyrk = _routine("blas", "dsyrk", 10)
+_dpotrf = _routine("lapack", "dpotrf", 5)
+_U, _N = ord("U"), ord("N")
+
+
+def _by_reference(context: Any, value: Any) -> Any:
+    """Fortran takes every argument by reference: a pointer to a double, or else to a 32-bit integer."""
+    stored = types.float64 if isinstance(value, types.Float) else types.int32
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        slot = cgutils.alloca_once_value(builder, context.cast(builder, arguments[0], value, stored))
+        return builder.bitcast(slot, cgutils.voidptr_t)
+
+    return types.voidptr(value), generate
+
+
+_ref = intrinsic(_by_reference)
+
+
+@kernel
+def symmetric_product(x: Array, y: Array, lines: int, size: int, out: Array) -> None:
+    """out = X'Y + Y'X, lower triangle, for X and Y of `lines` by `size`."""
+    n = _ref(size)
+    _dsyr2k(_ref(_U), _ref(_N), n, _ref(lines), _ref(1.0), x.ctypes, n, y.ctypes, n, _ref(0.0), out.ctypes, n)
+
+
+@kernel
+def negative_square(x: Array, lines: int, size: int, out: Array) -> None:
+    """out = -X'X, lower triangle."""
+    n = _ref(size)
+    _dsyrk(_ref(_U), _ref(_N), n, _ref(lines), _ref(-1.0), x.ctypes, n, _ref(0.0), out.ctypes, n)
+
+
+@kernel
+def cholesky(matrix: Array, size: int) -> None:
+    """Factorise in place. Where that fails, a diagonal element is left that is not positive."""
+    if size > 0:
+        _dpotrf(_ref(_U), _ref(size), matrix.ctypes, _ref(size), _ref(0))
+
+
+@kernel
+def dot(a: Array, b: Array) -> float:
+    """Over the length of a."""
+    total = 0.0
+    for i in range(len(a)):
+        total += a[i] * b[i]
+    return total
+
+
+@kernel
+def add_scaled(target: Array, scale: float, source: Array) -> None:
+    """target += scale * source, over the length of target."""
+    for i in range(len(target)):
+        target[i] += scale * source[i]
+
+
+@kernel
+def set_scaled(target: Array, scale: float, source: Array) -> None:
+    """target = scale * source, over the length of target."""
+    for i in range(len(target)):
+        target[i] = scale * source[i]
+
+
+@kernel
+def clear(target: Array) -> None:
+    for i in range(len(target)):
+        target[i] = 0.0
+
+
+class _SingleThread:
+    """Holds BLAS to one thread while any fit runs: its threads make small matrices far slower."""
+
+    def __init__(self) -> None:
+        self._libraries = ThreadpoolController().select(user_api="blas").lib_controllers
+        self._lock = threading.Lock()
+        self._inside = 0
+        self._before: list[int] = []
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._inside:
+                self._before = [library.get_num_threads() for library in self._libraries]
+                for library in self._libraries:
+                    library.set_num_threads(1)
+            self._inside += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            if not self._inside:
+                for library, threads in zip(self._libraries, self._before, strict=True):
+                    library.set_num_threads(threads)
+
+
+single_thread = _SingleThread()

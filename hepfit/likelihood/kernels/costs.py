@@ -1,0 +1,51 @@
+"""The cost of a row and of a constraint."""
+
+import math
+
+from hepfit.likelihood.kernels.compiler import kernel
+from hepfit.likelihood.layout import Cost
+
+EMPTY_FLOOR = 0.1
+"""The Fisher weight 1 / v of a row without events stops rising below this prediction."""
+
+
+@kernel
+def cost(kind: int, v: float, n: float, scale: float, floor: float) -> tuple[float, float]:
+    """The cost of the prediction v for the datum n, and its derivative by v.
+
+    A count n > 0 forbids v <= 0. With a `floor`, the cost goes on below floor * n as a parabola
+    instead, which leads a forbidden start back to where the likelihood exists.
+    """
+    if math.isnan(n):
+        return 0.0, 0.0
+    if kind == Cost.GAUSSIAN:
+        pull = (v - n) / scale
+        return 0.5 * pull * pull, pull / scale
+    if kind == Cost.LINEAR:
+        return n * v, n
+    if n == 0.0:
+        return v, 1.0
+    ratio = v / n
+    if abs(ratio - 1.0) < 0.01:
+        excess = (v - n) / n
+        return n * (excess - math.log1p(excess)), (v - n) / v
+    if ratio > floor:
+        return v - n - n * math.log(ratio), (v - n) / v
+    if floor == 0.0:
+        return math.inf, 0.0
+    below = ratio / floor - 1.0
+    return v - n - n * (math.log(floor) + below - 0.5 * below * below), 1.0 - (1.0 - below) / floor
+
+
+@kernel
+def weight(kind: int, v: float, n: float, scale: float, floor: float, exact: bool) -> float:
+    """The cost's second derivative by v: exact, or its mean over data (Fisher's information)."""
+    if math.isnan(n) or kind == Cost.LINEAR:
+        return 0.0
+    if kind == Cost.GAUSSIAN:
+        return 1.0 / (scale * scale)
+    if n == 0.0:
+        return 0.0 if exact else 1.0 / max(v, EMPTY_FLOOR)
+    if v <= floor * n:
+        return 1.0 / (floor * floor * n)
+    return n / (v * v) if exact else 1.0 / v

@@ -1,0 +1,197 @@
+"""The Hessian, in blocks.
+
+With the rows' predictions v, their Jacobian J, and the cost's derivatives w and W by v:
+
+    H = J' diag(W) J + sum_b w_b d2 v_b + constraints
+
+The Fisher form leaves the middle term out. In the exact form, a sample's share of it is a symmetric
+product of two vectors plus a few single elements, so each channel needs one matrix product.
+"""
+
+from typing import Any
+
+from hepfit.likelihood.kernels.algebra import add_scaled, clear, set_scaled, symmetric_product
+from hepfit.likelihood.kernels.compiler import kernel
+from hepfit.likelihood.kernels.costs import weight
+from hepfit.likelihood.kernels.value import other_factors, smooth_abs
+from hepfit.likelihood.layout import Curvature, Packed, State
+from hepfit.results import Array
+
+WALL = 1e5
+"""The curvature given to a row held at zero, in units of its force over its nominal size."""
+
+
+@kernel
+def add_block(dense: Array, columns: Array, block: Array) -> None:
+    """Add a channel's lower triangle to the global one."""
+    for i in range(len(columns)):
+        target, source = dense[columns[i]], block[i * len(columns) :]
+        for j in range(i + 1):
+            target[columns[j]] += source[j]
+
+
+@kernel
+def _add_pair(dense: Array, first: int, second: int, amount: float) -> None:
+    """Add amount * (e1 e2' + e2 e1')."""
+    dense[max(first, second), min(first, second)] += 2.0 * amount if first == second else amount
+
+
+@kernel
+def _add_sample_rows(model: Packed, state: State, out: Curvature, point: Array, c: int, s: int, exact: bool) -> None:
+    """Add a sample's cells to the Jacobian, and the terms of the Hessian that hold a bin factor."""
+    channel, sample = model.channels[c], model.samples[s]
+    width, size, k = channel.columns, state.sizes[s], sample.morphs
+    globals_, column_of = len(out.dense), model.column_of[c]
+    size_gradient, cell_gradient, bends = state.vectors[0, :width], state.vectors[1, :width], state.vectors[2]
+
+    relative = state.jacobian[channel.jacobian + (channel.rows + s - channel.sample) * width :][:width]
+    for i in range(sample.norm, sample.norm + sample.norms):
+        relative[model.norms[i].column] += state.norm_slopes[i]
+    set_scaled(size_gradient, size, relative)
+    tape = model.tapes[sample.tape]
+    for j in range(tape.parameters):
+        column = column_of[model.tape_indices[tape.parameter + j]]
+        size_gradient[column] += state.norm_product[s] * state.results[tape.result + 1 + j]
+    morphs = model.morphs[sample.morph : sample.morph + k]
+    for j in range(len(morphs)):
+        bends[j] = smooth_abs(point[morphs[j].parameter])[1]
+
+    for b in range(sample.rows):
+        shape, row = state.shapes[sample.cell + b], model.rows[sample.row + b]
+        set_scaled(cell_gradient, shape, size_gradient)
+        odd = model.morph_blocks[sample.morph_block + 2 * k * b :]
+        even = odd[k:]
+        for j in range(len(morphs)):
+            cell_gradient[morphs[j].column] += size * (odd[j] + bends[j] * even[j])
+        line = state.jacobian[channel.jacobian + b * width :][:width]
+        add_scaled(line, state.cell_factors[sample.cell + b], cell_gradient)
+
+        own = model.factors[sample.factor + b * sample.factors :][: sample.factors]
+        slope = state.slopes[sample.row + b]
+        for j in range(len(own)):
+            p = own[j]
+            if p < 0:
+                continue
+            others = other_factors(own, point, j, -1)
+            coupling = out.coupling[channel.coupling + max(p - channel.local, 0) * width :][:width]
+            if p >= globals_:
+                state.local_jacobian[p] += size * shape * others
+            else:
+                line[column_of[p]] += size * shape * others
+            if not exact:
+                continue
+            if p >= globals_:
+                add_scaled(coupling, slope * others, cell_gradient)
+            else:
+                for i in range(width):
+                    _add_pair(out.dense, p, model.columns[channel.column + i], slope * others * cell_gradient[i])
+            for i in range(len(own)):
+                q = own[i]
+                if 0 <= q < p:
+                    amount = slope * size * shape * other_factors(own, point, j, i)
+                    if p < globals_:
+                        out.dense[p, q] += amount
+                    elif q < globals_:
+                        coupling[column_of[q]] += amount
+                    else:
+                        out.blocks[row.block + (p - row.local) * row.locals + q - row.local] += amount
+
+
+@kernel
+def _add_sample_bend(model: Packed, state: State, dense: Array, point: Array, c: int, s: int) -> None:
+    """Add sum_b w_b d2(size * shape_b), as the partner of the line d ln(normsys) and single elements."""
+    channel, sample = model.channels[c], model.samples[s]
+    size, size_slope, norm = state.sizes[s], state.size_slopes[s], state.norm_product[s]
+    start = (channel.rows + s - channel.sample) * channel.columns
+    partner = state.partners[start : start + channel.columns]
+    set_scaled(partner, 0.5 * size * size_slope, state.jacobian[channel.jacobian + start :])
+    for i in range(sample.norm, sample.norm + sample.norms):
+        n = model.norms[i]
+        a = point[n.parameter]
+        if abs(a) < 1.0:
+            f = 1.0 + a * (n.c1 + a * (n.c2 + a * (n.c3 + a * (n.c4 + a * (n.c5 + a * n.c6)))))
+            second = 2 * n.c2 + a * (6 * n.c3 + a * (12 * n.c4 + a * (20 * n.c5 + a * 30 * n.c6)))
+            dense[n.parameter, n.parameter] += size * size_slope * (second / f - state.norm_slopes[i] ** 2)
+
+    tape = model.tapes[sample.tape]
+    parameters: Any = model.tape_indices[tape.parameter : tape.parameter + tape.parameters]
+    firsts = state.results[tape.result + 1 :]
+    seconds = firsts[tape.parameters :]
+    for j in range(len(parameters)):
+        partner[model.column_of[c, parameters[j]]] += size_slope * norm * firsts[j]
+        for i in range(j + 1):
+            amount = size_slope * norm * seconds[j * (j + 1) // 2 + i]
+            _add_pair(dense, parameters[j], parameters[i], 0.5 * amount if i == j else amount)
+
+    sums = state.morph_slopes[2 * sample.morph :]
+    for j in range(sample.morphs):
+        morph = model.morphs[sample.morph + j]
+        _, first, second = smooth_abs(point[morph.parameter])
+        slope = sums[j] + first * sums[sample.morphs + j]
+        partner[morph.column] += size * slope
+        dense[morph.parameter, morph.parameter] += size * second * sums[sample.morphs + j]
+        for i in range(len(parameters)):
+            _add_pair(dense, morph.parameter, parameters[i], norm * firsts[i] * slope)
+
+
+@kernel
+def curvature(
+    model: Packed,
+    state: State,
+    out: Curvature,
+    point: Array,
+    data: Array,
+    floor: float,
+    exact: bool,
+    forces: Array,
+) -> None:
+    """The Hessian at the point of the last `gradient`. Rows with a force on them are held where they are."""
+    for i in range(len(out.dense)):
+        clear(out.dense[i, : i + 1])
+    clear(out.coupling)
+    clear(out.blocks)
+    clear(state.jacobian)
+    clear(state.local_jacobian)
+    for c in range(len(model.channels)):
+        channel = model.channels[c]
+        width = channel.columns
+        for s in range(channel.sample, channel.sample + channel.samples):
+            _add_sample_rows(model, state, out, point, c, s, exact)
+            if exact:
+                _add_sample_bend(model, state, out.dense, point, c, s)
+        jacobian = state.jacobian[channel.jacobian :]
+        for b in range(channel.rows):
+            r = channel.row + b
+            row, line = model.rows[r], jacobian[b * width :]
+            w = weight(row.cost, state.expected[r], data[r], row.scale, floor, exact)
+            if forces[r] > 0.0:
+                w = WALL * max(forces[r], 1.0) / row.size
+            set_scaled(state.partners[b * width : (b + 1) * width], 0.5 * w, line)
+            for j in range(row.locals):
+                scaled = w * state.local_jacobian[row.local + j]
+                add_scaled(
+                    out.coupling[channel.coupling + (row.local + j - channel.local) * width :][:width],
+                    scaled,
+                    line,
+                )
+                add_scaled(
+                    out.blocks[row.block + j * row.locals :][: j + 1],
+                    scaled,
+                    state.local_jacobian[row.local :],
+                )
+        if width:
+            symmetric_product(jacobian, state.partners, channel.rows + exact * channel.samples, width, state.product)
+            add_block(out.dense, model.columns[channel.column : channel.column + width], state.product)
+
+    clear(out.diagonal)
+    for i in range(len(model.constraints)):
+        term = model.constraints[i]
+        mean, datum = term.factor * point[term.parameter], data[len(model.rows) + i]
+        out.diagonal[term.parameter] += term.factor**2 * weight(term.cost, mean, datum, term.scale, floor, exact)
+    for i in range(len(out.dense)):
+        out.dense[i, i] += out.diagonal[i]
+        out.diagonal[i] = out.dense[i, i]
+    for row in model.rows:
+        for j in range(row.locals):
+            out.blocks[row.block + j * (row.locals + 1)] += out.diagonal[row.local + j]
+            out.diagonal[row.local + j] = out.blocks[row.block + j * (row.locals + 1)]

@@ -1,0 +1,153 @@
+"""The likelihood and its gradient, stage by stage."""
+
+import math
+
+from hepfit.likelihood.kernels.algebra import add_scaled, clear, dot
+from hepfit.likelihood.kernels.compiler import kernel
+from hepfit.likelihood.kernels.costs import cost
+from hepfit.likelihood.kernels.tapes import run_tapes
+from hepfit.likelihood.layout import Packed, State
+from hepfit.results import Array
+
+
+@kernel
+def smooth_abs(a: float) -> tuple[float, float, float]:
+    """|a|, rounded within [-1, 1] to a^2 (15 - 10 a^2 + 3 a^4) / 8, and its two derivatives.
+
+    A morph is nominal + a * odd + smooth_abs(a) * even.
+    """
+    if abs(a) >= 1.0:
+        return abs(a), math.copysign(1.0, a), 0.0
+    s = a * a
+    return (
+        s * (1.875 + s * (0.375 * s - 1.25)),
+        a * (3.75 + s * (2.25 * s - 5.0)),
+        3.75 + s * (11.25 * s - 15.0),
+    )
+
+
+@kernel
+def other_factors(parameters: Array, point: Array, first: int, second: int) -> float:
+    """The product of a cell's bin factors but for two. A factor may be 0, so nothing is divided out."""
+    product = 1.0
+    for i in range(len(parameters)):
+        if parameters[i] >= 0 and i != first and i != second:
+            product *= point[parameters[i]]
+    return product
+
+
+@kernel
+def _sizes(model: Packed, state: State, point: Array) -> None:
+    """size = formula * product of f(a), with f = hi^a above 1, lo^-a below -1, a polynomial between."""
+    for s in range(len(model.samples)):
+        sample = model.samples[s]
+        norms = model.norms[sample.norm : sample.norm + sample.norms]
+        slopes = state.norm_slopes[sample.norm :]
+        product, exponent = 1.0, 0.0
+        for i in range(len(norms)):
+            n = norms[i]
+            a = point[n.parameter]
+            if abs(a) < 1.0:
+                f = 1.0 + a * (n.c1 + a * (n.c2 + a * (n.c3 + a * (n.c4 + a * (n.c5 + a * n.c6)))))
+                first = n.c1 + a * (2 * n.c2 + a * (3 * n.c3 + a * (4 * n.c4 + a * (5 * n.c5 + a * 6 * n.c6))))
+                product *= f
+                slopes[i] = first / f
+            else:
+                slopes[i] = n.log_hi if a > 0.0 else -n.log_lo
+                exponent += a * slopes[i]
+        if exponent != 0.0:
+            product *= math.exp(exponent)
+        state.norm_product[s] = product
+        state.sizes[s] = product * state.results[model.tapes[sample.tape].result]
+
+
+@kernel
+def _cells(model: Packed, state: State, point: Array) -> None:
+    """Each sample's shape and bin factors, and each row's sum of cells."""
+    clear(state.expected)
+    for s in range(len(model.samples)):
+        sample = model.samples[s]
+        k = sample.morphs
+        morphs = model.morphs[sample.morph : sample.morph + k]
+        weights = state.morph_weights[: 2 * k]
+        even = weights[k:]
+        for j in range(len(morphs)):
+            weights[j] = point[morphs[j].parameter]
+            even[j] = smooth_abs(weights[j])[0]
+        nominal, shapes = model.nominal[sample.cell :], state.shapes[sample.cell :]
+        factors = state.cell_factors[sample.cell :]
+        expected = state.expected[sample.row : sample.row + sample.rows]
+        if k:
+            for b in range(len(expected)):
+                shapes[b] = nominal[b] + dot(weights, model.morph_blocks[sample.morph_block + 2 * k * b :])
+        if sample.factors:
+            for b in range(len(expected)):
+                start = sample.factor + b * sample.factors
+                factors[b] = other_factors(model.factors[start : start + sample.factors], point, -1, -1)
+        size = state.sizes[s]
+        for b in range(len(expected)):
+            expected[b] += size * shapes[b] * factors[b]
+
+
+@kernel
+def value(model: Packed, state: State, point: Array, data: Array, floor: float) -> float:
+    """-ln L, less its saturated value."""
+    run_tapes(model, state, point)
+    _sizes(model, state, point)
+    _cells(model, state, point)
+    total = 0.0
+    for b in range(len(model.rows)):
+        term, state.slopes[b] = cost(model.rows[b].cost, state.expected[b], data[b], model.rows[b].scale, floor)
+        total += term
+    auxiliary, slopes = data[len(model.rows) :], state.slopes[len(model.rows) :]
+    for i in range(len(model.constraints)):
+        c = model.constraints[i]
+        term, slope = cost(c.cost, c.factor * point[c.parameter], auxiliary[i], c.scale, floor)
+        total += term
+        slopes[i] = c.factor * slope
+    return total
+
+
+@kernel
+def gradient(model: Packed, state: State, point: Array, out: Array) -> None:
+    """The gradient at the point of the last `value`, by passing the rows' slopes back through the stages."""
+    clear(out)
+    for s in range(len(model.samples)):
+        sample = model.samples[s]
+        size, k = state.sizes[s], sample.morphs
+        slopes = state.slopes[sample.row : sample.row + sample.rows]
+        shapes, factors = state.shapes[sample.cell :], state.cell_factors[sample.cell :]
+        size_slope = 0.0
+        for b in range(len(slopes)):
+            size_slope += slopes[b] * shapes[b] * factors[b]
+        state.size_slopes[s] = size_slope
+
+        tape = model.tapes[sample.tape]
+        for j in range(tape.parameters):
+            slope = size_slope * state.norm_product[s] * state.results[tape.result + 1 + j]
+            out[model.tape_indices[tape.parameter + j]] += slope
+        norms, norm_slopes = (
+            model.norms[sample.norm : sample.norm + sample.norms],
+            state.norm_slopes[sample.norm :],
+        )
+        for i in range(len(norms)):
+            out[norms[i].parameter] += size_slope * size * norm_slopes[i]
+
+        if k:
+            sums = state.morph_slopes[2 * sample.morph : 2 * (sample.morph + k)]
+            clear(sums)
+            for b in range(len(slopes)):
+                add_scaled(sums, slopes[b] * factors[b], model.morph_blocks[sample.morph_block + 2 * k * b :])
+            morphs, even = model.morphs[sample.morph : sample.morph + k], sums[k:]
+            for j in range(len(morphs)):
+                parameter = morphs[j].parameter
+                out[parameter] += size * (sums[j] + smooth_abs(point[parameter])[1] * even[j])
+
+        for b in range(sample.rows if sample.factors else 0):
+            own = model.factors[sample.factor + b * sample.factors :][: sample.factors]
+            for j in range(len(own)):
+                if own[j] >= 0:
+                    out[own[j]] += slopes[b] * size * shapes[b] * other_factors(own, point, j, -1)
+
+    for i in range(len(model.constraints)):
+        out[model.constraints[i].parameter] += state.slopes[len(model.rows) + i]

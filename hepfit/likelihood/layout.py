@@ -1,0 +1,146 @@
+"""How a model, its intermediate values and its curvature lie in arrays.
+
+A *row* is one bin of one channel, and a *cell* is one sample in one row:
+
+    cell = size * shape * bin factors        size = normsys factors * formula        row = sum of cells
+
+Parameters that act on a single row are *local*. They come after the *global* ones, sorted by row.
+A channel's *columns* are the global parameters that act on it. Data are one vector: a number a row
+(NaN masks the row), then one a constraint.
+"""
+
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Cost(IntEnum):
+    """What a row or a constraint adds to -ln L, for the prediction v and the datum n."""
+
+    POISSON = 0  # v - n - n ln(v / n)
+    GAUSSIAN = 1  # (v - n)^2 / (2 scale^2)
+    LINEAR = 2  # n v
+
+
+class Task(IntEnum):
+    VALUE = 0
+    GRADIENT = 1
+    HESSIAN = 2
+    FISHER = 3
+    MINIMISE = 4
+    INVERT = 5  # the last careful fit's `invert_locals`, into the batch's points
+
+
+class Status(IntEnum):
+    CONVERGED = 0
+    FLAT = 1  # no slope, but the curvature is not positive definite
+    INFEASIBLE = 2
+    STALLED = 3
+
+
+def _record(integers: str, floats: str = "") -> np.dtype[np.void]:
+    """A record type. Fields in the plural are counts; the others say where something starts."""
+    return np.dtype([(name, "i8") for name in integers.split()] + [(name, "f8") for name in floats.split()])
+
+
+CHANNEL = _record("row rows sample samples column columns local locals jacobian coupling")
+SAMPLE = _record("row rows cell tape norm norms morph morphs morph_block factor factors")
+NORM = _record("parameter column", "log_hi log_lo c1 c2 c3 c4 c5 c6")
+LINK = _record("parameter column")
+ROW = _record("cost channel local locals block", "scale size")
+CONSTRAINT = _record("parameter cost", "scale factor")  # the prediction is factor * parameter
+TAPE = _record("code value_stop gradient_stop curvature_stop parameter parameters output result")
+
+
+class Packed(NamedTuple):
+    """A model. It holds no data and is never written to."""
+
+    channels: Any
+    samples: Any
+    rows: Any
+    constraints: Any
+    columns: Any
+    """Each channel's global parameters, in rising order."""
+    column_of: Any
+    """For each channel and global parameter, its column."""
+    nominal: Any
+    norms: Any
+    morphs: Any
+    morph_blocks: Any
+    """For each row of a sample: its morphs' odd parts, then their even parts."""
+    factors: Any
+    """For each cell: its bin factors' parameters, -1 where there is none."""
+    tapes: Any
+    code: Any
+    tape_indices: Any
+    """Each tape's parameters and output registers."""
+
+
+class State(NamedTuple):
+    """What the stages hand on to one another, at the last point evaluated."""
+
+    registers: Any
+    results: Any
+    norm_product: Any
+    norm_slopes: Any
+    """For each normsys factor f: f'/f."""
+    sizes: Any
+    shapes: Any
+    cell_factors: Any
+    expected: Any
+    slopes: Any
+    """The cost's derivative by each row's prediction, then by each constraint's parameter."""
+    size_slopes: Any
+    morph_weights: Any
+    morph_slopes: Any
+    jacobian: Any
+    """For each channel: d row / d column, then a line of scratch for each sample."""
+    local_jacobian: Any
+    partners: Any
+    product: Any
+    vectors: Any
+
+
+class Curvature(NamedTuple):
+    """The Hessian in blocks. `factorise` turns it, in place, into its Cholesky factor."""
+
+    dense: Any
+    """Global by global, lower triangle."""
+    coupling: Any
+    """For each channel: local by column."""
+    blocks: Any
+    """For each row: local by local, lower triangle."""
+    pinned: Any
+    """Parameters left out of the factor: held, or pressed against a bound."""
+    diagonal: Any
+
+
+class Search(NamedTuple):
+    """The minimiser's own arrays."""
+
+    vectors: Any
+    history: Any
+    multipliers: Any
+    """For each row: how hard the constraint v >= 0 pushes."""
+    penalties: Any
+    margins: Any
+    active: Any
+    active_forces: Any
+    active_directions: Any
+    active_inverse: Any
+
+
+class Batch(NamedTuple):
+    """Fits to do, and their results. `data` has a line for each fit, or one for all."""
+
+    data: Any
+    points: Any
+    lower: Any
+    upper: Any
+    held: Any
+    reference: Any
+    """Data, then a point: where to take one curvature for all fits to start with. May be empty."""
+    values: Any
+    gradients: Any
+    statuses: Any

@@ -1,0 +1,163 @@
+"""Packing a model into the arrays of `layout`."""
+
+import operator
+from collections import Counter
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from hepfit.formula import tree
+from hepfit.formula.tape import INSTRUCTION, lower
+from hepfit.likelihood import layout
+from hepfit.likelihood.layout import Cost, Packed
+from hepfit.model.channel import Channel
+from hepfit.model.model import Model
+from hepfit.model.modifiers import BinFactor, HistoSys, Lumi, NormFactor, NormSys
+from hepfit.model.parameter import Gaussian
+from hepfit.model.sample import Sample
+from hepfit.results import Array
+
+# The coefficients of a, ..., a^6 from a polynomial's value less 1, slope and curvature at +1 and -1.
+_POWERS = np.arange(1.0, 7.0)
+_MATCHING = np.linalg.inv(
+    [f * side ** (_POWERS - d) for d, f in enumerate((1, _POWERS, _POWERS * (_POWERS - 1))) for side in (1, -1)]
+)
+
+
+def pack(model: Model) -> Packed:
+    packer = _Packer(model)
+    for channel in model.channels:
+        packer.add_channel(channel)
+    return packer.finish()
+
+
+class _Packer:
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.index = {name: i for i, name in enumerate(model.parameters)}
+        self.locals = model.local_parameters
+        self.globals = len(self.index) - len(self.locals)
+        self.parts: dict[str, list[Any]] = {field: [] for field in Packed._fields}
+        self.ends: Counter[str] = Counter()
+        self.tapes: dict[tree.Node, int] = {}
+
+    def reserve(self, what: str, size: int) -> int:
+        """The start of `size` more places in an array."""
+        self.ends[what] += size
+        return self.ends[what] - size
+
+    def extend(self, field: str, items: Any) -> int:
+        """Append to one of the model's arrays, and return where the items start."""
+        self.parts[field].append(items)
+        return self.reserve(field, len(items))
+
+    def add_channel(self, channel: Channel) -> None:
+        per_bin = self.model.parameters_by_bin(channel)
+        used = {name for names in per_bin for name in names if name not in self.locals}
+        for sample in channel.samples:
+            used.update(modifier.name for modifier in sample.modifiers)
+        columns = np.array(sorted(self.index[name] for name in used if name in self.index), dtype=np.int64)
+        column_of = np.zeros(self.globals, dtype=np.int64)
+        column_of[columns] = np.arange(len(columns))
+        self.parts["column_of"].append(column_of)
+
+        rows = np.zeros(channel.bins, dtype=layout.ROW)
+        rows["locals"] = [sum(name in self.locals for name in names) for names in per_bin] or 0
+        locals_ = int(rows["locals"].sum())
+        first_local = self.globals + self.reserve("locals", locals_)
+        rows["local"] = first_local + np.cumsum(rows["locals"]) - rows["locals"]
+        squares = rows["locals"] ** 2
+        rows["block"] = self.reserve("blocks", int(squares.sum())) + np.cumsum(squares) - squares
+        rows["channel"] = self.ends["channels"]
+        size = sum((np.abs(sample.histogram.values) for sample in channel.samples), np.zeros(channel.bins))
+        rows["size"] = np.where(size > 0, size, 1.0)
+        row, first_sample = self.extend("rows", rows), self.ends["samples"]
+        for sample in channel.samples:
+            self.add_sample(channel, sample, row, column_of)
+        record = (
+            *(row, channel.bins, first_sample, len(channel.samples)),
+            *(self.extend("columns", columns), len(columns), first_local, locals_),
+            self.reserve("jacobian", (channel.bins + len(channel.samples)) * len(columns)),
+            self.reserve("coupling", locals_ * len(columns)),
+        )
+        self.extend("channels", np.array([record], dtype=layout.CHANNEL))
+
+    def add_sample(self, channel: Channel, sample: Sample, row: int, column_of: Any) -> None:
+        def links(modifiers: list[Any], dtype: Any) -> Any:
+            records = np.zeros(len(modifiers), dtype=dtype)
+            records["parameter"] = [self.index[modifier.name] for modifier in modifiers]
+            records["column"] = column_of[records["parameter"]]
+            return records
+
+        nominal = sample.histogram.values
+        normsys = [m for m in sample.modifiers if type(m) is NormSys and (m.hi != 1 or m.lo != 1)]
+        norms = links(normsys, layout.NORM)
+        norms["log_hi"], norms["log_lo"] = [m.hi for m in normsys], [m.lo for m in normsys]
+
+        histosys = [m for m in sample.modifiers if type(m) is HistoSys]
+        up = np.array([m.hi for m in histosys]).reshape(-1, channel.bins) - nominal
+        down = np.array([m.lo for m in histosys]).reshape(-1, channel.bins) - nominal
+        acting = (up != 0).any(axis=1) | (down != 0).any(axis=1)
+        morphs = links(histosys, layout.LINK)[acting]
+        block = 0.5 * np.concatenate([(up - down)[acting], (up + down)[acting]]).T.ravel()
+
+        layers = [self.model.bin_parameters[channel.name, m.name] for m in sample.modifiers if isinstance(m, BinFactor)]
+        factors = [self.index.get(name, -1) for names in zip(*layers, strict=True) for name in names]
+        scalars = [tree.name(m.name) for m in sample.modifiers if isinstance(m, NormFactor | Lumi)]
+        record = (
+            *(row, channel.bins, self.extend("nominal", nominal)),
+            self.add_tape(reduce(operator.mul, scalars, tree.constant(1))),
+            *(self.extend("norms", norms), len(norms), self.extend("morphs", morphs), len(morphs)),
+            *(self.extend("morph_blocks", block), self.extend("factors", factors), len(layers)),
+        )
+        self.extend("samples", np.array([record], dtype=layout.SAMPLE))
+
+    def add_tape(self, formula: tree.Node) -> int:
+        if formula not in self.tapes:
+            names = formula.names()
+            tape = lower(formula, names)
+            record = (
+                *(self.extend("code", tape.code), *tape.stops),
+                *(self.extend("tape_indices", [self.index[name] for name in names]), len(names)),
+                *(self.extend("tape_indices", tape.outputs), self.reserve("results", len(tape.outputs))),
+            )
+            self.tapes[formula] = self.extend("tapes", np.array([record], dtype=layout.TAPE))
+        return self.tapes[formula]
+
+    def finish(self) -> Packed:
+        def joined(field: str, dtype: Any) -> Any:
+            whole = bytearray().join(np.asarray(part, dtype=dtype).tobytes() for part in self.parts[field])
+            return np.frombuffer(whole, dtype=dtype)
+
+        norms = joined("norms", layout.NORM)
+        _interpolate(norms, norms["log_hi"].copy(), norms["log_lo"].copy())
+        constraints = [
+            (i, Cost.GAUSSIAN, c.width, 1.0) if isinstance(c, Gaussian) else (i, Cost.POISSON, 1.0, c.scale)
+            for name, i in self.index.items()
+            if (c := self.model.parameters[name].constraint)
+        ]
+        return Packed(
+            channels=joined("channels", layout.CHANNEL),
+            samples=joined("samples", layout.SAMPLE),
+            rows=joined("rows", layout.ROW),
+            constraints=np.array(constraints, dtype=layout.CONSTRAINT),
+            columns=joined("columns", np.int64),
+            column_of=np.array(self.parts["column_of"]),
+            nominal=joined("nominal", np.float64),
+            norms=norms,
+            morphs=joined("morphs", layout.LINK),
+            morph_blocks=joined("morph_blocks", np.float64),
+            factors=joined("factors", np.int64),
+            tapes=joined("tapes", layout.TAPE),
+            code=joined("code", INSTRUCTION),
+            tape_indices=joined("tape_indices", np.int64),
+        )
+
+
+def _interpolate(norms: Any, hi: Array, lo: Array) -> None:
+    """Fill in the polynomials that meet hi^a at +1 and lo^-a at -1, with two derivatives."""
+    up, down = norms["log_hi"], norms["log_lo"] = np.log(hi), np.log(lo)
+    ends = np.array([hi - 1, lo - 1, hi * up, -lo * down, hi * up**2, lo * down**2])
+    for power, coefficients in enumerate(np.einsum("ij,jk->ik", _MATCHING, ends), start=1):
+        norms[f"c{power}"] = coefficients

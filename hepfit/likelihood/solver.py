@@ -1,0 +1,123 @@
+"""One careful fit: the compiled minimiser, its remedies, and the reasons for what goes wrong."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from hepfit.errors import listing
+from hepfit.likelihood.hessian import BlockInverse, directions
+from hepfit.likelihood.kernels.algebra import single_thread
+from hepfit.likelihood.layout import Batch, Status, Task
+from hepfit.likelihood.minuit import to_minuit
+from hepfit.likelihood.problem import Limits, Minimum
+from hepfit.results import Array
+
+if TYPE_CHECKING:
+    from hepfit.likelihood.binned import Likelihood
+
+MAX_DENSE = 1500
+"""With more parameters than this, saddle points are sought among the global ones alone."""
+SUSPECT_INFLATION = 1e4
+"""A variance this many times what it is with all else held calls for a test of degeneracy."""
+
+
+class Solver:
+    """Fits of one likelihood to one data vector. The engine's arrays always hold the last of them."""
+
+    def __init__(self, likelihood: "Likelihood", limits: Limits, data: Array) -> None:
+        self.likelihood, self.engine, self.limits, self.data = likelihood, likelihood.engine, limits, data
+
+    def minimise(self, start: Array, errors: bool) -> Minimum:
+        with single_thread:
+            fit = self._descend(start)
+            if fit.statuses[0] > Status.FLAT:
+                fit = self._rescue(fit, start)
+            if fit.statuses[0] == Status.FLAT and not self.engine.search.multipliers.any():
+                fit = self._leave_saddle(fit)
+            point, value, status = fit.points[0], 2 * float(fit.values[0]), fit.statuses[0]
+            if status > Status.FLAT:
+                return Minimum(point, value, self._reason(fit))
+            minimum = Minimum(point, value)
+            return self._with_errors(minimum, status) if errors else minimum
+
+    def _descend(self, start: Array) -> Batch:
+        return self.engine.minimise(self.limits, start[None], self.data[None])
+
+    def _rescue(self, fit: Batch, start: Array) -> Batch:
+        """Start again from the model's own start, and at last from where MIGRAD gets to."""
+        own_start = np.where(self.limits.held, start, self.likelihood.start)
+        again = self._descend(own_start)
+        if again.statuses[0] <= Status.FLAT or min(again.values[0], fit.values[0]) == np.inf:
+            return again
+        reached = (again if again.values[0] < fit.values[0] else fit).points[0]
+        if len(start) <= MAX_DENSE:
+            evaluate = self.likelihood.value_and_gradient
+            minuit = to_minuit(self.likelihood, lambda point: evaluate(point, self.data), self.limits, reached)
+            reached = np.array(minuit.migrad().values)
+        return self._descend(reached)
+
+    def _leave_saddle(self, fit: Batch) -> Batch:
+        """Where the curvature is negative in some direction, go down both ways and keep the lower end."""
+        for _ in range(20):
+            point, free = fit.points[0], np.flatnonzero(~self.engine.own.pinned)
+            if len(free) > MAX_DENSE:
+                free = free[free < len(self.engine.own.dense)]
+            self.engine.evaluate(Task.HESSIAN, point, self.data)
+            values, vectors, scales = directions(self.likelihood.blocks.submatrix(self.engine.own, free))
+            kick = np.zeros(len(point))
+            kick[free] = 0.1 * vectors[0] * np.minimum(scales, 1 + np.abs(point[free])) if len(free) else 0
+            tries = [self._descend(point + side * kick) for side in (1, -1) if (values < -1e-4).any()]
+            lower = [t for t in tries if t.statuses[0] <= Status.FLAT and t.values[0] < fit.values[0] - 1e-9]
+            fit = self._descend(min(lower, key=lambda t: t.values[0]).points[0] if lower else point)
+            if not lower or fit.statuses[0] != Status.FLAT:
+                break
+        return fit
+
+    def _with_errors(self, minimum: Minimum, status: int) -> Minimum:
+        own, blocks = self.engine.own, self.likelihood.blocks
+        inverse = BlockInverse(blocks, own, self.engine.invert_locals(blocks.width))
+        walls = tuple(
+            (self._steepest(row), self.likelihood.describe_row(row))
+            for row in np.flatnonzero(self.engine.search.multipliers).tolist()
+        )
+        free = np.flatnonzero(self.likelihood.unconstrained & ~own.pinned)
+        degenerate: list[int] = []
+        if status == Status.FLAT or ((inverse.variances * own.diagonal)[free] > SUSPECT_INFLATION).any():
+            self.engine.evaluate(Task.FISHER, minimum.point, self.data)
+            if len(free) > MAX_DENSE:
+                free = free[(free < len(own.dense)) | (inverse.variances * own.diagonal > SUSPECT_INFLATION)[free]]
+            values, vectors, _ = directions(blocks.submatrix(own, free))
+            degenerate = free[(np.abs(vectors[values < 1e-11]) > 1e-4).any(axis=0)].tolist()
+        return replace(minimum, inverse=inverse, walls=walls, degenerate=tuple(degenerate))
+
+    def _steepest(self, row: int) -> int:
+        """The free parameter on which a row's prediction depends most, preferring those without a constraint."""
+        slopes = np.abs(self.engine.row_gradient(row)) * ~self.limits.held
+        unconstrained = slopes * self.likelihood.unconstrained
+        for poi in self.likelihood.pois:
+            if slopes[self.likelihood.index[poi]] > 0:
+                return self.likelihood.index[poi]
+        return int(np.argmax(unconstrained if unconstrained.any() else slopes))
+
+    def _reason(self, fit: Batch) -> str:
+        likelihood, point = self.likelihood, fit.points[0]
+        if fit.statuses[0] == Status.INFEASIBLE:
+            expected, counts = likelihood.predict(point), self.data[: likelihood.rows]
+            with np.errstate(invalid="ignore"):
+                bad = ~np.isfinite(expected) | np.where(counts > 0, expected <= 0, (expected < 0) & (counts == 0))
+            if not bad.any():
+                return "a constrained parameter is held where its constraint forbids it; free it or change its value"
+            row = int(np.argmax(bad))
+            return (
+                f"{likelihood.describe_row(row)} holds {counts[row]:g} events, but its prediction stays at "
+                f"{expected[row]:.3g}; merge bins, add the missing background, or release a parameter"
+            )
+        slopes = np.abs(fit.gradients[0]) / np.sqrt(np.abs(self.engine.own.diagonal) + 1e-300) * ~self.engine.own.pinned
+        worst = [
+            f"{likelihood.names[i]} = {point[i]:.4g}" for i in np.argsort(-slopes)[:3] if slopes[i] > 0.1 * slopes.max()
+        ]
+        return (
+            f"no minimum was found; the likelihood still falls along {listing(worst)}; "
+            "give these bounds or other starts, or fix them"
+        )
