@@ -42,13 +42,9 @@ def load_analysis(path: PathLike, **options: Any) -> Analysis:
     try:
         if not path.exists():
             near = [file.name for file in path.parent.glob("*") if file.suffix.lower() in FORMATS]
-            raise HepfitError(
-                f"there is no file '{path}'; {suggestion(path.name, near) if near else 'check the path'}"
-            )
+            raise HepfitError(f"there is no file '{path}'; {suggestion(path.name, near) if near else 'check the path'}")
         if path.suffix.lower() not in FORMATS:
-            raise HepfitError(
-                f"'{path}' is no config or model; give a file that ends in one of {listing(FORMATS)}"
-            )
+            raise HepfitError(f"'{path}' is no config or model; give a file that ends in one of {listing(FORMATS)}")
         content = path.read_bytes()
     except OSError as error:
         raise HepfitError(f"cannot read '{path}' ({error.strerror}); give a file that you may read") from None
@@ -64,9 +60,7 @@ def _config(path: Path, content: bytes, data_dir: PathLike | None = None) -> Ana
 
     folder = None if data_dir is None else Path(data_dir).expanduser()
     if folder and not folder.is_dir():
-        raise HepfitError(
-            f"the data directory '{folder}' is no folder; give the one that holds the input files"
-        )
+        raise HepfitError(f"the data directory '{folder}' is no folder; give the one that holds the input files")
     return building.read(path, content, folder)
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -35,7 +36,8 @@ def cli(tmp_path, monkeypatch, capsys):
             Path("c.yaml").write_text(config)
         with pytest.raises(SystemExit) as stop:
             main([str(argument) for argument in arguments])
-        return Ran(stop.value.code, *capsys.readouterr())
+        out, err = capsys.readouterr()
+        return Ran(stop.value.code, out, re.sub("hepfit: compiling.*\n", "", err))
 
     return cli
 
@@ -53,9 +55,7 @@ def offsets(interval):
 
 
 def test_help_loads_no_heavy_library():
-    ran = subprocess.run(
-        [sys.executable, "-Ximporttime", "-m", "hepfit", "--help"], capture_output=True, text=True
-    )
+    ran = subprocess.run([sys.executable, "-Ximporttime", "-m", "hepfit", "--help"], capture_output=True, text=True)
     loaded = {line.rpartition("|")[2].strip() for line in ran.stderr.splitlines()}
     assert ran.returncode == 0
     assert "upper-limit" in ran.stdout
@@ -130,9 +130,7 @@ def test_options_override_those_of_the_config(cli):
     config = COUNTS + "steps: [{interval: {cl: 0.9, fix: {alpha: 1}}}]"
     listed = json.loads(cli("interval", "c.yaml", "--json", config=config).out)
     given = json.loads(cli("interval", "c.yaml", "--json", "--cl", 0.5, "--fix", "alpha=0.8").out)
-    assert [listed["cl"], listed["value"], given["cl"], given["value"]] == pytest.approx(
-        [0.9, 1, 0.5, 2], abs=1e-4
-    )
+    assert [listed["cl"], listed["value"], given["cl"], given["value"]] == pytest.approx([0.9, 1, 0.5, 2], abs=1e-4)
     scan = json.loads(cli("scan", "c.yaml", "--json", "--name", "mu,alpha", "--points", 3).out)
     assert [len(axis) for axis in scan["values"]] == [3, 3]
 
@@ -151,13 +149,14 @@ def test_pyhf_json_runs_and_its_warnings_go_to_standard_error(cli):
 
 
 def test_check_shows_the_yields_or_every_problem(cli):
-    assert ["background", "150", "50", "100"] in map(
-        str.split, cli("check", "c.yaml", config=COUNTS).out.splitlines()
-    )
+    assert ["background", "150", "50", "100"] in map(str.split, cli("check", "c.yaml", config=COUNTS).out.splitlines())
     ran = cli("check", "c.yaml", config=COUNTS + "rebinn: 2\nfix: {alpah: 1}")
     assert ran.status == 2
     assert "did you mean 'rebin'" in ran.err
     assert "did you mean 'alpha'" in ran.err
+    ran = cli("check", "c.yaml", config="data: [1, 2]\nbackground: [1, 0]")
+    assert ran.status == 2
+    assert "bin 1" in ran.err
 
 
 @pytest.mark.parametrize(
@@ -185,25 +184,19 @@ def test_a_failed_fit_is_status_1(cli):
     ran = cli("fit", "c.yaml", config="data: [9]\nsignal: [2]\nbackground: [5]\nsidebands: [[0, 1]]")
     assert ran.status == 1
     assert "NOT VALID" in ran.out
-    assert (
-        cli("significance", "c.yaml", config="data: [9, 9]\nsignal: [2, 0]\nbackground: [0, 5]").status == 1
-    )
+    assert cli("significance", "c.yaml", config="data: [9, 9]\nsignal: [2, 0]\nbackground: [0, 5]").status == 1
 
 
 def test_a_failing_step_leaves_the_other_results_and_the_last_valid_run(cli):
     assert cli("run", "c.yaml", config=COUNTS + "steps: []").status == 0
     valid = contents()
     for _ in range(2):
-        ran = cli(
-            "run", "c.yaml", config=QUICK + f"steps: [fit, {FAILING_STEP}, {{fit: {{fix: {{alpha: 1}}}}}}]"
-        )
+        ran = cli("run", "c.yaml", config=QUICK + f"steps: [fit, {FAILING_STEP}, {{fit: {{fix: {{alpha: 1}}}}}}]")
         assert ran.status == 1
         assert "upper_limit: FAILED" in ran.out
         assert contents("hepfit-output/last-valid") == valid
     results = record()["results"]
-    assert [results[key]["parameters"]["mu"]["value"] for key in ("fit", "fit_2")] == pytest.approx(
-        [0.5, 1], abs=1e-4
-    )
+    assert [results[key]["parameters"]["mu"]["value"] for key in ("fit", "fit_2")] == pytest.approx([0.5, 1], abs=1e-4)
     assert (results["upper_limit"], list(record()["errors"]), record()["valid"]) == (
         None,
         ["upper_limit"],

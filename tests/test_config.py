@@ -104,6 +104,7 @@ def test_files_as_windows_saves_them(load, encoding):
         ("systematics: {jes: 5%}", "line 6: .*give a relative uncertainty"),
         ("fix:\n  mu: 1\n  alpah: 1", "line 8: .*did you mean 'alpha'"),
         ("parameters:\n  mu:\n    bound: [0, 1]", "line 8: .*did you mean 'bounds'"),
+        ("channels:\n  empty:", "line 7: channels.empty: it is empty"),
         ("poi: muu", "line 6: .*did you mean 'mu'"),
         ("figures: {formats: [gif]}", "line 6: figures.formats: found 'gif'"),
         ("figures: {x_range: [150, 110]}", "line 6: figures.x_range: .*lower end first"),

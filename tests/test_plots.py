@@ -53,6 +53,7 @@ def test_the_spectrum_has_the_signal_on_top_poisson_errors_and_regions():
 
 def test_a_ratio_off_the_scale_is_marked():
     _, panel = drawn(workspace()).figure.axes
+    assert panel.get_ylim()[1] < DATA[2] / BACKGROUND[2]
     assert [line.get_xdata().tolist() for line in panel.lines if line.get_marker() == "^"] == [[125]]
 
 
@@ -63,14 +64,18 @@ def test_fitted_spectra_show_the_fitted_yields():
     assert total - background == pytest.approx(SIGNAL)
 
 
+def test_a_negative_signal_shows_as_a_total_line():
+    ax = drawn(hepfit.fit(hepfit.Workspace(data=[10, 4], signal=[0, 5], background=[10, 10])))
+    (line,) = [patch for patch in ax.patches if not patch.get_fill()]
+    assert line.get_data().values == pytest.approx([10, 4], abs=1e-3)
+
+
 def test_a_spectrum_can_be_cut_and_merged():
     assert stack_tops(drawn(workspace(), x_range=(120, 500), rebin=2))[0].tolist() == [17, 21]
 
 
 def test_several_channels_get_a_bin_each_unless_one_is_chosen():
-    both = hepfit.Workspace(
-        {"a": {"data": [1, 2], "background": [2, 2]}, "b": {"data": [7], "background": [5]}}
-    )
+    both = hepfit.Workspace({"a": {"data": [1, 2], "background": [2, 2]}, "b": {"data": [7], "background": [5]}})
     assert stack_tops(drawn(both))[0].tolist() == [4, 5]
     assert stack_tops(drawn(both, channel="a"))[0].tolist() == [2, 2]
     with pytest.raises(hepfit.HepfitError, match="did you mean 'a'"):
@@ -80,9 +85,7 @@ def test_several_channels_get_a_bin_each_unless_one_is_chosen():
 @pytest.mark.parametrize("data", [(DATA, EDGES), None], ids=["observed", "expected"])
 def test_the_limit_is_printed(data):
     limit = hepfit.upper_limit(workspace(data=data), method="asymptotic")
-    assert f"mu < {limit.observed if data else limit.expected[2]:.3g} at 95% CL" in drawn(limit).get_title(
-        "left"
-    )
+    assert f"mu < {limit.observed if data else limit.expected[2]:.3g} at 95% CL" in drawn(limit).get_title("left")
 
 
 def test_scans_are_drawn_on_their_own_axes():

@@ -23,18 +23,12 @@ NOT_VALID, BAD_INPUT = 1, 2
 
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A config (.yaml) or pyhf JSON (.json).")]
 Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder for the results.")]
-DataDir = Annotated[
-    Path | None, typer.Option(metavar="DIR", help="The folder that a config's paths are relative to.")
-]
-Measurement = Annotated[
-    str | None, typer.Option(help="Which measurement of pyhf JSON; the first by default.")
-]
+DataDir = Annotated[Path | None, typer.Option(metavar="DIR", help="The folder that a config's paths are relative to.")]
+Measurement = Annotated[str | None, typer.Option(help="Which measurement of pyhf JSON; the first by default.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on standard output.")]
 Plot = Annotated[Path | None, typer.Option(metavar="FILE", help="Save the figure as .png, .pdf or .svg.")]
 
-app = typer.Typer(
-    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
-)
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -74,9 +68,7 @@ def _version(wanted: bool) -> None:
 
 @app.callback()
 def _about(
-    _: Annotated[
-        bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the version.")
-    ] = False,
+    _: Annotated[bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the version.")] = False,
 ) -> None:
     """Statistics for particle-physics searches: side-bands, fits, significances and limits."""
 
@@ -94,20 +86,18 @@ def run(
     data_dir: DataDir = None,
     measurement: Measurement = None,
 ) -> None:
-    """Run a whole analysis: summary, results.json and figures."""
+    """Run an analysis: summary, results.json and figures."""
     with _printing() as show:
         valid = running.run(load_analysis(config, data_dir=data_dir, measurement=measurement), out, show)
     raise typer.Exit(0 if valid else NOT_VALID)
 
 
 @app.command()
-def check(
-    model: Model, data_dir: DataDir = None, measurement: Measurement = None, as_json: Json = False
-) -> None:
+def check(model: Model, data_dir: DataDir = None, measurement: Measurement = None, as_json: Json = False) -> None:
     """List every problem in a model, or show its yields."""
     with _printing() as show:
         analysis = load_analysis(model, data_dir=data_dir, measurement=measurement)
-        workspace = analysis.workspace()
+        workspace = analysis.checked_workspace()
         if as_json:
             show(json.dumps(workspace.to_dict(), indent=2))
         else:
@@ -147,7 +137,8 @@ def _add_step_command(name: str, step: Step) -> None:
 
 def _parameter(option: Option) -> inspect.Parameter:
     kind: Any = list[str] if option.from_words else option.kind
-    annotation = Annotated[kind | None, typer.Option(help=option.help)]
+    metavar = "A[,B...]" if option.from_words else None
+    annotation = Annotated[kind | None, typer.Option(help=option.help, metavar=metavar)]
     return inspect.Parameter(option.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 

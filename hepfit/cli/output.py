@@ -71,14 +71,10 @@ def _run_in(folder: Path) -> tuple[list[str], bool]:
 def _refuse_to_overwrite(folder: Path, names: list[str]) -> None:
     ours, _ = _run_in(folder)
     if foreign := [name for name in names if name not in ours and (folder / name).exists()]:
-        raise HepfitError(
-            f"'{folder}' holds {listing(foreign)}, which no earlier run wrote; move it, or change --out"
-        )
+        raise HepfitError(f"'{folder}' holds {listing(foreign)}, which no earlier run wrote; move it, or change --out")
 
 
-def _replacing(
-    target: Path, old: list[str], source: Path, new: list[str], trash: Path
-) -> list[tuple[Path, Path]]:
+def _replacing(target: Path, old: list[str], source: Path, new: list[str], trash: Path) -> list[tuple[Path, Path]]:
     """The moves that replace one run by another. After each, results.json lists every figure there."""
     stale = [(target / name, trash / f"stale-{name}") for name in old if name not in new]
     return stale + [(source / name, target / name) for name in new]

@@ -18,26 +18,24 @@ from hepfit.workspace import Workspace
 
 FORMAT_VERSION = 1
 PACKAGES = ("hepfit", "numpy", "scipy", "numba", "iminuit", "uproot", "matplotlib", "mplhep")
-MOST_ROWS = 14
+MOST_ROWS = 10
 
 Show = Callable[[str], None]
 
 
 def run(analysis: Analysis, out: Path, show: Show) -> bool:
     """Run every step, show each as it ends, and write the output. Returns whether all went well."""
-    workspace = analysis.workspace()
+    workspace = analysis.checked_workspace()
     with output.staged(out) as stage:
         inputs = {name: path and _sha256(path) for name, path in analysis.files.items()}
         show(f"{heading(analysis)}\n\n{_brief(workspace.table())}")
         outcomes = []
         for outcome in analysis.outcomes():
             outcomes.append(outcome)
-            show(_brief(outcome.table))
+            show(outcome.table.text())
         errors = {outcome.key: outcome.error for outcome in outcomes if outcome.error}
         for name, subject, options in _figures(workspace, outcomes):
-            paths = [
-                stage / f"{name}.{suffix}" for suffix in figure_settings(analysis).get("formats", ["png"])
-            ]
+            paths = [stage / f"{name}.{suffix}" for suffix in figure_settings(analysis).get("formats", ["png"])]
             try:
                 save_figure(subject, analysis, paths, **options)
             except Exception as error:
@@ -69,25 +67,19 @@ def _sha256(path: Path) -> str:
         return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"
 
 
-def _brief(table: Table) -> str:
-    """A table that leaves room on the screen for the others."""
-    if len(table.rows) <= MOST_ROWS:
-        return table.text()
-    lines = replace(table, rows=table.rows[: MOST_ROWS - 1]).text().split("\n")
-    lines.insert(MOST_ROWS + bool(table.header), f"  ... and {len(table.rows) - MOST_ROWS + 1} more rows")
-    return "\n".join(lines)
+def _brief(yields: Table) -> str:
+    """The yields, if they leave room on the screen for the results."""
+    if len(yields.rows) > MOST_ROWS:
+        yields = replace(yields, header=(), rows=[["`hepfit check` lists the yields"]])
+    return yields.text()
 
 
-def _figures(
-    workspace: Workspace, outcomes: list[Outcome]
-) -> Iterator[tuple[str, Displayed, dict[str, Any]]]:
+def _figures(workspace: Workspace, outcomes: list[Outcome]) -> Iterator[tuple[str, Displayed, dict[str, Any]]]:
     """Each figure's name, subject and options. Each channel of several bins has its own spectrum."""
     from hepfit.plots import has_figure, options_of
 
     subjects: dict[str, Displayed] = {"spectrum": workspace}
-    subjects |= {
-        o.key: o.result for o in outcomes if o.result is not None and o.valid and has_figure(o.result)
-    }
+    subjects |= {o.key: o.result for o in outcomes if o.result is not None and o.valid and has_figure(o.result)}
     for name, subject in subjects.items():
         yield name, subject, {}
         if len(workspace.channels) > 1 and "channel" in options_of(subject):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hepfit.config.steps import RNG, STEPS, checked_seed
-from hepfit.errors import HepfitError
+from hepfit.errors import HepfitError, located
 from hepfit.results import Result, Table
 from hepfit.workspace import Workspace
 
@@ -62,6 +62,14 @@ class Analysis:
         workspace = self.workspace()
         return [(name, {}) for name, step in STEPS.items() if step.by_default(workspace)]
 
+    def checked_workspace(self) -> Workspace:
+        """The workspace, or the error that every step would meet, such as data where nothing is predicted."""
+        workspace = self.workspace()
+        if self.steps():
+            with located(next(iter(self.files))):
+                workspace.likelihood  # noqa: B018
+        return workspace
+
     def options(self, name: str) -> Mapping[str, Any]:
         """The options of the first listed step of this name."""
         return next((options for listed, options in self.listed or () if listed == name), {})
@@ -85,9 +93,7 @@ class Analysis:
                 # A result computes some numbers only when they are read, and that too can fail.
                 outcome = Outcome(key, result.table(), result, result.to_dict())
             except Exception as error:
-                outcome = Outcome(
-                    key, Table(f"{key}: FAILED", [], notes=[reason(error)]), error=reason(error)
-                )
+                outcome = Outcome(key, Table(f"{key}: FAILED", [], notes=[reason(error)]), error=reason(error))
             yield outcome
 
 

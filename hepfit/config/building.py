@@ -43,9 +43,7 @@ def read(path: Path, content: bytes, data_dir: Path | None) -> Analysis:
     sources = Sources(document, data_dir or path.parent, config.get("flow", "drop"))
     config = sources.channel(config, ())
     if "channels" in config:
-        config["channels"] = {
-            n: sources.channel(form, ("channels", n)) for n, form in config["channels"].items()
-        }
+        config["channels"] = {n: sources.channel(form, ("channels", n)) for n, form in config["channels"].items()}
     analysis = _build(document, config)
     steps = config.get("steps")
     for place, (name, options) in (steps or {}).items():
@@ -63,9 +61,7 @@ def read(path: Path, content: bytes, data_dir: Path | None) -> Analysis:
 
 
 def _analysis(config: dict[str, Any]) -> Analysis:
-    analysis = Analysis(
-        Workspace(**{key: config[key] for key in WORKSPACE_KEYS if key in config}), {}, config
-    )
+    analysis = Analysis(Workspace(**{key: config[key] for key in WORKSPACE_KEYS if key in config}), {}, config)
     analysis.workspace()
     return analysis
 
@@ -81,6 +77,8 @@ def _build(document: Document, config: dict[str, Any]) -> Analysis | None:
     analysis, kept = None, {"flow": config.get("flow", "drop")}
     for place, value, names in _entries(config):
         if not document.sound(place) or _lost(document, names) or _has_no_axis(kept, place):
+            if document.faults:
+                document.report(place, None)
             continue
         try:
             with warnings.catch_warnings(action="ignore", category=HepfitWarning):
@@ -94,14 +92,12 @@ def _build(document: Document, config: dict[str, Any]) -> Analysis | None:
 
 
 def _message(error: HepfitError) -> str:
-    return str(error).removeprefix("channel 'main': ")
+    return str(error).removeprefix("channel 'main': ").removeprefix("data: ")
 
 
 def _entries(config: dict[str, Any]) -> Iterator[tuple[Place, Any, list[Any]]]:
     """The smallest parts of a config, each after those that it needs, with the names that it refers to."""
-    forms: dict[Place, dict[str, Any]] = {
-        ("channels", n): form for n, form in config.get("channels", {}).items()
-    }
+    forms: dict[Place, dict[str, Any]] = {("channels", n): form for n, form in config.get("channels", {}).items()}
     forms[()] = config
     for keys in (ROLES, ("window", "sidebands", "label"), ("systematics",)):
         for channel, form in forms.items():
@@ -147,9 +143,7 @@ def _lost(document: Document, names: list[str]) -> bool:
     return any(name.partition("[")[0] in lost for name in names)
 
 
-def _check_step(
-    document: Document, analysis: Analysis, place: Place, name: str, options: dict[str, Any]
-) -> None:
+def _check_step(document: Document, analysis: Analysis, place: Place, name: str, options: dict[str, Any]) -> None:
     """Find what is wrong with a step's options, short of running it."""
     workspace = analysis.workspace()
     checks = {option.name: option.check for option in (*STEPS[name].options, *COMMON_OPTIONS)}

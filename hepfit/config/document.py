@@ -72,9 +72,7 @@ class Document:
             ) from None
         except (YAMLError, ValueError, KeyError, TypeError, IndexError, AssertionError) as error:
             cause = str(error).partition("\n")[0]
-            raise HepfitError(
-                f"{self.path}: cannot read it ({cause}); save it as plain YAML in UTF-8"
-            ) from None
+            raise HepfitError(f"{self.path}: cannot read it ({cause}); save it as plain YAML in UTF-8") from None
 
     def _too_deep(self) -> HepfitError:
         return HepfitError(
@@ -87,9 +85,7 @@ class Document:
         if len(place) > MAX_DEPTH:
             raise self._too_deep()
         if self._values > MAX_VALUES:
-            raise HepfitError(
-                f"{self.path}: with aliases written out it has over {MAX_VALUES} values; use fewer"
-            )
+            raise HepfitError(f"{self.path}: with aliases written out it has over {MAX_VALUES} values; use fewer")
         if isinstance(node, SequenceNode):
             for index, item in enumerate(node.value):
                 self._lines[*place, index] = item.start_mark.line + 1
@@ -99,9 +95,7 @@ class Document:
             for key, item in list(node.value):
                 line = key.start_mark.line + 1
                 if not isinstance(key, ScalarNode):
-                    raise HepfitError(
-                        f"{self.path}, line {line}: a key must be a name, not a list or a mapping"
-                    )
+                    raise HepfitError(f"{self.path}, line {line}: a key must be a name, not a list or a mapping")
                 if key.value != "<<":
                     key.tag = "tag:yaml.org,2002:str"
                 if key.value in seen:

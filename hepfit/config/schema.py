@@ -67,9 +67,10 @@ def validate(document: Document) -> dict[str, Any]:
     config = _section(document, ConfigKeys, document.data, ())
     for key, keys in (("channels", ChannelKeys), ("parameters", ParameterKeys)):
         if key in config:
-            config[key] = {
-                name: _section(document, keys, item, (key, name)) for name, item in config[key].items()
-            }
+            config[key] = {name: _section(document, keys, item, (key, name)) for name, item in config[key].items()}
+    for name, form in config.get("channels", {}).items():
+        if not form and document.sound(("channels", name)):
+            document.report(("channels", name), "it is empty; give it `data`, `signal` and `background`")
     config["figures"] = _section(document, FigureKeys, config.get("figures"), ("figures",))
     if "steps" in config:
         steps = (_step(document, item, ("steps", index)) for index, item in enumerate(config["steps"]))
@@ -112,9 +113,7 @@ def _section(document: Document, keys: type[Section], given: Any, place: Place) 
         if not any(other != inner and other[: len(inner)] == inner for other in wanted):
             expected = " or ".join(dict.fromkeys(messages)).replace(" or Input should be", " or")
             expected = expected.replace("Input should", "it should").replace(" after validation", "")
-            document.report(
-                (*place, *inner), f"found {_inside(given, inner)[1]!r:.60}, but {expected.lower()}"
-            )
+            document.report((*place, *inner), f"found {_inside(given, inner)[1]!r:.60}, but {expected.lower()}")
     return {
         key: value
         for key, value in given.items()

@@ -80,22 +80,16 @@ def _has_regions(workspace: Workspace) -> bool:
     return any(c.window for c in channels) and any(c.sidebands and c.data is not None for c in channels)
 
 
-REBIN = Option(
-    "rebin", int | list[float], "Give how many bins to merge, or the edges to keep.", from_words=_bins
-)
+REBIN = Option("rebin", int | list[float], "Give how many bins to merge, or the edges to keep.", from_words=_bins)
 FIX = Option("fix", dict[str, float], "Hold parameters, as NAME=VALUE.", Workspace.fix, _assignments)
 COMMON_OPTIONS = (REBIN, FIX)
 """Every step takes these. They make the workspace that it runs on."""
 
 POI = Option("poi", str, "The parameter of interest.", _parameters)
 NAME = Option("name", str, "The parameter; by default the one of interest.", _parameters)
-NAMES = Option(
-    "name", str | list[str], "One parameter, or two; by default the one of interest.", _parameters, list
-)
+NAMES = Option("name", str | list[str], "One parameter, or two; by default the one of interest.", _parameters, list)
 CL = Option("cl", float, "The confidence level, such as 0.95.", lambda _, cl: checked_cl(cl))
-METHOD = Option(
-    "method", str, f"One of {', '.join(METHODS)}.", lambda _, name: choose("method", name, METHODS)
-)
+METHOD = Option("method", str, f"One of {', '.join(METHODS)}.", lambda _, name: choose("method", name, METHODS))
 RNG = Option("rng", int, "The seed of pseudo-data.", lambda _, seed: checked_seed(seed))
 VALUES = Option("values", list[float] | list[list[float]], "The values to scan.", from_words=_numbers)
 POINTS = Option("points", int, "How many points to scan, on each axis.")
@@ -109,11 +103,7 @@ STEPS = {
     "scan": Step(
         scan, "Scan the profile likelihood.", (NAMES, VALUES, POINTS), lambda w: _has_data(w) and _can_test(w)
     ),
-    "significance": Step(
-        significance, "Find the observed and expected significance.", TEST_OPTIONS, _can_test
-    ),
+    "significance": Step(significance, "Find the observed and expected significance.", TEST_OPTIONS, _can_test),
     "exclusion": Step(exclusion, "Find CLs for one signal strength.", (VALUE, *TEST_OPTIONS)),
-    "upper_limit": Step(
-        upper_limit, "Find the CLs upper limit and its bands.", (CL, *TEST_OPTIONS), _can_test
-    ),
+    "upper_limit": Step(upper_limit, "Find the CLs upper limit and its bands.", (CL, *TEST_OPTIONS), _can_test),
 }

@@ -29,9 +29,7 @@ def _profile(scan: Scan, ax: Axes) -> None:
     (curve,) = ax.plot(scan.values[order], scan.twice_delta_nll[order], color=style.INK)
     ax.margins(x=0)
     left, right = ax.get_xlim()
-    band = ax.axvspan(
-        *np.clip([interval.lower, interval.upper], left, right), color=CONTOURS[0.997], zorder=0
-    )
+    band = ax.axvspan(*np.clip([interval.lower, interval.upper], left, right), color=CONTOURS[0.997], zorder=0)
     ax.set_xlim(left, right)
     ax.set_ylim(0, max(ax.get_ylim()[1], 1.2))
     entries = [(curve, "Profile likelihood"), (band, "68% interval")]
@@ -47,9 +45,7 @@ def _contours(scan: Scan, ax: Axes) -> None:
     heights = np.minimum(scan.twice_delta_nll, 100.0)[np.ix_(np.argsort(x), np.argsort(y))]
     if min(heights.shape) > 1:
         # The root of the height is nearly linear between grid points, which keeps contours smooth.
-        ax.contourf(
-            np.sort(x), np.sort(y), np.sqrt(heights.T), [0, *np.sqrt(levels)], colors=[*CONTOURS.values()]
-        )
+        ax.contourf(np.sort(x), np.sort(y), np.sqrt(heights.T), [0, *np.sqrt(levels)], colors=[*CONTOURS.values()])
     (best,) = ax.plot(*scan.best, "+", color=style.INK, markersize=12, markeredgewidth=2)
     style.legend(ax, [(best, "Best fit"), *((Patch(color=c), f"{cl:.1%} CL") for cl, c in CONTOURS.items())])
 

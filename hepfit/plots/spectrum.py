@@ -25,7 +25,8 @@ from hepfit.workspace import Workspace
 
 MOST_BINS = 100
 """Finer bins are merged for the eye, unless `rebin` says otherwise."""
-RATIO_RANGE = (0.0, 3.0)
+RATIO_TOPS = (3.0, 7.0)
+"""The ratio panel ends at the first, or goes on towards the second to hold the signal."""
 POINTS: dict[str, Any] = {
     "color": style.INK,
     "marker": "o",
@@ -76,9 +77,7 @@ def draw_fit(fit: Fit, ax: Axes, **view: Unpack[View]) -> None:
         raise HepfitError("only the fit of a workspace has a spectrum to draw")
     title = "Fit: NOT VALID"
     if fit.valid:
-        title = "Fit" + "".join(
-            f": {style.short(poi)} = {_measured(fit, poi)}" for poi in likelihood.pois[:1]
-        )
+        title = "Fit" + "".join(f": {style.short(poi)} = {_measured(fit, poi)}" for poi in likelihood.pois[:1])
     _draw(ax, likelihood.model, likelihood.expected_by_sample(fit.values), title, view)
 
 
@@ -115,6 +114,10 @@ def _draw(ax: Axes, model: Model, yields: Yields, title: str, view: View) -> Non
     total = sum(signal.values(), background)
 
     entries = _stack(ax, spectrum.edges, backgrounds, signal)
+    if any((values < 0).any() for values in spectrum.samples.values()):  # a stack cannot show what is taken off
+        entries.insert(
+            0, (ax.stairs(total, spectrum.edges, baseline=None, color=style.SIGNAL, linewidth=2, zorder=1.5), "Total")
+        )
     seen = np.isfinite(spectrum.counts)
     centres, errors = (spectrum.edges[1:] + spectrum.edges[:-1]) / 2, poisson_errors(spectrum.counts)
     if seen.any():
@@ -128,9 +131,7 @@ def _draw(ax: Axes, model: Model, yields: Yields, title: str, view: View) -> Non
     for panel in {ax, bottom}:
         shaded = _shade(panel, spectrum)
     style.legend(ax, entries + shaded)
-    style.frame(
-        ax, "", _events_label(spectrum), title + (f"\nChannel {style.short(channel)}" if channel else "")
-    )
+    style.frame(ax, "", _events_label(spectrum), title + (f"\nChannel {style.short(channel)}" if channel else ""))
     bottom.set_xlabel(style.literal(spectrum.label), loc="right")
     ax.set_xlim(spectrum.edges[0], spectrum.edges[-1])
     _scale(
@@ -182,9 +183,7 @@ def _totals(model: Model, yields: Yields) -> Spectrum:
     return Spectrum(np.arange(len(channels) + 1.0), samples, np.array([c.counts.sum() for c in channels]))
 
 
-def _zoomed(
-    spectrum: Spectrum, x_range: Sequence[float] | None, rebin: int | Sequence[float] | None
-) -> Spectrum:
+def _zoomed(spectrum: Spectrum, x_range: Sequence[float] | None, rebin: int | Sequence[float] | None) -> Spectrum:
     if x_range is not None:
         ends = np.clip(Region.of(x_range, "x_range"), spectrum.edges[0], spectrum.edges[-1])
         kept = Region(*ends).bins(spectrum.edges, f"x_range {Region(*x_range)}, which on the axis is")
@@ -202,9 +201,7 @@ def _few(samples: dict[str, Array]) -> dict[str, Array]:
     return {f"{len(rest)} others": np.sum([samples[n] for n in rest], axis=0)} | {n: samples[n] for n in kept}
 
 
-def _stack(
-    ax: Axes, edges: Array, backgrounds: dict[str, Array], signals: dict[str, Array]
-) -> list[tuple[Any, str]]:
+def _stack(ax: Axes, edges: Array, backgrounds: dict[str, Array], signals: dict[str, Array]) -> list[tuple[Any, str]]:
     """The backgrounds in their order from the bottom, and the signal on top. Returns the legend's entries."""
     colours = [*style.BACKGROUNDS[: len(backgrounds)][::-1]]
     colours += [colour for colour, _ in zip(cycle((style.SIGNAL, "#7a0c17", "#f59aa3")), signals)]
@@ -220,9 +217,7 @@ def _stack(
             yerr=False,
             ax=ax,
         )
-    return [(Patch(color=colour), style.short(name)) for name, colour in zip(samples, colours, strict=True)][
-        ::-1
-    ]
+    return [(Patch(color=colour), style.short(name)) for name, colour in zip(samples, colours, strict=True)][::-1]
 
 
 def _ratio(ax: Axes, edges: Array, counts: Array, errors: Array, background: Array, total: Array) -> None:
@@ -231,7 +226,8 @@ def _ratio(ax: Axes, edges: Array, counts: Array, errors: Array, background: Arr
     centres, ratio = (edges[1:] + edges[:-1]) / 2, counts / divisor
     reach = np.abs([ratio - 1 - errors[0] / divisor, ratio - 1 + errors[1] / divisor])
     spread = 1.15 * np.max(reach, where=np.isfinite(reach), initial=1e-3)
-    lower, upper = max(1 - spread, RATIO_RANGE[0]), min(1 + spread, RATIO_RANGE[1])
+    peak = np.max(total / divisor, where=background > 0, initial=1.0)
+    lower, upper = max(1 - spread, 0.0), min(max(1 + spread, peak), np.clip(1.4 * peak, *RATIO_TOPS))
     ax.stairs(total / divisor, edges, baseline=1, fill=True, color=style.SIGNAL)
     ax.axhline(1, color="grey", linewidth=1)
     above = (ratio > upper) | ((background <= 0) & (counts > 0))
@@ -249,9 +245,7 @@ def _ratio(ax: Axes, edges: Array, counts: Array, errors: Array, background: Arr
 
 def _shade(ax: Axes, spectrum: Spectrum) -> list[tuple[Any, str]]:
     entries = {}
-    regions = [("Window", WINDOW, spectrum.window)] + [
-        ("Side-bands", SIDEBAND, b) for b in spectrum.sidebands
-    ]
+    regions = [("Window", WINDOW, spectrum.window)] + [("Side-bands", SIDEBAND, b) for b in spectrum.sidebands]
     for name, look, region in regions:
         if region:
             entries[name] = ax.axvspan(*region, **look)
@@ -271,8 +265,6 @@ def _scale(ax: Axes, highest: Array, background: Array, log: bool) -> None:
     top = float(highest.max()) if highest.max() > 0 else 1.0
     if log:
         ax.set_yscale("log")
-        ax.set_ylim(
-            max(0.5 * np.min(background, where=background > 0, initial=1.0), 1e-6 * min(top, 1e4)), 2 * top
-        )
+        ax.set_ylim(max(0.5 * np.min(background, where=background > 0, initial=1.0), 1e-6 * min(top, 1e4)), 2 * top)
     else:
         ax.set_ylim(0, 1.08 * top)
