@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -77,7 +77,7 @@ class Workspace(Displayed):
         elif isinstance(channels, str) or not isinstance(channels, Iterable | Channel):
             raise HepfitError(f"`channels` cannot be {channels!r:.60}; to read a file, use hepfit.load")
         else:
-            built = [channels] if isinstance(channels, Channel) else list(channels)
+            built = [channels] if isinstance(channels, Channel) else list(cast("Iterable[Channel]", channels))
         if not built or not all(isinstance(channel, Channel) for channel in built):
             raise HepfitError("`channels` must be a list of one or more Channel objects")
         if fit_range is not None:

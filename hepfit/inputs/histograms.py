@@ -23,6 +23,8 @@ class Contents(NamedTuple):
 def numbers(values: Any, what: str) -> Array:
     """A private, read-only copy of a list of numbers."""
     try:
+        if isinstance(values, bool | None):
+            raise TypeError
         array = np.array(values, dtype=np.float64, ndmin=1)
     except (TypeError, ValueError, OverflowError):
         raise HepfitError(f"{what} must be a list of numbers, not {values!r:.60}") from None

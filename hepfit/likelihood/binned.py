@@ -1,7 +1,9 @@
 """The likelihood of a model's channels, as a problem for inference."""
 
 import copy
+import hashlib
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from hepfit.likelihood.engine import Engine
 from hepfit.likelihood.hessian import Blocks
 from hepfit.likelihood.layout import Cost, Status, Task
 from hepfit.likelihood.minuit import to_minuit
+from hepfit.likelihood.noise import Noise
 from hepfit.likelihood.packing import pack
 from hepfit.likelihood.problem import Limits, Mask, Minimum, Problem
 from hepfit.likelihood.solver import Solver
@@ -41,9 +44,10 @@ class Likelihood(Problem):
         missing = np.isnan(self.data[: self.rows])
         self.has_data, self.is_complete = not missing.all(), not missing.any()
         terms = self.packed.rows, self.packed.constraints
-        self.is_count: Mask = np.concatenate([term["cost"] == Cost.POISSON for term in terms])
-        self.widths: Array = np.concatenate([term["scale"] for term in terms])
-        """The errors of the data that are not counts."""
+        self.noise = Noise(
+            np.concatenate([term["cost"] == Cost.POISSON for term in terms]),
+            np.concatenate([term["scale"] for term in terms]),
+        )
 
     def point(self, values: Mapping[str, float] | None = None) -> Array:
         if isinstance(values, Mapping) and self.model.inert:
@@ -123,15 +127,22 @@ class Likelihood(Problem):
 
     def asimov(self, point: Array) -> Array:
         rows, constraints = self.predict(point), self.packed.constraints
-        rows[self.is_count[: self.rows] & (rows < NEGLIGIBLE_COUNT * self.packed.rows["size"])] = 0.0
+        rows[self.noise.is_count[: self.rows] & (rows < NEGLIGIBLE_COUNT * self.packed.rows["size"])] = 0.0
         return np.concatenate([rows, constraints["factor"] * point[constraints["parameter"]]])
 
-    def sample(self, point: Array, count: int, *, rng: Any) -> Array:
-        generator, mean, counts = np.random.default_rng(rng), self.asimov(point), self.is_count
-        data = np.empty((count, len(mean)))
-        data[:, counts] = generator.poisson(mean[counts], (count, counts.sum()))
-        data[:, ~counts] = mean[~counts] + self.widths[~counts] * generator.standard_normal((count, (~counts).sum()))
-        return data
+    def informative(self) -> Mask:
+        return np.concatenate([np.ones(self.rows, dtype=bool), ~self.limits.held[self.packed.constraints["parameter"]]])
+
+    @cached_property
+    def fingerprint(self) -> str:
+        parts = (*self.packed, *self.limits, self.start, self.data)
+        return hashlib.sha256(b"".join(hashlib.sha256(part.tobytes()).digest() for part in parts)).hexdigest()
+
+    @cached_property
+    def effort(self) -> float:
+        model = self.packed
+        gradient = 1 + (4 * len(model.norms) + len(model.morph_blocks) / 2 + 4 * len(model.nominal) + 10 * self.rows) / 1000
+        return float(gradient * (8 + np.sqrt(len(self.names))) + len(self.names) ** 2 / 500) * 1e-6
 
 
 def _refuse_impossible_data(model: Model) -> None:

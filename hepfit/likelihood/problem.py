@@ -1,5 +1,6 @@
 """What inference needs of a model: named parameters, a minimiser and, where possible, pseudo-data."""
 
+import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hepfit.errors import FitError, HepfitError, choose
+from hepfit.likelihood.noise import Noise
 from hepfit.model.histogram import finite
 from hepfit.model.parameter import Parameter
 from hepfit.results import Array
@@ -72,6 +74,9 @@ class Minimum:
 class Problem(ABC):
     """A likelihood of named parameters. Data, auxiliary data included, are an argument."""
 
+    noise: Noise
+    """Of a problem that can make pseudo-data."""
+
     def __init__(self, parameters: Iterable[Parameter], pois: Iterable[str], data: Array) -> None:
         self.parameters = tuple(parameters)
         self.names = tuple(parameter.name for parameter in self.parameters)
@@ -107,7 +112,21 @@ class Problem(ABC):
 
     def sample(self, point: Array, count: int, *, rng: Any) -> Array:
         """`count` lines of pseudo-data drawn at this point."""
-        raise HepfitError("this fit's model cannot make pseudo-data; use a Workspace")
+        return self.noise.draw(self.asimov(point), count, rng)
+
+    def informative(self) -> Mask:
+        """The data that bear on a likelihood ratio: all but the auxiliary data of fixed parameters."""
+        return np.ones(len(self.data), dtype=bool)
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash of the model and its data. A problem that cannot vouch for its content shares it with no other."""
+        return uuid.uuid4().hex
+
+    @property
+    def effort(self) -> float:
+        """Roughly the seconds that a toy's fit takes, from the problem's size alone."""
+        return 1e-3
 
     def point(self, values: Mapping[str, float] | None = None) -> Array:
         """A point from values by name. Names left out keep their start."""

@@ -66,6 +66,8 @@ def _check_systematics(systematics: Any, samples: list[str]) -> None:
     if not isinstance(systematics, Mapping | None):
         raise HepfitError("systematics must be like {'lumi': 0.02, 'jes': {'zz': {'hi': ..., 'lo': ...}}}")
     for name, effects in (systematics or {}).items():
+        if isinstance(effects, Mapping) and not effects:
+            raise HepfitError(f"systematic {name!r} names no sample; give its effect, or remove it")
         for sample in effects if _names_samples(effects) else ():
             if sample not in samples:
                 raise HepfitError(
