@@ -1,0 +1,1 @@
+"""Long runs: executors, progress and checkpoints."""

@@ -1,0 +1,64 @@
+"""How data scatter about their means."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hepfit.results import Array
+
+IMPOSSIBLE = -200.0
+"""Stands for the logarithm of a mean of zero."""
+
+
+class Noise(NamedTuple):
+    """Independent Poisson counts and Gaussian measurements. A mean of NaN marks a datum that is left out."""
+
+    is_count: NDArray[np.bool_]
+    widths: Array
+    """The errors of the data that are not counts."""
+
+    def draw(self, mean: Array, count: int, rng: Any) -> Array:
+        """`count` lines of data. A seed's first lines are the same whatever the count."""
+        counting, measuring = np.random.default_rng(rng).spawn(2)
+        counts, others = self.is_count & ~np.isnan(mean), ~self.is_count
+        data = np.full((count, len(mean)), np.nan)
+        data[:, counts] = counting.poisson(mean[counts], (count, counts.sum()))
+        data[:, others] = mean[others] + self.widths[others] * measuring.standard_normal((count, others.sum()))
+        return data
+
+    def natural(self, mean: Array) -> Array:
+        """The coefficient of each datum in the log-density."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            natural = np.where(self.is_count, np.maximum(np.log(mean), IMPOSSIBLE), mean / self.widths**2)
+        return np.nan_to_num(natural)
+
+    def variances(self, mean: Array) -> Array:
+        return np.nan_to_num(np.where(self.is_count, mean, self.widths**2))
+
+    def log_ratios(self, data: Array, means: Array) -> Array:
+        """For each line of data, its log-density under each of the means, less that under the first."""
+        slopes = self.natural(means) - self.natural(means[0])
+        offsets = np.nansum(np.where(self.is_count, means - means[0], 0.5 * slopes * (means + means[0])), axis=1)
+        ratios: Array = np.einsum("ij,kj->ik", np.nan_to_num(data), slopes) - offsets
+        return ratios
+
+    def tilted(self, mean: Array, slopes: Array, target: float) -> Array:
+        """The mean of the nearest distribution in which slopes . data is `target` on average.
+
+        That is the density times exp(t slopes . data). The target is kept just inside what is possible.
+        """
+
+        def at(t: float) -> Array:
+            factors = np.exp(np.clip(t * slopes, IMPOSSIBLE, 30.0))
+            return np.where(self.is_count, mean * factors, mean + t * slopes * self.widths**2)
+
+        lower, upper = -1.0, 1.0
+        for _ in range(60):
+            t = 0.5 * (lower + upper)
+            tilted = at(np.sinh(20 * t) / 100)
+            gap = target - np.nansum(slopes * tilted)
+            if abs(gap) < 0.1 * np.sqrt(slopes**2 @ self.variances(tilted)):
+                break
+            lower, upper = (t, upper) if gap > 0 else (lower, t)
+        return tilted
