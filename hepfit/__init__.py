@@ -2,10 +2,13 @@
 
 from hepfit.errors import FitError, HepfitError, HepfitWarning
 from hepfit.files import load
+from hepfit.inference.distribution import distribution
+from hepfit.inference.exclusion import exclusion
+from hepfit.inference.feldman_cousins import feldman_cousins
 from hepfit.inference.fit import fit
 from hepfit.inference.interval import interval
 from hepfit.inference.likelihood_ratio import likelihood_ratio
-from hepfit.inference.limits import exclusion, upper_limit
+from hepfit.inference.limits import upper_limit
 from hepfit.inference.scan import scan
 from hepfit.inference.significance import significance
 from hepfit.model.channel import Channel
@@ -34,7 +37,9 @@ __all__ = [
     "ShapeSys",
     "StatError",
     "Workspace",
+    "distribution",
     "exclusion",
+    "feldman_cousins",
     "fit",
     "interval",
     "likelihood_ratio",

@@ -8,17 +8,20 @@ from dataclasses import dataclass
 from typing import Any
 
 from hepfit.errors import HepfitError, choose
+from hepfit.inference.calculators.calculator import METHODS, STATISTICS
+from hepfit.inference.distribution import distribution
+from hepfit.inference.exclusion import checked_strength, exclusion
+from hepfit.inference.feldman_cousins import feldman_cousins
 from hepfit.inference.fit import fit
 from hepfit.inference.interval import interval
-from hepfit.inference.limits import exclusion, upper_limit
+from hepfit.inference.limits import upper_limit
 from hepfit.inference.normal import checked_cl
 from hepfit.inference.scan import scan
 from hepfit.inference.significance import significance
+from hepfit.inference.toys import checked_toys
 from hepfit.results import Result
 from hepfit.studies.sidebands import sideband_estimate
 from hepfit.workspace import Workspace
-
-METHODS = ("auto", "asymptotic")
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,8 @@ class Step:
     options: tuple[Option, ...] = ()
     by_default: Callable[[Workspace], bool] = lambda workspace: False
     """Whether it runs on this workspace when a config lists no steps."""
+    long: bool = False
+    """Whether it takes `executor`, `checkpoint` and `progress`."""
 
 
 def _parameters(workspace: Workspace, names: str | list[str]) -> None:
@@ -93,8 +98,12 @@ METHOD = Option("method", str, f"One of {', '.join(METHODS)}.", lambda _, name: 
 RNG = Option("rng", int, "The seed of pseudo-data.", lambda _, seed: checked_seed(seed))
 VALUES = Option("values", list[float] | list[list[float]], "The values to scan.", from_words=_numbers)
 POINTS = Option("points", int, "How many points to scan, on each axis.")
-VALUE = Option("value", float, "The signal strength to test; 1 by default.")
-TEST_OPTIONS = (POI, METHOD)
+VALUE = Option("value", float, "The signal strength to test; 1 by default.", lambda _, x: checked_strength(x))
+STATISTIC = Option("statistic", str, "profile or simple.", lambda _, name: choose("statistic", name, STATISTICS))
+TOYS = Option("toys", int, "How many toys for each hypothesis.", lambda _, toys: checked_toys(toys))
+PRECISION = Option("precision", float, "The precision that toys aim at, in place of their number.")
+TEST = Option("test", str, "discovery (q0) or exclusion (q-tilde).")
+TEST_OPTIONS = (POI, METHOD, STATISTIC, TOYS, PRECISION, RNG)
 
 STEPS = {
     "sideband_estimate": Step(sideband_estimate, "Estimate the window's background.", (), _has_regions),
@@ -103,7 +112,17 @@ STEPS = {
     "scan": Step(
         scan, "Scan the profile likelihood.", (NAMES, VALUES, POINTS), lambda w: _has_data(w) and _can_test(w)
     ),
-    "significance": Step(significance, "Find the observed and expected significance.", TEST_OPTIONS, _can_test),
-    "exclusion": Step(exclusion, "Find CLs for one signal strength.", (VALUE, *TEST_OPTIONS)),
-    "upper_limit": Step(upper_limit, "Find the CLs upper limit and its bands.", (CL, *TEST_OPTIONS), _can_test),
+    "significance": Step(
+        significance, "Find the observed and expected significance.", TEST_OPTIONS, _can_test, long=True
+    ),
+    "exclusion": Step(exclusion, "Find CLs for one signal strength.", (VALUE, *TEST_OPTIONS), long=True),
+    "distribution": Step(
+        distribution, "Find a test statistic's distributions.", (VALUE, TEST, *TEST_OPTIONS), long=True
+    ),
+    "feldman_cousins": Step(
+        feldman_cousins, "Find a Feldman-Cousins interval.", (NAME, CL, METHOD, TOYS, PRECISION, RNG), long=True
+    ),
+    "upper_limit": Step(
+        upper_limit, "Find the CLs upper limit and its bands.", (CL, *TEST_OPTIONS), _can_test, long=True
+    ),
 }

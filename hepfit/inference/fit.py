@@ -12,6 +12,7 @@ from hepfit.errors import FitError, choose, listing
 from hepfit.inference.goodness import GoodnessOfFit, goodness_of_fit
 from hepfit.inference.interval import Interval, interval_of
 from hepfit.inference.profile import Profile, problem_of
+from hepfit.inference.toys import seed_of
 from hepfit.likelihood.problem import Inverse, Limits, Mask, Minimum, Problem
 from hepfit.results import Array, Result, Table, number, plain, with_error
 
@@ -209,8 +210,8 @@ def fit_of(problem: Problem, limits: Limits, data: Array, start: Array, seed: in
     )
 
 
-def fit(workspace: Any, *, rng: int = 0) -> Fit:
+def fit(workspace: Any, *, rng: Any = None) -> Fit:
     """Fit all free parameters to the data. `rng` seeds the toys of the goodness of fit."""
     problem = problem_of(workspace)
     problem.require_data()
-    return fit_of(problem, problem.limits, problem.data, problem.start, rng).announced()
+    return fit_of(problem, problem.limits, problem.data, problem.start, seed_of(rng)).announced()

@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hepfit.errors import FitError
-from hepfit.likelihood.problem import Limits, Minimum
+from hepfit.execution.run import Run
+from hepfit.inference.calculators.outcomes import TIE
+from hepfit.inference.toys import Block, blocks
+from hepfit.likelihood.problem import Limits, Minimum, Problem
 from hepfit.results import Array, Result, Table, number, with_error
 
 if TYPE_CHECKING:
@@ -53,6 +55,11 @@ def chi2_test(deviance: float, ndof: int) -> GoodnessOfFit:
     return GoodnessOfFit(deviance=deviance, ndof=ndof, p_value=p_value, chi2_p_value=p_value)
 
 
+def _deviances(problem: Problem, task: tuple[Limits, Array, Array, Block]) -> Array:
+    limits, point, mean, block = task
+    return problem.minimise_many(limits, point, block.draw(problem, mean), point)[1]
+
+
 def goodness_of_fit(likelihood: "Likelihood", limits: Limits, data: Array, best: Minimum, seed: int) -> GoodnessOfFit:
     """By chi-squared where every non-empty bin expects at least 5 events, and else by toys."""
     expected = likelihood.asimov(best.point)[: likelihood.rows]
@@ -60,18 +67,20 @@ def goodness_of_fit(likelihood: "Likelihood", limits: Limits, data: Array, best:
     chi2 = chi2_test(best.twice_nll, int(used.sum() - (likelihood.unconstrained & ~limits.held).sum()))
     if chi2.p_value is None or expected[used].min() >= ENOUGH_EVENTS:
         return chi2
-    toys = np.where(np.isnan(data), np.nan, likelihood.sample(best.point, TOYS, rng=seed))
-    deviances = likelihood.minimise_many(limits, best.point, toys, best.point)[1]
-    if np.isnan(deviances).any():
-        raise FitError("some of the toys for the goodness of fit could not be fitted")
-    p_value = float((np.sum(deviances >= best.twice_nll - 1e-6) + 1) / (TOYS + 1))
+    mean = np.where(np.isnan(data), np.nan, likelihood.asimov(best.point))
+    tasks = [(limits, best.point, mean, block) for block in blocks(seed, (), TOYS, likelihood.effort)]
+    deviances = np.concatenate(Run().map(_deviances, likelihood, tasks, "goodness of fit"))
+    failed = int(np.isnan(deviances).sum())
+    p_value = float((np.sum(~(deviances < best.twice_nll - TIE)) + 1) / (TOYS + 1))
     return GoodnessOfFit(
         deviance=best.twice_nll,
         ndof=chi2.ndof,
         p_value=p_value,
         chi2_p_value=chi2.p_value,
         method="toys",
-        p_value_error=math.sqrt(p_value * (1 - p_value) / TOYS),
+        p_value_error=math.sqrt(p_value * max(1 - p_value, 1 / TOYS) / TOYS),
         toys=TOYS,
+        failed_toys=failed,
         seed=seed,
+        warnings=(f"the fits of {failed} toys failed; they are counted as extreme",) if failed else (),
     )

@@ -15,11 +15,11 @@ from hepfit.results import Array
 class Hypotheses:
     """A problem with its parameter of interest in [0, inf): the data's profile, and the Asimov profiles."""
 
-    def __init__(self, workspace: Any, poi: str | None) -> None:
+    def __init__(self, workspace: Any, poi: str | None, *, own_bounds: bool = False) -> None:
         self.problem = problem = problem_of(workspace)
         self.index = problem.free_index(poi)
         self.poi = problem.names[self.index]
-        self.limits = problem.limits.bounding(self.index, 0.0, math.inf)
+        self.limits = problem.limits if own_bounds else problem.limits.bounding(self.index, 0.0, math.inf)
         self.observed = Profile(problem, self.index, self.limits, problem.data)
         self.has_observed = problem.is_complete
 
@@ -58,6 +58,14 @@ class Hypotheses:
             f"the expected data say nothing about {self.poi!r}: its signal is empty, or free parameters can "
             "absorb it entirely; check the signal, or constrain or fix those parameters"
         )
+
+    def finite_limit(self, position: float) -> float:
+        if position == math.inf:
+            raise HepfitError(
+                f"no value of {self.poi!r} is excluded, however large: other parameters can absorb the signal; "
+                "constrain or fix them"
+            )
+        return position
 
 
 def q0(profile: Profile) -> float:

@@ -21,6 +21,8 @@ class Interval(Result):
     lower_at_bound: bool = False
     upper_at_bound: bool = False
     method: str = "profile"
+    sampling: dict[str, float] | None = None
+    """Where toys were used: the ends' Monte Carlo errors, the numbers of toys and of failed ones, and the seed."""
 
     @property
     def error(self) -> float:
@@ -36,6 +38,9 @@ class Interval(Result):
             for end, marked in ((self.lower, self.lower_at_bound), (self.upper, self.upper_at_bound))
         )
         rows = [[self.name, str(self)], ["ends", f"{lower} to {upper}"]]
+        if toys := self.sampling:
+            errors = f"{number(toys['lower_error'], 2)} and {number(toys['upper_error'], 2)}"
+            rows.append(["their errors", f"{errors}, from {toys['toys']:,} toys"])
         return Table(f"{100 * self.cl:.4g}% interval ({self.method})", rows)
 
 

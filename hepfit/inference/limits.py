@@ -1,56 +1,23 @@
-"""CLs and upper limits."""
+"""CLs upper limits."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import Any, NamedTuple
+from functools import cache, cached_property, partial
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
-from hepfit.errors import HepfitError, choose
-from hepfit.inference import asymptotic
-from hepfit.inference.hypotheses import Hypotheses
-from hepfit.inference.normal import checked_cl
-from hepfit.model.histogram import finite
-from hepfit.results import NO_DATA, Array, Observed, Result, Table, number
+from hepfit.errors import HepfitError
+from hepfit.inference.calculators import asymptotic, choice
+from hepfit.inference.calculators.calculator import Calculator, Tails, TestOptions
+from hepfit.inference.calculators.locating import Target, locate
+from hepfit.inference.exclusion import BAND_GOALS, deficit_warnings, describe_bands, log_cls, log_cls_at
+from hepfit.inference.normal import central_sigmas, checked_cl, excess_sigmas, log_tail
+from hepfit.inference.roots import crossing
+from hepfit.inference.tested import Tested, measured, shared_fields
+from hepfit.results import NO_DATA, Array, Observed, Table, number
 
-POOR_BACKGROUND = 1e-3
-
-
-def _bands(values: tuple[float, ...]) -> str:
-    low2, low1, median, high1, high2 = (number(value, 3) for value in values)
-    return f"{median}  (68%: {low1} to {high1}; 95%: {low2} to {high2})"
-
-
-@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Exclusion(Result):
-    """The test of one signal strength. It is excluded at 95% where `cls` is below 0.05."""
-
-    poi: str
-    value: float
-    method: str
-    cls: Observed[float] = Observed()
-    cl_sb: Observed[float] = Observed()
-    cl_b: Observed[float] = Observed()
-    expected: tuple[float, ...]
-    """CLs of background-only experiments, from -2 to +2 sigma."""
-
-    @property
-    def observed(self) -> float:
-        return self.cls
-
-    def _table(self) -> Table:
-        rows = [["expected CLs", _bands(self.expected)]]
-        if self.has("cls"):
-            rows.insert(
-                0,
-                [
-                    "CLs",
-                    f"{number(self.cls, 3)}  (CLs+b {number(self.cl_sb, 3)}, CLb {number(self.cl_b, 3)})",
-                ],
-            )
-        return Table(f"Test of {self.poi} = {self.value:g} ({self.method})", rows)
+PRECISION = 0.02
 
 
 class Curve(NamedTuple):
@@ -63,77 +30,108 @@ class Curve(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class UpperLimit(Result):
+class UpperLimit(Tested):
     """The signal strength at which CLs falls to 1 - cl."""
 
-    poi: str
     cl: float
-    method: str
     observed: Observed[float] = Observed()
+    observed_error: Observed[float] = Observed()
     expected: tuple[float, ...]
     """The limits of background-only experiments, from -2 to +2 sigma."""
-    _curve: Callable[[], Curve]
+    expected_errors: tuple[float, ...]
+    asymptotic: "UpperLimit | None"
+    """What the asymptotic formulae give, where another method was used."""
 
     @cached_property
     def curve(self) -> Curve:
-        return self._curve()
+        """With toys, it is interpolated between the points that have them."""
+        calculator = self._calculator
+        values = np.linspace(0, 1.15 * max(self.expected[-1], self.observed if self.has() else 0.0), 41)
+        if self.method == "toys":
+            keys = sorted(calculator.counts)
+            points = [0.0, *(value for _, value in keys)]
+            heights = [_heights(self.cl, *calculator.outcomes(key)) for key in keys]
+            columns = np.minimum(np.array([np.zeros(len(heights[0])), *np.add(heights, central_sigmas(self.cl))]).T, 30)
+            beyond = np.maximum(values / points[-1], 1)
+            logs = [
+                [math.log(2) + log_tail(z) for z in np.interp(values, points, column) * beyond] for column in columns
+            ]
+        else:
+            logs = np.transpose([log_cls_at(calculator, value)[: 5 + self.has()] for value in values.tolist()]).tolist()
+        cls = np.exp(logs)
+        return Curve(values, cls[5] if self.has() else None, cls[:5].T)
 
     def _table(self) -> Table:
-        rows = [["observed", number(self.observed, 3)]] if self.has() else []
-        rows.append(["expected", _bands(self.expected)])
-        return Table(f"{100 * self.cl:g}% CLs upper limit on {self.poi} ({self.method})", rows)
+        rows = [["observed", measured(self.observed, self.observed_error)]] if self.has() else []
+        rows.append(["expected", describe_bands(self.expected, self.expected_errors)])
+        if other := self.asymptotic:
+            observed = f"observed {number(other.observed, 3)}, " if other.has() else ""
+            rows.append(["asymptotic", f"{observed}expected {number(other.expected[2], 3)}"])
+        return Table(f"{100 * self.cl:g}% CLs upper limit on {self.poi}", rows)
 
 
-def _deficit_warnings(log_cl_b: float) -> tuple[str, ...]:
-    if log_cl_b > math.log(POOR_BACKGROUND):
-        return ()
-    return (
-        f"the background fits badly: the data lie far below it (log10 CLb = {log_cl_b / math.log(10):.1f}); "
-        "check the background model before quoting this",
-    )
+def _heights(cl: float, tails: Tails, observed: float | None) -> list[float]:
+    return [excess_sigmas(log, cl) for log in log_cls(tails, observed)[:6]]
 
 
-def _exclusion(hypotheses: Hypotheses, value: float) -> Exclusion:
-    tails = asymptotic.observed_tails(hypotheses, value) if hypotheses.has_observed else None
-    return Exclusion(
-        poi=hypotheses.poi,
-        value=value,
-        method="asymptotic",
-        cls=math.exp(tails[0] - tails[1]) if tails else NO_DATA,
-        cl_sb=math.exp(tails[0]) if tails else NO_DATA,
-        cl_b=math.exp(tails[1]) if tails else NO_DATA,
-        expected=tuple(map(math.exp, asymptotic.expected_log_cls(hypotheses, value))),
-        warnings=_deficit_warnings(tails[1]) if tails else (),
-    )
+def _asymptotic_limits(calculator: Calculator, cl: float) -> list[float]:
+    """Of the profile statistic: the five bands, then the data's."""
+    hypotheses = calculator.hypotheses
+    limits = asymptotic.expected_limits(hypotheses, cl)
+    return limits + ([asymptotic.observed_limit(hypotheses, cl, limits[2])] if hypotheses.has_observed else [])
 
 
-def exclusion(workspace: Any, value: float = 1.0, *, poi: str | None = None, method: str = "auto") -> Exclusion:
-    """CLs for one signal strength, from q-tilde."""
-    choose("method", method, ("auto", "asymptotic"))
-    if finite(value, "the signal strength to test") < 0:
-        raise HepfitError(f"the signal strength to test cannot be negative, as {value:g} is")
-    return _exclusion(Hypotheses(workspace, poi), float(value)).announced()
+def _solved(calculator: Calculator, cl: float, guesses: list[float]) -> list[float]:
+    """Limits by a method that has no noise, but may have jumps."""
+    at = cache(partial(log_cls_at, calculator))
+    limits = []
+    for i, guess in enumerate(guesses):
+        found = crossing(
+            lambda x, i=i: excess_sigmas(at(x)[i], cl), 0.0, -central_sigmas(cl), guess, math.inf, 1e-3, 1e-3
+        )  # type: ignore[misc]
+        limits.append(calculator.hypotheses.finite_limit(found.position))
+    return limits
 
 
-def _curve(hypotheses: Hypotheses, reach: float) -> Curve:
-    values = np.linspace(0, 1.15 * reach, 41)
-    tests = [_exclusion(hypotheses, value) for value in values.tolist()]
-    observed = np.array([test.cls for test in tests]) if hypotheses.has_observed else None
-    return Curve(values, observed, np.array([test.expected for test in tests]))
-
-
-def upper_limit(workspace: Any, cl: float = 0.95, *, poi: str | None = None, method: str = "auto") -> UpperLimit:
-    """The CLs upper limit on the signal strength, with its expected bands. It finds its own range."""
-    choose("method", method, ("auto", "asymptotic"))
-    hypotheses = Hypotheses(workspace, poi)
-    expected = asymptotic.expected_limits(hypotheses, checked_cl(cl))
-    observed = asymptotic.observed_limit(hypotheses, cl, expected[2]) if hypotheses.has_observed else None
+def _upper_limit(cl: float, calculator: Calculator) -> UpperLimit:
+    hypotheses = calculator.hypotheses
+    limits = _asymptotic_limits(calculator, cl)
+    errors, precise = [0.0] * len(limits), True
+    warnings = deficit_warnings(calculator, limits[-1])
+    if calculator.method == "toys":
+        origins = [0.0] * 5 + ([hypotheses.observed.estimate] if hypotheses.has_observed else [])
+        targets = [
+            Target(guess, origin, 0.67 * (origin > 0) - central_sigmas(cl), share * (calculator.precision or PRECISION))
+            for guess, origin, share in zip(limits, origins if cl > 0.6 else [0.0] * 6, (*BAND_GOALS, 1), strict=False)
+        ]
+        calculator.announce(8 * calculator.toys if calculator.toys else 10 / (calculator.precision or PRECISION) ** 2)
+        found, precise = locate(calculator, "exclusion", partial(_heights, cl), targets, relative=True)
+        limits, errors = found.values.tolist(), found.errors.tolist()
+        if math.inf in errors:
+            hypotheses.finite_limit(math.inf)
+    elif calculator.method == "exact" or calculator.statistic == "simple":
+        limits = _solved(calculator, cl, limits)
     return UpperLimit(
-        poi=hypotheses.poi,
         cl=cl,
-        method="asymptotic",
-        observed=NO_DATA if observed is None else observed,
-        expected=tuple(expected),
-        warnings=() if observed is None else _exclusion(hypotheses, observed).warnings,
-        _curve=partial(_curve, hypotheses, max(expected[-1], observed or 0.0)),
-    ).announced()
+        observed=limits[5] if hypotheses.has_observed else NO_DATA,
+        observed_error=errors[5] if hypotheses.has_observed else NO_DATA,
+        expected=tuple(sorted(limits[:5])),
+        expected_errors=tuple(errors[:5]),
+        asymptotic=None if calculator.method == "asymptotic" else _upper_limit(cl, calculator.using("asymptotic")),
+        **shared_fields(calculator, partial(_upper_limit, cl), *warnings, precise=precise),
+    )
+
+
+def upper_limit(workspace: Any, cl: float = 0.95, **options: Unpack[TestOptions]) -> UpperLimit:
+    """The CLs upper limit on the signal strength, with its expected bands. It finds its own range.
+
+    Options: `method`, `statistic`, `poi`; `toys` (at each point) or `precision` (relative, 0.02; five times
+    that for the outer bands), `rng`; `executor`, `checkpoint`, `progress`. By default the asymptotic
+    formulae are used only where they hold.
+    """
+    if checked_cl(cl) < 0.5:
+        raise HepfitError(f"an upper limit at cl = {cl:g} excludes nothing of note; did you mean cl = {1 - cl:g}?")
+    calculator = Calculator(workspace, **options)
+    doubt = partial(choice.doubt, calculator.hypotheses, limit=True)
+    calculator = calculator.decided(doubt, lambda: ("exclusion", max(_asymptotic_limits(calculator, cl))), 12)
+    return _upper_limit(float(cl), calculator).announced()

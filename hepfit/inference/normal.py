@@ -32,3 +32,8 @@ def checked_cl(cl: float) -> float:
 def central_sigmas(cl: float) -> float:
     """The half-width of the central interval of this probability."""
     return sigmas(math.log((1 - checked_cl(cl)) / 2))
+
+
+def excess_sigmas(log_p: float, cl: float) -> float:
+    """How far a CLs or a two-sided p-value lies beyond 1 - cl, in sigmas, which follow a parameter almost linearly."""
+    return sigmas(min(log_p, 0.0) - math.log(2)) - central_sigmas(cl)

@@ -18,11 +18,12 @@ def crossing(
     guess: float,
     bound: float,
     tolerance: float = 1e-4,
+    jump: float = 1e-6,
 ) -> Crossing:
     """Go from `origin`, where the function is `height` < 0, towards `bound` until it is zero.
 
     Secant steps, kept inside the bracket once there is one. The result is much better than the
-    relative `tolerance` where the function is smooth, and within it at a jump. A function that
+    relative `tolerance` where the function is smooth, and within `jump` at one. A function that
     never gets to zero gives the bound, which may be infinite.
     """
     side, reach = math.copysign(1.0, bound - origin), abs(bound - origin)
@@ -41,7 +42,7 @@ def crossing(
         aim = distance - height / slope if 0 < slope < math.inf else math.inf
         if abs(aim - distance) <= tolerance * distance and abs(height) < 30 * tolerance:
             return Crossing(origin + side * min(aim, reach), False)
-        if outer - inner <= 0.01 * tolerance * outer < math.inf or outer < 1e-12 * abs(guess - origin):
+        if outer - inner <= jump * outer < math.inf or outer < 1e-12 * abs(guess - origin):
             return Crossing(origin + side * inner, outer_height == math.inf)
         if outer == math.inf:
             aim = min(aim, 100 * distance) if aim < math.inf else 4 * distance

@@ -141,7 +141,9 @@ class Likelihood(Problem):
     @cached_property
     def effort(self) -> float:
         model = self.packed
-        gradient = 1 + (4 * len(model.norms) + len(model.morph_blocks) / 2 + 4 * len(model.nominal) + 10 * self.rows) / 1000
+        gradient = (
+            1 + (4 * len(model.norms) + len(model.morph_blocks) / 2 + 4 * len(model.nominal) + 10 * self.rows) / 1000
+        )
         return float(gradient * (8 + np.sqrt(len(self.names))) + len(self.names) ** 2 / 500) * 1e-6
 
 

@@ -99,7 +99,7 @@ def _convolved(problem: Problem, trial: Trial, statistic: Linear) -> tuple[Outco
 
     def probabilities(mean: Array) -> Array:
         jumps = np.fft.rfft(np.bincount(nodes % size, mean, size))
-        return np.fft.irfft(np.exp(jumps - mean.sum()), size)[sums % size]
+        return np.fft.irfft(np.exp(jumps - mean.sum()), size).take(sums % size)
 
     log_p = np.empty((2, size))
     for hypothesis, mean in enumerate(means[:2]):

@@ -43,7 +43,9 @@ class Outcomes:
         """The most extreme outcome whose tail, above or below, holds at least this probability."""
         cumulative = self._cumulative[hypothesis]
         below = (1 - probability if above else probability) * cumulative[-1]
-        return float(self.values[min(np.searchsorted(cumulative, below, "right" if above else "left"), len(cumulative) - 1)])
+        return float(
+            self.values[min(np.searchsorted(cumulative, below, "right" if above else "left"), len(cumulative) - 1)]
+        )
 
     def estimate(self, quantities: Callable[["Outcomes"], Sequence[float]]) -> tuple[Array, Array]:
         """Quantities of these outcomes, and their Monte Carlo errors."""
@@ -51,7 +53,9 @@ class Outcomes:
         if not self.random:
             return values, np.zeros(len(values))
         rng = np.random.default_rng(0)
-        halves = np.array([quantities(self._part(rng.integers(2, size=len(self.values), dtype=bool))) for _ in range(HALVES)])
+        halves = np.array(
+            [quantities(self._part(rng.integers(2, size=len(self.values), dtype=bool))) for _ in range(HALVES)]
+        )
         with np.errstate(invalid="ignore"):
             errors = np.sqrt(np.mean(np.where(halves == values, 0.0, halves - values) ** 2, axis=0))
         return values, np.nan_to_num(errors, nan=math.inf, posinf=math.inf)

@@ -23,7 +23,9 @@ def _toys(problem: Problem, task: tuple[Ratio | Linear, Array, int, Array, Block
     statistic, means, source, starts, block = task
     data = block.draw(problem, means[source])
     ratios = problem.noise.log_ratios(data, means)
-    return np.column_stack([statistic.of(problem, data, starts), ratios[:, :2] - np.logaddexp.reduce(ratios, axis=1)[:, None]])
+    return np.column_stack(
+        [statistic.of(problem, data, starts), ratios[:, :2] - np.logaddexp.reduce(ratios, axis=1)[:, None]]
+    )
 
 
 class Sampler:
@@ -31,7 +33,9 @@ class Sampler:
 
     def __init__(self, problem: Problem, trial: Trial, seed: int) -> None:
         self.problem, self.trial, self.seed = problem, trial, seed
-        self.starts = [trial.statistic.fitted(problem, *source) for source in zip(trial.means, trial.points, strict=True)]
+        self.starts = [
+            trial.statistic.fitted(problem, *source) for source in zip(trial.means, trial.points, strict=True)
+        ]
         self.done: dict[Block, Array] = {}
 
     def blocks(self, toys: int) -> list[Block]:
@@ -47,11 +51,13 @@ def sample(wanted: Mapping[Sampler, int], run: Run) -> None:
     """Bring each sampler up to its number of toys a source, all in one job."""
     missing = [(s, block) for s, toys in wanted.items() for block in s.blocks(toys) if block not in s.done]
     tasks = [(s.trial.statistic, s.trial.means, b.stream[0], s.starts[b.stream[0]], b) for s, b in missing]
-    for (sampler, block), lines in zip(missing, run.map(_toys, missing[0][0].problem, tasks, "toys") if tasks else (), strict=True):
+    for (sampler, block), lines in zip(
+        missing, run.map(_toys, missing[0][0].problem, tasks, "toys") if tasks else (), strict=True
+    ):
         sampler.done[block] = lines
 
 
-def toy_outcomes(lines: Array, *, extreme: float) -> tuple[Outcomes, int]:
+def toy_outcomes(lines: Array, extreme: float) -> tuple[Outcomes, int]:
     """The toys' distribution, and how many failed. Those count as `extreme`, which errs on the safe side."""
     failed = np.isnan(lines[:, 0])
     if failed.mean() > 0.01:

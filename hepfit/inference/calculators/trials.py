@@ -7,7 +7,6 @@ import numpy as np
 
 from hepfit.errors import FitError
 from hepfit.inference.hypotheses import Hypotheses, q0, q_mu
-from hepfit.inference.profile import Profile
 from hepfit.likelihood.problem import Limits, Problem
 from hepfit.results import Array
 
@@ -72,7 +71,12 @@ class Trial(NamedTuple):
 
 
 def _trial(
-    hypotheses: Hypotheses, name: str, value: float, statistic: Ratio | Linear, observed: float | None, points: list[Array]
+    hypotheses: Hypotheses,
+    name: str,
+    value: float,
+    statistic: Ratio | Linear,
+    observed: float | None,
+    points: list[Array],
 ) -> Trial:
     problem = hypotheses.problem
     used = problem.informative()
@@ -86,7 +90,9 @@ def _covering(trial: Trial, problem: Problem, toward: Array, data: Array) -> Tri
     slopes = np.clip(noise.natural(toward) - noise.natural(background), -20, 20) * ~np.isnan(background)
     target = float(np.nansum(slopes * data))
     widths = [math.sqrt(slopes**2 @ noise.variances(mean)) for mean in trial.means]
-    if any(abs(target - np.nansum(slopes * mean)) <= FAR * width for mean, width in zip(trial.means, widths, strict=True)):
+    if any(
+        abs(target - np.nansum(slopes * mean)) <= FAR * width for mean, width in zip(trial.means, widths, strict=True)
+    ):
         return trial
     means = np.array([*trial.means, noise.tilted(background, slopes, target)])
     return trial._replace(means=means, points=np.array([*trial.points, trial.points[0]]))
@@ -116,12 +122,10 @@ def exclusion(hypotheses: Hypotheses, value: float) -> Trial:
     return trial
 
 
-def two_sided(profile: Profile, value: float) -> Trial:
-    """t-mu, with both hypotheses at the value."""
-    problem, fit = profile.problem, profile.at(value).required(f"the fit at {profile.name} = {value:.6g}")
-    means = np.where(problem.informative(), [problem.asimov(fit.point)], np.nan)
-    ratio = Ratio(profile.index, value, profile.limits, 1.0)
-    return Trial("t_mu", value, ratio, profile.rise(value), means, fit.point[None])
+def two_sided(hypotheses: Hypotheses, value: float) -> Trial:
+    """t-mu, under this value alone."""
+    ratio = Ratio(hypotheses.index, value, hypotheses.limits, 1.0)
+    return _trial(hypotheses, "t_mu", value, ratio, hypotheses.observed.rise(value), [hypotheses.truth(value)])
 
 
 def simple(hypotheses: Hypotheses, value: float) -> Trial:
@@ -137,3 +141,6 @@ def simple(hypotheses: Hypotheses, value: float) -> Trial:
     observed = float(statistic.of(problem, problem.data[None], means)[0]) if hypotheses.has_observed else None
     trial = Trial("simple", value, statistic, observed, means, np.array(points))
     return trial if observed is None else _covering(trial, problem, means[1], problem.data)
+
+
+KINDS = {"discovery": discovery, "exclusion": exclusion, "two_sided": two_sided}

@@ -5,9 +5,11 @@ The formulae are those of Cowan, Cranmer, Gross and Vitells, Eur. Phys. J. C 71 
 
 import math
 
-from hepfit.errors import HepfitError
+import numpy as np
+
+from hepfit.inference.calculators.trials import Linear, Trial
 from hepfit.inference.hypotheses import Hypotheses, q_mu
-from hepfit.inference.normal import BANDS, log_tail, sigmas
+from hepfit.inference.normal import BANDS, excess_sigmas, log_tail, sigmas
 from hepfit.inference.roots import crossing
 
 
@@ -41,7 +43,7 @@ def expected_limits(hypotheses: Hypotheses, cl: float) -> list[float]:
 
         origin, start = (y1, x1 - target) if limits else (0.0, -target)
         guess = y1 + (target - x1) * (y1 - y0) / (x1 - x0)
-        limits.append(_limit(hypotheses, crossing(height, origin, start, guess, math.inf).position))
+        limits.append(hypotheses.finite_limit(crossing(height, origin, start, guess, math.inf).position))
         known = [*known[: 1 if len(limits) == 1 else None], (target, limits[-1])]
     return limits
 
@@ -49,24 +51,27 @@ def expected_limits(hypotheses: Hypotheses, cl: float) -> list[float]:
 def observed_limit(hypotheses: Hypotheses, cl: float, median: float) -> float:
     """Where the data's CLs falls to 1 - cl. `median` is the expected limit, which sets the scale."""
 
-    def height(log_cls: float) -> float:
-        """CLs as two-sided sigmas, which rise almost in proportion to the signal strength."""
-        return sigmas(log_cls - math.log(2)) - sigmas(math.log((1 - cl) / 2))
+    def height(value: float) -> float:
+        log_cl_sb, log_cl_b = observed_tails(hypotheses, value) if value else (0.0, 0.0)
+        return excess_sigmas(log_cl_sb - log_cl_b, cl)
 
-    def at(value: float) -> float:
-        log_cl_sb, log_cl_b = observed_tails(hypotheses, value)
-        return height(min(log_cl_sb - log_cl_b, 0.0))
-
-    estimate = hypotheses.observed.estimate
-    start = at(estimate) if estimate > 0 else height(0.0)
-    origin, start = (estimate, start) if start < 0 else (0.0, height(0.0))
-    return _limit(hypotheses, crossing(at, origin, start, origin + median, math.inf).position)
+    origin = hypotheses.observed.estimate
+    origin = origin if height(origin) < 0 else 0.0
+    return hypotheses.finite_limit(crossing(height, origin, height(origin), origin + median, math.inf).position)
 
 
-def _limit(hypotheses: Hypotheses, position: float) -> float:
-    if position == math.inf:
-        raise HepfitError(
-            f"no value of {hypotheses.poi!r} is excluded, however large: other parameters can absorb the signal; "
-            "constrain or fix them"
+class Gaussians:
+    """The simple ratio at high counts: normal under each hypothesis. It reads like `Outcomes`."""
+
+    def __init__(self, trial: Trial, statistic: Linear) -> None:
+        means = np.nan_to_num(trial.means[:2])
+        self.centres = statistic.offset + means @ statistic.slopes
+        self.widths = np.sqrt(means @ statistic.slopes**2) + 1e-300
+
+    def log_tail(self, hypothesis: int, value: float, *, above: bool) -> float:
+        return log_tail((value - self.centres[hypothesis]) / self.widths[hypothesis] * (1 if above else -1))
+
+    def quantile(self, hypothesis: int, probability: float, *, above: bool) -> float:
+        return float(
+            self.centres[hypothesis] + self.widths[hypothesis] * sigmas(math.log(probability)) * (1 if above else -1)
         )
-    return position
