@@ -15,6 +15,7 @@ import typer
 from hepfit.cli import demo as simulation
 from hepfit.cli import running
 from hepfit.cli.figures import heading, save_figure
+from hepfit.cli.workers import CheckpointPath, Scheduler, ShowProgress, Workers, run_options
 from hepfit.config.steps import COMMON_OPTIONS, STEPS, Option, Step
 from hepfit.errors import FitError, HepfitError, HepfitWarning, located
 from hepfit.files import load_analysis
@@ -85,10 +86,14 @@ def run(
     out: Out = Path("hepfit-output"),
     data_dir: DataDir = None,
     measurement: Measurement = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    checkpoint: CheckpointPath = None,
+    progress: ShowProgress = None,
 ) -> None:
     """Run an analysis: summary, results.json and figures."""
-    with _printing() as show:
-        valid = running.run(load_analysis(config, data_dir=data_dir, measurement=measurement), out, show)
+    with _printing() as show, run_options(workers, scheduler, checkpoint, progress) as how:
+        valid = running.run(load_analysis(config, data_dir=data_dir, measurement=measurement), out, show, how)
     raise typer.Exit(0 if valid else NOT_VALID)
 
 
@@ -107,6 +112,7 @@ def check(model: Model, data_dir: DataDir = None, measurement: Measurement = Non
 
 def _add_step_command(name: str, step: Step) -> None:
     options = {option.name: option for option in (*step.options, *COMMON_OPTIONS)}
+    long_options = dict(inspect.signature(run_options).parameters) if step.long else {}
 
     def command(
         model: Model,
@@ -116,19 +122,22 @@ def _add_step_command(name: str, step: Step) -> None:
         plot: Plot = None,
         **given: Any,
     ) -> None:
+        where = {key: given.pop(key) for key in long_options}
         given = {key: _value(options[key], value) for key, value in given.items() if value not in (None, [])}
-        with _printing() as show:
+        with _printing() as show, run_options(**where) as how:
             analysis = load_analysis(model, data_dir=data_dir, measurement=measurement)
             listed = analysis.options(name)
             held = {**listed.get("fix", {}), **given.get("fix", {})}
-            result = analysis.result(name, {**listed, **given, "fix": held})
+            result = analysis.result(name, {**listed, **given, "fix": held}, **how)
             show(json.dumps(result.to_dict(), indent=2) if as_json else f"{heading(analysis)}\n\n{result!r}")
             if plot:
                 save_figure(result, analysis, [plot])
         raise typer.Exit(0 if result.valid else NOT_VALID)
 
     model, *shared, _ = inspect.signature(command).parameters.values()
-    keywords = [parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY) for parameter in shared]
+    keywords = [
+        parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY) for parameter in (*shared, *long_options.values())
+    ]
     parameters = [model, *map(_parameter, options.values()), *keywords]
     vars(command)["__signature__"] = inspect.Signature(parameters)
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}

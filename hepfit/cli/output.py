@@ -7,10 +7,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from hepfit.errors import HepfitError, listing
+from hepfit.execution.checkpoint import Checkpoint
 
 RESULTS = "results.json"
 FORMAT = "hepfit-results"
 LAST_VALID = "last-valid"
+CHECKPOINT = "unfinished.checkpoint"
+WORTH_KEEPING_SECONDS = 1.0
 
 
 @contextmanager
@@ -31,6 +34,23 @@ def scratch(out: Path) -> Iterator[Path]:
             yield Path(folder)
 
 
+def prepare(out: Path) -> None:
+    """Make the folder, and refuse one that will not take the results, before the work starts."""
+    with scratch(out):
+        _refuse_to_overwrite(out, [RESULTS])
+
+
+@contextmanager
+def own_checkpoint(out: Path) -> Iterator[Path]:
+    """The checkpoint of a run that names none. Unless the run deletes it, it stays if it holds work worth keeping."""
+    checkpoint = Checkpoint(out / CHECKPOINT)
+    try:
+        yield checkpoint.path
+    finally:
+        if checkpoint.path.exists() and checkpoint.seconds < WORTH_KEEPING_SECONDS:
+            checkpoint.path.unlink()
+
+
 @contextmanager
 def staged(out: Path) -> Iterator[Path]:
     """A folder for a run's files. They reach `out` only if the block ends without an exception.
@@ -38,7 +58,6 @@ def staged(out: Path) -> Iterator[Path]:
     A run that is not valid moves a valid predecessor into `last-valid` rather than replace it.
     """
     with scratch(out) as stage:
-        _refuse_to_overwrite(out, [RESULTS])
         yield stage
         moves: list[tuple[Path, Path]] = []
         (files, valid), (old_files, old_valid) = _run_in(stage), _run_in(out)

@@ -13,6 +13,8 @@ from typing import Any
 from hepfit.cli import output
 from hepfit.cli.figures import figure_settings, heading, save_figure
 from hepfit.config.analysis import Analysis, Outcome, reason
+from hepfit.execution.checkpoint import Checkpoint
+from hepfit.execution.run import RunOptions
 from hepfit.results import Displayed, Table, plain
 from hepfit.workspace import Workspace
 
@@ -23,16 +25,27 @@ MOST_ROWS = 10
 Show = Callable[[str], None]
 
 
-def run(analysis: Analysis, out: Path, show: Show) -> bool:
+def run(analysis: Analysis, out: Path, show: Show, how: RunOptions) -> bool:
     """Run every step, show each as it ends, and write the output. Returns whether all went well."""
     workspace = analysis.checked_workspace()
+    output.prepare(out)
+    if named := how.get("checkpoint"):
+        Checkpoint(named)  # a bad one is bad input, not a failure of each step
+        return _run(analysis, workspace, out, show, how)
+    with output.own_checkpoint(out) as checkpoint:
+        if valid := _run(analysis, workspace, out, show, {**how, "checkpoint": checkpoint}):
+            checkpoint.unlink(missing_ok=True)
+        return valid
+
+
+def _run(analysis: Analysis, workspace: Workspace, out: Path, show: Show, how: RunOptions) -> bool:
+    inputs = {name: path and _sha256(path) for name, path in analysis.files.items()}
+    show(f"{heading(analysis)}\n\n{_brief(workspace.table())}")
+    outcomes = []
+    for outcome in analysis.outcomes(**how):
+        outcomes.append(outcome)
+        show(outcome.table.text())
     with output.staged(out) as stage:
-        inputs = {name: path and _sha256(path) for name, path in analysis.files.items()}
-        show(f"{heading(analysis)}\n\n{_brief(workspace.table())}")
-        outcomes = []
-        for outcome in analysis.outcomes():
-            outcomes.append(outcome)
-            show(outcome.table.text())
         errors = {outcome.key: outcome.error for outcome in outcomes if outcome.error}
         for name, subject, options in _figures(workspace, outcomes):
             paths = [stage / f"{name}.{suffix}" for suffix in figure_settings(analysis).get("formats", ["png"])]

@@ -4,10 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from hepfit.config.steps import RNG, STEPS, checked_seed
 from hepfit.errors import HepfitError, located
+from hepfit.execution.run import RunOptions
 from hepfit.results import Result, Table
 from hepfit.workspace import Workspace
 
@@ -74,22 +75,22 @@ class Analysis:
         """The options of the first listed step of this name."""
         return next((options for listed, options in self.listed or () if listed == name), {})
 
-    def result(self, name: str, options: Mapping[str, Any]) -> Result:
-        """Run one step."""
+    def result(self, name: str, options: Mapping[str, Any], **how: Unpack[RunOptions]) -> Result:
+        """Run one step. Only long ones take an executor, a checkpoint and progress."""
         step, options = STEPS[name], dict(options)
         workspace = self.workspace(options.pop("rebin", None), options.pop("fix", None))
         if RNG in step.options:
             options["rng"] = checked_seed(options.get("rng", self.seed))
-        return step.run(workspace, **options)
+        return step.run(workspace, **options, **(how if step.long else {}))
 
-    def outcomes(self) -> Iterator[Outcome]:
+    def outcomes(self, **how: Unpack[RunOptions]) -> Iterator[Outcome]:
         """Run all steps. One that fails does not stop the others."""
         keys: set[str] = set()
         for name, options in self.steps():
             key = next(key for n in count(1) if (key := f"{name}_{n}" if n > 1 else name) not in keys)
             keys.add(key)
             try:
-                result = self.result(name, options)
+                result = self.result(name, options, **how)
                 # A result computes some numbers only when they are read, and that too can fail.
                 outcome = Outcome(key, result.table(), result, result.to_dict())
             except Exception as error:
