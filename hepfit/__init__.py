@@ -16,6 +16,7 @@ from hepfit.model.histogram import Histogram
 from hepfit.model.modifiers import HistoSys, Lumi, NormFactor, NormSys, ShapeFactor, ShapeSys, StatError
 from hepfit.model.parameter import Gaussian, Parameter, Poisson
 from hepfit.model.sample import Sample
+from hepfit.studies.mass_scan import mass_scan
 from hepfit.studies.sidebands import sideband_estimate
 from hepfit.workspace import Workspace
 
@@ -44,6 +45,7 @@ __all__ = [
     "interval",
     "likelihood_ratio",
     "load",
+    "mass_scan",
     "scan",
     "sideband_estimate",
     "significance",

@@ -27,6 +27,7 @@ def save_figure(subject: Displayed, analysis: Analysis, paths: Iterable[Path], *
     from matplotlib.figure import Figure
 
     from hepfit.plots import draw, options_of
+    from hepfit.plots.masses import further_views
     from hepfit.plots.style import figure_options, literal
 
     settings = {key: value for key, value in figure_settings(analysis).items() if key in options_of(subject)}
@@ -37,3 +38,5 @@ def save_figure(subject: Displayed, analysis: Analysis, paths: Iterable[Path], *
         choose("figure format", path.suffix[1:].lower(), FORMATS)
         with writing(path):
             figure.savefig(path, dpi=150)
+        for view in () if options else further_views(subject):
+            save_figure(subject, analysis, [path.with_stem(f"{path.stem}_{view}")], show=view)

@@ -17,6 +17,7 @@ from hepfit.config.steps import COMMON_OPTIONS, STEPS
 from hepfit.errors import HepfitError, HepfitWarning
 from hepfit.model.region import Region
 from hepfit.model.short_form import BACKGROUND_SCALE, SIGNAL_STRENGTH
+from hepfit.studies.signals import models_by_mass
 from hepfit.workspace import Workspace
 
 WORKSPACE_KEYS = (
@@ -47,6 +48,8 @@ def read(path: Path, content: bytes, data_dir: Path | None) -> Analysis:
     analysis = _build(document, config)
     steps = config.get("steps")
     for place, (name, options) in (steps or {}).items():
+        if "signals" in options:
+            options["signals"] = sources.resolved(options["signals"], (*place, "signals"))
         if analysis:
             _check_step(document, analysis, place, name, options)
     if x_range := config["figures"].get("x_range"):
@@ -157,3 +160,9 @@ def _check_step(document: Document, analysis: Analysis, place: Place, name: str,
                 check(workspace, options[key])
         except HepfitError as error:
             document.report((*place, key), _message(error))
+    if name == "mass_scan" and document.sound(place) and not _lost(document, _names(options.get("parameter"))):
+        given = {key: options.get(key) for key in ("signals", "masses", "points", "parameter", "poi")}
+        try:
+            models_by_mass(workspace, **given)
+        except HepfitError as error:
+            document.report(place, _message(error).replace("channel 'main': ", ""))

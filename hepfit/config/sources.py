@@ -24,13 +24,14 @@ class Sources:
     def channel(self, form: dict[str, Any], place: Place) -> dict[str, Any]:
         """A channel's keys, or the top level's, with their histograms."""
         keys = [key for key in form if key in (*ROLES, "systematics")]
-        return form | {key: self._resolved(form[key], (*place, key)) for key in keys}
+        return form | {key: self.resolved(form[key], (*place, key)) for key in keys}
 
-    def _resolved(self, value: Any, place: Place) -> Any:
+    def resolved(self, value: Any, place: Place) -> Any:
+        """A copy of a value, with its histograms."""
         if isinstance(value, dict):
-            return {key: self._resolved(item, (*place, key)) for key, item in value.items()}
+            return {key: self.resolved(item, (*place, key)) for key, item in value.items()}
         if isinstance(value, list):
-            return [self._resolved(item, (*place, index)) for index, item in enumerate(value)]
+            return [self.resolved(item, (*place, index)) for index, item in enumerate(value)]
         # A systematic's effect may be a word, which the workspace judges.
         if not isinstance(value, str) or ("systematics" in place and ":" not in value):
             return value

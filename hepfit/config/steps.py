@@ -20,6 +20,7 @@ from hepfit.inference.scan import scan
 from hepfit.inference.significance import significance
 from hepfit.inference.toys import checked_toys
 from hepfit.results import Result
+from hepfit.studies.mass_scan import checked_global_toys, mass_scan
 from hepfit.studies.sidebands import sideband_estimate
 from hepfit.workspace import Workspace
 
@@ -72,6 +73,10 @@ def _assignments(words: list[str]) -> dict[str, float]:
     return {name.strip(): float(value) for name, value in (word.split("=") for word in words)}
 
 
+def _templates(words: list[str]) -> dict[str, str]:
+    return dict(word.split("=", 1) for word in words)
+
+
 def _has_data(workspace: Workspace) -> bool:
     return any(channel.data is not None for channel in workspace.channels)
 
@@ -104,6 +109,15 @@ TOYS = Option("toys", int, "How many toys for each hypothesis.", lambda _, toys:
 PRECISION = Option("precision", float, "The precision that toys aim at, in place of their number.")
 TEST = Option("test", str, "discovery (q0) or exclusion (q-tilde).")
 TEST_OPTIONS = (POI, METHOD, STATISTIC, TOYS, PRECISION, RNG)
+MASS_OPTIONS = (
+    Option("signals", dict[str, Any], "The templates, as MASS=file.root:name.", from_words=_templates),
+    Option("masses", list[float], "The masses to test; by default the templates' own.", from_words=_numbers),
+    Option("points", int, "Test this many evenly spaced masses, from the first to the last."),
+    Option("parameter", str, "A parameter to scan, in place of templates.", _parameters),
+    Option("limits", bool, "Whether to find upper limits; by default, yes."),
+    Option("global_toys", int, "Toys for the global significance, or 0.", lambda _, n: checked_global_toys(n)),
+    *(CL, POI, METHOD, TOYS, PRECISION, RNG),
+)
 
 STEPS = {
     "sideband_estimate": Step(sideband_estimate, "Estimate the window's background.", (), _has_regions),
@@ -125,4 +139,5 @@ STEPS = {
     "upper_limit": Step(
         upper_limit, "Find the CLs upper limit and its bands.", (CL, *TEST_OPTIONS), _can_test, long=True
     ),
+    "mass_scan": Step(mass_scan, "Find p-values and limits against mass.", MASS_OPTIONS, long=True),
 }

@@ -7,10 +7,14 @@ from typing import Any
 from matplotlib.axes import Axes
 
 from hepfit.errors import HepfitError, choose
+from hepfit.inference.distribution import Distribution
 from hepfit.inference.fit import Fit
 from hepfit.inference.limits import UpperLimit
 from hepfit.inference.scan import Scan
 from hepfit.plots import curves, spectrum, style
+from hepfit.plots.distribution import draw_distribution
+from hepfit.plots.masses import draw_mass_scan
+from hepfit.studies.mass_scan import MassScan
 from hepfit.studies.sidebands import SidebandEstimate
 from hepfit.workspace import Workspace
 
@@ -19,6 +23,8 @@ FIGURES: dict[type, Callable[..., None]] = {
     Fit: spectrum.draw_fit,
     SidebandEstimate: spectrum.draw_sideband_estimate,
     Scan: curves.draw_scan,
+    MassScan: draw_mass_scan,
+    Distribution: draw_distribution,
     UpperLimit: curves.draw_upper_limit,
 }
 """Each takes its subject, the axes, and its options by keyword."""

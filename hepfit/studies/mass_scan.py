@@ -1,0 +1,223 @@
+"""A scan over signal hypotheses: local p-values and limits against mass, and the global significance."""
+
+import json
+import math
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Unpack, cast
+
+import numpy as np
+
+from hepfit.errors import HepfitError, HepfitWarning, located
+from hepfit.execution.run import Run
+from hepfit.inference.calculators.calculator import Calculator, TestOptions
+from hepfit.inference.calculators.choice import doubt
+from hepfit.inference.limits import upper_limit
+from hepfit.inference.normal import checked_cl
+from hepfit.inference.profile import problem_of
+from hepfit.inference.significance import significance
+from hepfit.inference.toys import checked_toys
+from hepfit.results import NO_DATA, Array, Observed, Result, Table, number
+from hepfit.studies.look_elsewhere import LookElsewhere, Problems, look_elsewhere
+from hepfit.studies.signals import models_by_mass
+
+MOST_ROWS = 12
+
+Record = dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class MassScan(Result):
+    """Arrays have an entry for each mass. Fields that end in `errors` are Monte Carlo errors, 0 without toys."""
+
+    poi: str
+    label: str
+    """What is scanned."""
+    masses: Array
+    methods: tuple[str, ...]
+    p_values: Observed[Array] = Observed()
+    log10_p_values: Observed[Array] = Observed()
+    significances: Observed[Array] = Observed()
+    significance_errors: Observed[Array] = Observed()
+    expected_significances: Array
+    """The medians for a signal strength of 1 at each mass."""
+    expected_significance_errors: Array
+    cl: float
+    limit_methods: tuple[str, ...]
+    limits: Observed[Array | None] = Observed()
+    """`None`, like the other limits, with `limits=False`."""
+    limit_errors: Observed[Array | None] = Observed()
+    expected_limits: Array | None
+    """A line for each mass, from -2 to +2 sigma."""
+    expected_limit_errors: Array | None
+    look_elsewhere: Observed[LookElsewhere | None] = Observed()
+    """`None` with `global_toys=0`, for a single mass, or where the hypotheses have different data."""
+    failed_toys: int
+    seed: int
+
+    @staticmethod
+    def describe(methods: Iterable[str]) -> str:
+        return ", ".join(sorted(set(methods)))
+
+    def _table(self) -> Table:
+        has_data = self.has("p_values")
+        columns = {"p0": (self.p_values, 2), "sigma": (self.significances, 3)} if has_data else {}
+        columns["expected"] = self.expected_significances, 3
+        if self.expected_limits is not None:
+            if has_data and self.limits is not None:
+                columns[f"{100 * self.cl:g}% limit"] = self.limits, 3
+            columns["expected limit"] = self.expected_limits[:, 2], 3
+        count = len(self.masses)
+        peak = int(np.argmax(self.significances)) if has_data else 0
+        shown = sorted({*range(0, count, math.ceil(count / MOST_ROWS)), peak, count - 1})
+        rows = [[f"{self.masses[i]:g}", *(number(x[i], digits) for x, digits in columns.values())] for i in shown]
+        title = f"Scan of {count} hypotheses ({self.describe(self.methods + self.limit_methods)})"
+        title += f"; {len(shown)} are shown" * (len(shown) < count)
+        if has_data and self.look_elsewhere:
+            title += "".join(f"\n  {what}: {text}" for what, text in self.look_elsewhere.rows())
+        return Table(title, rows, [self.label, *columns])
+
+    def _repr_html_(self) -> str:
+        return self.table().html().replace("\n  ", "<br>")
+
+
+def checked_global_toys(toys: Any) -> int:
+    return 0 if toys == 0 else checked_toys(toys)
+
+
+def _local(problems: Problems, task: tuple[int, str, float | None, tuple[tuple[str, Any], ...]]) -> Array:
+    """One mass's significance or, given `cl`, its limit: as the bytes of its JSON, since a task returns an array."""
+    index, place, cl, pairs = task
+    problem, options = problems.each[index], cast(TestOptions, dict(pairs, progress=False))
+    with located(place):
+        result = significance(problem, **options) if cl is None else upper_limit(problem, cl, **options)
+    return np.frombuffer(json.dumps(result.to_dict()).encode(), np.uint8).astype(float)
+
+
+def _records(problems: Problems, tasks: Sequence[Any], run: Run) -> list[Record]:
+    """The tasks' results. Their own warnings are held back, to be given once with their masses."""
+    with warnings.catch_warnings(record=True, action="always", category=HepfitWarning) as caught:
+        records = [json.loads(x.astype(np.uint8).tobytes()) for x in run.map(_local, problems, tasks, "masses")]
+    for warning in caught or ():
+        if not any(str(warning.message) in record["warnings"] for record in records):
+            warnings.warn(warning.message, stacklevel=3)
+    return records
+
+
+def _announce(calculator: Calculator, problems: Problems, limits: bool) -> None:
+    """The tests run silently, so say here if "auto" leaves the formulae. One mass stands for all."""
+    try:
+        reason = doubt(calculator.hypotheses, limit=limits) if calculator.method == "auto" else None
+    except HepfitError:  # the tests meet it too, and name the mass
+        return
+    if reason:
+        toys = (calculator.toys or 3000) * (1 + 8 * limits)
+        what = f"using exact tests or toys at {len(problems.each)} masses, since {reason}"
+        calculator.run.announce(what, 4 * toys * sum(problem.effort for problem in problems.each))
+
+
+def _notes(masses: Sequence[float], records: Sequence[Record]) -> list[str]:
+    """Each of the tests' warnings once, with the masses at which it arose."""
+    places: dict[str, dict[str, None]] = {}
+    for mass, record in zip(masses, records, strict=True):
+        for message in record["warnings"]:
+            places.setdefault(message, {})[f"{mass:g}"] = None
+    return [f"at {', '.join([*at][:6])}{' and others' * (len(at) > 6)}: {message}" for message, at in places.items()]
+
+
+def _label(model: Any) -> str:
+    """The axis title of the spectrum, if all channels have the same."""
+    labels = {channel.label for channel in getattr(model, "channels", ())}
+    return (labels.pop() if len(labels) == 1 else "") or "mass"
+
+
+def _with_global(scan: MassScan, problems: Problems, toys: int | None, run: Run) -> MassScan:
+    if not problems.share_data:
+        note = "the hypotheses have different data, so no toy serves them all and there is no global significance"
+        return replace(scan, warnings=(*scan.warnings, note))
+    found = look_elsewhere(problems, scan.poi, scan.masses, scan.log10_p_values * math.log(10), toys, scan.seed, run)
+    notes = found.warnings
+    if scan.methods[int(np.searchsorted(scan.masses, found.mass))] != "asymptotic" and not found.by_toys:
+        notes += ("Gross-Vitells rests on the asymptotic formulae, which the peak does not use; raise global_toys",)
+    failed = scan.failed_toys + found.failed_toys
+    return replace(scan, look_elsewhere=found, failed_toys=failed, warnings=scan.warnings + notes)
+
+
+def mass_scan(
+    workspace: Any = None,
+    signals: Mapping[Any, Any] | None = None,
+    masses: Sequence[float] | Array | None = None,
+    *,
+    points: int | None = None,
+    parameter: str | None = None,
+    cl: float = 0.95,
+    limits: bool = True,
+    global_toys: int | None = None,
+    **options: Unpack[TestOptions],
+) -> MassScan:
+    """Local significances and limits for each signal hypothesis, and the global significance of the largest excess.
+
+    Args:
+        signals: `{mass: histogram}`, which replace the workspace's signal and keep its systematics; with
+            several channels `{mass: {channel: histogram}}`. Or `{mass: Workspace}`, with no `workspace`.
+        masses: where to test; by default, at the signals' own. Between them templates are interpolated.
+        points: test at this many evenly spaced masses, from the first to the last.
+        parameter: in place of `signals`, a parameter to hold at each of the `masses`.
+        limits: whether to find upper limits, at the confidence level `cl`.
+        global_toys: how many background-only toys to fit at every mass, or 0 for no global significance.
+            By default `toys`, or else 200 to 10,000 by the size of the model.
+
+    Other options are those of `significance` and `upper_limit`, with the profile statistic.
+    """
+    cl = checked_cl(cl)
+    with located("global_toys"):
+        global_toys = None if global_toys is None else checked_global_toys(global_toys)
+    models = models_by_mass(workspace, signals, masses, points, parameter, options.get("poi"))
+    places, each = [f"{parameter or 'mass'} {mass:g}" for mass in models], []
+    for place, model in zip(places, models.values(), strict=True):
+        with located(place):
+            each.append(problem_of(model))
+    problems, calculator = Problems(tuple(each)), Calculator(each[len(each) // 2], **options)
+    if calculator.statistic != "profile":
+        raise HepfitError("a mass scan compares its hypotheses by the profile statistic; leave `statistic` out")
+    _announce(calculator, problems, limits)
+    poi, seed = calculator.hypotheses.poi, calculator.seed
+    shared = tuple({name: getattr(calculator, name) for name in ("method", "toys", "precision")}.items())
+    levels = [None, cl] if limits else [None]
+    tasks = [(i, at, level, (*shared, ("poi", poi), ("rng", seed))) for level in levels for i, at in enumerate(places)]
+    records = _records(problems, tasks, calculator.run)
+    tests, bounds = records[: len(each)], records[len(each) :]
+    has_data = all(problem.is_complete for problem in each)
+
+    def column(records: list[Record], key: str, *, observed: bool = False) -> Any:
+        if observed and not has_data:
+            return NO_DATA
+        values = np.array([record[key] for record in records], dtype=float)
+        return np.where(np.isnan(values), math.inf, values) if records else None  # JSON has null for infinity
+
+    scan = MassScan(
+        poi=poi,
+        label=parameter or _label(next(iter(models.values()))),
+        masses=np.array(list(models)),
+        methods=tuple(test["method"] for test in tests),
+        p_values=column(tests, "p_value", observed=True),
+        log10_p_values=column(tests, "log10_p_value", observed=True),
+        significances=column(tests, "observed", observed=True),
+        significance_errors=column(tests, "observed_error", observed=True),
+        expected_significances=column(tests, "expected"),
+        expected_significance_errors=column(tests, "expected_error"),
+        cl=cl,
+        limit_methods=tuple(bound["method"] for bound in bounds),
+        limits=column(bounds, "observed", observed=True),
+        limit_errors=column(bounds, "observed_error", observed=True),
+        expected_limits=column(bounds, "expected"),
+        expected_limit_errors=column(bounds, "expected_errors"),
+        look_elsewhere=None if has_data else NO_DATA,
+        failed_toys=sum(record["failed_toys"] for record in records),
+        seed=seed,
+        warnings=tuple(_notes(list(models) * len(levels), records)),
+    )
+    if has_data and len(each) > 1 and global_toys != 0:
+        scan = _with_global(scan, problems, global_toys or calculator.toys, calculator.run)
+    return scan.announced()
