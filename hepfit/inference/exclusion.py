@@ -107,7 +107,7 @@ def _exclusion(value: float, calculator: Calculator) -> Exclusion:
         logs = np.array(log_cls_at(calculator, value))
     values = np.exp(logs).tolist()
     spreads = [value * error if value else 0.0 for value, error in zip(values, errors.tolist(), strict=False)]
-    observed = {
+    observed: dict[str, Any] = {
         name + suffix: numbers[i] if calculator.hypotheses.has_observed else NO_DATA
         for i, name in enumerate(("cls", "cl_sb", "cl_b"), start=5)
         for suffix, numbers in (("", values), ("_error", spreads))

@@ -84,13 +84,12 @@ def _asymptotic_limits(calculator: Calculator, cl: float) -> list[float]:
 def _solved(calculator: Calculator, cl: float, guesses: list[float]) -> list[float]:
     """Limits by a method that has no noise, but may have jumps."""
     at = cache(partial(log_cls_at, calculator))
-    limits = []
-    for i, guess in enumerate(guesses):
-        found = crossing(
-            lambda x, i=i: excess_sigmas(at(x)[i], cl), 0.0, -central_sigmas(cl), guess, math.inf, 1e-3, 1e-3
-        )  # type: ignore[misc]
-        limits.append(calculator.hypotheses.finite_limit(found.position))
-    return limits
+
+    def solve(i: int, guess: float) -> float:
+        found = crossing(lambda x: excess_sigmas(at(x)[i], cl), 0.0, -central_sigmas(cl), guess, math.inf, 1e-3, 1e-3)
+        return calculator.hypotheses.finite_limit(found.position)
+
+    return [solve(i, guess) for i, guess in enumerate(guesses)]
 
 
 def _upper_limit(cl: float, calculator: Calculator) -> UpperLimit:

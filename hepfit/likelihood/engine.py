@@ -66,7 +66,7 @@ class Engine(threading.local):
             vectors=np.empty((3, width)),
         )
         self.search = Search(
-            vectors=np.zeros((6, size)),
+            vectors=np.zeros((8, size)),
             history=np.empty((HISTORY, 2 * size + 1)),
             multipliers=np.zeros(rows),
             penalties=np.empty(rows),

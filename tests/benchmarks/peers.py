@@ -57,10 +57,28 @@ def fit(workspace, model):
         poi = result[workspace.poi]
         return abs(poi.value - other.parameters[model.poi_index()]) < 0.05 * poi.error
 
-    return ours, lambda: nextstat.fit(model), agree
+    return ours, lambda: nextstat.fit(model), agree, (1, 1)
 
 
-JOBS = {"fit": fit}
+def toys(workspace, model):
+    """CLs at the asymptotic limit; times are for one toy under each hypothesis.
+
+    NextStat has time for few toys, so CLs+b need only agree within four of their binomial errors.
+    """
+    value, counts = hepfit.upper_limit(workspace, method="asymptotic").observed, (2000, 40)
+
+    def agree(result, other):
+        return abs(result.cl_sb - other[1][0]) < 4 * np.sqrt(max(result.cl_sb, 1 / counts[1]) / counts[1])
+
+    return (
+        lambda: hepfit.exclusion(workspace, value, method="toys", toys=counts[0]),
+        lambda: nextstat.hypotest_toys(value, model, n_toys=counts[1], return_tail_probs=True),
+        agree,
+        counts,
+    )
+
+
+JOBS = {"fit": fit, "toys": toys}
 
 
 def main(names):
@@ -70,15 +88,16 @@ def main(names):
         print(f"\n{job}\n\n| Model | Parameters | hepfit (ms) | NextStat (ms) | Ratio |\n|---|--:|--:|--:|--:|")
         ratios = []
         for name, workspace, model in loaded:
-            ours, theirs, agree = JOBS[job](workspace, model)
+            ours, theirs, agree, counts = JOBS[job](workspace, model)
             ours()
             (answer, our_time), (other, their_time) = timed(ours), timed(theirs)
+            our_time, their_time = our_time / counts[0], their_time / counts[1]
             ratio = f"{their_time / our_time:.0f}"
             if agree(answer, other):
                 ratios.append(their_time / our_time)
             else:
                 ratio = f"({ratio}; answers differ)"
-            times = f"{1e3 * our_time:.2f} | {1e3 * their_time:.0f}"
+            times = f"{1e3 * our_time:.3g} | {1e3 * their_time:.0f}"
             print(f"| {name} | {len(workspace.parameters)} | {times} | {ratio} |", flush=True)
         print(f"| geometric mean | | | | {statistics.geometric_mean(ratios):.0f} |")
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from hepfit.inference.hypotheses import Hypotheses
 
-ENOUGH_EVENTS = 50.0
-MOST_BEND = 0.06
+ENOUGH_EVENTS = 100.0
+MOST_BEND = 0.12
 
 
 def effective_events(hypotheses: Hypotheses) -> float:

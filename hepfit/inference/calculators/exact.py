@@ -99,11 +99,11 @@ def _convolved(problem: Problem, trial: Trial, statistic: Linear) -> tuple[Outco
 
     def probabilities(mean: Array) -> Array:
         jumps = np.fft.rfft(np.bincount(nodes % size, mean, size))
-        return np.fft.irfft(np.exp(jumps - mean.sum()), size).take(sums % size)
+        return np.asarray(np.fft.irfft(np.exp(jumps - mean.sum()), size)[sums % size])
 
     log_p = np.empty((2, size))
     for hypothesis, mean in enumerate(means[:2]):
-        best, log_p[hypothesis] = np.full(size, 1e-15), -np.inf
+        best, log_p[hypothesis] = np.full(size, 1e-14), -np.inf
         for centre in (None, *centres[np.abs(centres - centres[hypothesis]) > 4 * widths[hypothesis]]):
             tilted, tilt = mean, 0.0
             if centre is not None:
@@ -113,9 +113,10 @@ def _convolved(problem: Problem, trial: Trial, statistic: Linear) -> tuple[Outco
                 telling = int(np.argmax(np.abs(nodes) * np.minimum(mean, tilted)))
                 tilt = math.log(tilted[telling] / mean[telling]) / nodes[telling] if mean[telling] else 0.0
             p = probabilities(tilted)
-            better = p > best
+            log_factors = (tilted - mean).sum() - tilt * sums
+            better = (p > best) & (log_factors <= 0)
             best[better] = p[better]
-            log_p[hypothesis, better] = np.log(p[better]) - tilt * sums[better] + (tilted - mean).sum()
+            log_p[hypothesis, better] = np.log(p[better]) + log_factors[better]
     kept = np.isfinite(log_p).any(axis=0)
     outcomes = Outcomes(statistic.offset + step * sums[kept], log_p[:, kept], random=False, tie=1e-12)
     return outcomes, None if trial.observed is None else statistic.offset + step * float(problem.data[used] @ nodes)

@@ -29,27 +29,23 @@ def _line(target: Target, positions: Array, heights: Array, errors: Array) -> tu
 
     A point's variance grows with its height, to allow for the curve not being straight.
     """
-    kept = ((positions - target.origin) * (target.guess - target.origin) > 0) & np.isfinite(errors)
+    side = math.copysign(1.0, target.guess - target.origin)
+    kept = side * (positions - target.origin) > 0
     x = np.append(positions[kept], target.origin)
-    y = np.append(np.minimum(heights[kept], 8.0), target.depth)
-    variances = np.append(errors[kept], 0.1) ** 2 + (0.12 * y**2) ** 2 + (0.05 * y) ** 2 + 1e-6
+    y = np.append(np.nan_to_num(heights[kept], posinf=3.0), target.depth)
+    variances = np.append(np.minimum(errors[kept], 1.0), 0.1) ** 2 + (0.12 * y**2) ** 2 + (0.05 * y) ** 2 + 1e-6
     weights = 1 / variances / np.sum(1 / variances)
     centre, level = weights @ x, weights @ y
     spread = np.sum((x - centre) ** 2 / variances)
     slope = np.sum((x - centre) * y / variances) / spread if spread else 0.0
-    if not slope * (target.guess - target.origin) > 0:
-        return (
-            target.origin
-            + 2 * ((x[np.argmax(np.abs(x - target.origin))] - target.origin) or target.guess - target.origin),
-            math.inf,
-            0.0,
-        )
     reach = np.abs(x - target.origin)
+    if not side * slope > 0:
+        return target.origin + side * (2 * reach.max() or abs(target.guess - target.origin)), math.inf, 0.0
     root = centre - level / slope
-    distance = float(np.clip((root - target.origin) * np.sign(slope), 0.3 * reach[:-1].min(), 3 * reach.max()))
+    distance = float(np.clip((root - target.origin) * side, 0.3 * reach[:-1].min(), 3 * reach.max()))
     misfit = np.sum((y - level - slope * (x - centre)) ** 2 / variances) / max(np.sum(np.abs(y) < 1) - 1, 1)
     variance = (1 / np.sum(1 / variances) + (root - centre) ** 2 / spread) * max(1.0, misfit / 3)
-    return target.origin + math.copysign(distance, slope), math.sqrt(variance) / abs(slope), float(slope)
+    return target.origin + side * distance, math.sqrt(variance) / abs(slope), float(slope)
 
 
 def locate(
@@ -68,7 +64,7 @@ def locate(
 
     def place(position: float, within: float) -> bool:
         """Add a point, unless there is one within this distance."""
-        position = float(np.clip(float(f"{position:.5g}"), *bounds))
+        position = float(np.clip(float(f"{position:.7g}"), *bounds))
         if any(abs(key[1] - position) <= within for key in wanted):
             return False
         wanted[kind, position] = first
@@ -87,15 +83,12 @@ def locate(
         before, met = dict(wanted), True
         for target, (root, error, slope) in zip(targets, lines, strict=True):
             goal = 0.5 * target.goal * abs(root if relative else root - target.origin)
-            if (
-                (error <= goal and not calculator.toys)
-                or (not bounds[0] <= root <= bounds[1]
-                and np.clip(root, *bounds) in positions)
-            ):
+            stopped = slope and not bounds[0] <= root <= bounds[1] and np.clip(root, *bounds) in positions
+            if stopped or (error <= goal and not calculator.toys):
                 continue
             met &= bool(calculator.toys)
             if not place(root, max(NEAR / abs(slope), goal) if slope else 0.0) and not calculator.toys:
-                key = min(wanted, key=lambda key, root=root: abs(key[1] - root))  # type: ignore[misc]
+                key = min((abs(key[1] - root), key) for key in wanted)[1]
                 if key in before and before[key] < 100 * FIRST_TOYS:
                     if error > 1.5 * goal and before[key] > 4 * FIRST_TOYS and place(root, 0.5 * goal):
                         continue  # toys alone have not helped, as at a jump in a discrete distribution

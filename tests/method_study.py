@@ -1,0 +1,92 @@
+"""The study behind `method="auto"`: asymptotic and default results against many toys, on a grid of models.
+
+python tests/method_study.py
+"""
+
+import itertools
+import warnings
+
+import numpy as np
+
+import hepfit
+from hepfit import Channel, NormFactor, NormSys, Sample, ShapeSys, Workspace
+from hepfit.inference.calculators import choice
+from hepfit.inference.hypotheses import Hypotheses
+
+NUISANCES = ("none", "10%", "30%", "control", "bins")
+GRID = list(itertools.product((1, 5, 50), (0.1, 1, 5, 20, 60, 200, 1000), NUISANCES))
+
+
+def model(bins, events, nuisance, strength, seed):
+    """A peak on a falling background, scaled to about 2.5 sigma at mu = 1, with data drawn at `strength`."""
+    x = (np.arange(bins) + 0.5) / bins
+    background, peak = np.exp(-2 * x), np.exp(-0.5 * ((x - 0.5) / 0.12) ** 2)
+    background *= events / background.sum()
+    modifiers = {
+        "none": [],
+        "10%": [NormSys("b", 1.1, 0.9)],
+        "30%": [NormSys("b", 1.3, 1 / 1.3)],
+        "control": [NormFactor("b")],
+        "bins": [ShapeSys("b", 0.2 * background)],
+    }[nuisance]
+
+    def workspace(signal, data=None):
+        efficiency = [NormSys("s", 1.1, 0.9)] * nuisance.endswith("%")
+        samples = [Sample("s", signal, [NormFactor("mu"), *efficiency]), Sample("b", background, modifiers)]
+        control = (
+            Channel("control", [Sample("b", [2 * events], modifiers[:1])], data and data[1])
+            if nuisance == "control"
+            else None
+        )
+        return Workspace([Channel("peak", samples, data and data[0]), *[control] * bool(control)])
+
+    signal = peak * 1.25 * hepfit.upper_limit(workspace(peak), method="asymptotic").expected[2]
+    rng = np.random.default_rng(seed)
+    return workspace(signal, (rng.poisson(background + strength * signal), rng.poisson([2 * events])))
+
+
+def compare(bins, events, nuisance, seed):
+    """For the limit (ratios less 1) and the significance (differences): asymptotic and default, against the truth."""
+    line = {}
+    for name, test, strength, precision in (
+        ("limit", hepfit.upper_limit, 0.0, 0.008),
+        ("significance", hepfit.significance, 1.0, 0.02),
+    ):
+        workspace = model(bins, events, nuisance, strength, seed)
+        default = test(workspace, progress=False)
+        truth = test(workspace, method="toys", precision=precision, rng=1, progress=False)
+        ours = [np.array([r.observed, np.median(r.expected)]) for r in (default.asymptotic or default, default, truth)]
+        errors = [values / ours[2] - 1 if name == "limit" else values - ours[2] for values in ours[:2]]
+        hypotheses = Hypotheses(workspace, None)
+        line[name] = {
+            "events": choice.effective_events(hypotheses),
+            "bend": choice.bend(hypotheses),
+            "method": default.method,
+            "beyond": name == "significance" and default.method == "asymptotic" and default.reason is not None,
+            "asymptotic": errors[0],
+            "default": errors[1],
+        }
+    return line
+
+
+def main():
+    warnings.simplefilter("ignore", hepfit.HepfitWarning)
+    lines = [compare(*point, seed) for seed, point in enumerate(GRID)]
+    print(
+        "| Effective events | Models | Asymptotic limit | Default | Asymptotic sigma | Default |\n|---|--:|--:|--:|--:|--:|"
+    )
+    for low, high in itertools.pairwise((0, 3, 10, 25, choice.ENOUGH_EVENTS, np.inf)):
+        limits, sigmas = (
+            [x[name] for x in lines if low <= x[name]["events"] < high and not x[name]["beyond"]]
+            for name in ("limit", "significance")
+        )
+        worst = [
+            max(np.abs(x[key]).max() for x in group) for group in (limits, sigmas) for key in ("asymptotic", "default")
+        ]
+        print(
+            f"| {low:g} to {high:g} | {len(limits)} | {worst[0]:.1%} | {worst[1]:.1%} | {worst[2]:.2f} | {worst[3]:.2f} |"
+        )
+
+
+if __name__ == "__main__":
+    main()
