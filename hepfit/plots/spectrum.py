@@ -10,7 +10,6 @@ import mplhep
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
-from scipy.special import gammaincinv, ndtr
 
 from hepfit.errors import HepfitError, choose
 from hepfit.inference.fit import Fit
@@ -20,6 +19,7 @@ from hepfit.model.model import Model
 from hepfit.model.region import Region
 from hepfit.plots import style
 from hepfit.results import Array, number
+from hepfit.studies.poisson_interval import garwood
 from hepfit.studies.sidebands import SidebandEstimate
 from hepfit.workspace import Workspace
 
@@ -156,9 +156,8 @@ def _draw(ax: Axes, model: Model, yields: Yields, title: str, view: View) -> Non
 
 def poisson_errors(counts: Array) -> Array:
     """The distances down and up to the ends of Garwood's 68% interval."""
-    tail = ndtr(-1.0)
-    lower = np.where(counts > 0, gammaincinv(counts, tail), 0.0)
-    return np.array([counts - lower, gammaincinv(counts + 1, 1 - tail) - counts])
+    lower, upper = garwood(counts)
+    return np.array([counts - lower, upper - counts])
 
 
 def _of_channel(model: Model, yields: Yields, name: str) -> Spectrum:
