@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 import signal
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -60,12 +61,13 @@ def test_help_loads_no_heavy_library():
     assert ran.returncode == 0
     assert "upper-limit" in ran.stdout
     assert "hepfit.files" in loaded
-    assert not loaded & {"numba", "matplotlib", "uproot", "pydantic", "scipy.stats"}
+    assert not loaded & {"numba", "matplotlib", "uproot", "pydantic", "scipy.stats", "distributed", "tqdm"}
 
 
 def test_the_demo_finds_its_simulated_signal(cli):
     ran = cli("demo", "--out", "demo")
-    assert (ran.status, ran.err) == (0, "")
+    assert ran.status == 0
+    assert all(line.startswith("hepfit: using toys") for line in ran.err.splitlines())
     assert "(simulated data)" in ran.out.splitlines()[0]
     assert len(ran.out.splitlines()) <= 35
     written = record("demo")
@@ -116,10 +118,11 @@ def test_cms_open_data_show_the_higgs_boson(cli, reference, extra, mu, sigmas):
     results = record()["results"]
     assert len(record()["inputs"]) == 1 + 18
     assert offsets(results["fit"]["intervals"]["mu"]) == pytest.approx(mu, abs=1e-3)
-    assert results["significance"]["observed"] == pytest.approx(sigmas, abs=2e-3)
+    assert results["significance"]["asymptotic"]["observed"] == pytest.approx(sigmas, abs=2e-3)
+    assert results["significance"]["observed"] == pytest.approx(sigmas, abs=0.15)
 
 
-@pytest.mark.parametrize("step", STEPS)
+@pytest.mark.parametrize("step", [step for step in STEPS if step != "mass_scan"])  # which needs signals
 def test_json_is_the_result_and_nothing_else(cli, step):
     ran = cli(step.replace("_", "-"), "c.yaml", "--json", config=COUNTS)
     assert ran.status == 0
@@ -171,6 +174,11 @@ def test_check_shows_the_yields_or_every_problem(cli):
         ("fit c.yaml --plot nowhere/fit.png", "cannot write"),
         ("upper-limit c.yaml --cl 95", "95"),
         ("run c.yaml --out c.yaml", "cannot write"),
+        ("run c.yaml --workers 0", "at least 1"),
+        ("run c.yaml --workers 2 --scheduler x", "give only one"),
+        ("run c.yaml --scheduler nonsense://", "no Dask scheduler answers"),
+        ("run c.yaml --checkpoint c.yaml", "not a hepfit checkpoint"),
+        ("upper-limit c.yaml --checkpoint nowhere/saved", "cannot use checkpoint"),
     ],
 )
 def test_bad_input_is_a_message_and_status_2(cli, arguments, message):
@@ -178,6 +186,19 @@ def test_bad_input_is_a_message_and_status_2(cli, arguments, message):
     assert ran.status == 2
     assert ran.err.startswith("error: ")
     assert message in ran.err
+
+
+def test_a_scheduler_that_does_not_answer_or_a_missing_dask_is_bad_input(cli, monkeypatch):
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{silent.getsockname()[1]}"
+        ran = cli("upper-limit", "c.yaml", "--scheduler", address, config=COUNTS)
+        assert ran.status == 2
+        assert f"no Dask scheduler answers at '{address}'" in ran.err
+        monkeypatch.setitem(sys.modules, "distributed", None)
+        ran = cli("run", "c.yaml", "--scheduler", address)
+    assert ran.status == 2
+    assert "hepfit[dask]" in ran.err
 
 
 def test_a_failed_fit_is_status_1(cli):

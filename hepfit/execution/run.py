@@ -59,6 +59,10 @@ class Run:
         self._saved = None if checkpoint is None else Checkpoint(checkpoint)
         self._task_seconds: dict[Function, float] = {}
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy, as in a pickled result, runs on threads: an executor and a file belong to their place."""
+        return Run, (None, None, self.progress)
+
     def announce(self, what: str, seconds: float) -> None:
         """Say that work of about this many seconds on one core is to come."""
         workers = max(self._pool.workers(), 1)
@@ -105,7 +109,9 @@ class Run:
         try:
             yield from self._spread(function, shared, tasks)
         except BrokenExecutor:
-            warn("a worker has died and broken the executor; the rest is done by threads in this process")
+            warn(
+                "the executor is shut down, or a worker has died and broken it; the rest is done by threads in this process"
+            )
             self._pool = Pool()
             yield from self._do(function, shared, tasks)
 
@@ -125,7 +131,10 @@ class Run:
                     size, most = self._batches(function, total, max(workers, 1))
                     while waiting and len(running) < most:
                         batch = [waiting.popleft() for _ in range(min(size, len(waiting)))]
-                        future = submit([tasks[i] for i in batch])
+                        try:
+                            future = submit([tasks[i] for i in batch])
+                        except RuntimeError as error:
+                            raise BrokenExecutor from error
                         running[future] = batch
                         future.add_done_callback(done.put)
                     try:
