@@ -93,7 +93,7 @@ def most_likely_mean(n: Any, mean: Any, sigma: Any) -> Array:
     """The m that maximises Poisson(n | m) Gauss(m | mean, sigma)."""
     half = (mean - sigma**2) / 2
     larger = np.abs(half) + np.sqrt(half**2 + n * sigma**2)
-    return np.where(half >= 0, larger, n * sigma**2 / np.maximum(larger, UNDERFLOW))
+    return np.asarray(np.where(half >= 0, larger, n * sigma**2 / np.maximum(larger, UNDERFLOW)))
 
 
 def smeared_tail(n: Any, background: Any, sigma: Any, signal: float = 0.0, *, below: bool = False) -> Array:

@@ -118,7 +118,8 @@ def discovery_luminosity(
             "check the signal, or constrain or fix those parameters"
         )
     guess, tolerance = (target / now) ** 2, 1e-6 if statistic == "count" else 1e-4
-    end = crossing(lambda k: reach(k).record ** 2 / target**2 - 1, 0.0, -1.0, guess, FARTHEST * guess, tolerance)
+    jump = tolerance / 100 if statistic == "count" else tolerance
+    end = crossing(lambda k: (reach(k).record / target) ** 2 - 1, 0.0, -1.0, guess, FARTHEST * guess, tolerance, jump)
     if end.at_bound:
         raise HepfitError(
             f"no luminosity gives {target:g} sigma: systematic uncertainties hold the expected significance to "
@@ -127,7 +128,7 @@ def discovery_luminosity(
         )
     factor = end.position
     if reach(factor).significance < target * (1 - 30 * tolerance):  # the search stops just short of a jump
-        factor *= 1 + 0.02 * tolerance
+        factor *= 1 + 2 * jump
     return DiscoveryLuminosity(
         factor=factor,
         target=float(target),

@@ -102,7 +102,7 @@ def _outermost(n: float, b: Array, cl: float, side: int) -> Array:
     last = len(k) - 1 - np.argmax((at_near | at_far)[:, ::-1], axis=1)
     near, far, whole = (values[np.arange(len(b)), last] for values in (near, far, at_far))
     share = first(lambda t: ahead(k[last], near + t * (far - near)) >= cl, np.zeros(len(b)), 1.0, whole=False)
-    return np.where(whole, far, near + share * (far - near))
+    return np.asarray(np.where(whole, far, near + share * (far - near)))
 
 
 def _feldman_cousins(n: float, b: float, cl: float) -> Ends:
