@@ -16,7 +16,11 @@ from hepfit.model.histogram import Histogram
 from hepfit.model.modifiers import HistoSys, Lumi, NormFactor, NormSys, ShapeFactor, ShapeSys, StatError
 from hepfit.model.parameter import Gaussian, Parameter, Poisson
 from hepfit.model.sample import Sample
+from hepfit.studies.best_window import best_window
+from hepfit.studies.counting import counting
+from hepfit.studies.luminosity import discovery_luminosity
 from hepfit.studies.mass_scan import mass_scan
+from hepfit.studies.poisson_interval import poisson_interval
 from hepfit.studies.sidebands import sideband_estimate
 from hepfit.workspace import Workspace
 
@@ -38,6 +42,9 @@ __all__ = [
     "ShapeSys",
     "StatError",
     "Workspace",
+    "best_window",
+    "counting",
+    "discovery_luminosity",
     "distribution",
     "exclusion",
     "feldman_cousins",
@@ -46,6 +53,7 @@ __all__ = [
     "likelihood_ratio",
     "load",
     "mass_scan",
+    "poisson_interval",
     "scan",
     "sideband_estimate",
     "significance",

@@ -9,7 +9,7 @@ from scipy import stats
 
 import hepfit
 
-# Feldman and Cousins, Phys. Rev. D 57 (1998) 3873, tables II, IV and VI: (cl, background, n, lower, upper).
+# Feldman and Cousins, Phys. Rev. D 57 (1998) 3873: (cl, background, n, lower, upper).
 PUBLISHED = [
     *((0.6827, 0, n, *ends) for n, ends in enumerate([(0, 1.29), (0.37, 2.75), (0.74, 4.25), (1.10, 5.30)])),
     *((0.9, 0, n, *ends) for n, ends in enumerate([(0, 2.44), (0.11, 4.36), (0.53, 5.91), (1.10, 7.42), (1.47, 8.60)])),

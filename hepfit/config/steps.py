@@ -20,8 +20,14 @@ from hepfit.inference.scan import scan
 from hepfit.inference.significance import significance
 from hepfit.inference.toys import checked_toys
 from hepfit.results import Result
+from hepfit.studies.best_window import CRITERIA, best_window
+from hepfit.studies.count_background import RULES
+from hepfit.studies.counting import counting
+from hepfit.studies.luminosity import TESTS, discovery_luminosity
 from hepfit.studies.mass_scan import checked_global_toys, mass_scan
+from hepfit.studies.poisson_interval import CONSTRUCTIONS, poisson_interval
 from hepfit.studies.sidebands import sideband_estimate
+from hepfit.studies.window_scan import SNAPS
 from hepfit.workspace import Workspace
 
 
@@ -119,8 +125,33 @@ MASS_OPTIONS = (
     *(CL, POI, METHOD, TOYS, PRECISION, RNG),
 )
 
+
+def _one_of(name: str, known: Any) -> Option:
+    return Option(name, str, f"One of {', '.join(known)}.", lambda _, word: choose(f"`{name}`", word, known))
+
+
+EXPECTED = _one_of("expected", RULES)
+WINDOW_OPTIONS = (
+    Option("centre", float, "Try windows about this centre; by default both ends are free."),
+    Option("widths", list[float], "The widths to try about the centre.", from_words=_numbers),
+    _one_of("snap", SNAPS),
+    Option("channel", str, "The channel of the window."),
+)
+LUMINOSITY_OPTIONS = (
+    Option("target", float, "The significance to reach; 5 by default."),
+    Option("optimise", bool, "Choose a count's window afresh at each luminosity."),
+    *(_one_of("statistic", TESTS), EXPECTED, *WINDOW_OPTIONS),
+)
+BACKGROUND = Option("background", float, "The known background; by default the window's.")
+
 STEPS = {
     "sideband_estimate": Step(sideband_estimate, "Estimate the window's background.", (), _has_regions),
+    "counting": Step(counting, "Test the count in the window.", (EXPECTED, CL)),
+    "best_window": Step(best_window, "Find the best window.", (_one_of("by", CRITERIA), *WINDOW_OPTIONS, TOYS, RNG)),
+    "discovery_luminosity": Step(discovery_luminosity, "Find the luminosity for a discovery.", LUMINOSITY_OPTIONS),
+    "poisson_interval": Step(
+        poisson_interval, "Find the window's signal interval.", (CL, _one_of("method", CONSTRUCTIONS), BACKGROUND)
+    ),
     "fit": Step(fit, "Fit all parameters to the data.", (RNG,), _has_data),
     "interval": Step(interval, "Find a profile-likelihood interval.", (NAME, CL)),
     "scan": Step(

@@ -12,8 +12,12 @@ from hepfit.inference.fit import Fit
 from hepfit.inference.limits import UpperLimit
 from hepfit.inference.scan import Scan
 from hepfit.plots import curves, spectrum, style
+from hepfit.plots.counting import draw_best_window, draw_counting, draw_discovery_luminosity
 from hepfit.plots.distribution import draw_distribution
 from hepfit.plots.masses import draw_mass_scan
+from hepfit.studies.best_window import BestWindow
+from hepfit.studies.counting import Counting
+from hepfit.studies.luminosity import DiscoveryLuminosity
 from hepfit.studies.mass_scan import MassScan
 from hepfit.studies.sidebands import SidebandEstimate
 from hepfit.workspace import Workspace
@@ -22,6 +26,9 @@ FIGURES: dict[type, Callable[..., None]] = {
     Workspace: spectrum.draw_workspace,
     Fit: spectrum.draw_fit,
     SidebandEstimate: spectrum.draw_sideband_estimate,
+    Counting: draw_counting,
+    BestWindow: draw_best_window,
+    DiscoveryLuminosity: draw_discovery_luminosity,
     Scan: curves.draw_scan,
     MassScan: draw_mass_scan,
     Distribution: draw_distribution,
