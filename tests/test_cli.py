@@ -123,7 +123,7 @@ def test_cms_open_data_show_the_higgs_boson(cli, reference, extra, mu, sigmas):
 
 
 @pytest.mark.parametrize("step", [step for step in STEPS if step != "mass_scan"])  # which needs signals
-def test_json_is_the_result_and_nothing_else(cli, step):
+def test_json_is_the_result_and_nothing_else(cli, quiet, step):
     ran = cli(step.replace("_", "-"), "c.yaml", "--json", config=COUNTS)
     assert ran.status == 0
     assert json.loads(ran.out) == getattr(hepfit, step)(hepfit.load("c.yaml")).to_dict()

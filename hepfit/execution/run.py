@@ -109,9 +109,7 @@ class Run:
         try:
             yield from self._spread(function, shared, tasks)
         except BrokenExecutor:
-            warn(
-                "the executor is shut down, or a worker has died and broken it; the rest is done by threads in this process"
-            )
+            warn("the executor is shut down, or a worker has died and broken it; threads here do the rest")
             self._pool = Pool()
             yield from self._do(function, shared, tasks)
 
