@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -58,6 +59,17 @@ def test_blas_threads_are_restored():
         before = threadpool_info()
         exec(FIT)
         assert threadpool_info() == before
+
+
+def test_blas_is_held_to_one_thread_from_any_thread():
+    from hepfit.likelihood.kernels.algebra import single_thread
+
+    def threads():
+        with single_thread:
+            return {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"}
+
+    with threadpool_limits(2), ThreadPoolExecutor(1) as pool:
+        assert pool.submit(threads).result() == {1}
 
 
 @pytest.mark.validation

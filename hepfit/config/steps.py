@@ -152,10 +152,14 @@ STEPS = {
     "poisson_interval": Step(
         poisson_interval, "Find the window's signal interval.", (CL, _one_of("method", CONSTRUCTIONS), BACKGROUND)
     ),
-    "fit": Step(fit, "Fit all parameters to the data.", (RNG,), _has_data),
+    "fit": Step(fit, "Fit all parameters to the data.", (RNG,), _has_data, long=True),
     "interval": Step(interval, "Find a profile-likelihood interval.", (NAME, CL)),
     "scan": Step(
-        scan, "Scan the profile likelihood.", (NAMES, VALUES, POINTS), lambda w: _has_data(w) and _can_test(w)
+        scan,
+        "Scan the profile likelihood.",
+        (NAMES, VALUES, POINTS),
+        lambda w: _has_data(w) and _can_test(w),
+        long=True,
     ),
     "significance": Step(
         significance, "Find the observed and expected significance.", TEST_OPTIONS, _can_test, long=True

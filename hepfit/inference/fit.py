@@ -4,11 +4,12 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from hepfit.errors import FitError, choose, listing
+from hepfit.execution.run import RunOptions
 from hepfit.inference.goodness import GoodnessOfFit, goodness_of_fit
 from hepfit.inference.interval import Interval, interval_of
 from hepfit.inference.profile import Profile, problem_of
@@ -178,7 +179,9 @@ class Fit(Result):
         return Table("Fit", rows)
 
 
-def fit_of(problem: Problem, limits: Limits, data: Array, start: Array, seed: int = 0) -> Fit:
+def fit_of(
+    problem: Problem, limits: Limits, data: Array, start: Array, seed: int = 0, **run: Unpack[RunOptions]
+) -> Fit:
     """The fit within these limits, without issuing its warnings."""
     minimum = problem.minimise(limits, start, data, errors=True)
     point, reason = minimum.point, minimum.failure
@@ -206,12 +209,14 @@ def fit_of(problem: Problem, limits: Limits, data: Array, start: Array, seed: in
         _data=data,
         _minimum=minimum,
         _on_bound=on_bound,
-        _goodness=partial(goodness_of_fit, problem, limits, data, minimum, seed),  # type: ignore[arg-type]
+        _goodness=partial(goodness_of_fit, problem, limits, data, minimum, seed, run),  # type: ignore[arg-type]
     )
 
 
-def fit(workspace: Any, *, rng: Any = None) -> Fit:
-    """Fit all free parameters to the data. `rng` seeds the toys of the goodness of fit."""
+def fit(workspace: Any, *, rng: Any = None, **run: Unpack[RunOptions]) -> Fit:
+    """Fit all free parameters to the data. `rng`, `executor`, `checkpoint` and `progress` are for the goodness of fit."""
     problem = problem_of(workspace)
     problem.require_data()
-    return fit_of(problem, problem.limits, problem.data, problem.start, seed_of(rng)).announced()
+    for option in run:
+        choose("option", option, RunOptions.__annotations__)
+    return fit_of(problem, problem.limits, problem.data, problem.start, seed_of(rng), **run).announced()

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hepfit.execution.run import Run
+from hepfit.execution.run import Run, RunOptions
 from hepfit.inference.calculators.outcomes import TIE
 from hepfit.inference.toys import Block, blocks
 from hepfit.likelihood.problem import Limits, Minimum, Problem
@@ -60,7 +60,9 @@ def _deviances(problem: Problem, task: tuple[Limits, Array, Array, Block]) -> Ar
     return problem.minimise_many(limits, point, block.draw(problem, mean), point)[1]
 
 
-def goodness_of_fit(likelihood: "Likelihood", limits: Limits, data: Array, best: Minimum, seed: int) -> GoodnessOfFit:
+def goodness_of_fit(
+    likelihood: "Likelihood", limits: Limits, data: Array, best: Minimum, seed: int, run: RunOptions
+) -> GoodnessOfFit:
     """By chi-squared where every non-empty bin expects at least 5 events, and else by toys."""
     expected = likelihood.asimov(best.point)[: likelihood.rows]
     used = ~np.isnan(data[: likelihood.rows]) & (expected > 0)
@@ -69,7 +71,7 @@ def goodness_of_fit(likelihood: "Likelihood", limits: Limits, data: Array, best:
         return chi2
     mean = np.where(np.isnan(data), np.nan, likelihood.asimov(best.point))
     tasks = [(limits, best.point, mean, block) for block in blocks(seed, (), TOYS, likelihood.effort)]
-    deviances = np.concatenate(Run().map(_deviances, likelihood, tasks, "goodness of fit"))
+    deviances = np.concatenate(Run(**run).map(_deviances, likelihood, tasks, "goodness of fit"))
     failed = int(np.isnan(deviances).sum())
     p_value = float((np.sum(~(deviances < best.twice_nll - TIE)) + 1) / (TOYS + 1))
     return GoodnessOfFit(

@@ -128,9 +128,12 @@ def upper_limit(workspace: Any, cl: float = 0.95, **options: Unpack[TestOptions]
     that for the outer bands), `rng`; `executor`, `checkpoint`, `progress`. By default the asymptotic
     formulae are used only where they hold.
     """
+    return upper_limit_of(Calculator(workspace, **options), cl).announced()
+
+
+def upper_limit_of(calculator: Calculator, cl: float) -> UpperLimit:
     if checked_cl(cl) < 0.5:
         raise HepfitError(f"an upper limit at cl = {cl:g} excludes nothing of note; did you mean cl = {1 - cl:g}?")
-    calculator = Calculator(workspace, **options)
     doubt = partial(choice.doubt, calculator.hypotheses, limit=True)
     calculator = calculator.decided(doubt, lambda: ("exclusion", max(_asymptotic_limits(calculator, cl))), 12)
-    return _upper_limit(float(cl), calculator).announced()
+    return _upper_limit(float(cl), calculator)

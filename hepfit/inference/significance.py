@@ -97,8 +97,10 @@ def significance(workspace: Any, **options: Unpack[TestOptions]) -> Significance
     `checkpoint`, `progress`. By default the asymptotic formulae are used only where they hold, and above
     5 sigma where there is no exact method.
     """
-    calculator = Calculator(workspace, **options)
+    return significance_of(Calculator(workspace, **options)).announced()
 
+
+def significance_of(calculator: Calculator) -> Significance:
     def doubt() -> str | None:
         try:
             return choice.doubt(calculator.hypotheses, limit=False)
@@ -115,5 +117,5 @@ def significance(workspace: Any, **options: Unpack[TestOptions]) -> Significance
         )
         result = _significance(asymptotic)
         if ((result.observed if result.has() else result.expected) or 0) > BEYOND_TOYS:
-            return result.announced()
-    return _significance(calculator).announced()
+            return result
+    return _significance(calculator)

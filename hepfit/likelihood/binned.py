@@ -121,7 +121,7 @@ class Likelihood(Problem):
         mean = np.where(np.isnan(data[0]), np.nan, self.asimov(origin))
         batch = self.engine.minimise(limits, starts, data, np.concatenate([mean, origin]))
         points, values = batch.points, 2 * batch.values
-        if (again := batch.statuses > Status.FLAT).any():
+        if (again := batch.statuses > Status.FLAT.value).any():
             points[again], values[again] = super().minimise_many(limits, starts[again], data[again], origin)
         return points, values
 

@@ -33,6 +33,8 @@ class Task(IntEnum):
 
 
 class Status(IntEnum):
+    """In Python, compare arrays with `.value`: numpy swallows a Ctrl-C that comes while it inspects an enum."""
+
     CONVERGED = 0
     FLAT = 1  # no slope, but the curvature is not positive definite
     INFEASIBLE = 2

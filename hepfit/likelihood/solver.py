@@ -31,12 +31,12 @@ class Solver:
     def minimise(self, start: Array, errors: bool) -> Minimum:
         with single_thread:
             fit = self._descend(start)
-            if fit.statuses[0] > Status.FLAT:
+            if fit.statuses[0] > Status.FLAT.value:
                 fit = self._rescue(fit, start)
-            if fit.statuses[0] == Status.FLAT and not self.engine.search.multipliers.any():
+            if fit.statuses[0] == Status.FLAT.value and not self.engine.search.multipliers.any():
                 fit = self._leave_saddle(fit)
             point, value, status = fit.points[0], 2 * float(fit.values[0]), fit.statuses[0]
-            if status > Status.FLAT:
+            if status > Status.FLAT.value:
                 return Minimum(point, value, self._reason(fit))
             minimum = Minimum(point, value)
             return self._with_errors(minimum, status) if errors else minimum
@@ -48,7 +48,7 @@ class Solver:
         """Start again from the model's own start, and at last from where MIGRAD gets to."""
         own_start = np.where(self.limits.held, start, self.likelihood.start)
         again = self._descend(own_start)
-        if again.statuses[0] <= Status.FLAT or min(again.values[0], fit.values[0]) == np.inf:
+        if again.statuses[0] <= Status.FLAT.value or min(again.values[0], fit.values[0]) == np.inf:
             return again
         reached = (again if again.values[0] < fit.values[0] else fit).points[0]
         if len(start) <= MAX_DENSE:
@@ -68,9 +68,9 @@ class Solver:
             kick = np.zeros(len(point))
             kick[free] = 0.1 * vectors[0] * np.minimum(scales, 1 + np.abs(point[free])) if len(free) else 0
             tries = [self._descend(point + side * kick) for side in (1, -1) if (values < -1e-4).any()]
-            lower = [t for t in tries if t.statuses[0] <= Status.FLAT and t.values[0] < fit.values[0] - 1e-9]
+            lower = [t for t in tries if t.statuses[0] <= Status.FLAT.value and t.values[0] < fit.values[0] - 1e-9]
             fit = self._descend(min(lower, key=lambda t: t.values[0]).points[0] if lower else point)
-            if not lower or fit.statuses[0] != Status.FLAT:
+            if not lower or fit.statuses[0] != Status.FLAT.value:
                 break
         return fit
 
@@ -83,7 +83,7 @@ class Solver:
         )
         free = np.flatnonzero(self.likelihood.unconstrained & ~own.pinned)
         degenerate: list[int] = []
-        if status == Status.FLAT or ((inverse.variances * own.diagonal)[free] > SUSPECT_INFLATION).any():
+        if status == Status.FLAT.value or ((inverse.variances * own.diagonal)[free] > SUSPECT_INFLATION).any():
             self.engine.evaluate(Task.FISHER, minimum.point, self.data)
             if len(free) > MAX_DENSE:
                 free = free[(free < len(own.dense)) | (inverse.variances * own.diagonal > SUSPECT_INFLATION)[free]]
@@ -102,7 +102,7 @@ class Solver:
 
     def _reason(self, fit: Batch) -> str:
         likelihood, point = self.likelihood, fit.points[0]
-        if fit.statuses[0] == Status.INFEASIBLE:
+        if fit.statuses[0] == Status.INFEASIBLE.value:
             expected, counts = likelihood.predict(point), self.data[: likelihood.rows]
             with np.errstate(invalid="ignore"):
                 bad = ~np.isfinite(expected) | np.where(counts > 0, expected <= 0, (expected < 0) & (counts == 0))

@@ -2,21 +2,20 @@
 
 import json
 import math
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Unpack, cast
 
 import numpy as np
 
-from hepfit.errors import HepfitError, HepfitWarning, located
+from hepfit.errors import HepfitError, located
 from hepfit.execution.run import Run
 from hepfit.inference.calculators.calculator import Calculator, TestOptions
 from hepfit.inference.calculators.choice import doubt
-from hepfit.inference.limits import upper_limit
+from hepfit.inference.limits import upper_limit_of
 from hepfit.inference.normal import checked_cl
 from hepfit.inference.profile import problem_of
-from hepfit.inference.significance import significance
+from hepfit.inference.significance import significance_of
 from hepfit.inference.toys import checked_toys
 from hepfit.results import NO_DATA, Array, Observed, Result, Table, number
 from hepfit.studies.look_elsewhere import LookElsewhere, Problems, look_elsewhere
@@ -91,18 +90,9 @@ def _local(problems: Problems, task: tuple[int, str, float | None, tuple[tuple[s
     index, place, cl, pairs = task
     problem, options = problems.each[index], cast(TestOptions, dict(pairs, progress=False))
     with located(place):
-        result = significance(problem, **options) if cl is None else upper_limit(problem, cl, **options)
+        calculator = Calculator(problem, **options)
+        result = significance_of(calculator) if cl is None else upper_limit_of(calculator, cl)
     return np.frombuffer(json.dumps(result.to_dict()).encode(), np.uint8).astype(float)
-
-
-def _records(problems: Problems, tasks: Sequence[Any], run: Run) -> list[Record]:
-    """The tasks' results. Their own warnings are held back, to be given once with their masses."""
-    with warnings.catch_warnings(record=True, action="always", category=HepfitWarning) as caught:
-        records = [json.loads(x.astype(np.uint8).tobytes()) for x in run.map(_local, problems, tasks, "masses")]
-    for warning in caught or ():
-        if not any(str(warning.message) in record["warnings"] for record in records):
-            warnings.warn(warning.message, stacklevel=3)
-    return records
 
 
 def _announce(calculator: Calculator, problems: Problems, limits: bool) -> None:
@@ -186,7 +176,7 @@ def mass_scan(
     shared = tuple({name: getattr(calculator, name) for name in ("method", "toys", "precision")}.items())
     levels = [None, cl] if limits else [None]
     tasks = [(i, at, level, (*shared, ("poi", poi), ("rng", seed))) for level in levels for i, at in enumerate(places)]
-    records = _records(problems, tasks, calculator.run)
+    records = [json.loads(x.astype(np.uint8).tobytes()) for x in calculator.run.map(_local, problems, tasks, "masses")]
     tests, bounds = records[: len(each)], records[len(each) :]
     has_data = all(problem.is_complete for problem in each)
 

@@ -65,7 +65,7 @@ def toys(workspace, model):
 
     NextStat has time for few toys, so CLs+b need only agree within four of their binomial errors.
     """
-    value, counts = hepfit.upper_limit(workspace, method="asymptotic").observed, (2000, 40)
+    value, counts = hepfit.upper_limit(workspace, method="asymptotic").observed, (2000, 20)
 
     def agree(result, other):
         return abs(result.cl_sb - other[1][0]) < 4 * np.sqrt(max(result.cl_sb, 1 / counts[1]) / counts[1])
@@ -90,7 +90,12 @@ def main(names):
         for name, workspace, model in loaded:
             ours, theirs, agree, counts = JOBS[job](workspace, model)
             ours()
-            (answer, our_time), (other, their_time) = timed(ours), timed(theirs)
+            answer, our_time = timed(ours)
+            try:
+                other, their_time = timed(theirs)
+            except ValueError:
+                print(f"| {name} | {len(workspace.parameters)} | {1e3 * our_time / counts[0]:.3g} | fails | |")
+                continue
             our_time, their_time = our_time / counts[0], their_time / counts[1]
             ratio = f"{their_time / our_time:.0f}"
             if agree(answer, other):

@@ -97,6 +97,8 @@ class _SingleThread:
 
     def __init__(self) -> None:
         self._libraries = ThreadpoolController().select(user_api="blas").lib_controllers
+        # threadpoolctl 3.8 heeds only the first thread that sets a limit, and toys are fitted in others.
+        self._setters = [getattr(each, "_real_set_num_threads", each.set_num_threads) for each in self._libraries]
         self._lock = threading.Lock()
         self._inside = 0
         self._before: list[int] = []
@@ -105,16 +107,16 @@ class _SingleThread:
         with self._lock:
             if not self._inside:
                 self._before = [library.get_num_threads() for library in self._libraries]
-                for library in self._libraries:
-                    library.set_num_threads(1)
+                for set_threads in self._setters:
+                    set_threads(1)
             self._inside += 1
 
     def __exit__(self, *error: object) -> None:
         with self._lock:
             self._inside -= 1
             if not self._inside:
-                for library, threads in zip(self._libraries, self._before, strict=True):
-                    library.set_num_threads(threads)
+                for set_threads, threads in zip(self._setters, self._before, strict=True):
+                    set_threads(threads)
 
 
 single_thread = _SingleThread()
