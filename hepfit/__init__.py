@@ -13,9 +13,10 @@ from hepfit.inference.scan import scan
 from hepfit.inference.significance import significance
 from hepfit.model.channel import Channel
 from hepfit.model.histogram import Histogram
-from hepfit.model.modifiers import HistoSys, Lumi, NormFactor, NormSys, ShapeFactor, ShapeSys, StatError
+from hepfit.model.modifiers import Formula, HistoSys, Lumi, NormFactor, NormSys, ShapeFactor, ShapeSys, StatError
 from hepfit.model.parameter import Gaussian, Parameter, Poisson
 from hepfit.model.sample import Sample
+from hepfit.model.shape import Shape
 from hepfit.studies.best_window import best_window
 from hepfit.studies.counting import counting
 from hepfit.studies.luminosity import discovery_luminosity
@@ -27,6 +28,7 @@ from hepfit.workspace import Workspace
 __all__ = [
     "Channel",
     "FitError",
+    "Formula",
     "Gaussian",
     "HepfitError",
     "HepfitWarning",
@@ -38,6 +40,7 @@ __all__ = [
     "Parameter",
     "Poisson",
     "Sample",
+    "Shape",
     "ShapeFactor",
     "ShapeSys",
     "StatError",

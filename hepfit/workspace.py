@@ -9,11 +9,15 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from hepfit.errors import HepfitError, listing, located, warn
-from hepfit.model.channel import Channel
+from hepfit.formula.parser import parse
+from hepfit.model.channel import MAIN, Channel
+from hepfit.model.families import FAMILIES
 from hepfit.model.histogram import BinMap, finite
 from hepfit.model.model import Model, Settings
 from hepfit.model.parameter import Parameter
 from hepfit.model.region import Region
+from hepfit.model.sample import Sample
+from hepfit.model.shape import Shape
 from hepfit.model.short_form import SIGNAL_STRENGTH, build_channels
 from hepfit.results import Array, Displayed, Table, number, plain
 
@@ -71,7 +75,7 @@ class Workspace(Displayed):
         if channels is not None and any(value is not None for value in single.values()):
             raise HepfitError("with `channels`, give `data`, `signal` and `background` inside each channel")
         if channels is None or isinstance(channels, Mapping):
-            built = build_channels({"main": single} if channels is None else channels, common, mc_statistics, flow)
+            built = build_channels({MAIN: single} if channels is None else channels, common, mc_statistics, flow)
         elif any(value is not None for value in (*common.values(), mc_statistics)) or flow != "drop":
             raise HepfitError("with Channel objects, regions belong to a Channel and systematics to a Sample")
         elif isinstance(channels, str) or not isinstance(channels, Iterable | Channel):
@@ -83,7 +87,7 @@ class Workspace(Displayed):
         if fit_range is not None:
             built = [_cut(channel, fit_range) for channel in built]
         if poi is None:
-            names = {m.name for channel in built for sample in channel.samples for m in sample.modifiers}
+            names = {name for channel in built for sample in channel.samples for name in sample.parameter_names()}
             poi = [SIGNAL_STRENGTH] if SIGNAL_STRENGTH in names else []
         settings = dict(parameters or {})
         model = Model(built, [poi] if isinstance(poi, str) else poi, settings)
@@ -175,6 +179,33 @@ class Workspace(Displayed):
                 if member in settings:
                     settings[member] = settings.pop(member)
         return self.of(model, settings, self.notes)
+
+    def is_signal(self, sample: Sample) -> bool:
+        """Whether a parameter of interest acts on this sample."""
+        return not sample.parameter_names().isdisjoint(self.pois)
+
+    def with_background(self, function: str | Shape) -> "Workspace":
+        """In each channel, one shape with a free yield in place of every sample that is not signal."""
+        shape = function if isinstance(function, Shape) else Shape(function)
+
+        def replaced(channel: Channel) -> Channel:
+            own = shape
+            if len(self.channels) > 1 and shape.function not in FAMILIES:  # each channel has its own parameters
+                names = set(parse(shape.function).names()) - {"x"}
+                own = shape.with_settings(
+                    {n: {"name": f"{channel.name}_{n}", **shape.parameters.get(n, {})} for n in names}
+                )
+            signals = [sample for sample in channel.samples if self.is_signal(sample)]
+            backgrounds = [sample.histogram for sample in channel.samples if sample not in signals]
+            if channel.data is not None or not backgrounds:
+                return replace(channel, samples=(*signals, Sample("background", own)))
+            fitted = Channel(channel.name, [Sample("background", own)], sum(backgrounds[1:], backgrounds[0]))
+            return replace(channel, samples=(*signals, *fitted.samples))
+
+        channels = [replaced(channel) for channel in self.channels]
+        kept = {name for channel in channels for sample in channel.samples[:-1] for name in sample.parameter_names()}
+        settings = {name: changes for name, changes in self.settings.items() if name.partition("[")[0] in kept}
+        return self.of(Model(channels, self.pois, settings), settings, self.notes)
 
     def with_channels(self, channels: Iterable[Channel]) -> "Workspace":
         """The same parameters of interest and settings, on other channels."""

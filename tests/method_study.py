@@ -46,7 +46,7 @@ def model(bins, events, nuisance, strength, seed):
 
 
 def compare(bins, events, nuisance, seed):
-    """For the limit (ratios less 1) and the significance (differences): asymptotic and default, against the truth."""
+    """How far the asymptotic and default results are off: limits relatively, significances in sigma."""
     line = {}
     for name, test, strength, precision in (
         ("limit", hepfit.upper_limit, 0.0, 0.008),

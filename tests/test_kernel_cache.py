@@ -74,5 +74,5 @@ def test_blas_is_held_to_one_thread_from_any_thread():
 
 @pytest.mark.validation
 def test_kernels_stay_within_their_arrays(tmp_path):
-    tests = [str(Path(__file__).with_name("test_likelihood.py"))]
+    tests = [str(Path(__file__).with_name(name)) for name in ("test_likelihood.py", "test_shapes.py")]
     assert "passed" in python("-m", "pytest", "-q", *tests, NUMBA_BOUNDSCHECK="1", NUMBA_CACHE_DIR=str(tmp_path)).stdout

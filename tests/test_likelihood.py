@@ -44,13 +44,15 @@ def test_equals_pyhf(seed):
     assert ours.twice_nll(values) - ours.twice_nll() == pytest.approx(rise, abs=1e-8)
 
 
-def assert_derivatives(likelihood, point):
+def assert_derivatives(likelihood, point, free=slice(None)):
     data = likelihood.data
-    steps = 1e-5 * np.eye(len(point))
-    up, down = ([likelihood.value_and_gradient(point + side * step, data) for step in steps] for side in (1, -1))
-    gradient, hessian = (np.array([(u[k] - d[k]) / 2e-5 for u, d in zip(up, down, strict=True)]) for k in (0, 1))
-    assert likelihood.value_and_gradient(point, data)[1] == pytest.approx(gradient, abs=1e-6 * np.abs(gradient).max())
-    assert likelihood.hessian(point, data) == pytest.approx(hessian, abs=1e-7 * np.abs(hessian).max())
+    steps = 1e-5 * np.eye(len(point))[free]
+    stencil = {-2: 1 / 12e-5, -1: -8 / 12e-5, 1: 8 / 12e-5, 2: -1 / 12e-5}
+    around = [{j: likelihood.value_and_gradient(point + j * step, data) for j in stencil} for step in steps]
+    gradient, hessian = (np.array([sum(w * at[j][k] for j, w in stencil.items()) for at in around]) for k in (0, 1))
+    ours = likelihood.value_and_gradient(point, data)[1][free], likelihood.hessian(point, data)[free][:, free]
+    assert ours[0] == pytest.approx(gradient, abs=1e-6 * np.abs(gradient).max())
+    assert ours[1] == pytest.approx(hessian[:, free], abs=1e-7 * np.abs(hessian).max())
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -1,8 +1,12 @@
 """The tree that every formula becomes."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
+
+from hepfit.errors import HepfitError
+
+MAX_DEPTH = 150
 
 
 @dataclass(frozen=True, slots=True)
@@ -12,6 +16,14 @@ class Node:
     operation: str
     arguments: tuple["Node", ...] = ()
     value: Any = None
+    depth: int = field(init=False, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "depth", 1 + max((argument.depth for argument in self.arguments), default=0))
+        if self.depth > MAX_DEPTH:
+            raise HepfitError(
+                f"it has more than {MAX_DEPTH} levels of operations; group its terms in brackets, or simplify it"
+            )
 
     def walk(self) -> Iterator["Node"]:
         yield self
@@ -22,11 +34,35 @@ class Node:
         """The names that it uses, in order of appearance."""
         return tuple(dict.fromkeys(node.value for node in self.walk() if node.operation == "name"))
 
+    def rewritten(self, rule: Callable[["Node"], "Node | None"]) -> "Node":
+        """With the outermost nodes for which the rule has a replacement replaced."""
+        return rule(self) or Node(self.operation, tuple(a.rewritten(rule) for a in self.arguments), self.value)
+
+    def substituted(self, nodes: Mapping[str, "Node"]) -> "Node":
+        return self.rewritten(lambda node: nodes.get(node.value) if node.operation == "name" else None)
+
     def __add__(self, other: "Node | float") -> "Node":
         return call("add", self, other)
 
+    def __sub__(self, other: "Node | float") -> "Node":
+        return call("subtract", self, other)
+
+    def __rsub__(self, other: float) -> "Node":
+        return call("subtract", other, self)
+
     def __mul__(self, other: "Node | float") -> "Node":
         return call("multiply", self, other)
+
+    def __truediv__(self, other: "Node | float") -> "Node":
+        return call("divide", self, other)
+
+    def __rtruediv__(self, other: float) -> "Node":
+        return call("divide", other, self)
+
+    def __neg__(self) -> "Node":
+        return call("negative", self)
+
+    __radd__, __rmul__ = __add__, __mul__
 
 
 def name(text: str) -> Node:

@@ -214,7 +214,7 @@ def fit_of(
 
 
 def fit(workspace: Any, *, rng: Any = None, **run: Unpack[RunOptions]) -> Fit:
-    """Fit all free parameters to the data. `rng`, `executor`, `checkpoint` and `progress` are for the goodness of fit."""
+    """Fit all free parameters to the data. `rng` and the options of a long run are for the goodness of fit."""
     problem = problem_of(workspace)
     problem.require_data()
     for option in run:

@@ -3,7 +3,7 @@
 import copy
 import hashlib
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -41,6 +41,7 @@ class Likelihood(Problem):
         self.engine = Engine(self.packed)
         self.blocks = Blocks(self.packed)
         self.rows = len(self.packed.rows)
+        self.data[: self.rows][self.data[: self.rows] < 1e-30] = 0.0  # as in the far tail of an Asimov peak
         missing = np.isnan(self.data[: self.rows])
         self.has_data, self.is_complete = not missing.all(), not missing.any()
         terms = self.packed.rows, self.packed.constraints
@@ -103,7 +104,11 @@ class Likelihood(Problem):
 
     def to_minuit(self) -> Any:
         self.require_data()
-        return to_minuit(self, lambda point: self.value_and_gradient(point, self.data), self.limits, self.start)
+        # A shape has no derivative by a fixed parameter, which the user may go on to release.
+        complete = bool((self.packed.tapes["inputs"] == self.packed.tapes["parameters"]).all())
+        return to_minuit(
+            self, partial(self.value_and_gradient, data=self.data), self.limits, self.start, gradient=complete
+        )
 
     def with_linear_rows(self, rows: Mask) -> "Likelihood":
         """A likelihood in which these rows add datum * prediction to -ln L: a Lagrange term on their sum."""
@@ -144,6 +149,8 @@ class Likelihood(Problem):
         gradient = (
             1 + (4 * len(model.norms) + len(model.morph_blocks) / 2 + 4 * len(model.nominal) + 10 * self.rows) / 1000
         )
+        tapes = model.tapes[model.tapes["parameters"] > 0]
+        gradient += (tapes["points"] * (10 + tapes["gradient_stop"] / 2)).sum() / 1000
         return float(gradient * (8 + np.sqrt(len(self.names))) + len(self.names) ** 2 / 500) * 1e-6
 
 
@@ -153,7 +160,7 @@ def _refuse_impossible_data(model: Model) -> None:
             raise HepfitError(f"channel {channel.name!r} has no samples, so it predicts nothing; give it a background")
         empty = channel.counts > 0
         for sample in channel.samples:
-            empty &= sample.histogram.values <= 0
+            empty &= (sample.histogram.values <= 0) & (sample.shape is None)
             for modifier in sample.modifiers if empty.any() else ():
                 if isinstance(modifier, HistoSys):
                     empty &= (modifier.hi == sample.histogram.values) & (modifier.lo == sample.histogram.values)

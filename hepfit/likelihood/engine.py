@@ -10,7 +10,7 @@ from numba.core import event
 from hepfit.errors import HepfitError
 from hepfit.likelihood.kernels.algebra import single_thread
 from hepfit.likelihood.kernels.entry import run
-from hepfit.likelihood.layout import Batch, Curvature, Packed, Search, State, Task
+from hepfit.likelihood.layout import BLOCK, Batch, Curvature, Packed, Search, State, Task
 from hepfit.likelihood.problem import Limits
 from hepfit.results import Array
 
@@ -47,8 +47,9 @@ class Engine(threading.local):
         lines = (channels["rows"] + channels["samples"]) * channels["columns"]
         active = min(size + 1, MAX_ACTIVE)
         self.state = State(
-            registers=np.empty(tapes["curvature_stop"].max(initial=0)),
-            results=np.empty(((tapes["parameters"] + 1) * (tapes["parameters"] + 2) // 2).sum()),
+            registers=np.zeros((tapes["curvature_stop"].max(initial=0), BLOCK)),
+            results=np.empty(((tapes["parameters"] + 1) * (tapes["parameters"] + 2) // 2 * (tapes["rows"] + 1)).sum()),
+            tape_inputs=np.zeros((tapes["parameter"] + tapes["inputs"]).max(initial=0) + 1),
             norm_product=np.empty(len(model.samples)),
             norm_slopes=np.empty(len(model.norms)),
             sizes=np.empty(len(model.samples)),

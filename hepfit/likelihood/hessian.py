@@ -49,6 +49,7 @@ class Blocks:
 
 def directions(matrix: Array) -> tuple[Array, Array, Array]:
     """Eigenvalues (rising) and eigenvectors (as lines) of a Hessian scaled to a unit diagonal, and the scales."""
+    matrix = np.nan_to_num(matrix, posinf=1e300, neginf=-1e300)
     diagonal = np.abs(matrix.diagonal())
     scales = 1 / np.sqrt(np.where(diagonal > 0, diagonal, 1.0))
     with single_thread:

@@ -47,12 +47,15 @@ def _record(integers: str, floats: str = "") -> np.dtype[np.void]:
 
 
 CHANNEL = _record("row rows sample samples column columns local locals jacobian coupling")
-SAMPLE = _record("row rows cell tape norm norms morph morphs morph_block factor factors")
+SAMPLE = _record("row rows cell tape shape norm norms morph morphs morph_block factor factors")
 NORM = _record("parameter column", "log_hi log_lo c1 c2 c3 c4 c5 c6")
 LINK = _record("parameter column")
 ROW = _record("cost channel local locals block", "scale size")
 CONSTRAINT = _record("parameter cost", "scale factor")  # the prediction is factor * parameter
-TAPE = _record("code value_stop gradient_stop curvature_stop parameter parameters output result")
+TAPE = _record("code gradient_stop curvature_stop parameter parameters inputs output result rows points column target")
+"""Of a tape's `inputs`, the first `parameters` have derivatives. A factor's has no rows and one point."""
+BLOCK = 128
+"""How many points an instruction works on at once."""
 
 
 class Packed(NamedTuple):
@@ -76,7 +79,9 @@ class Packed(NamedTuple):
     tapes: Any
     code: Any
     tape_indices: Any
-    """Each tape's parameters and output registers."""
+    """Each tape's parameters and a spare place, its output registers, and the row of each of its points."""
+    columns_of_tapes: Any
+    """For each tape: its points' weights, then each of its columns."""
 
 
 class State(NamedTuple):
@@ -84,6 +89,8 @@ class State(NamedTuple):
 
     registers: Any
     results: Any
+    tape_inputs: Any
+    """The parameters at which each tape was last run, and to which order."""
     norm_product: Any
     norm_slopes: Any
     """For each normsys factor f: f'/f."""

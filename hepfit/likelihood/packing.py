@@ -8,14 +8,17 @@ from typing import Any
 import numpy as np
 
 from hepfit.formula import tree
-from hepfit.formula.tape import INSTRUCTION, lower
+from hepfit.formula.functions import evaluate
+from hepfit.formula.tape import INSTRUCTION, column, lower
 from hepfit.likelihood import layout
 from hepfit.likelihood.layout import Cost, Packed
 from hepfit.model.channel import Channel
 from hepfit.model.model import Model
-from hepfit.model.modifiers import BinFactor, HistoSys, Lumi, NormFactor, NormSys
+from hepfit.model.modifiers import BinFactor, Factor, HistoSys, NormSys
 from hepfit.model.parameter import Gaussian
+from hepfit.model.quadrature import sufficient_grid
 from hepfit.model.sample import Sample
+from hepfit.model.shape import PlacedShape
 from hepfit.results import Array
 
 # The coefficients of a, ..., a^6 from a polynomial's value less 1, slope and curvature at +1 and -1.
@@ -56,7 +59,7 @@ class _Packer:
         per_bin = self.model.parameters_by_bin(channel)
         used = {name for names in per_bin for name in names if name not in self.locals}
         for sample in channel.samples:
-            used.update(modifier.name for modifier in sample.modifiers)
+            used.update(sample.parameter_names())
         columns = np.array(sorted(self.index[name] for name in used if name in self.index), dtype=np.int64)
         column_of = np.zeros(self.globals, dtype=np.int64)
         column_of[columns] = np.arange(len(columns))
@@ -71,7 +74,7 @@ class _Packer:
         rows["block"] = self.reserve("blocks", int(squares.sum())) + np.cumsum(squares) - squares
         rows["channel"] = self.ends["channels"]
         size = sum((np.abs(sample.histogram.values) for sample in channel.samples), np.zeros(channel.bins))
-        rows["size"] = np.where(size > 0, size, 1.0)
+        rows["size"] = np.where(size > 0, np.maximum(size, 1e-15), 1.0)
         row, first_sample = self.extend("rows", rows), self.ends["samples"]
         for sample in channel.samples:
             self.add_sample(channel, sample, row, column_of)
@@ -104,26 +107,58 @@ class _Packer:
 
         layers = [self.model.bin_parameters[channel.name, m.name] for m in sample.modifiers if isinstance(m, BinFactor)]
         factors = [self.index.get(name, -1) for names in zip(*layers, strict=True) for name in names]
-        scalars = [tree.name(m.name) for m in sample.modifiers if isinstance(m, NormFactor | Lumi)]
+        scalars = [m.formula for m in sample.modifiers if isinstance(m, Factor)]
+        if shape := sample.shape:  # its `nominal` holds what multiplies its normalised shape
+            nominal = np.full(channel.bins, shape.scale)
+            scalars += [tree.name(shape.events)] if shape.events else []
         record = (
             *(row, channel.bins, self.extend("nominal", nominal)),
-            self.add_tape(reduce(operator.mul, scalars, tree.constant(1))),
+            self.add_factor(reduce(operator.mul, scalars, tree.constant(1))),
+            self.add_shape(shape) if shape else -1,
             *(self.extend("norms", norms), len(norms), self.extend("morphs", morphs), len(morphs)),
             *(self.extend("morph_blocks", block), self.extend("factors", factors), len(layers)),
         )
         self.extend("samples", np.array([record], dtype=layout.SAMPLE))
 
-    def add_tape(self, formula: tree.Node) -> int:
+    def add_factor(self, formula: tree.Node) -> int:
         if formula not in self.tapes:
-            names = formula.names()
-            tape = lower(formula, names)
-            record = (
-                *(self.extend("code", tape.code), *tape.stops),
-                *(self.extend("tape_indices", [self.index[name] for name in names]), len(names)),
-                *(self.extend("tape_indices", tape.outputs), self.reserve("results", len(tape.outputs))),
-            )
-            self.tapes[formula] = self.extend("tapes", np.array([record], dtype=layout.TAPE))
+            self.tapes[formula] = self.add_tape(formula, formula.names(), (), 0, [np.ones(1)], [])
         return self.tapes[formula]
+
+    def add_shape(self, shape: PlacedShape) -> int:
+        """Parts that depend on x alone become columns. Fixed parameters get no derivatives."""
+        parameters = [self.model.parameters[name] for name in shape.formula.names() if name != "x"]
+        grid = sufficient_grid(shape.edges, shape.formula, {p.name: p.start for p in parameters})
+        columns: dict[tree.Node, int] = {}
+        formula = shape.formula.rewritten(
+            lambda node: column(columns.setdefault(node, len(columns))) if node.names() == ("x",) else None
+        )
+        values = [grid.weights, *(evaluate(node, {"x": grid.points}) for node in columns)]
+        free, fixed = (tuple(p.name for p in parameters if p.fixed == held) for held in (False, True))
+        return self.add_tape(formula, free, fixed, len(shape.edges) - 1, values, grid.bins)
+
+    def add_tape(
+        self,
+        formula: tree.Node,
+        free: tuple[str, ...],
+        fixed: tuple[str, ...],
+        rows: int,
+        columns: list[Array],
+        targets: Any,
+    ) -> int:
+        tape = lower(formula, free + fixed, len(free))
+        record = (
+            *(self.extend("code", tape.code), *tape.stops),
+            *(
+                self.extend("tape_indices", [*(self.index[name] for name in free + fixed), 0]),
+                len(free),
+                len(free + fixed),
+            ),
+            *(self.extend("tape_indices", tape.outputs), self.reserve("results", len(tape.outputs) * (rows + 1))),
+            *(rows, len(columns[0]), self.extend("columns_of_tapes", np.concatenate(columns))),
+            self.extend("tape_indices", targets),
+        )
+        return self.extend("tapes", np.array([record], dtype=layout.TAPE))
 
     def finish(self) -> Packed:
         def joined(field: str, dtype: Any) -> Any:
@@ -152,6 +187,7 @@ class _Packer:
             tapes=joined("tapes", layout.TAPE),
             code=joined("code", INSTRUCTION),
             tape_indices=joined("tape_indices", np.int64),
+            columns_of_tapes=joined("columns_of_tapes", np.float64),
         )
 
 

@@ -10,10 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hepfit.errors import HepfitError, located
+from hepfit.inputs.histograms import numbers
 from hepfit.model.histogram import BinMap, Histogram, require
+from hepfit.model.modifiers import Formula, NormFactor
 from hepfit.model.region import Region
 from hepfit.model.sample import Sample, checked_name, refuse_repeats
+from hepfit.model.shape import PlacedShape, Shape
+from hepfit.model.starts import find_starts
 from hepfit.results import Array
+
+MAIN = "main"
+"""The name of the short form's only channel."""
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -42,13 +49,21 @@ class Channel:
             if not all(isinstance(sample, Sample) for sample in samples):
                 raise HepfitError("samples must be a list of Sample objects")
             refuse_repeats([sample.name for sample in samples], "sample")
-            histograms = {f"sample {sample.name!r}": sample.histogram for sample in samples}
+            histograms = {f"sample {s.name!r}": s.histogram for s in samples if not isinstance(s.nominal, Shape)}
             if data is not None:
                 with located("data"):
                     histograms["data"] = data = Histogram.read(data)
                     require(data.values >= 0, data.values, "counts cannot be negative; subtract nothing from data")
+            for sample in samples:
+                if isinstance(sample.nominal, Shape) and sample.nominal.edges is not None:
+                    edges = numbers(sample.nominal.edges, "edges")
+                    histograms[f"sample {sample.name!r}"] = Histogram(np.zeros(max(len(edges) - 1, 1)), edges)
             if not histograms:
-                raise HepfitError("it has neither samples nor data; give at least one histogram")
+                raise HepfitError("it has no bins; give data, a sample's histogram, or a shape's `edges`")
+            edges = next(iter(histograms.values())).edges
+            for place, histogram in histograms.items():
+                with located(place):
+                    histogram.require_edges(edges)
             vars(self).update(
                 name=name,
                 samples=samples,
@@ -57,10 +72,30 @@ class Channel:
                 sidebands=sideband_regions(sidebands),
                 label=label or next((h.label for h in histograms.values() if h.label), ""),
             )
-            for place, histogram in histograms.items():
-                with located(place):
-                    histogram.require_edges(self.edges)
+            vars(self)["samples"] = self._with_shapes_placed(edges)
             self._check_regions()
+
+    def _with_shapes_placed(self, edges: Array) -> tuple[Sample, ...]:
+        """Starts are found afresh from whatever data the channel has now, so none outlives a blinding."""
+        shapes: dict[str, PlacedShape] = {}
+        for sample in self.samples:
+            if sample.shape:
+                shapes[sample.name] = sample.shape
+            elif isinstance(sample.nominal, Shape):
+                with located(f"sample {sample.name!r}"):
+                    prefix = f"{sample.name}_" if self.name == MAIN else f"{self.name}_{sample.name}_"
+                    shapes[sample.name] = sample.nominal.placed(edges, prefix)
+        if self.data is not None and any(shape.guessed for shape in shapes.values()):
+            templates = [(s.histogram.values, s.modifiers) for s in self.samples if s.name not in shapes]
+            scaled = [values for values, ms in templates if any(isinstance(m, NormFactor | Formula) for m in ms)]
+            known = sum((values for values, _ in templates), np.zeros(len(edges) - 1)) - sum(scaled)
+            shapes = {name: shape.starting(shape.defaults) for name, shape in shapes.items()}
+            starts = find_starts(list(shapes.values()), scaled, known, self.data.values)
+            shapes = {
+                name: shape.starting({k: v for k, v in starts.items() if k in shape.guessed})
+                for name, shape in shapes.items()
+            }
+        return tuple(replace(s, nominal=shapes[s.name]) if s.name in shapes else s for s in self.samples)
 
     def _check_regions(self) -> None:
         named = [(band, "the side-band") for band in self.sidebands]

@@ -121,6 +121,8 @@ class Histogram:
         `flow="fold"` adds under- and overflow to the outer bins. Two axes are unrolled into one,
         with the second running fastest.
         """
+        if isinstance(source, Histogram):
+            return source
         choose("flow", flow, ("drop", "fold"))
         if isinstance(source, list | tuple) and not histograms.is_pair(source):
             numeric = [isinstance(part, Real) for part in source]
@@ -129,8 +131,6 @@ class Histogram:
             if numeric and not any(numeric):
                 first, *rest = (cls.read(part, flow=flow) for part in source)
                 return sum(rest, first)
-        if isinstance(source, Histogram):
-            return source
         contents = histograms.read(source)
 
         def inner(array: Array) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 
 from hepfit.errors import HepfitError, choose, listing, located, suggestion
 from hepfit.model.channel import Channel
-from hepfit.model.modifiers import BinErrors, BinFactor, Lumi, Modifier, NormFactor, ShapeFactor, StatError
+from hepfit.model.modifiers import BinErrors, BinFactor, Formula, Lumi, Modifier, NormFactor, ShapeFactor, StatError
 from hepfit.model.parameter import Parameter
 from hepfit.model.sample import refuse_repeats
 from hepfit.results import Array
@@ -96,6 +96,33 @@ class Model:
                     if type(modifier) is NormFactor and parameter.name in self.pois:
                         parameter = replace(parameter, bounds=(-math.inf, math.inf))
                     self._add(parameter)
+        self._add_shape_parameters()
+        for formula in (modifier.formula for modifier in distinct.values() if isinstance(modifier, Formula)):
+            for name in formula.names():
+                self.parameters.setdefault(name, Parameter(name))
+            for node in formula.walk():  # sqrt(mu), as in an interference term, needs a bound
+                rooted = node.operation == "sqrt" or (node.operation == "power" and node.arguments[1].value == 0.5)
+                if rooted and (parameter := self.parameters.get(node.arguments[0].value)):
+                    bounds = (max(parameter.bounds[0], 0.0), parameter.bounds[1])
+                    self.parameters[parameter.name] = parameter.changed({"bounds": bounds})
+
+    def _add_shape_parameters(self) -> None:
+        """Of the shapes that share a parameter, those that state its settings must agree; the rest follow."""
+        shapes = [sample.shape for channel in self.channels for sample in channel.samples if sample.shape]
+        for shape in shapes:
+            for parameter in (p for p in shape.parameters if p.name not in shape.guessed):
+                known = self.parameters.setdefault(parameter.name, parameter)
+                if replace(known, bounds=parameter.bounds) != parameter:
+                    raise HepfitError(
+                        f"parameter {parameter.name!r} is set up in two ways, starting at {known.start:g} and at "
+                        f"{parameter.start:g}; set it up once, or give one of them another `name`"
+                    )
+        for shape in shapes:
+            for parameter in shape.parameters:
+                unbounded = parameter.name == shape.events and parameter.name in set(self.pois) & shape.guessed
+                self.parameters.setdefault(
+                    parameter.name, parameter.changed({"bounds": (None, None)} if unbounded else {})
+                )
 
     def _add_bin_parameters(self) -> None:
         """A staterror's bins are numbered on through its channels, in the order of their names, as in pyhf."""

@@ -10,6 +10,8 @@ from typing import Any, Self
 import numpy as np
 
 from hepfit.errors import HepfitError
+from hepfit.formula import tree
+from hepfit.formula.parser import parse
 from hepfit.inputs.histograms import numbers
 from hepfit.model.histogram import BinMap, Histogram, finite
 from hepfit.model.parameter import Gaussian, Parameter, Poisson
@@ -38,9 +40,41 @@ class Modifier:
         """Its parameters, unless it has one a bin."""
         return ()
 
+    def names(self) -> tuple[str, ...]:
+        """The names by which it refers to parameters."""
+        return (self.name,)
+
 
 @dataclass(frozen=True, eq=False)
-class NormFactor(Modifier):
+class Factor(Modifier):
+    """A modifier that multiplies the whole sample by a formula of parameters."""
+
+    @property
+    def formula(self) -> tree.Node:
+        return tree.name(self.name)
+
+
+@dataclass(frozen=True, eq=False)
+class Formula(Factor):
+    """A factor such as `Formula("B * C / D")` or `Formula("1 + 0.3 * c + 2 * c^2")`.
+
+    A name that nothing else defines becomes a free parameter that starts at 1.
+    """
+
+    @property
+    def formula(self) -> tree.Node:
+        return parse(self.name)
+
+    def attached(self, nominal: Histogram) -> Self:
+        parse(self.name)
+        return self
+
+    def names(self) -> tuple[str, ...]:
+        return self.formula.names()
+
+
+@dataclass(frozen=True, eq=False)
+class NormFactor(Factor):
     """A free factor on the sample."""
 
     def parameters(self) -> tuple[Parameter, ...]:
@@ -48,7 +82,7 @@ class NormFactor(Modifier):
 
 
 @dataclass(frozen=True, eq=False)
-class Lumi(Modifier):
+class Lumi(Factor):
     """A factor with a Gaussian constraint of this relative uncertainty."""
 
     name: str = "lumi"

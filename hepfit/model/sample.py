@@ -1,14 +1,16 @@
 """A sample: one process's prediction in one channel."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from hepfit.errors import HepfitError, located
 from hepfit.model.histogram import BinMap, Histogram, require
-from hepfit.model.modifiers import Modifier
+from hepfit.model.modifiers import HistoSys, Modifier
+from hepfit.model.shape import PlacedShape, Shape
 
 
 def checked_name(name: Any, what: str) -> str:
@@ -23,18 +25,30 @@ def refuse_repeats(names: list[str], what: str) -> None:
         raise HepfitError(f"{what} {twice!r} appears twice; merge the two, or rename one")
 
 
-@dataclass(frozen=True, eq=False, init=False)
+@dataclass(frozen=True, eq=False)
 class Sample:
-    """A named histogram (anything that `Histogram.read` takes) and the modifiers that act on it."""
+    """A named prediction and the modifiers that act on it.
+
+    The prediction is a `Shape`, or anything that `Histogram.read` takes.
+    """
 
     name: str
-    histogram: Histogram
-    modifiers: tuple[Modifier, ...]
+    nominal: Any
+    modifiers: Sequence[Modifier] = ()
 
-    def __init__(self, name: str, histogram: Any, modifiers: Iterable[Modifier] = ()) -> None:
-        with located(f"sample {checked_name(name, 'sample')!r}"):
-            nominal = Histogram.read(histogram)
-            attached = tuple([_attach(modifier, nominal) for modifier in modifiers])
+    def __post_init__(self) -> None:
+        with located(f"sample {checked_name(self.name, 'sample')!r}"):
+            if not isinstance(self.modifiers, Iterable):
+                raise HepfitError(f"modifiers must be a list, not {self.modifiers!r:.60}")
+            vars(self)["modifiers"] = tuple(self.modifiers)
+            if isinstance(self.nominal, Shape):
+                return  # its channel places it
+            if not self.shape:
+                vars(self)["nominal"] = Histogram.read(self.nominal)
+            elif any(isinstance(modifier, HistoSys) for modifier in self.modifiers):
+                raise HepfitError("a shape cannot be morphed by histograms; constrain one of its parameters")
+            nominal = self.histogram
+            attached = vars(self)["modifiers"] = tuple([_attach(modifier, nominal) for modifier in self.modifiers])
             refuse_repeats([f"{type(m).__name__.lower()} {m.name}" for m in attached], "modifier")
             arrays = [array for modifier in attached for array in modifier.arrays()]
             if arrays and not np.isfinite(np.concatenate(arrays)).all():
@@ -42,10 +56,25 @@ class Sample:
                     with located(f"modifier {modifier.name!r}"):
                         for array in modifier.arrays():
                             require(np.isfinite(array), array, "contents must be finite; mend the input")
-        vars(self).update(name=name, histogram=nominal, modifiers=attached)
+
+    @property
+    def shape(self) -> PlacedShape | None:
+        return self.nominal if isinstance(self.nominal, PlacedShape) else None
+
+    @cached_property
+    def histogram(self) -> Histogram:
+        """The prediction before any modifier; of a shape, at its parameters' starts."""
+        if isinstance(self.nominal, Shape):
+            raise HepfitError(f"the shape of sample {self.name!r} has no bins until it is in a channel")
+        return self.shape.histogram() if self.shape else Histogram.read(self.nominal)
+
+    def parameter_names(self) -> set[str]:
+        """The names of all that acts on it. A per-bin modifier has one."""
+        names = {name for modifier in self.modifiers for name in modifier.names()}
+        return names | self.shape.starts.keys() if self.shape else names
 
     def mapped(self, bins: BinMap) -> "Sample":
-        return Sample(self.name, self.histogram.mapped(bins), [m.mapped(bins) for m in self.modifiers])
+        return Sample(self.name, self.nominal.mapped(bins), [m.mapped(bins) for m in self.modifiers])
 
 
 def _attach(modifier: Modifier, nominal: Histogram) -> Modifier:

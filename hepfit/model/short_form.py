@@ -7,9 +7,11 @@ from typing import Any
 
 from hepfit.errors import HepfitError, choose, located, suggestion
 from hepfit.model.channel import Channel, sideband_regions
+from hepfit.model.families import MASS, PEAKS
 from hepfit.model.histogram import Histogram
-from hepfit.model.modifiers import HistoSys, Modifier, NormFactor, NormSys, ShapeFactor, StatError
+from hepfit.model.modifiers import Formula, HistoSys, Modifier, NormFactor, NormSys, ShapeFactor, StatError
 from hepfit.model.sample import Sample
+from hepfit.model.shape import EVENTS, PlacedShape, Shape
 
 SIGNAL_STRENGTH = "mu"
 BACKGROUND_SCALE = "alpha"
@@ -77,24 +79,26 @@ def _check_systematics(systematics: Any, samples: list[str]) -> None:
 
 def _names_samples(effects: Any) -> bool:
     """Whether a systematic lists its samples, rather than giving one effect for all."""
-    return isinstance(effects, Mapping) and set(effects) != {"hi", "lo"}
+    return isinstance(effects, Mapping) and set(effects) not in ({"hi", "lo"}, {"formula"})
 
 
 def _sample(name: str, source: Any, systematics: list[tuple[str, Any]], flow: str) -> Sample:
-    modifiers = list(source.modifiers) if isinstance(source, Sample) else []
+    source, modifiers = (source.nominal, list(source.modifiers)) if isinstance(source, Sample) else (source, [])
     with located(f"sample {name!r}"):
-        histogram = source.histogram if isinstance(source, Sample) else Histogram.read(source, flow=flow)
+        nominal = source if isinstance(source, Shape | PlacedShape) else Histogram.read(source, flow=flow)
         for systematic, effects in systematics:
             if not _names_samples(effects) or name in effects:
                 with located(f"systematic {systematic!r}"):
                     modifiers.append(_modifier(systematic, effects[name] if _names_samples(effects) else effects, flow))
-    return Sample(name, histogram, modifiers)
+    return Sample(name, nominal, modifiers)
 
 
 def _modifier(name: str, effect: Any, flow: str) -> Modifier:
-    """A relative uncertainty; hi and lo, as factors or as histograms; or "free"."""
+    """A relative uncertainty; hi and lo, as factors or as histograms; a formula; or "free"."""
     if isinstance(effect, str) and effect == "free":
         return NormFactor(name)
+    if isinstance(effect, Mapping) and set(effect) == {"formula"}:
+        return Formula(effect["formula"])
     if isinstance(effect, Real):
         if not -1 < float(effect) < 1:
             raise HepfitError(
@@ -104,7 +108,9 @@ def _modifier(name: str, effect: Any, flow: str) -> Modifier:
     if isinstance(effect, Mapping) and set(effect) == {"hi", "lo"}:
         effect = effect["hi"], effect["lo"]
     if not isinstance(effect, list | tuple) or len(effect) != 2:
-        raise HepfitError(f"give a relative uncertainty, both `hi` and `lo`, or 'free', not {effect!r:.60}")
+        raise HepfitError(
+            f"give a relative uncertainty, both `hi` and `lo`, a `formula`, or 'free', not {effect!r:.60}"
+        )
     if all(isinstance(side, Real) for side in effect):
         return NormSys(name, *effect)
     return HistoSys(name, *(s if _is_counts(s) else Histogram.read(s, flow=flow) for s in effect))
@@ -116,12 +122,20 @@ def _is_counts(source: Any) -> bool:
 
 
 def _as_signal(sample: Sample) -> Sample:
+    """Unless told otherwise, a signal shape has one event, so that `mu` counts them, and its peak is at `mass`."""
+    if isinstance(shape := sample.nominal, Shape):
+        settings = {EVENTS: shape.parameters.get(EVENTS, {"start": 1.0, "fixed": True})}
+        if shape.function in PEAKS:
+            settings[MASS] = {"name": MASS, **shape.parameters.get(MASS, {})}
+        sample = replace(sample, nominal=shape.with_settings(settings))
     return replace(sample, modifiers=(NormFactor(SIGNAL_STRENGTH), *sample.modifiers))
 
 
 def _as_background(sample: Sample, scaled: bool, mc_statistics: bool | None) -> Sample:
+    if not isinstance(sample.nominal, Histogram):
+        return sample
     modifiers = list(sample.modifiers)
-    if scaled and not any(isinstance(m, NormFactor | ShapeFactor) for m in modifiers):
+    if scaled and not any(isinstance(m, NormFactor | ShapeFactor | Formula) for m in modifiers):
         modifiers.insert(0, NormFactor(BACKGROUND_SCALE))
     wanted = sample.histogram.variances is not None if mc_statistics is None else mc_statistics
     if wanted and not any(isinstance(m, StatError) for m in modifiers):

@@ -63,9 +63,9 @@ def fit(workspace, model):
 def toys(workspace, model):
     """CLs at the asymptotic limit; times are for one toy under each hypothesis.
 
-    NextStat has time for few toys, so CLs+b need only agree within four of their binomial errors.
+    With under 40 toys NextStat uses one core, and it has time for few more. So CLs+b need only agree within four of their binomial errors.
     """
-    value, counts = hepfit.upper_limit(workspace, method="asymptotic").observed, (2000, 20)
+    value, counts = hepfit.upper_limit(workspace, method="asymptotic").observed, (2000, 64)
 
     def agree(result, other):
         return abs(result.cl_sb - other[1][0]) < 4 * np.sqrt(max(result.cl_sb, 1 / counts[1]) / counts[1])

@@ -13,7 +13,8 @@ from typing import Any
 from hepfit.likelihood.kernels.algebra import add_scaled, clear, set_scaled, symmetric_product
 from hepfit.likelihood.kernels.compiler import kernel
 from hepfit.likelihood.kernels.costs import weight
-from hepfit.likelihood.kernels.value import other_factors, smooth_abs
+from hepfit.likelihood.kernels.tapes import run_tapes
+from hepfit.likelihood.kernels.value import other_factors, shape_slope, smooth_abs
 from hepfit.likelihood.layout import Curvature, Packed, State
 from hepfit.results import Array
 
@@ -56,6 +57,7 @@ def _add_sample_rows(model: Packed, state: State, out: Curvature, point: Array, 
     for j in range(len(morphs)):
         bends[j] = smooth_abs(point[morphs[j].parameter])[1]
 
+    function = model.tapes[max(sample.shape, 0)]
     for b in range(sample.rows):
         shape, row = state.shapes[sample.cell + b], model.rows[sample.row + b]
         set_scaled(cell_gradient, shape, size_gradient)
@@ -63,6 +65,9 @@ def _add_sample_rows(model: Packed, state: State, out: Curvature, point: Array, 
         even = odd[k:]
         for j in range(len(morphs)):
             cell_gradient[morphs[j].column] += size * (odd[j] + bends[j] * even[j])
+        for j in range(function.parameters if sample.shape >= 0 else 0):
+            derivative = model.nominal[sample.cell] * state.results[function.result + (1 + j) * (sample.rows + 1) + b]
+            cell_gradient[column_of[model.tape_indices[function.parameter + j]]] += size * derivative
         line = state.jacobian[channel.jacobian + b * width :][:width]
         add_scaled(line, state.cell_factors[sample.cell + b], cell_gradient)
 
@@ -133,6 +138,17 @@ def _add_sample_bend(model: Packed, state: State, dense: Array, point: Array, c:
         for i in range(len(parameters)):
             _add_pair(dense, morph.parameter, parameters[i], norm * firsts[i] * slope)
 
+    function = model.tapes[max(sample.shape, 0)]
+    own = model.tape_indices[function.parameter :]
+    for j in range(function.parameters if sample.shape >= 0 else 0):
+        slope = shape_slope(model, state, s, 1 + j)
+        partner[model.column_of[c, own[j]]] += size * slope
+        for i in range(len(parameters)):
+            _add_pair(dense, own[j], parameters[i], norm * firsts[i] * slope)
+        for i in range(j + 1):
+            amount = size * shape_slope(model, state, s, 1 + function.parameters + j * (j + 1) // 2 + i)
+            _add_pair(dense, own[j], own[i], 0.5 * amount if i == j else amount)
+
 
 @kernel
 def curvature(
@@ -146,6 +162,7 @@ def curvature(
     forces: Array,
 ) -> None:
     """The Hessian at the point of the last `gradient`. Rows with a force on them are held where they are."""
+    run_tapes(model, state, point, 1 + exact)
     for i in range(len(out.dense)):
         clear(out.dense[i, : i + 1])
     clear(out.coupling)

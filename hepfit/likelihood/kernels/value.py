@@ -2,7 +2,9 @@
 
 import math
 
-from hepfit.likelihood.kernels.algebra import add_scaled, clear, dot
+import numpy as np
+
+from hepfit.likelihood.kernels.algebra import add_scaled, clear, dot, set_scaled
 from hepfit.likelihood.kernels.compiler import kernel
 from hepfit.likelihood.kernels.costs import cost
 from hepfit.likelihood.kernels.tapes import run_tapes
@@ -80,6 +82,8 @@ def _cells(model: Packed, state: State, point: Array) -> None:
         if k:
             for b in range(len(expected)):
                 shapes[b] = nominal[b] + dot(weights, model.morph_blocks[sample.morph_block + 2 * k * b :])
+        if sample.shape >= 0:
+            set_scaled(shapes[: sample.rows], nominal[0], state.results[model.tapes[sample.shape].result :])
         if sample.factors:
             for b in range(len(expected)):
                 start = sample.factor + b * sample.factors
@@ -92,7 +96,7 @@ def _cells(model: Packed, state: State, point: Array) -> None:
 @kernel
 def value(model: Packed, state: State, point: Array, data: Array, floor: float) -> float:
     """-ln L, less its saturated value."""
-    run_tapes(model, state, point)
+    run_tapes(model, state, point, np.int64(1))
     _sizes(model, state, point)
     _cells(model, state, point)
     total = 0.0
@@ -106,6 +110,18 @@ def value(model: Packed, state: State, point: Array, data: Array, floor: float) 
         total += term
         slopes[i] = c.factor * slope
     return total
+
+
+@kernel
+def shape_slope(model: Packed, state: State, s: int, line: int) -> float:
+    """The rows' slopes, summed with one of the derivatives of a sample's shape."""
+    sample = model.samples[s]
+    slopes, factors = state.slopes[sample.row : sample.row + sample.rows], state.cell_factors[sample.cell :]
+    derivatives = state.results[model.tapes[sample.shape].result + line * (sample.rows + 1) :]
+    total = 0.0
+    for b in range(len(slopes)):
+        total += slopes[b] * factors[b] * derivatives[b]
+    return float(model.nominal[sample.cell] * total)
 
 
 @kernel
@@ -142,6 +158,10 @@ def gradient(model: Packed, state: State, point: Array, out: Array) -> None:
             for j in range(len(morphs)):
                 parameter = morphs[j].parameter
                 out[parameter] += size * (sums[j] + smooth_abs(point[parameter])[1] * even[j])
+
+        tape = model.tapes[max(sample.shape, 0)]
+        for j in range(tape.parameters if sample.shape >= 0 else 0):
+            out[model.tape_indices[tape.parameter + j]] += size * shape_slope(model, state, s, 1 + j)
 
         for b in range(sample.rows if sample.factors else 0):
             own = model.factors[sample.factor + b * sample.factors :][: sample.factors]

@@ -1,0 +1,41 @@
+"""The operations that a formula may use, and their values with numpy."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from hepfit.formula.tree import Node
+
+
+def _special(name: str, *arguments: Any) -> Any:
+    from scipy import special
+
+    return getattr(special, name)(*arguments)
+
+
+_UFUNCS = """add subtract multiply divide negative power exp log log10 log2 sqrt abs sin cos tan arctan sinh cosh tanh
+    minimum maximum less less_equal greater greater_equal equal not_equal logical_and logical_or logical_not"""
+
+FUNCTIONS: dict[str, tuple[int, Callable[..., Any]]] = {
+    **{name: (getattr(np, name).nin, getattr(np, name)) for name in _UFUNCS.split()},
+    "where": (3, np.where),
+    "erf": (1, lambda a: _special("erf", a)),
+    "erfc": (1, lambda a: _special("erfc", a)),
+    "faddeeva": (2, lambda a, b: _special("wofz", a + 1j * b).real),
+}
+"""For each operation, how many arguments it takes and what computes it."""
+
+ALIASES = {"pow": "power", "ln": "log", "fabs": "abs", "atan": "arctan", "min": "minimum", "max": "maximum"}
+
+
+def evaluate(formula: Node, values: Mapping[str, Any]) -> Any:
+    """A formula's value, for numbers or arrays. True and false are 1 and 0, and what is undefined is NaN."""
+
+    def value(node: Node) -> Any:
+        if not node.arguments:
+            return values[node.value] if node.operation == "name" else node.value
+        return FUNCTIONS[node.operation][1](*map(value, node.arguments)) * 1.0
+
+    with np.errstate(all="ignore"):
+        return value(formula)

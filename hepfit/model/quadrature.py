@@ -1,0 +1,52 @@
+"""Integrating a formula over bins."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hepfit.formula.functions import evaluate
+from hepfit.formula.tree import Node
+from hepfit.results import Array
+
+FINEST = 4096
+ACCURACY = 1e-7
+"""Of each bin's integral, relative to itself or to a hundredth of the mean bin, whichever is larger."""
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(4)
+
+
+class Grid(NamedTuple):
+    points: Array
+    weights: Array
+    bins: NDArray[np.intp]
+    """The bin of each point."""
+
+    @classmethod
+    def over(cls, edges: Array, panels: int) -> "Grid":
+        """Four Gauss-Legendre points in each panel. No panel is wider than the range over `panels`."""
+        widths = np.diff(edges)
+        counts = np.ceil(widths * panels / widths.sum() - 1e-9).clip(1).astype(np.intp)
+        bins = np.repeat(np.arange(len(widths)), counts)
+        place = np.arange(len(bins)) - (np.cumsum(counts) - counts)[bins]
+        half = (widths / counts / 2)[bins, None]
+        points = edges[bins, None] + half * (2 * place[:, None] + 1 + _NODES)
+        return cls(points.ravel(), (half * _WEIGHTS).ravel(), np.repeat(bins, len(_NODES)))
+
+    def integrals(self, formula: Node, values: Mapping[str, Any]) -> Array:
+        """Over each bin. Values may be columns, which gives a line for each of their entries."""
+        weighted = evaluate(formula, {**values, "x": self.points}) * self.weights
+        with np.errstate(all="ignore"):
+            return np.asarray(np.add.reduceat(weighted, np.flatnonzero(np.diff(self.bins, prepend=-1)), axis=-1))
+
+
+def sufficient_grid(edges: Array, formula: Node, values: Mapping[str, float]) -> Grid:
+    """Twice as fine as these values of the parameters need, so that a fit has room to narrow the shape."""
+    truth = Grid.over(edges, FINEST).integrals(formula, values)
+    allowed = ACCURACY * np.maximum(np.abs(truth), np.abs(truth).mean() / 100)
+    panels = 16
+    while panels < FINEST / 2 and not np.all(
+        np.abs(Grid.over(edges, panels).integrals(formula, values) - truth) <= allowed
+    ):
+        panels *= 2
+    return Grid.over(edges, 2 * panels)

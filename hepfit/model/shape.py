@@ -1,0 +1,171 @@
+"""Samples that are a function with parameters, in place of a histogram."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from hepfit.errors import HepfitError, choose, located, suggestion
+from hepfit.formula import tree
+from hepfit.formula.parser import parse
+from hepfit.model.families import FAMILIES, split_order
+from hepfit.model.histogram import BinMap, Histogram, finite
+from hepfit.model.parameter import Parameter
+from hepfit.model.quadrature import FINEST, Grid
+from hepfit.model.region import Region
+from hepfit.results import Array
+
+EVENTS = "events"
+SETTINGS = ("name", "start", "bounds", "fixed", "constraint")
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class Shape:
+    """A function of the axis, to use wherever a sample takes a histogram.
+
+    It is integrated over each bin, and normalised over its channel's whole range.
+
+    Args:
+        function: a built-in family such as "exponential", "bernstein4" or "gaussian", or a formula in `x`.
+        order: of a family that has orders, if it is not part of the name.
+        edges: needed only where the channel has no histogram.
+        parameters: the function's, and `events`, the yield. A number fixes one, text gives it that name (and so
+            shares it), and a dict sets its `name`, `start`, `bounds`, `fixed` or `constraint`. The rest are free,
+            and start where the data suggest.
+    """
+
+    function: str
+    order: int | None
+    edges: Any
+    parameters: Mapping[str, Mapping[str, Any]]
+
+    def __init__(self, function: str, *, order: int | None = None, edges: Any = None, **parameters: Any) -> None:
+        if not isinstance(function, str):
+            raise HepfitError(f"a shape's function must be a family's name or a formula, not {function!r:.60}")
+        function, named = split_order(function)
+        family = FAMILIES.get(function)
+        if family is None and (
+            (function.strip().isidentifier() and function.strip() != "x") or "x" not in parse(function).names()
+        ):
+            raise HepfitError(
+                f"{function!r} is no built-in shape, and no formula in x; {suggestion(function, FAMILIES)}"
+            )
+        order = named if order is None else order
+        if family and family.orders:
+            order = family.default_order if order is None else order
+            if order not in family.orders or named not in (None, order):
+                raise HepfitError(f"give {function!r} one order, from {family.orders[0]} to {family.orders[-1]}")
+        elif order is not None:
+            raise HepfitError(f"{function!r} has no order; leave it out")
+        settings = {key: _settings(key, given) for key, given in parameters.items() if given is not None}
+        vars(self).update(
+            function=function, order=None if order is None else int(order), edges=edges, parameters=settings
+        )
+
+    def __str__(self) -> str:
+        return self.function + ("" if self.order is None else str(self.order))
+
+    def with_settings(self, settings: Mapping[str, Mapping[str, Any]]) -> "Shape":
+        return Shape(self.function, order=self.order, edges=self.edges, **{**self.parameters, **settings})
+
+    def placed(self, edges: Array, prefix: str) -> "PlacedShape":
+        """On an axis. The prefix goes before the names that the user has not written."""
+        if family := FAMILIES.get(self.function):
+            formula, defaults = family.build(self.order or 0, Region(float(edges[0]), float(edges[-1])))
+        else:
+            formula = parse(self.function)
+            defaults = [Parameter(each) for each in formula.names() if each != "x"]
+            if EVENTS in formula.names():
+                raise HepfitError(
+                    f"{EVENTS!r} is the shape's yield, which multiplies the formula already; leave it out"
+                )
+        defaults = [*defaults, Parameter(EVENTS, 1.0, (0.0, math.inf))]
+        for key in self.parameters:
+            choose(f"parameter of {self}", key, [default.name for default in defaults])
+        own, guessed = {}, set()
+        for default in defaults:
+            settings = dict(self.parameters.get(default.name, {}))
+            name = settings.pop("name", prefix * bool(family or default.name == EVENTS) + default.name)
+            with located(f"parameter {default.name!r}"):
+                own[default.name] = replace(default.changed(settings), name=name)
+            if "start" not in settings and not own[default.name].fixed and not own[default.name].constraint:
+                guessed.add(name)
+            elif "start" not in settings and (constraint := own[default.name].constraint):
+                own[default.name] = own[default.name].changed({"start": constraint.centre})
+        events = own.pop(EVENTS)
+        known = self.parameters.get(EVENTS, {}).keys() == {"start", "fixed"} and events.fixed
+        return PlacedShape(
+            source=self,
+            formula=formula.substituted({key: tree.name(parameter.name) for key, parameter in own.items()}),
+            parameters=(*own.values(), *[events] * (not known)),
+            events=None if known else events.name,
+            scale=events.start if known else 1.0,
+            edges=edges,
+            defaults={p.name: p.start for p in (*own.values(), events) if p.name in guessed},
+        )
+
+
+def _settings(key: str, given: Any) -> dict[str, Any]:
+    if isinstance(given, str):
+        given = {"name": given}
+    elif isinstance(given, Real):
+        given = {"start": finite(given, key), "fixed": True}
+    elif not isinstance(given, Mapping):
+        raise HepfitError(f"{key} must be a number, a parameter's name, or like {{'start': 1}}, not {given!r:.60}")
+    with located(key):
+        for setting in given:
+            choose("setting", setting, SETTINGS)
+        if "name" in given and (not isinstance(given["name"], str) or given["name"] in ("", "x")):
+            raise HepfitError(f"a parameter cannot be named {given['name']!r}; choose other text")
+    return dict(given)
+
+
+@dataclass(frozen=True, eq=False)
+class PlacedShape:
+    """A shape on its channel's axis, with its parameters named. Its yield is `scale` times the parameter `events`."""
+
+    source: Shape
+    formula: tree.Node
+    parameters: tuple[Parameter, ...]
+    events: str | None
+    scale: float
+    edges: Array
+    defaults: Mapping[str, float]
+    """The parameters whose starts come from the data, and where the search for them begins."""
+
+    @property
+    def guessed(self) -> set[str]:
+        return set(self.defaults)
+
+    @property
+    def starts(self) -> dict[str, float]:
+        return {parameter.name: parameter.start for parameter in self.parameters}
+
+    def fractions(self) -> Array:
+        """Each bin's share, at the starts."""
+        integrals = Grid.over(self.edges, FINEST).integrals(self.formula, self.starts)
+        if not np.isfinite(integrals).all() or not 0 < integrals.sum() < math.inf:
+            starts = ", ".join(f"{name} = {value:.4g}" for name, value in self.starts.items())
+            raise HepfitError(
+                f"the shape {str(self.source)!r} is undefined or not positive on {Region(*self.edges[[0, -1]])} at "
+                f"its start ({starts}); give its parameters other starts"
+            )
+        return np.asarray(integrals / integrals.sum())
+
+    def histogram(self) -> Histogram:
+        return Histogram(self.scale * self.starts.get(self.events or "", 1.0) * self.fractions(), self.edges)
+
+    def starting(self, starts: Mapping[str, float]) -> "PlacedShape":
+        return replace(self, parameters=tuple(replace(p, start=starts.get(p.name, p.start)) for p in self.parameters))
+
+    def mapped(self, bins: BinMap) -> "PlacedShape":
+        """What is cut off takes its events with it."""
+        kept = float(self.fractions()[bins.cuts[0] : bins.cuts[-1]].sum())
+        kept = 1.0 if bins.cuts[-1] - bins.cuts[0] == len(self.edges) - 1 else kept
+        moved = replace(self, edges=self.edges[bins.cuts], scale=self.scale * bins.scale)
+        if self.events in self.guessed and self.events:
+            return moved.starting({self.events: self.starts[self.events] * kept})
+        return replace(moved, scale=moved.scale * kept)
