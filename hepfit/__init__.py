@@ -3,6 +3,7 @@
 from hepfit.errors import FitError, HepfitError, HepfitWarning
 from hepfit.files import load
 from hepfit.inference.distribution import distribution
+from hepfit.inference.envelope import envelope
 from hepfit.inference.exclusion import exclusion
 from hepfit.inference.feldman_cousins import feldman_cousins
 from hepfit.inference.fit import fit
@@ -22,6 +23,7 @@ from hepfit.studies.counting import counting
 from hepfit.studies.luminosity import discovery_luminosity
 from hepfit.studies.mass_scan import mass_scan
 from hepfit.studies.poisson_interval import poisson_interval
+from hepfit.studies.recovery import recovery
 from hepfit.studies.sidebands import sideband_estimate
 from hepfit.workspace import Workspace
 
@@ -49,6 +51,7 @@ __all__ = [
     "counting",
     "discovery_luminosity",
     "distribution",
+    "envelope",
     "exclusion",
     "feldman_cousins",
     "fit",
@@ -57,6 +60,7 @@ __all__ = [
     "load",
     "mass_scan",
     "poisson_interval",
+    "recovery",
     "scan",
     "sideband_estimate",
     "significance",

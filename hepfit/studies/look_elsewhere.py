@@ -1,25 +1,20 @@
 """The global significance of a scan's largest excess, from background-only toys fitted at every mass."""
 
-import hashlib
 import math
-from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from hepfit.execution.progress import QUIET_SECONDS
 from hepfit.execution.run import Run
 from hepfit.inference.calculators.outcomes import BACKGROUND
 from hepfit.inference.calculators.sampling import toy_outcomes
 from hepfit.inference.calculators.trials import Ratio
+from hepfit.inference.common_toys import Problems, View, bins_of, common_toy
 from hepfit.inference.hypotheses import Hypotheses, q0
 from hepfit.inference.normal import sigmas
 from hepfit.inference.toys import Block, blocks
 from hepfit.likelihood.noise import Noise
-from hepfit.likelihood.problem import Problem
 from hepfit.results import Array, Result, Table, number, with_error
 
 LEVEL = 0.5
@@ -29,22 +24,6 @@ STREAM = (1000,)
 DEFAULT_TOYS, DEFAULT_SECONDS = (10_000, 5000, 2000, 1000, 500, 200), 10.0
 OTHER_BACKGROUND = 0.2
 """Backgrounds that differ by this many sigma in some bin are not the same hypothesis."""
-
-
-@dataclass(frozen=True)
-class Problems:
-    """The problem at each mass."""
-
-    each: tuple[Problem, ...]
-
-    @cached_property
-    def fingerprint(self) -> str:
-        return hashlib.sha256("".join(problem.fingerprint for problem in self.each).encode()).hexdigest()
-
-    @property
-    def share_data(self) -> bool:
-        first = self.each[0].data[: _rows(self.each[0])]
-        return all(np.array_equal(problem.data[: _rows(problem)], first) for problem in self.each)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -104,58 +83,14 @@ class LookElsewhere(Result):
         return Table(f"Look-elsewhere effect ({self.toys:,} toys)", self.rows())
 
 
-class _View(NamedTuple):
-    """How one mass sees a toy: its data are offsets + scales * toy[columns]."""
-
-    ratio: Ratio
-    starts: Array
-    columns: NDArray[np.intp]
-    scales: Array
-    offsets: Array
-
-
-def _rows(problem: Problem) -> int:
-    """How many data come before the auxiliary ones."""
-    return len(problem.data) - int((~problem.unconstrained).sum())
-
-
-def _common_toy(tests: Sequence[Hypotheses], means: Sequence[Array], peak: int) -> tuple[Noise, Array, list[_View]]:
-    """The noise and mean of a toy that holds the data of all masses, and each one's view of it.
-
-    The bins are drawn from the background at the peak. Auxiliary data are matched by their parameter's name:
-    a Gaussian one keeps its pull where the widths differ, and counts of different samples are independent.
-    """
-    shared: dict[Hashable, int] = {}
-    data: list[tuple[bool, float, float]] = []
-    views = {}
-    for index in sorted(range(len(tests)), key=lambda index: index != peak):
-        test, mean = tests[index], means[index]
-        problem, rows, (is_count, widths) = test.problem, _rows(test.problem), test.problem.noise
-        constrained = [parameter for parameter in problem.parameters if parameter.constraint]
-        keys: list[Hashable] = [*range(rows)]
-        keys += [(p.name, p.fixed, c and p.constraint) for p, c in zip(constrained, is_count[rows:], strict=True)]
-        for key, *datum in zip(keys, is_count.tolist(), widths.tolist(), mean.tolist(), strict=True):
-            if shared.setdefault(key, len(shared)) == len(data):
-                data.append(tuple(datum))
-        columns = np.array([shared[key] for key in keys])
-        _, common_widths, common_mean = np.array(data)[columns].T
-        pulled = ~is_count & (np.arange(len(keys)) >= rows)
-        scales = np.divide(widths, common_widths, out=np.ones(len(keys)), where=pulled)
-        ratio = Ratio(test.index, 0.0, test.limits, -1.0)
-        starts = ratio.fitted(problem, mean, test.truth(0.0))
-        views[index] = _View(ratio, starts, columns, scales, np.where(pulled, mean - scales * common_mean, 0.0))
-    counts, common_widths, common_mean = np.array(data).T
-    return Noise(counts > 0, common_widths), common_mean, [views[index] for index in range(len(tests))]
-
-
-def _toys(problems: Problems, task: tuple[Noise, Array, tuple[_View, ...], Block]) -> Array:
+def _toys(problems: Problems, task: tuple[Noise, Array, tuple[tuple[View, Ratio, Array], ...], Block]) -> Array:
     """A line for each toy: its largest q0, which is NaN if any fit fails, and its number of up-crossings."""
-    noise, mean, views, block = task
+    noise, mean, fits, block = task
     toys = noise.draw(mean, block.size, block.rng)
     curves = -np.array(
         [
-            view.ratio.of(problem, view.offsets + view.scales * toys.take(view.columns, axis=1), view.starts)
-            for problem, view in zip(problems.each, views, strict=True)
+            ratio.of(problem, view.of(toys), starts)
+            for problem, (view, ratio, starts) in zip(problems.each, fits, strict=True)
         ]
     )
     return np.column_stack([np.abs(curves).max(axis=0), ((curves[:-1] <= LEVEL) & (curves[1:] > LEVEL)).sum(axis=0)])
@@ -189,14 +124,17 @@ def look_elsewhere(
     peak = int(np.argmax(observed))
     q, log_local = observed[peak], float(log_p_values[peak])
     means = [np.where(t.problem.informative(), t.problem.asimov(t.truth(0.0)), np.nan) for t in tests]
-    noise, mean, views = _common_toy(tests, means, peak)
+    noise, mean, views = common_toy(problems.each, means, peak)
+    ratios = [Ratio(test.index, 0.0, test.limits, -1.0) for test in tests]
+    starts = [r.fitted(t.problem, m, t.truth(0.0)) for r, t, m in zip(ratios, tests, means, strict=True)]
+    fits = tuple(zip(views, ratios, starts, strict=True))
 
     effort = 2 * sum(problem.effort for problem in problems.each)
     toys = toys or next((n for n in DEFAULT_TOYS if n * effort <= DEFAULT_SECONDS), DEFAULT_TOYS[-1])
     if toys * effort > QUIET_SECONDS:
         run.announce(f"{toys:,} toys at {len(tests)} masses, for the global significance", toys * effort)
     # A block's fits are made mass by mass, so a large block spends less of its time outside the kernel.
-    tasks = [(noise, mean, tuple(views), block) for block in blocks(seed, STREAM, toys, effort / 10)]
+    tasks = [(noise, mean, fits, block) for block in blocks(seed, STREAM, toys, effort / 10)]
     largest, crossings = np.concatenate(run.map(_toys, problems, tasks, "global toys")).T
     outcomes, failed = toy_outcomes(np.column_stack([-largest, np.zeros(toys)]), extreme=-math.inf)
     beyond = round(toys * math.exp(outcomes.log_tail(BACKGROUND, -q, above=False)))
@@ -204,7 +142,7 @@ def look_elsewhere(
     rate, rate_error = float(crossings.mean()), float(crossings.std(ddof=1)) / math.sqrt(len(crossings))
 
     warnings = [f"the fits of {failed} global toys failed; they count as reaching the data"] if failed else []
-    rows = _rows(tests[peak].problem)
+    rows = bins_of(tests[peak].problem)
     spread = np.ptp([background[:rows] for background in means], axis=0)
     if (spread > OTHER_BACKGROUND * np.sqrt(noise.variances(mean)[:rows]) + 1e-6).any():
         warnings.append(f"the background changes along the scan; global toys are drawn from that at {masses[peak]:g}")

@@ -12,13 +12,14 @@ from hepfit.errors import HepfitError, located
 from hepfit.execution.run import Run
 from hepfit.inference.calculators.calculator import Calculator, TestOptions
 from hepfit.inference.calculators.choice import doubt
+from hepfit.inference.common_toys import Problems
 from hepfit.inference.limits import upper_limit_of
 from hepfit.inference.normal import checked_cl
 from hepfit.inference.profile import problem_of
 from hepfit.inference.significance import significance_of
 from hepfit.inference.toys import checked_toys
 from hepfit.results import NO_DATA, Array, Observed, Result, Table, number
-from hepfit.studies.look_elsewhere import LookElsewhere, Problems, look_elsewhere
+from hepfit.studies.look_elsewhere import LookElsewhere, look_elsewhere
 from hepfit.studies.signals import models_by_mass
 
 MOST_ROWS = 12
