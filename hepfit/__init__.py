@@ -18,6 +18,7 @@ from hepfit.model.modifiers import Formula, HistoSys, Lumi, NormFactor, NormSys,
 from hepfit.model.parameter import Gaussian, Parameter, Poisson
 from hepfit.model.sample import Sample
 from hepfit.model.shape import Shape
+from hepfit.studies.abcd import abcd
 from hepfit.studies.best_window import best_window
 from hepfit.studies.counting import counting
 from hepfit.studies.luminosity import discovery_luminosity
@@ -47,6 +48,7 @@ __all__ = [
     "ShapeSys",
     "StatError",
     "Workspace",
+    "abcd",
     "best_window",
     "counting",
     "discovery_luminosity",

@@ -73,7 +73,9 @@ def main():
     warnings.simplefilter("ignore", hepfit.HepfitWarning)
     lines = [compare(*point, seed) for seed, point in enumerate(GRID)]
     print(
-        "| Effective events | Models | Asymptotic limit | Default | Asymptotic sigma | Default |\n|---|--:|--:|--:|--:|--:|"
+        "| Effective events | Models | Asymptotic limit | Default | Asymptotic sigma | Default |",
+        "|---" + "|--:" * 5 + "|",
+        sep="\n",
     )
     for low, high in itertools.pairwise((0, 3, 10, 25, choice.ENOUGH_EVENTS, np.inf)):
         limits, sigmas = (
@@ -83,9 +85,7 @@ def main():
         worst = [
             max(np.abs(x[key]).max() for x in group) for group in (limits, sigmas) for key in ("asymptotic", "default")
         ]
-        print(
-            f"| {low:g} to {high:g} | {len(limits)} | {worst[0]:.1%} | {worst[1]:.1%} | {worst[2]:.2f} | {worst[3]:.2f} |"
-        )
+        print(f"| {low:g} to {high:g} | {len(limits)} |", "{:.1%} | {:.1%} | {:.2f} | {:.2f} |".format(*worst))
 
 
 if __name__ == "__main__":

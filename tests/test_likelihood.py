@@ -47,9 +47,10 @@ def test_equals_pyhf(seed):
 def assert_derivatives(likelihood, point, free=slice(None)):
     data = likelihood.data
     steps = 1e-5 * np.eye(len(point))[free]
-    stencil = {-2: 1 / 12e-5, -1: -8 / 12e-5, 1: 8 / 12e-5, 2: -1 / 12e-5}
-    around = [{j: likelihood.value_and_gradient(point + j * step, data) for j in stencil} for step in steps]
-    gradient, hessian = (np.array([sum(w * at[j][k] for j, w in stencil.items()) for at in around]) for k in (0, 1))
+    around = [{j: likelihood.value_and_gradient(point + j * step, data) for j in (-2, -1, 1, 2)} for step in steps]
+    gradient, hessian = (
+        np.array([8 * (at[1][k] - at[-1][k]) - (at[2][k] - at[-2][k]) for at in around]) / 12e-5 for k in (0, 1)
+    )
     ours = likelihood.value_and_gradient(point, data)[1][free], likelihood.hessian(point, data)[free][:, free]
     assert ours[0] == pytest.approx(gradient, abs=1e-6 * np.abs(gradient).max())
     assert ours[1] == pytest.approx(hessian[:, free], abs=1e-7 * np.abs(hessian).max())

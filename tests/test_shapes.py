@@ -1,6 +1,7 @@
 """Shapes and formulas, against scipy's distributions and finite differences."""
 
 import json
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -17,9 +18,7 @@ EDGES = np.linspace(100, 160, 31)
 
 
 def shares(density, edges=EDGES):
-    parts = np.array(
-        [integrate.quad(density, a, b, epsabs=0, epsrel=1e-10)[0] for a, b in zip(edges, edges[1:], strict=False)]
-    )
+    parts = np.array([integrate.quad(density, a, b, epsabs=0, epsrel=1e-10)[0] for a, b in pairwise(edges)])
     return parts / parts.sum()
 
 
@@ -135,7 +134,7 @@ def test_bad_formulas(text, message):
 
 def test_mangled_formulas_raise_only_hepfit_errors():
     rng, built = np.random.default_rng(0), 0
-    words = [*["x", "x", "a", "b", "1", "2.5", "1e400", "+", "-", "*", "/", "^", "(", ")", ",", "<", "?", ":", "!", "&&", ".", "é", "$", "["], "exp(", "log(", "sqrt("]
+    words = [*"xxab1+-*/^(),<?:!.é$[", "2.5", "1e400", "&&", "exp(", "log(", "sqrt("]
     for _ in range(3000):
         try:
             shape = Shape("".join(rng.choice(words, rng.integers(1, 7))), edges=[1, 2, 3])

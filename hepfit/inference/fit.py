@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from hepfit.errors import FitError, choose, listing
 from hepfit.execution.run import RunOptions
 from hepfit.inference.goodness import GoodnessOfFit, goodness_of_fit
 from hepfit.inference.interval import Interval, interval_of
-from hepfit.inference.profile import Profile, problem_of
+from hepfit.inference.profile import Profile, missing_data, problem_of
 from hepfit.inference.toys import seed_of
 from hepfit.likelihood.problem import Inverse, Limits, Mask, Minimum, Problem
 from hepfit.results import Array, Result, Table, number, plain, with_error
@@ -214,9 +214,27 @@ def fit_of(
 
 
 def fit(workspace: Any, *, rng: Any = None, **run: Unpack[RunOptions]) -> Fit:
-    """Fit all free parameters to the data. `rng` and the options of a long run are for the goodness of fit."""
+    """Fit all free parameters to the data. `rng` and the options of a long run are for the goodness of fit.
+
+    A blinded workspace is fitted in its remaining bins, and a parameter that acts on none of them is held.
+    """
     problem = problem_of(workspace)
     problem.require_data()
     for option in run:
         choose("option", option, RunOptions.__annotations__)
-    return fit_of(problem, problem.limits, problem.data, problem.start, seed_of(rng), **run).announced()
+    if hasattr(workspace, "fitted"):  # an envelope, whose fit is that of its best model
+        return cast(Fit, workspace.fitted(seed_of(rng), **run)).announced()
+    notes = missing_data(problem)
+    unseen = _unseen(problem) if notes else []
+    if unseen:
+        notes += (f"they say nothing of {listing(problem.names[i] for i in unseen)}, which the fit holds",)
+    found = fit_of(problem, problem.limits.holding(*unseen), problem.data, problem.start, seed_of(rng), **run)
+    return replace(found, warnings=notes + found.warnings).announced()
+
+
+def _unseen(problem: Any) -> list[int]:
+    """The free parameters that act only on bins without data."""
+    if not hasattr(problem, "idle"):
+        return []
+    seen = ~np.isnan(problem.data[: problem.rows])
+    return sorted({*problem.idle(problem.start, seen)} - {*problem.idle(problem.start, np.ones_like(seen))})

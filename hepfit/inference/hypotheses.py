@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from hepfit.errors import HepfitError
+from hepfit.errors import HepfitError, listing, warn
 from hepfit.inference.profile import Profile, problem_of
-from hepfit.likelihood.problem import Minimum
 from hepfit.results import Array
 
 
@@ -22,6 +21,28 @@ class Hypotheses:
         self.limits = problem.limits if own_bounds else problem.limits.bounding(self.index, 0.0, math.inf)
         self.observed = Profile(problem, self.index, self.limits, problem.data)
         self.has_observed = problem.is_complete
+
+    def _signal_parameters(self) -> list[str]:
+        """The free parameters without a constraint that act only where there is a signal, such as its mass."""
+        problem: Any = self.problem
+        free = {*np.flatnonzero(problem.unconstrained & ~self.limits.held).tolist()} - {self.index}
+        if not free or not hasattr(problem, "idle"):
+            return []
+        rows = np.ones(problem.rows, dtype=bool)
+        if idle := free.intersection(problem.idle(problem.point({self.poi: 0.0}), rows)):
+            idle -= {*problem.idle(problem.point({self.poi: problem.start[self.index] or 1.0}), rows)}
+        return [problem.names[i] for i in sorted(idle)]
+
+    def require_one_signal(self, *, insisted: bool) -> None:
+        """Refuse to test a signal that is free to move; or only warn, where the user has chosen a method."""
+        if names := self._signal_parameters():
+            message = (
+                f"the signal has {listing(names)} free, with no effect at {self.poi} = 0, so the asymptotic formulae "
+                f"do not hold and a fit may miss other peaks; hold it with `fix`, or test each value with `mass_scan`"
+            )
+            if not insisted:
+                raise HepfitError(message)
+            warn(message)
 
     def truth(self, value: float) -> Array:
         """The point that stands for a signal strength: the fit to the data there, or with no data the start."""
@@ -38,7 +59,7 @@ class Hypotheses:
         """The profile on the mean data of a signal strength."""
         point = self.truth(value)
         data = self.problem.asimov(point)
-        best = Minimum(point, 0.0)
+        best = self.problem.asimov_minimum(self.limits, point, data)
         return Profile(self.problem, self.index, self.limits, data, best)
 
     @cached_property

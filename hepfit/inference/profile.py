@@ -20,6 +20,12 @@ def problem_of(source: Any) -> Problem:
     return problem
 
 
+def missing_data(problem: Problem) -> tuple[str, ...]:
+    """The warning of a result that is fitted to a part of the data."""
+    note = "some bins are blinded or have no data, so this rests on the remaining bins alone"
+    return () if problem.is_complete else (note,)
+
+
 class Profile:
     """-2 ln L at its least over all parameters but one. Each fit starts from those nearest to it."""
 
@@ -86,16 +92,17 @@ class Profile:
             variance = best.inverse.variances[self.index] if best.inverse else 0.0
             usable = 0 < variance < math.inf and not best.walls and self.index not in best.degenerate
             step = sigmas * (math.sqrt(variance) if usable else 0.1 * max(abs(centre), 1.0))
-            lower, upper = (
-                Crossing(centre, True)
-                if centre == bound
-                else crossing(
-                    lambda x: math.sqrt(self.rise(x)) - sigmas, centre, -sigmas, centre + offset, float(bound)
-                )
-                for offset, bound in (
-                    (-step, self.limits.lower[self.index]),
-                    (step, self.limits.upper[self.index]),
-                )
-            )
+            lower, upper = self._end(sigmas, -step), self._end(sigmas, step)
             if self.best is best:
                 return lower, upper
+
+    def _end(self, sigmas: float, step: float) -> Crossing:
+        """The search goes out from the outermost minimum that is within reach."""
+        best, bound = self.best, float((self.limits.upper if step > 0 else self.limits.lower)[self.index])
+        minima = [(float(point[self.index]), height - best.twice_nll) for point, height in best.branches]
+        centre, rise = max([(self.estimate, 0.0), *(m for m in minima if m[1] < sigmas**2)], key=lambda m: m[0] * step)
+        if centre == bound:
+            return Crossing(centre, True)
+        return crossing(
+            lambda x: math.sqrt(self.rise(x)) - sigmas, centre, math.sqrt(rise) - sigmas, centre + step, bound
+        )

@@ -63,6 +63,8 @@ class Minimum:
     inverse: Inverse | None = None
     degenerate: tuple[int, ...] = ()
     """Parameters that the data do not determine. Like `inverse`, found only where errors are asked for."""
+    branches: tuple[tuple[Array, float], ...] = ()
+    """Of a problem that is the least of several: each one's minimum and its value, the best last."""
 
     def required(self, what: str) -> "Minimum":
         """Itself, unless the fit has failed."""
@@ -109,6 +111,10 @@ class Problem(ABC):
     def asimov(self, point: Array) -> Array:
         """The mean of the data at this point."""
         raise HepfitError("this fit's model cannot make pseudo-data; use a Workspace")
+
+    def asimov_minimum(self, limits: Limits, point: Array, data: Array) -> Minimum:
+        """The fit to the mean data of this point."""
+        return Minimum(point, 0.0)
 
     def sample(self, point: Array, count: int, *, rng: Any) -> Array:
         """`count` lines of pseudo-data drawn at this point."""

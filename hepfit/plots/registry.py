@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 
 from hepfit.errors import HepfitError, choose
 from hepfit.inference.distribution import Distribution
+from hepfit.inference.envelope import EnvelopeFit
 from hepfit.inference.fit import Fit
 from hepfit.inference.limits import UpperLimit
 from hepfit.inference.scan import Scan
@@ -25,6 +26,7 @@ from hepfit.workspace import Workspace
 FIGURES: dict[type, Callable[..., None]] = {
     Workspace: spectrum.draw_workspace,
     Fit: spectrum.draw_fit,
+    EnvelopeFit: spectrum.draw_fit,
     SidebandEstimate: spectrum.draw_sideband_estimate,
     Counting: draw_counting,
     BestWindow: draw_best_window,

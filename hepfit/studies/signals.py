@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from hepfit.errors import HepfitError, choose, listing, located
+from hepfit.inference.envelope import Envelope
 from hepfit.inputs.histograms import numbers
 from hepfit.model.channel import Channel
 from hepfit.model.histogram import BinMap, Histogram, finite
@@ -36,6 +37,9 @@ def models_by_mass(
     poi: str | None = None,
 ) -> dict[float, Any]:
     """The model of each hypothesis, by rising mass. The arguments are those of `mass_scan`."""
+    if isinstance(workspace, Envelope):
+        each = {n: models_by_mass(w, signals, masses, points, parameter, poi) for n, w in workspace.workspaces.items()}
+        return {m: Envelope({n: at[m] for n, at in each.items()}, workspace.penalty) for m in next(iter(each.values()))}
     if isinstance(workspace, Mapping) and signals is None:
         workspace, signals = None, workspace
     if (signals is None) == (parameter is None):
@@ -104,7 +108,7 @@ class Templates:
         self.workspace, self.poi = workspace, poi or workspace.poi or SIGNAL_STRENGTH
         self.edges = {channel.name: channel.edges for channel in workspace.channels}
         self.signals = {
-            channel.name: [s.name for s in channel.samples if any(m.name == self.poi for m in s.modifiers)]
+            channel.name: [s.name for s in channel.samples if workspace.is_signal(s, self.poi)]
             for channel in workspace.channels
         }
         self.templates: dict[float, dict[Slot, Histogram]] = {}
@@ -161,6 +165,8 @@ class Templates:
             if self.signals[channel.name]:
                 old = samples[name]
                 modifiers = [_moved(modifier, old.histogram.values, new.values) for modifier in old.modifiers]
+                if old.shape and old.shape.events == self.poi:
+                    modifiers.append(NormFactor(self.poi))
                 samples[name] = Sample(name, new, modifiers)
             elif name in samples:
                 raise HepfitError(
@@ -173,7 +179,13 @@ class Templates:
     def at(self, mass: float) -> Workspace:
         workspace = self.workspace
         channels = [self._channel(channel, mass) for channel in workspace.channels]
-        return Workspace.of(Model(channels, workspace.pois or [self.poi], workspace.settings), workspace.settings)
+        before, after = (
+            {name for channel in each for sample in channel.samples for name in sample.parameter_names()}
+            for each in (workspace.channels, channels)
+        )
+        gone = before - after  # with a shape that the templates replace
+        settings = {name: changes for name, changes in workspace.settings.items() if name not in gone}
+        return Workspace.of(Model(channels, workspace.pois or [self.poi], settings), settings)
 
 
 def _is_named(source: Any) -> bool:

@@ -63,7 +63,8 @@ def fit(workspace, model):
 def toys(workspace, model):
     """CLs at the asymptotic limit; times are for one toy under each hypothesis.
 
-    With under 40 toys NextStat uses one core, and it has time for few more. So CLs+b need only agree within four of their binomial errors.
+    With under 40 toys NextStat uses one core, and it has time for few more. So
+    CLs+b need only agree within four of their binomial errors.
     """
     value, counts = hepfit.upper_limit(workspace, method="asymptotic").observed, (2000, 64)
 
