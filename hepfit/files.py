@@ -21,6 +21,7 @@ def load(
     data_dir: PathLike | None = None,
     measurement: str | None = None,
     mass: float | None = None,
+    blind: bool = False,
 ) -> Workspace:
     """The workspace in a config (`.yaml`, `.yml`) or in pyhf JSON (`.json`).
 
@@ -28,10 +29,11 @@ def load(
         data_dir: the folder that a config's paths are relative to, in place of the config's own.
         measurement: which measurement of pyhf JSON to take; the first by default.
         mass: the mass hypothesis, for formats that depend on one.
+        blind: blind a config's workspace, as its key `blind` does.
 
     An option that the file's format has no use for is an error.
     """
-    return load_analysis(path, data_dir=data_dir, measurement=measurement, mass=mass).workspace()
+    return load_analysis(path, data_dir=data_dir, measurement=measurement, mass=mass, blind=blind or None).workspace()
 
 
 def load_analysis(path: PathLike, **options: Any) -> Analysis:
@@ -55,13 +57,13 @@ def load_analysis(path: PathLike, **options: Any) -> Analysis:
     return found.read(path, content, **given)
 
 
-def _config(path: Path, content: bytes, data_dir: PathLike | None = None) -> Analysis:
+def _config(path: Path, content: bytes, data_dir: PathLike | None = None, blind: bool = False) -> Analysis:
     from hepfit.config import building
 
     folder = None if data_dir is None else Path(data_dir).expanduser()
     if folder and not folder.is_dir():
         raise HepfitError(f"the data directory '{folder}' is no folder; give the one that holds the input files")
-    return building.read(path, content, folder)
+    return building.read(path, content, folder, blind)
 
 
 def _pyhf(path: Path, content: bytes, measurement: str | None = None) -> Analysis:
@@ -80,5 +82,5 @@ class Format:
     options: tuple[str, ...]
 
 
-CONFIG = Format("a config", _config, ("data_dir",))
+CONFIG = Format("a config", _config, ("data_dir", "blind"))
 FORMATS = {".yaml": CONFIG, ".yml": CONFIG, ".json": Format("pyhf JSON", _pyhf, ("measurement",))}

@@ -10,7 +10,7 @@ import numpy as np
 
 from hepfit.errors import HepfitError, listing, located, warn
 from hepfit.formula.parser import parse
-from hepfit.model.channel import MAIN, Channel
+from hepfit.model.channel import MAIN, Channel, runs
 from hepfit.model.families import FAMILIES
 from hepfit.model.histogram import BinMap, finite
 from hepfit.model.model import Model, Settings
@@ -44,6 +44,7 @@ class Workspace(Displayed):
         flow: `"drop"` reports and leaves out under- and overflow; `"fold"` adds it to the outer bins.
         label: the axis title, with its unit.
         fit_range: keep only this part of the axis.
+        blind: as `blind()`, but before anything looks at the data.
         poi: the parameter of interest, or several.
         parameters: `{name: {"start": ..., "bounds": ..., "fixed": ..., "constraint": ...}}`.
     """
@@ -67,6 +68,7 @@ class Workspace(Displayed):
         flow: str = "drop",
         label: str | None = None,
         fit_range: Sequence[float] | None = None,
+        blind: bool = False,
         poi: str | Sequence[str] | None = None,
         parameters: Settings | None = None,
     ) -> None:
@@ -75,7 +77,7 @@ class Workspace(Displayed):
         if channels is not None and any(value is not None for value in single.values()):
             raise HepfitError("with `channels`, give `data`, `signal` and `background` inside each channel")
         if channels is None or isinstance(channels, Mapping):
-            built = build_channels({MAIN: single} if channels is None else channels, common, mc_statistics, flow)
+            built = build_channels({MAIN: single} if channels is None else channels, common, mc_statistics, flow, blind)
         elif any(value is not None for value in (*common.values(), mc_statistics)) or flow != "drop":
             raise HepfitError("with Channel objects, regions belong to a Channel and systematics to a Sample")
         elif isinstance(channels, str) or not isinstance(channels, Iterable | Channel):
@@ -84,6 +86,8 @@ class Workspace(Displayed):
             built = [channels] if isinstance(channels, Channel) else list(cast("Iterable[Channel]", channels))
         if not built or not all(isinstance(channel, Channel) for channel in built):
             raise HepfitError("`channels` must be a list of one or more Channel objects")
+        if blind:
+            built = _blinded(built)
         if fit_range is not None:
             built = [_cut(channel, fit_range) for channel in built]
         if poi is None:
@@ -91,7 +95,7 @@ class Workspace(Displayed):
             poi = [SIGNAL_STRENGTH] if SIGNAL_STRENGTH in names else []
         settings = dict(parameters or {})
         model = Model(built, [poi] if isinstance(poi, str) else poi, settings)
-        notes = (*(_flow_notes(built) if fit_range is None else ()), *model.notes)
+        notes = (*(filter(None, map(_flow_note, built)) if fit_range is None else ()), *model.notes)
         vars(self).update(model=model, settings=settings, notes=notes)
         for note in notes:
             warn(note)
@@ -124,6 +128,11 @@ class Workspace(Displayed):
     def parameters(self) -> Mapping[str, Parameter]:
         return MappingProxyType(self.model.parameters)
 
+    @property
+    def blinded(self) -> bool:
+        """Whether the data of any bin were removed."""
+        return any(channel.blinded.any() for channel in self.channels)
+
     @cached_property
     def likelihood(self) -> "Likelihood":
         from hepfit.likelihood.binned import Likelihood
@@ -147,6 +156,13 @@ class Workspace(Displayed):
     def fit_range(self, lower: float, upper: float) -> "Workspace":
         """Keep only the bins between the edges nearest to these ends."""
         return self._with_new_bins(lambda channel: _cut(channel, (lower, upper)))
+
+    def blind(self) -> "Workspace":
+        """Remove the data of every bin that overlaps a window, as asked or as snapped."""
+        channels = _blinded(self.channels)
+        renewed = dict(zip(map(_flow_note, self.channels), map(_flow_note, channels), strict=True))
+        notes = filter(None, (renewed.get(note, note) for note in self.notes))
+        return self.of(Model(channels, self.pois, self.settings), self.settings, notes)
 
     def scale_luminosity(self, factor: float) -> "Workspace":
         """A projection: scale every prediction, keep relative uncertainties, and drop the data."""
@@ -180,9 +196,16 @@ class Workspace(Displayed):
                     settings[member] = settings.pop(member)
         return self.of(model, settings, self.notes)
 
-    def is_signal(self, sample: Sample) -> bool:
-        """Whether a parameter of interest acts on this sample."""
-        return not sample.parameter_names().isdisjoint(self.pois)
+    def is_signal(self, sample: Sample, poi: str | None = None) -> bool:
+        """Whether a parameter of interest, or this one, acts on this sample."""
+        return not sample.parameter_names().isdisjoint([poi] if poi else self.pois)
+
+    def nominal(self, channel: Channel) -> dict[str, Array]:
+        """Each sample's bins before any modifier; a shape's at the values that its parameters are set to."""
+        starts = {name: parameter.start for name, parameter in self.parameters.items()}
+        return {
+            s.name: (s.shape.starting(starts).histogram() if s.shape else s.histogram).values for s in channel.samples
+        }
 
     def with_background(self, function: str | Shape) -> "Workspace":
         """In each channel, one shape with a free yield in place of every sample that is not signal."""
@@ -224,8 +247,9 @@ class Workspace(Displayed):
                 "bins": channel.bins,
                 "range": channel.edges[[0, -1]],
                 "window": channel.window and channel.window.snapped(channel.edges),
-                "sidebands": [band.snapped(channel.edges) for band in channel.sidebands],
-                "yields": {sample.name: sample.histogram.values.sum() for sample in channel.samples},
+                "sidebands": channel.used_sidebands,
+                **({"blinded": runs(channel.blinded, channel.edges)} if self.blinded else {}),
+                "yields": {name: values.sum() for name, values in self.nominal(channel).items()},
                 "data": channel.counts.sum(),
             }
             for channel in self.channels
@@ -248,13 +272,14 @@ class Workspace(Displayed):
                 regions[name] = masks
         rows = []
         for index, channel in enumerate(self.channels):
-            contents = [(sample.name, sample.histogram.values) for sample in channel.samples]
+            contents = self.nominal(channel).items()
             for position, (name, values) in enumerate([*contents, ("data", channel.counts)]):
-                sums = [number(plain(values[masks[index]].sum())) for masks in regions.values()]
+                totals = [plain(values[masks[index]].sum()) for masks in regions.values()]
+                sums = ["blinded" if total is None and channel.data else number(total) for total in totals]
                 rows.append(["" if position else channel.name, name, *sums])
         title = f"Workspace: {sum(c.bins for c in self.channels)} bins, {len(self.parameters)} parameters"
         return Table(
-            title + (f", for {self.poi}" if self.poi else ""),
+            title + (f", for {self.poi}" if self.poi else "") + ", blinded" * self.blinded,
             rows,
             ["channel", "sample", *regions],
             self.notes,
@@ -267,15 +292,18 @@ def _cut(channel: Channel, ends: Sequence[float]) -> Channel:
     return channel.mapped(BinMap(np.arange(bins.start, bins.stop + 1)))
 
 
-def _flow_notes(channels: Iterable[Channel]) -> Iterable[str]:
-    for channel in channels:
-        histograms = [
-            ("data", channel.data),
-            *((sample.name, sample.histogram) for sample in channel.samples),
-        ]
-        lost = [f"{name} {h.flow[0]:.4g} and {h.flow[1]:.4g}" for name, h in histograms if h and any(h.flow)]
-        if lost:
-            yield (
-                f"channel {channel.name!r}: underflow and overflow are left out ({'; '.join(lost)}); "
-                "flow='fold' adds them to the outer bins"
-            )
+def _blinded(channels: Sequence[Channel]) -> list[Channel]:
+    if not any(channel.window for channel in channels):
+        raise HepfitError("blinding removes the data in the window, and there is none; give a `window`")
+    return [channel.blind() if channel.window else channel for channel in channels]
+
+
+def _flow_note(channel: Channel) -> str | None:
+    histograms = [("data", channel.data), *((sample.name, sample.histogram) for sample in channel.samples)]
+    lost = [f"{name} {h.flow[0]:.4g} and {h.flow[1]:.4g}" for name, h in histograms if h and any(h.flow)]
+    if not lost:
+        return None
+    return (
+        f"channel {channel.name!r}: underflow and overflow are left out ({'; '.join(lost)}); "
+        "flow='fold' adds them to the outer bins"
+    )

@@ -151,7 +151,7 @@ def test_every_problem_is_listed_and_none_that_follows_from_another(load):
     ("text", "message"),
     [
         ("", "a config is a list of keys"),
-        ("title: nothing", "neither samples nor data"),
+        ("title: nothing", "it has no bins"),
         ("label: é".encode("latin-1"), "UTF-8"),
         ("#" * (document.MAX_BYTES + 1), "at most 1000000 bytes"),
         ("data: " + "[" * 25 + "]" * 25, "over 20 levels"),

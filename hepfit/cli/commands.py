@@ -26,6 +26,7 @@ Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A config (.yaml) o
 Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder for the results.")]
 DataDir = Annotated[Path | None, typer.Option(metavar="DIR", help="The folder that a config's paths are relative to.")]
 Measurement = Annotated[str | None, typer.Option(help="Which measurement of pyhf JSON; the first by default.")]
+Blind = Annotated[bool, typer.Option("--blind", help="Remove the data in the window, as `blind: true` does.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on standard output.")]
 Plot = Annotated[Path | None, typer.Option(metavar="FILE", help="Save the figure as .png, .pdf or .svg.")]
 
@@ -86,6 +87,7 @@ def run(
     out: Out = Path("hepfit-output"),
     data_dir: DataDir = None,
     measurement: Measurement = None,
+    blind: Blind = False,
     workers: Workers = None,
     scheduler: Scheduler = None,
     checkpoint: CheckpointPath = None,
@@ -93,15 +95,18 @@ def run(
 ) -> None:
     """Run an analysis: summary, results.json and figures."""
     with _printing() as show, run_options(workers, scheduler, checkpoint, progress) as how:
-        valid = running.run(load_analysis(config, data_dir=data_dir, measurement=measurement), out, show, how)
+        analysis = load_analysis(config, data_dir=data_dir, measurement=measurement, blind=blind or None)
+        valid = running.run(analysis, out, show, how)
     raise typer.Exit(0 if valid else NOT_VALID)
 
 
 @app.command()
-def check(model: Model, data_dir: DataDir = None, measurement: Measurement = None, as_json: Json = False) -> None:
+def check(
+    model: Model, data_dir: DataDir = None, measurement: Measurement = None, blind: Blind = False, as_json: Json = False
+) -> None:
     """List every problem in a model, or show its yields."""
     with _printing() as show:
-        analysis = load_analysis(model, data_dir=data_dir, measurement=measurement)
+        analysis = load_analysis(model, data_dir=data_dir, measurement=measurement, blind=blind or None)
         workspace = analysis.checked_workspace()
         if as_json:
             show(json.dumps(workspace.to_dict(), indent=2))
@@ -118,6 +123,7 @@ def _add_step_command(name: str, step: Step) -> None:
         model: Model,
         data_dir: DataDir = None,
         measurement: Measurement = None,
+        blind: Blind = False,
         as_json: Json = False,
         plot: Plot = None,
         **given: Any,
@@ -125,7 +131,7 @@ def _add_step_command(name: str, step: Step) -> None:
         where = {key: given.pop(key) for key in long_options}
         given = {key: _value(options[key], value) for key, value in given.items() if value not in (None, [])}
         with _printing() as show, run_options(**where) as how:
-            analysis = load_analysis(model, data_dir=data_dir, measurement=measurement)
+            analysis = load_analysis(model, data_dir=data_dir, measurement=measurement, blind=blind or None)
             listed = analysis.options(name)
             held = {**listed.get("fix", {}), **given.get("fix", {})}
             result = analysis.result(name, {**listed, **given, "fix": held}, **how)

@@ -39,7 +39,7 @@ def run(analysis: Analysis, out: Path, show: Show, how: RunOptions) -> bool:
 
 
 def _run(analysis: Analysis, workspace: Workspace, out: Path, show: Show, how: RunOptions) -> bool:
-    inputs = {name: path and _sha256(path) for name, path in analysis.files.items()}
+    inputs = _inputs(analysis, workspace)
     show(f"{heading(analysis)}\n\n{_brief(workspace.table())}")
     outcomes = []
     for outcome in analysis.outcomes(**how):
@@ -61,6 +61,7 @@ def _run(analysis: Analysis, workspace: Workspace, out: Path, show: Show, how: R
             "format_version": FORMAT_VERSION,
             "valid": valid,
             "simulated": bool(analysis.config.get("simulated")),
+            "blinded": workspace.blinded,
             "config": analysis.config,
             "inputs": inputs,
             "versions": {"python": platform.python_version(), **{name: version(name) for name in PACKAGES}},
@@ -73,6 +74,16 @@ def _run(analysis: Analysis, workspace: Workspace, out: Path, show: Show, how: R
         (stage / output.RESULTS).write_text(json.dumps(plain(record), indent=1) + "\n", encoding="utf-8")
     show(f"\nWrote {out / output.RESULTS} and {len(figures)} figure{'s' * (len(figures) != 1)}.")
     return valid
+
+
+def _inputs(analysis: Analysis, workspace: Workspace) -> dict[str, str | None]:
+    """The files' hashes. Any file may hold the window's data, so a blinded run has its workspace's in their place."""
+    if not analysis.config.get("blind"):
+        return {name: _sha256(path) if path else None for name, path in analysis.files.items()}
+    digest = hashlib.sha256(b"".join(c.edges.tobytes() + c.counts.tobytes() for c in workspace.channels))
+    if all(channel.samples for channel in workspace.channels):
+        digest.update(workspace.likelihood.fingerprint.encode())
+    return {**dict.fromkeys(analysis.files), "blinded workspace": f"sha256:{digest.hexdigest()}"}
 
 
 def _sha256(path: Path) -> str:

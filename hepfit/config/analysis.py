@@ -66,7 +66,8 @@ class Analysis:
     def checked_workspace(self) -> Workspace:
         """The workspace, or the error that every step would meet, such as data where nothing is predicted."""
         workspace = self.workspace()
-        if self.steps():
+        # A listed step may bring its own background function to a workspace that has only data.
+        if self.steps() and (self.listed is None or any(channel.samples for channel in workspace.channels)):
             with located(next(iter(self.files))):
                 workspace.likelihood  # noqa: B018
         return workspace

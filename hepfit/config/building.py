@@ -9,13 +9,18 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from hepfit.config.analysis import Analysis
 from hepfit.config.document import Document, Place
 from hepfit.config.schema import ChannelKeys, validate
 from hepfit.config.sources import ROLES, Sources
 from hepfit.config.steps import COMMON_OPTIONS, STEPS
 from hepfit.errors import HepfitError, HepfitWarning
+from hepfit.model.families import MASS
+from hepfit.model.histogram import Histogram
 from hepfit.model.region import Region
+from hepfit.model.shape import Shape
 from hepfit.model.short_form import BACKGROUND_SCALE, SIGNAL_STRENGTH
 from hepfit.studies.signals import models_by_mass
 from hepfit.workspace import Workspace
@@ -26,20 +31,29 @@ WORKSPACE_KEYS = (
     "mc_statistics",
     "flow",
     "fit_range",
+    "blind",
     "poi",
     "parameters",
 )
 IMPLIED_NAMES = {
-    "signal": ("signal", SIGNAL_STRENGTH),
+    "signal": ("signal", SIGNAL_STRENGTH, MASS),
     "background": ("background", BACKGROUND_SCALE, "gamma"),
     "sidebands": (BACKGROUND_SCALE,),
+    "window": ("window",),
+    "data": ("data",),
 }
 """The samples and parameters that a key brings into being without spelling them."""
+ONLY_OBSERVED = ("feldman_cousins", "poisson_interval")
+_UNREADABLE = "it is no histogram of finite counts; give 'file.root:name', counts, or [counts, edges]"
+
+Entry = tuple[Place, Any, list[Any]]
 
 
-def read(path: Path, content: bytes, data_dir: Path | None) -> Analysis:
-    """The analysis that a config describes."""
+def read(path: Path, content: bytes, data_dir: Path | None, blind: bool = False) -> Analysis:
+    """The analysis that a config describes. `blind` blinds it, whatever it says."""
     document = Document(path, content)
+    if blind:
+        document.data["blind"] = True
     config = validate(document)
     sources = Sources(document, data_dir or path.parent, config.get("flow", "drop"))
     config = sources.channel(config, ())
@@ -60,7 +74,17 @@ def read(path: Path, content: bytes, data_dir: Path | None) -> Analysis:
     document.raise_problems()
     assert analysis is not None
     files = {path.name: path, **sources.files}
-    return Analysis(analysis.base, files, document.data, None if steps is None else list(steps.values()))
+    written = _without_counts(document.data) if config.get("blind") else document.data
+    return Analysis(analysis.base, files, written, None if steps is None else list(steps.values()))
+
+
+def _without_counts(form: dict[str, Any]) -> dict[str, Any]:
+    """A config, or a channel of one, without the data that are written in it."""
+    if isinstance(form.get("data"), list | int | float):
+        form = form | {"data": "blinded"}
+    if form.get("channels"):
+        form = form | {"channels": {name: _without_counts(each) for name, each in form["channels"].items()}}
+    return form
 
 
 def _analysis(config: dict[str, Any]) -> Analysis:
@@ -78,8 +102,9 @@ def _build(document: Document, config: dict[str, Any]) -> Analysis | None:
         except HepfitError as error:
             refusal = _message(error)
     analysis, kept = None, {"flow": config.get("flow", "drop")}
-    for place, value, names in _entries(config):
-        if not document.sound(place) or _lost(document, names) or _has_no_axis(kept, place):
+    for place, value, names in _blind_entries(document, config) if document.data.get("blind") else _entries(config):
+        axis_lost = _has_no_axis(kept, place) or (isinstance(value, Shape) and _lost(document, ["data"]))
+        if not document.sound(place) or _lost(document, names) or axis_lost:
             if document.faults:
                 document.report(place, None)
             continue
@@ -98,26 +123,50 @@ def _message(error: HepfitError) -> str:
     return str(error).removeprefix("channel 'main': ").removeprefix("data: ")
 
 
-def _entries(config: dict[str, Any]) -> Iterator[tuple[Place, Any, list[Any]]]:
+def _blind_entries(document: Document, config: dict[str, Any]) -> Iterator[Entry]:
+    """Until all else is known to be sound, and so the windows are in place, the data lend only their bins."""
+    withheld = []
+    for place, value, names in _entries(config):
+        if place[-1] == "data" and len(place) in (1, 3) and place[0] in ("data", "channels"):
+            withheld.append((place, value, names))
+            try:
+                edges = Histogram.read(value).edges
+            except HepfitError:
+                document.report(place, _UNREADABLE if document.sound(place) else None)
+                continue
+            value = Histogram(np.ones(len(edges) - 1), edges)
+        yield place, value, names
+    if not document.faults:
+        yield from withheld
+
+
+def _entries(config: dict[str, Any]) -> Iterator[Entry]:
     """The smallest parts of a config, each after those that it needs, with the names that it refers to."""
     forms: dict[Place, dict[str, Any]] = {("channels", n): form for n, form in config.get("channels", {}).items()}
     forms[()] = config
-    for keys in (ROLES, ("window", "sidebands", "label"), ("systematics",)):
-        for channel, form in forms.items():
-            for key in (key for key in keys if key in form):
-                if key == "data" or not isinstance(form[key], dict):
-                    yield (*channel, key), form[key], []
-                    continue
-                for name, item in form[key].items():
-                    if key == "systematics" and isinstance(item, dict) and not item.keys() & {"hi", "lo"}:
-                        yield from (((*channel, key, name, s), effect, [s]) for s, effect in item.items())
-                    else:
-                        yield (*channel, key, name), item, []
+    yield from sorted(_parts(forms, ROLES), key=lambda entry: isinstance(entry[1], Shape))  # shapes need an axis
+    yield from _parts(forms, ("window", "sidebands", "label"))
+    yield from _parts(forms, ("systematics",))
+    if config.get("blind"):
+        yield ("blind",), True, ["window"]
     for key in ("mc_statistics", "fit_range", "poi", "parameters", "rebin", "fix"):
         if isinstance(config.get(key), dict):
             yield from (((key, name), item, [name]) for name, item in config[key].items())
         elif key in config:
             yield (key,), config[key], _names(config[key])
+
+
+def _parts(forms: dict[Place, dict[str, Any]], keys: tuple[str, ...]) -> Iterator[Entry]:
+    for channel, form in forms.items():
+        for key in (key for key in keys if key in form):
+            if key == "data" or not isinstance(form[key], dict):
+                yield (*channel, key), form[key], []
+                continue
+            for name, item in form[key].items():
+                if key == "systematics" and isinstance(item, dict) and not item.keys() & {"hi", "lo", "formula"}:
+                    yield from (((*channel, key, name, s), effect, [s]) for s, effect in item.items())
+                else:
+                    yield (*channel, key, name), item, []
 
 
 def _names(value: Any) -> list[str]:
@@ -143,12 +192,17 @@ def _lost(document: Document, names: list[str]) -> bool:
         key, *inside = (fault[2:] if fault[:1] == ("channels",) else fault) or [""]
         if key in (*IMPLIED_NAMES, "systematics"):
             lost.update(IMPLIED_NAMES.get(str(key), ()), inside[:1])
-    return any(name.partition("[")[0] in lost for name in names)
+    # A shape's parameters have their sample's name in front, and before that their channel's.
+    return any(name.partition("[")[0] in lost or any(f"_{each}_" in f"_{name}" for each in lost) for name in names)
 
 
 def _check_step(document: Document, analysis: Analysis, place: Place, name: str, options: dict[str, Any]) -> None:
     """Find what is wrong with a step's options, short of running it."""
     workspace = analysis.workspace()
+    if workspace.blinded and (name in ONLY_OBSERVED or options.get("by") == "observed"):
+        document.report(
+            place, "it gives only an observed result, and the data are blinded; remove the step, or unblind"
+        )
     checks = {option.name: option.check for option in (*STEPS[name].options, *COMMON_OPTIONS)}
     for key in sorted(options, key=lambda key: key != "rebin"):
         try:

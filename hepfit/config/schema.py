@@ -35,6 +35,7 @@ class ParameterKeys(Section):
     start: float | None = None
     bounds: Annotated[list[float | None], Field(min_length=2, max_length=2)] | None = None
     fixed: bool | None = None
+    constraint: dict[str, float] | None = None
 
 
 class FigureKeys(Section):
@@ -50,6 +51,7 @@ class ConfigKeys(ChannelKeys):
     mc_statistics: bool | None = None
     flow: Literal["drop", "fold"] | None = None
     fit_range: Pair | None = None
+    blind: bool | None = None
     poi: str | list[str] | None = None
     parameters: dict[str, Any] | None = None
     rebin: int | list[float] | None = None

@@ -7,12 +7,13 @@ from hepfit.config.document import Document, Place
 from hepfit.errors import HepfitError
 from hepfit.inputs.root import split_source
 from hepfit.model.histogram import Histogram
+from hepfit.model.short_form import is_shape, shape_of
 
 ROLES = ("background", "signal", "data")
 
 
 class Sources:
-    """Replaces every 'file.root:name' in a config by its histogram, or by `None` if it cannot be read."""
+    """Replaces every 'file.root:name' and shape in a config by its object, or by `None` if it is faulty."""
 
     def __init__(self, document: Document, folder: Path, flow: str) -> None:
         self._document, self._folder, self._flow = document, folder, flow
@@ -28,12 +29,18 @@ class Sources:
 
     def resolved(self, value: Any, place: Place) -> Any:
         """A copy of a value, with its histograms."""
+        if is_shape(value) and ("signal" in place or "background" in place) and "systematics" not in place:
+            try:
+                return shape_of(value)
+            except HepfitError as error:
+                self._document.report(place, str(error))
+                return None
         if isinstance(value, dict):
             return {key: self.resolved(item, (*place, key)) for key, item in value.items()}
         if isinstance(value, list):
             return [self.resolved(item, (*place, index)) for index, item in enumerate(value)]
-        # A systematic's effect may be a word, which the workspace judges.
-        if not isinstance(value, str) or ("systematics" in place and ":" not in value):
+        # A systematic's effect may be a word or a formula, which the workspace judges.
+        if not isinstance(value, str) or ("systematics" in place and (":" not in value or place[-1] == "formula")):
             return value
         try:
             return self._histogram(value)

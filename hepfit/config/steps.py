@@ -84,7 +84,7 @@ def _templates(words: list[str]) -> dict[str, str]:
 
 
 def _has_data(workspace: Workspace) -> bool:
-    return any(channel.data is not None for channel in workspace.channels)
+    return not workspace.blinded and any(channel.data is not None for channel in workspace.channels)
 
 
 def _can_test(workspace: Workspace) -> bool:

@@ -1,11 +1,11 @@
 """Profile-likelihood intervals."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from hepfit.inference.normal import ONE_SIGMA, central_sigmas
-from hepfit.inference.profile import Profile, problem_of
+from hepfit.inference.profile import Profile, missing_data, problem_of
 from hepfit.results import Result, Table, number, with_error
 
 
@@ -77,4 +77,5 @@ def interval(workspace: Any, name: str | None = None, *, cl: float = ONE_SIGMA) 
 
     `name` defaults to the parameter of interest. The coverage is asymptotic, and not assured next to a bound.
     """
-    return interval_of(observed_profile(workspace, name), cl).announced()
+    found = interval_of(observed_profile(workspace, name), cl)
+    return replace(found, warnings=missing_data(problem_of(workspace)) + found.warnings).announced()

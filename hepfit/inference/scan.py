@@ -12,7 +12,7 @@ import numpy as np
 from hepfit.errors import HepfitError
 from hepfit.execution.run import Run, RunOptions
 from hepfit.inference.interval import Interval, interval_of, observed_profile
-from hepfit.inference.profile import LOWER_MINIMUM, Profile
+from hepfit.inference.profile import LOWER_MINIMUM, Profile, missing_data
 from hepfit.inputs.histograms import numbers
 from hepfit.likelihood.problem import Minimum, Problem
 from hepfit.results import Array, Result, Table, number
@@ -91,8 +91,9 @@ def scan(
         values=axes[0] if len(axes) == 1 else tuple(axes),
         twice_delta_nll=heights - min(first.best.twice_nll, heights.min()),
         best=tuple(float(first.best.point[profile.index]) for profile in profiles),
+        warnings=missing_data(first.problem),
         _profiles=profiles,
-    )
+    ).announced()
 
 
 def _axis(profile: Profile, values: Any, dimensions: int, points: int | None) -> Array:

@@ -25,7 +25,10 @@ MAIN = "main"
 
 @dataclass(frozen=True, eq=False, init=False)
 class Channel:
-    """Samples and, if there are any, data, all with the same bins."""
+    """Samples and, if there are any, data, all with the same bins.
+
+    With `blind`, the window's data are removed before anything looks at them.
+    """
 
     name: str
     samples: tuple[Sample, ...]
@@ -43,6 +46,8 @@ class Channel:
         window: Any = None,
         sidebands: Any = (),
         label: str = "",
+        *,
+        blind: bool = False,
     ) -> None:
         with located(f"channel {checked_name(name, 'channel')!r}"):
             samples = tuple(samples)
@@ -50,10 +55,13 @@ class Channel:
                 raise HepfitError("samples must be a list of Sample objects")
             refuse_repeats([sample.name for sample in samples], "sample")
             histograms = {f"sample {s.name!r}": s.histogram for s in samples if not isinstance(s.nominal, Shape)}
+            window = None if window is None else Region.of(window, "the window")
             if data is not None:
                 with located("data"):
-                    histograms["data"] = data = Histogram.read(data)
-                    require(data.values >= 0, data.values, "counts cannot be negative; subtract nothing from data")
+                    data = Histogram.read(data)
+                histograms["data"] = data = data.without(window.touched(data.edges)) if blind and window else data
+                with located("data"):
+                    require(~(data.values < 0), data.values, "counts cannot be negative; subtract nothing from data")
             for sample in samples:
                 if isinstance(sample.nominal, Shape) and sample.nominal.edges is not None:
                     edges = numbers(sample.nominal.edges, "edges")
@@ -68,7 +76,7 @@ class Channel:
                 name=name,
                 samples=samples,
                 data=data,
-                window=None if window is None else Region.of(window, "the window"),
+                window=window,
                 sidebands=sideband_regions(sidebands),
                 label=label or next((h.label for h in histograms.values() if h.label), ""),
             )
@@ -105,6 +113,11 @@ class Channel:
             if first.upper > second.lower or first_bins.stop > second_bins.start:
                 how = "overlap" if first.upper > second.lower else "share a bin, once taken to the nearest edges"
                 raise HepfitError(f"{first_name} {first} and {second_name} {second} {how}; move an end")
+        for band in self.sidebands:
+            if self.blinded[band.bins(self.edges)].all():
+                raise HepfitError(
+                    f"the side-band {band} holds no bin, since all of its bins are blinded; widen it or use finer bins"
+                )
 
     @property
     def edges(self) -> Array:
@@ -119,6 +132,14 @@ class Channel:
         """The observed counts, NaN where there are none."""
         return np.full(self.bins, np.nan) if self.data is None else self.data.values
 
+    @property
+    def blinded(self) -> NDArray[np.bool_]:
+        """The bins whose data were removed."""
+        return np.isnan(self.counts) & (self.data is not None)
+
+    def blind(self) -> "Channel":
+        return Channel(self.name, self.samples, self.data, self.window, self.sidebands, self.label, blind=True)
+
     def _inside(self, regions: Iterable[Region]) -> NDArray[np.bool_]:
         inside = np.zeros(self.bins, dtype=bool)
         for region in regions:
@@ -131,7 +152,14 @@ class Channel:
 
     @property
     def in_sidebands(self) -> NDArray[np.bool_]:
-        return self._inside(self.sidebands)
+        return self._inside(self.sidebands) & ~self.blinded
+
+    @property
+    def used_sidebands(self) -> tuple[Region, ...]:
+        """The side-bands' edges as used: snapped, and short of blinded bins."""
+        return tuple(
+            region for band in self.sidebands for region in runs(self._inside([band]) & ~self.blinded, self.edges)
+        )
 
     def describe_bin(self, index: int) -> str:
         return f"channel {self.name!r}, bin {index} ({Region(*self.edges[index : index + 2])})"
@@ -156,6 +184,12 @@ class Channel:
             window=self.window and kept(self.window),
             sidebands=tuple(map(kept, self.sidebands)),
         )
+
+
+def runs(bins: NDArray[np.bool_], edges: Array) -> list[Region]:
+    """Each unbroken run of these bins."""
+    ends = edges[np.flatnonzero(np.diff(bins, prepend=False, append=False))]
+    return [Region(*pair) for pair in ends.reshape(-1, 2).tolist()]
 
 
 def sideband_regions(sidebands: Any) -> tuple[Region, ...]:

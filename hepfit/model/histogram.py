@@ -97,7 +97,8 @@ class Histogram:
         source: str = "",
     ) -> None:
         values = histograms.numbers(values, "a histogram")
-        require(np.isfinite(values), values, "contents must be finite; mend the input histogram")
+        present = np.isfinite(values) | (isinstance(self, BlindedHistogram) & np.isnan(values))
+        require(present, values, "contents must be finite; mend the input histogram")
         if edges is None:
             edges = np.arange(len(values) + 1.0)
             edges.flags.writeable = False
@@ -167,6 +168,11 @@ class Histogram:
         variances = None if self.variances is None else bins.variances(self.variances)
         return replace(self, values=bins.values(self.values), edges=self.edges[bins.cuts], variances=variances)
 
+    def without(self, bins: NDArray[np.bool_]) -> "BlindedHistogram":
+        """With these bins blinded, and with them the flow next to them."""
+        flow = (0.0 if bins[0] else self.flow[0], 0.0 if bins[-1] else self.flow[1])
+        return BlindedHistogram(np.where(bins, np.nan, self.values), self.edges, None, self.label, flow, self.source)
+
     def require_edges(self, edges: Array) -> None:
         """Refuse to be used beside a histogram with other edges."""
         if len(edges) == len(self.edges):
@@ -182,3 +188,10 @@ class Histogram:
                 f"have {len(edges) - 1} on [{edges[0]:g}, {edges[-1]:g}]"
             )
         raise HepfitError(f"{self.source or 'the histogram'} {found}; give all the same bins")
+
+
+class BlindedHistogram(Histogram):
+    """Data with NaN in place of some bins' contents, and so of every sum that holds one.
+
+    It has no variances: whether a file's are known depends on the contents of every bin.
+    """

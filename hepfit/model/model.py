@@ -102,9 +102,9 @@ class Model:
                 self.parameters.setdefault(name, Parameter(name))
             for node in formula.walk():  # sqrt(mu), as in an interference term, needs a bound
                 rooted = node.operation == "sqrt" or (node.operation == "power" and node.arguments[1].value == 0.5)
-                if rooted and (parameter := self.parameters.get(node.arguments[0].value)):
-                    bounds = (max(parameter.bounds[0], 0.0), parameter.bounds[1])
-                    self.parameters[parameter.name] = parameter.changed({"bounds": bounds})
+                if rooted and (root := self.parameters.get(node.arguments[0].value)):
+                    bounds = (max(root.bounds[0], 0.0), root.bounds[1])
+                    self.parameters[root.name] = root.changed({"bounds": bounds})
 
     def _add_shape_parameters(self) -> None:
         """Of the shapes that share a parameter, those that state its settings must agree; the rest follow."""

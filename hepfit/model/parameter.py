@@ -71,6 +71,11 @@ class Parameter:
         if not fixed and not lower <= start <= upper:
             raise HepfitError(f"the start {start:g} is outside the bounds [{lower:g}, {upper:g}]; move either")
         constraint = changes.get("constraint", self.constraint)
+        if isinstance(constraint, dict) and constraint.keys() == {"observed", "width"}:
+            constraint = Gaussian(**constraint)
         if not isinstance(constraint, Gaussian | Poisson | None):
-            raise HepfitError(f"a constraint is a Gaussian, a Poisson or None, not {constraint!r}")
+            raise HepfitError(
+                f"a constraint is a Gaussian, a Poisson or None, not {constraint!r}; "
+                "a Gaussian may be written {observed: 0, width: 1}"
+            )
         return Parameter(self.name, start, (lower, upper), fixed or lower == upper, constraint)

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hepfit.errors import HepfitError
 from hepfit.model.histogram import EDGE_TOLERANCE, finite
@@ -44,6 +45,13 @@ class Region(NamedTuple):
                 "widen it or use finer bins"
             )
         return slice(first, last)
+
+    def touched(self, edges: Array) -> NDArray[np.bool_]:
+        """The bins that overlap it, as asked or as snapped."""
+        slack = EDGE_TOLERANCE * np.diff(edges)
+        touched = (edges[1:] > self.lower + slack) & (edges[:-1] < self.upper - slack)
+        touched[self.bins(edges, "the window")] = True
+        return touched
 
     def snapped(self, edges: Array) -> "Region":
         """The edges that are really used."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hepfit.errors import HepfitError, located
-from hepfit.model.histogram import BinMap, Histogram, require
+from hepfit.model.histogram import BinMap, BlindedHistogram, Histogram, require
 from hepfit.model.modifiers import HistoSys, Modifier
 from hepfit.model.shape import PlacedShape, Shape
 
@@ -48,6 +48,8 @@ class Sample:
             elif any(isinstance(modifier, HistoSys) for modifier in self.modifiers):
                 raise HepfitError("a shape cannot be morphed by histograms; constrain one of its parameters")
             nominal = self.histogram
+            if isinstance(nominal, BlindedHistogram):
+                raise HepfitError("blinded data cannot be a prediction; give a histogram with all its bins")
             attached = vars(self)["modifiers"] = tuple([_attach(modifier, nominal) for modifier in self.modifiers])
             refuse_repeats([f"{type(m).__name__.lower()} {m.name}" for m in attached], "modifier")
             arrays = [array for modifier in attached for array in modifier.arrays()]

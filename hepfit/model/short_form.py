@@ -19,7 +19,11 @@ CHANNEL_KEYS = ("data", "signal", "background", "window", "sidebands", "systemat
 
 
 def build_channels(
-    forms: Mapping[str, Mapping[str, Any]], common: Mapping[str, Any], mc_statistics: bool | None, flow: str
+    forms: Mapping[str, Mapping[str, Any]],
+    common: Mapping[str, Any],
+    mc_statistics: bool | None,
+    flow: str,
+    blind: bool,
 ) -> list[Channel]:
     """Channels from their short forms. `common` holds what they all share, unless they say otherwise."""
     roles: dict[str, dict[str, dict[str, Any]]] = {}
@@ -49,17 +53,39 @@ def build_channels(
                         _as_signal(sample) if role == "signal" else _as_background(sample, scaled, mc_statistics)
                     )
             with located("data"):
-                data = None if form.get("data") is None else Histogram.read(form["data"], flow=flow)
+                data = None if form.get("data") is None else _data(form["data"], flow, blind)
         channels.append(
-            Channel(name, samples, data, form.get("window"), form.get("sidebands"), form.get("label") or "")
+            Channel(
+                name, samples, data, form.get("window"), form.get("sidebands"), form.get("label") or "", blind=blind
+            )
         )
     return channels
+
+
+def _data(source: Any, flow: str, blind: bool) -> Histogram:
+    try:
+        return Histogram.read(source, flow=flow)
+    except HepfitError as error:
+        # A message about a malformed list quotes it.
+        raise HepfitError(str(error).partition(", not ")[0] if blind else str(error)) from None
+
+
+def is_shape(source: Any) -> bool:
+    """Whether this is a shape written as `{"shape": function, ...}`, rather than samples by name."""
+    return isinstance(source, dict) and isinstance(source.get("shape"), str) and ".root" not in source["shape"]
+
+
+def shape_of(source: Mapping[str, Any]) -> Shape:
+    options = {key: value for key, value in source.items() if key != "shape"}
+    for key in options.keys() & {"function", "self"}:
+        raise HepfitError(f"a shape has no key {key!r}; give the function as `shape`, and parameters other names")
+    return Shape(source["shape"], **options)
 
 
 def _by_name(sources: Any, role: str) -> dict[str, Any]:
     if sources is None:
         return {}
-    if isinstance(sources, Mapping) and not hasattr(sources, "classname"):
+    if isinstance(sources, Mapping) and not hasattr(sources, "classname") and not is_shape(sources):
         return dict(sources)
     return {sources.name if isinstance(sources, Sample) else role: sources}
 
@@ -85,6 +111,7 @@ def _names_samples(effects: Any) -> bool:
 def _sample(name: str, source: Any, systematics: list[tuple[str, Any]], flow: str) -> Sample:
     source, modifiers = (source.nominal, list(source.modifiers)) if isinstance(source, Sample) else (source, [])
     with located(f"sample {name!r}"):
+        source = shape_of(source) if is_shape(source) else source
         nominal = source if isinstance(source, Shape | PlacedShape) else Histogram.read(source, flow=flow)
         for systematic, effects in systematics:
             if not _names_samples(effects) or name in effects:

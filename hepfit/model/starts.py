@@ -53,7 +53,7 @@ class _Spectrum:
         expected, counts = self.expected(shares, amplitudes), self.counts
         deviance = 2 * (expected - counts + counts * np.log(np.maximum(counts, 1e-300) / expected))
         roots = np.sign(expected - counts) * np.sqrt(np.abs(deviance))
-        return np.nan_to_num(roots, nan=1e30, posinf=1e30, neginf=1e30)
+        return np.asarray(np.nan_to_num(roots, nan=1e30, posinf=1e30, neginf=1e30))
 
     def best(self, values: Mapping[str, float], trials: Mapping[str, Array]) -> dict[str, float]:
         columns = {name: column[:, None] for name, column in trials.items()}

@@ -14,6 +14,7 @@ from matplotlib.patches import Patch
 from hepfit.errors import HepfitError, choose
 from hepfit.inference.fit import Fit
 from hepfit.likelihood.binned import Likelihood
+from hepfit.model.channel import runs
 from hepfit.model.histogram import BinMap
 from hepfit.model.model import Model
 from hepfit.model.region import Region
@@ -36,6 +37,7 @@ POINTS: dict[str, Any] = {
 }
 WINDOW: dict[str, Any] = {"color": style.SIGNAL, "alpha": 0.12, "linewidth": 0, "zorder": 0}
 SIDEBAND: dict[str, Any] = {"color": "grey", "alpha": 0.14, "linewidth": 0, "zorder": 0}
+BLINDED: dict[str, Any] = {"facecolor": "none", "edgecolor": "#555555", "hatch": "//", "linewidth": 0, "zorder": 1.2}
 
 Yields = Mapping[str, Mapping[str, Array]]
 """Each sample's bins, by channel and sample."""
@@ -51,6 +53,8 @@ class Spectrum:
     label: str = ""
     window: Region | None = None
     sidebands: Sequence[Region] = ()
+    blinded: bool = False
+    """Whether the counts that are NaN were removed."""
 
     def mapped(self, bins: BinMap) -> "Spectrum":
         samples = {name: bins.values(values) for name, values in self.samples.items()}
@@ -67,7 +71,7 @@ class View(TypedDict, total=False):
 
 
 def draw_workspace(workspace: Workspace, ax: Axes, **view: Unpack[View]) -> None:
-    nominal = {c.name: {s.name: s.histogram.values for s in c.samples} for c in workspace.channels}
+    nominal = {c.name: workspace.nominal(c) for c in workspace.channels}
     _draw(ax, workspace.model, nominal, "Nominal prediction", view)
 
 
@@ -78,6 +82,8 @@ def draw_fit(fit: Fit, ax: Axes, **view: Unpack[View]) -> None:
     title = "Fit: NOT VALID"
     if fit.valid:
         title = "Fit" + "".join(f": {style.short(poi)} = {_measured(fit, poi)}" for poi in likelihood.pois[:1])
+    if any(channel.blinded.any() for channel in likelihood.model.channels):
+        title += " (without the blinded bins)"
     _draw(ax, likelihood.model, likelihood.expected_by_sample(fit.values), title, view)
 
 
@@ -106,7 +112,7 @@ def _draw(ax: Axes, model: Model, yields: Yields, title: str, view: View) -> Non
         sample.name
         for each in model.channels
         for sample in each.samples
-        if any(modifier.name in model.pois for modifier in sample.modifiers)
+        if not sample.parameter_names().isdisjoint(model.pois)
     }
     backgrounds = _few({name: values for name, values in spectrum.samples.items() if name not in signals})
     signal = {name: values for name, values in spectrum.samples.items() if name in signals}
@@ -171,7 +177,8 @@ def _of_channel(model: Model, yields: Yields, name: str) -> Spectrum:
         channel.counts,
         channel.label or ("Bin" if numbered else ""),
         channel.window and channel.window.snapped(channel.edges),
-        [band.snapped(channel.edges) for band in channel.sidebands],
+        channel.used_sidebands,
+        bool(channel.blinded.any()),
     )
 
 
@@ -179,7 +186,8 @@ def _totals(model: Model, yields: Yields) -> Spectrum:
     channels = model.channels
     names = dict.fromkeys(name for samples in yields.values() for name in samples)
     samples = {name: np.array([np.sum(yields[c.name].get(name, 0.0)) for c in channels]) for name in names}
-    return Spectrum(np.arange(len(channels) + 1.0), samples, np.array([c.counts.sum() for c in channels]))
+    counts, blinded = np.array([c.counts.sum() for c in channels]), any(c.blinded.any() for c in channels)
+    return Spectrum(np.arange(len(channels) + 1.0), samples, counts, blinded=blinded)
 
 
 def _zoomed(spectrum: Spectrum, x_range: Sequence[float] | None, rebin: int | Sequence[float] | None) -> Spectrum:
@@ -245,6 +253,7 @@ def _ratio(ax: Axes, edges: Array, counts: Array, errors: Array, background: Arr
 def _shade(ax: Axes, spectrum: Spectrum) -> list[tuple[Any, str]]:
     entries = {}
     regions = [("Window", WINDOW, spectrum.window)] + [("Side-bands", SIDEBAND, b) for b in spectrum.sidebands]
+    regions += [("Blinded", BLINDED, run) for run in runs(np.isnan(spectrum.counts) & spectrum.blinded, spectrum.edges)]
     for name, look, region in regions:
         if region:
             entries[name] = ax.axvspan(*region, **look)

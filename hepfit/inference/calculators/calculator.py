@@ -88,6 +88,7 @@ class Calculator:
         if precision is not None and not 0 < finite(precision, "precision") < 1:
             raise HepfitError(f"precision must lie between 0 and 1, not at {precision:g}; write 0.02 for 2%")
         self.hypotheses = Hypotheses(workspace, poi)
+        self.hypotheses.require_one_signal(insisted=method != "auto")
         self.method, self.statistic, self.precision = method, statistic, precision
         self.toys = None if toys is None else checked_toys(toys)
         self.seed, self.run = seed_of(rng), Run(**run)
