@@ -19,14 +19,20 @@ from hepfit.inference.normal import checked_cl
 from hepfit.inference.scan import scan
 from hepfit.inference.significance import significance
 from hepfit.inference.toys import checked_toys
+from hepfit.model.shape import Shape
 from hepfit.results import Result
+from hepfit.studies.background_study import background_study
 from hepfit.studies.best_window import CRITERIA, best_window
+from hepfit.studies.compare_functions import REGIONS, checked_functions, compare_functions
 from hepfit.studies.count_background import RULES
 from hepfit.studies.counting import counting
 from hepfit.studies.luminosity import TESTS, discovery_luminosity
 from hepfit.studies.mass_scan import checked_global_toys, mass_scan
 from hepfit.studies.poisson_interval import CONSTRUCTIONS, poisson_interval
+from hepfit.studies.pulls import PULLS
+from hepfit.studies.recovery import MODEL_CRITERIA, background_recovery
 from hepfit.studies.sidebands import sideband_estimate
+from hepfit.studies.spurious_signal import checked_tolerance, spurious_signal
 from hepfit.studies.window_scan import SNAPS
 from hepfit.workspace import Workspace
 
@@ -83,6 +89,11 @@ def _templates(words: list[str]) -> dict[str, str]:
     return dict(word.split("=", 1) for word in words)
 
 
+def _functions(workspace: Workspace, functions: list[str]) -> None:
+    for function in functions:
+        workspace.with_background(function)
+
+
 def _has_data(workspace: Workspace) -> bool:
     return not workspace.blinded and any(channel.data is not None for channel in workspace.channels)
 
@@ -100,6 +111,15 @@ REBIN = Option("rebin", int | list[float], "Give how many bins to merge, or the 
 FIX = Option("fix", dict[str, float], "Hold parameters, as NAME=VALUE.", Workspace.fix, _assignments)
 COMMON_OPTIONS = (REBIN, FIX)
 """Every step takes these. They make the workspace that it runs on."""
+
+FUNCTIONS = Option(
+    "functions",
+    str | list[str],
+    "A background function to use, or several for their envelope.",
+    lambda _, functions: checked_functions(functions),
+    list,
+)
+"""In the steps that take it, this too makes the model."""
 
 POI = Option("poi", str, "The parameter of interest.", _parameters)
 NAME = Option("name", str, "The parameter; by default the one of interest.", _parameters)
@@ -143,28 +163,46 @@ LUMINOSITY_OPTIONS = (
     *(_one_of("statistic", TESTS), EXPECTED, *WINDOW_OPTIONS),
 )
 BACKGROUND = Option("background", float, "The known background; by default the window's.")
+RECOVERY_OPTIONS = (
+    Option("functions", list[str], "The background functions to compare.", _functions, list),
+    Option("truth", dict[str, Any] | str, "True parameters, as NAME=VALUE.", from_words=_assignments),
+    Option("envelope", list[str] | bool, "The functions of the envelope; by default all.", from_words=list),
+    *(_one_of("criterion", MODEL_CRITERIA), _one_of("pull", PULLS), POI, TOYS, RNG),
+)
+FUNCTION = Option("function", str, "The background function, such as exponential.", lambda _, name: Shape(name))
+FAMILIES = Option("families", list[str], "The functions or families to try.", FUNCTIONS.check, list)
+TOLERANCE = Option("tolerance", float, "The largest bias, in sigma; 0.2 by default.", lambda _, x: checked_tolerance(x))
+SPURIOUS_OPTIONS = (*(option for option in MASS_OPTIONS if option.name in ("signals", "masses", "points")), TOLERANCE)
+LEVEL = Option("level", float, "The p-value below which a higher order is needed; 0.05 by default.")
 
 STEPS = {
-    "sideband_estimate": Step(sideband_estimate, "Estimate the window's background.", (), _has_regions),
+    "sideband_estimate": Step(sideband_estimate, "Estimate the window's background.", (FUNCTION,), _has_regions),
+    "compare_functions": Step(
+        compare_functions, "Compare background functions.", (FAMILIES, _one_of("region", REGIONS), LEVEL, RNG)
+    ),
+    "spurious_signal": Step(spurious_signal, "Find a function's spurious signal.", (FUNCTION, *SPURIOUS_OPTIONS)),
+    "background_study": Step(
+        background_study, "Recommend a background function.", (FAMILIES, TOYS, *SPURIOUS_OPTIONS, RNG), long=True
+    ),
     "counting": Step(counting, "Test the count in the window.", (EXPECTED, CL)),
     "best_window": Step(best_window, "Find the best window.", (_one_of("by", CRITERIA), *WINDOW_OPTIONS, TOYS, RNG)),
     "discovery_luminosity": Step(discovery_luminosity, "Find the luminosity for a discovery.", LUMINOSITY_OPTIONS),
     "poisson_interval": Step(
         poisson_interval, "Find the window's signal interval.", (CL, _one_of("method", CONSTRUCTIONS), BACKGROUND)
     ),
-    "fit": Step(fit, "Fit all parameters to the data.", (RNG,), _has_data, long=True),
-    "interval": Step(interval, "Find a profile-likelihood interval.", (NAME, CL)),
+    "fit": Step(fit, "Fit all parameters to the data.", (FUNCTIONS, RNG), _has_data, long=True),
+    "interval": Step(interval, "Find a profile-likelihood interval.", (NAME, CL, FUNCTIONS)),
     "scan": Step(
         scan,
         "Scan the profile likelihood.",
-        (NAMES, VALUES, POINTS),
+        (NAMES, VALUES, POINTS, FUNCTIONS),
         lambda w: _has_data(w) and _can_test(w),
         long=True,
     ),
     "significance": Step(
-        significance, "Find the observed and expected significance.", TEST_OPTIONS, _can_test, long=True
+        significance, "Find the observed and expected significance.", (*TEST_OPTIONS, FUNCTIONS), _can_test, long=True
     ),
-    "exclusion": Step(exclusion, "Find CLs for one signal strength.", (VALUE, *TEST_OPTIONS), long=True),
+    "exclusion": Step(exclusion, "Find CLs for one signal strength.", (VALUE, *TEST_OPTIONS, FUNCTIONS), long=True),
     "distribution": Step(
         distribution, "Find a test statistic's distributions.", (VALUE, TEST, *TEST_OPTIONS), long=True
     ),
@@ -172,7 +210,8 @@ STEPS = {
         feldman_cousins, "Find a Feldman-Cousins interval.", (NAME, CL, METHOD, TOYS, PRECISION, RNG), long=True
     ),
     "upper_limit": Step(
-        upper_limit, "Find the CLs upper limit and its bands.", (CL, *TEST_OPTIONS), _can_test, long=True
+        upper_limit, "Find the CLs upper limit and its bands.", (CL, *TEST_OPTIONS, FUNCTIONS), _can_test, long=True
     ),
-    "mass_scan": Step(mass_scan, "Find p-values and limits against mass.", MASS_OPTIONS, long=True),
+    "recovery": Step(background_recovery, "Test background functions on toys.", RECOVERY_OPTIONS, long=True),
+    "mass_scan": Step(mass_scan, "Find p-values and limits against mass.", (*MASS_OPTIONS, FUNCTIONS), long=True),
 }

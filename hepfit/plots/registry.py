@@ -15,12 +15,18 @@ from hepfit.inference.scan import Scan
 from hepfit.plots import curves, spectrum, style
 from hepfit.plots.counting import draw_best_window, draw_counting, draw_discovery_luminosity
 from hepfit.plots.distribution import draw_distribution
+from hepfit.plots.functions import draw_background_study, draw_comparison, draw_spurious_signal, study_views
 from hepfit.plots.masses import draw_mass_scan
+from hepfit.plots.recovery import draw_recovery, recovery_views
+from hepfit.studies.background_study import BackgroundStudy
 from hepfit.studies.best_window import BestWindow
+from hepfit.studies.compare_functions import FunctionComparison
 from hepfit.studies.counting import Counting
 from hepfit.studies.luminosity import DiscoveryLuminosity
 from hepfit.studies.mass_scan import MassScan
+from hepfit.studies.recovery import Recovery
 from hepfit.studies.sidebands import SidebandEstimate
+from hepfit.studies.spurious_signal import SpuriousSignal
 from hepfit.workspace import Workspace
 
 FIGURES: dict[type, Callable[..., None]] = {
@@ -28,10 +34,14 @@ FIGURES: dict[type, Callable[..., None]] = {
     Fit: spectrum.draw_fit,
     EnvelopeFit: spectrum.draw_fit,
     SidebandEstimate: spectrum.draw_sideband_estimate,
+    FunctionComparison: draw_comparison,
+    SpuriousSignal: draw_spurious_signal,
+    BackgroundStudy: draw_background_study,
     Counting: draw_counting,
     BestWindow: draw_best_window,
     DiscoveryLuminosity: draw_discovery_luminosity,
     Scan: curves.draw_scan,
+    Recovery: draw_recovery,
     MassScan: draw_mass_scan,
     Distribution: draw_distribution,
     UpperLimit: curves.draw_upper_limit,
@@ -41,6 +51,15 @@ FIGURES: dict[type, Callable[..., None]] = {
 
 def has_figure(subject: object) -> bool:
     return type(subject) in FIGURES
+
+
+def further_views(subject: object) -> list[str]:
+    """The values of `show` that give figures beside the default one."""
+    if isinstance(subject, BackgroundStudy):
+        return study_views(subject)
+    if isinstance(subject, Recovery):
+        return recovery_views(subject)[1:]
+    return ["limit"] if isinstance(subject, MassScan) and subject.expected_limits is not None else []
 
 
 def _function(subject: object) -> Callable[..., None]:

@@ -27,6 +27,8 @@ class CrossFits(NamedTuple):
     """-2 ln L at the true strength."""
     residuals: Array
     """The fitted strength less the true one."""
+    errors: Array
+    """The strength's error, where the kind of pull needs one."""
     events: Array
     """By generating model and toy."""
 
@@ -40,11 +42,10 @@ class _Fitter(NamedTuple):
     free_start: Array
     held_start: Array
 
-    def fits(self, problem: Problem, toys: Array, strengths: Array) -> tuple[Array, Array, Array]:
-        data, limits = self.view.of(toys), problem.limits
+    def fits(self, problem: Problem, toys: Array, strengths: Array, pull: str) -> tuple[Array, ...]:
+        data, limits, missing = self.view.of(toys), problem.limits, np.full(len(toys), np.nan)
         if self.poi < 0:
-            unmeasured = np.full(len(toys), np.nan)
-            return problem.minimise_many(limits, self.free_start, data, self.free_start)[1], unmeasured, unmeasured
+            return problem.minimise_many(limits, self.free_start, data, self.free_start)[1], missing, missing, missing
         starts = np.tile(self.held_start, (len(toys), 1))
         starts[:, self.poi] = strengths
         points, held = problem.minimise_many(limits.holding(self.poi), starts, data, self.held_start)
@@ -53,7 +54,12 @@ class _Fitter(NamedTuple):
         best, free = problem.minimise_many(limits, starts, data, self.free_start)
         if (again := np.isfinite(held) & ~(free <= held + 1e-6)).any():  # failed, or a local minimum
             best[again], free[again] = problem.minimise_many(limits, points[again], data[again], self.held_start)
-        return free, held, best[:, self.poi] - strengths
+        errors = missing
+        for line in np.flatnonzero(np.isfinite(free)) if pull != "profile" else ():
+            seen = data[line] if pull == "hessian" else problem.asimov(best[line])
+            if inverse := problem.minimise(limits, best[line], seen, errors=True).inverse:
+                errors[line] = np.sqrt(inverse.variances[self.poi])
+        return free, held, best[:, self.poi] - strengths, errors
 
 
 def _fitter(problem: Problem, view: View, mean: Array, start: Array, poi: str | None, strength: float) -> _Fitter:
@@ -89,20 +95,26 @@ def _means(problem: Problem, points: Array) -> Array:
     return np.where(problem.informative(), means, np.nan)
 
 
-def _block(problems: Problems, task: tuple[Noise, Array, Array, Array, tuple[_Fitter, ...], Block]) -> Array:
-    """A line for each toy: its events, then each model's three numbers."""
-    noise, common, means, strengths, fitters, block = task
+def _block(problems: Problems, task: tuple[Noise, Array, Array, Array, tuple[_Fitter, ...], str, Block]) -> Array:
+    """A line for each toy: its events, then each model's four numbers."""
+    noise, common, means, strengths, fitters, pull, block = task
     lines = np.tile(common, (len(means), 1))
     lines[:, : means.shape[1]] = means
     # Toys that each have their own mean are drawn as one long toy.
-    noise = Noise(*(np.tile(part, len(lines)) for part in noise))
+    noise = Noise(np.tile(noise.is_count, len(lines)), np.tile(noise.widths, len(lines)))
     toys = noise.draw(lines.ravel(), block.size // len(lines), block.rng).reshape(block.size, -1)
-    fits = [fitter.fits(problem, toys, strengths) for problem, fitter in zip(problems.each, fitters, strict=True)]
+    fits = [fitter.fits(problem, toys, strengths, pull) for problem, fitter in zip(problems.each, fitters, strict=True)]
     return np.column_stack([toys[:, : bins_of(problems.each[0])].sum(axis=1), *(part for fit in fits for part in fit)])
 
 
 def cross_fits(
-    models: Mapping[str, Problem], truths: Mapping[str, Array], poi: str | None, toys: int, seed: int, run: Run
+    models: Mapping[str, Problem],
+    truths: Mapping[str, Array],
+    poi: str | None,
+    pull: str,
+    toys: int,
+    seed: int,
+    run: Run,
 ) -> CrossFits:
     """`truths` has each model's true points: one, or one for each toy. A model without the `poi` has it at 0."""
     problems = Problems(tuple(models.values()))
@@ -125,9 +137,9 @@ def cross_fits(
         # A block's fits are made model by model, so a large block spends less of its time outside the kernel.
         for block in blocks(seed, (STREAM, source), toys, effort / 10):
             part = slice(done, done := done + block.size) if len(points) > 1 else slice(1)
-            tasks.append((noise, common, means[part], strengths[part], fitters, block))
+            tasks.append((noise, common, means[part], strengths[part], fitters, pull, block))
     if (seconds := len(models) * toys * effort) > QUIET_SECONDS:
         run.announce(f"{toys:,} toys from each of {len(models)} models, fitted with all", seconds)
     table = np.concatenate(run.map(_block, problems, tasks, "recovery toys")).reshape(len(models), toys, -1)
     table.flags.writeable = False
-    return CrossFits(table[..., 1::3], table[..., 2::3], table[..., 3::3], table[..., 0])
+    return CrossFits(table[..., 1::4], table[..., 2::4], table[..., 3::4], table[..., 4::4], table[..., 0])

@@ -7,6 +7,7 @@ import numpy as np
 
 from hepfit.results import Array, Result, Table, with_error
 
+PULLS = ("profile", "hessian", "fisher")
 HEADER = ("pull mean", "pull width", "bias", "coverage (68.3%)")
 
 
@@ -14,8 +15,8 @@ HEADER = ("pull mean", "pull width", "bias", "coverage (68.3%)")
 class Pulls(Result):
     """The pull, bias and coverage of one way of fitting one model's toys, each with its Monte Carlo error.
 
-    A pull is sign(estimate - truth) sqrt(-2 ln L(truth) / L(best)), so the one-sigma profile interval covers the
-    truth where it lies within 1. The bias is the mean of estimate - truth.
+    The bias is the mean of estimate - truth. The coverage is that of the one-sigma profile interval, whichever the
+    kind of pull.
     """
 
     mean: float
@@ -27,7 +28,7 @@ class Pulls(Result):
     coverage: float
     coverage_error: float
     failed_toys: int
-    """Those without a pull, since a fit failed or the model forbids the truth. They count as not covering."""
+    """Those without a pull. Where a fit failed or the model forbids the truth, they count as not covering."""
     _values: Array = field(repr=False)
 
     @property
@@ -47,15 +48,22 @@ class Pulls(Result):
         return Table("Pulls", [self.row()], HEADER)
 
 
-def pulls_of(free: Array, held: Array, residuals: Array) -> Pulls | None:
-    """From each toy's -2 ln L at best and at the truth, and estimate - truth. `None` if under two toys have a pull."""
-    good = np.isfinite(free) & np.isfinite(held)
+def pulls_of(fits: Array, penalties: Array, pull: str) -> Pulls | None:
+    """Of the least of -2 ln L + penalty over one or more models. `None` if under two toys have a pull.
+
+    `fits` holds -2 ln L at best and at the truth, estimate - truth, and the error, each by toy and model.
+    One failed fit fails its toy.
+    """
+    free, held = (fits[:2] + penalties).min(axis=2)
+    residuals, errors = fits[2:, np.arange(len(free)), (fits[0] + penalties).argmin(axis=1)]
+    with np.errstate(invalid="ignore", divide="ignore"):
+        values = np.sign(residuals) * np.sqrt(np.maximum(held - free, 0)) if pull == "profile" else residuals / errors
+    good = np.isfinite(free) & np.isfinite(held) & np.isfinite(values)
     count, toys = int(good.sum()), len(good)
     if count < 2:
         return None
-    residuals = residuals[good]
-    values = np.sign(residuals) * np.sqrt(np.maximum(held[good] - free[good], 0.0))
-    width, coverage = float(values.std(ddof=1)), float((np.abs(values) <= 1).sum() / toys)
+    residuals, values = residuals[good], values[good]
+    width, coverage = float(values.std(ddof=1)), float((np.isfinite(held) & (held <= free + 1)).mean())
     squares = (values - values.mean()) ** 2
     return Pulls(
         mean=float(values.mean()),
@@ -69,12 +77,6 @@ def pulls_of(free: Array, held: Array, residuals: Array) -> Pulls | None:
         failed_toys=toys - count,
         _values=values,
     )
-
-
-def envelope_pulls(free: Array, held: Array, residuals: Array, penalties: Array) -> Pulls | None:
-    """Of the least of -2 ln L + penalty over the models, which are the columns. One failed fit fails the toy."""
-    free, held = free + penalties, held + penalties
-    return pulls_of(free.min(axis=1), held.min(axis=1), residuals[np.arange(len(free)), free.argmin(axis=1)])
 
 
 def fraction_error(fractions: Array, toys: int) -> Array:

@@ -17,11 +17,11 @@ from hepfit.likelihood.problem import Problem
 from hepfit.model.shape import Shape
 from hepfit.results import Array, Result, Table, with_error
 from hepfit.studies.cross_fits import STREAM, CrossFits, cross_fits, measures
-from hepfit.studies.pulls import HEADER, Pulls, envelope_pulls, fraction_error, pulls_of
+from hepfit.studies.pulls import HEADER, PULLS, Pulls, fraction_error, pulls_of
 from hepfit.studies.truth import rules_by_model, true_points
 from hepfit.workspace import Workspace
 
-CRITERIA = {"likelihood": "likelihood", "aic": "AIC", "bic": "BIC (n = events)", "bic_bins": "BIC (n = bins)"}
+MODEL_CRITERIA = {"likelihood": "likelihood", "aic": "AIC", "bic": "BIC (n = events)", "bic_bins": "BIC (n = bins)"}
 MOST_FAILURES = 0.05
 """With a larger share of one model's toys undecided, the result is not valid."""
 
@@ -42,6 +42,7 @@ class Recovery(Result):
     free_parameters: tuple[int, ...]
     """Those without a constraint, which the criteria and the envelope charge for."""
     poi: str | None
+    pull: str
     pulls: Mapping[str, Mapping[str, Pulls]]
     """By generating model, then by fitted model, for those that measure the `poi`."""
     envelope: Mapping[str, Pulls]
@@ -89,7 +90,7 @@ class Recovery(Result):
             for line, (name, chosen, pulls) in enumerate(lines):
                 rows.append(["" if line else source, name, chosen, *(pulls.row() if pulls else [""] * 4 * measured)])
         title = (
-            f"Model recovery by {CRITERIA[self.criterion]}: {self.toys:,} toys a model, "
+            f"Model recovery by {MODEL_CRITERIA[self.criterion]}: {self.toys:,} toys a model, "
             f"{self.ties.sum()} tied and {self.failed_toys} failed"
         )
         header = ["generated", "fitted", "chosen", *HEADER * measured]
@@ -102,7 +103,7 @@ def _decided(free: Array) -> NDArray[np.bool_]:
 
 def _choices(fits: CrossFits, free_parameters: Sequence[int], bins: int, criterion: str) -> dict[str, Any]:
     """The fields of a result that depend on the criterion."""
-    choose("criterion", criterion, CRITERIA)
+    choose("criterion", criterion, MODEL_CRITERIA)
     events = np.maximum(fits.events, 1)[..., None]
     price = {"likelihood": 0, "aic": 2, "bic": np.log(events), "bic_bins": np.log(bins)}[criterion]
     scores, decided = fits.free + price * np.array(free_parameters), _decided(fits.free)
@@ -158,6 +159,7 @@ def recovery(
     criterion: str = "aic",
     truth: Mapping[str, Any] | str | None = None,
     envelope: bool | Sequence[str] = True,
+    pull: str = "profile",
     poi: str | None = None,
     rng: Any = None,
     **run: Unpack[RunOptions],
@@ -173,10 +175,13 @@ def recovery(
             A rule is a number, a range `(lower, upper)`, or a distribution with `rvs`. "covariance", as the whole, as
             a model's, or as the rule of "*", samples the parameters that have no rule from that fit.
         envelope: the models of the envelope; by default all that measure the signal strength.
+        pull: "profile" is sign(estimate - truth) sqrt(-2 ln L(truth) / L(best)). "hessian" is (estimate - truth) over
+            the Hessian's error, and "fisher" takes the expected Hessian. Those are slower, and missing on a bound.
         poi: the signal strength; by default the first free parameter of interest.
     """
     problems, toys, seed, runner = _problems(models), checked_toys(toys), seed_of(rng), Run(**run)
-    choose("criterion", criterion, CRITERIA)
+    choose("criterion", criterion, MODEL_CRITERIA)
+    choose("pull", pull, PULLS)
     if poi is None:
         poi = next((name for p in problems.values() for name in p.pois if measures(p, name)), None)
     else:
@@ -189,35 +194,35 @@ def recovery(
         no_signal = {poi: 0.0} if poi and poi in problem.pois and name in measuring else {}
         with located(f"model {name!r}"):
             truths[name] = true_points(problem, no_signal | rules, toys, generator)
-    fits = cross_fits(problems, truths, poi, toys, seed, runner)
+    fits = cross_fits(problems, truths, poi, pull, toys, seed, runner)
 
     sizes = tuple(int((p.unconstrained & ~p.limits.held).sum()) for p in problems.values())
     bins, columns = bins_of(problems[names[0]]), [names.index(name) for name in enveloped]
     choices = _choices(fits, sizes, bins, criterion)
     pulls: dict[str, dict[str, Pulls]] = {}
     envelopes, warnings = {}, _twins(problems, truths, poi)
-    for source, failures, table in zip(names, choices["failures"], np.stack(fits[:3], axis=1), strict=True):
+    for source, failures, table in zip(names, choices["failures"], np.stack(fits[:4], axis=1), strict=True):
         if failures:
             culprits = [name for name, free in zip(names, table[0].T, strict=True) if np.isnan(free).any()]
             warnings.append(
                 f"{failures} toys of {source!r} choose no model: fits by {listing(culprits or names)} failed"
             )
         for name in measuring:
-            if found := pulls_of(*table[..., names.index(name)]):
+            if found := pulls_of(table[..., [names.index(name)]], np.zeros(1), pull):
                 pulls.setdefault(source, {})[name] = found
             if missing := found.failed_toys if found else toys:
                 warnings.append(
-                    f"{missing} toys of {source!r} have no pull by {name!r}, which fails or forbids the true {poi}; "
-                    "they count as not covering"
+                    f"{missing} toys of {source!r} have no pull by {name!r}: its fit fails, forbids the true {poi}, "
+                    "or gives no error"
                 )
-        free, held, residuals = table[..., columns]
-        if columns and (found := envelope_pulls(free, held, residuals, np.array(sizes, dtype=float)[columns])):
+        if columns and (found := pulls_of(table[..., columns], np.array(sizes, dtype=float)[columns], pull)):
             envelopes[source] = found
     return Recovery(
         models=names,
         **choices,
         free_parameters=sizes,
         poi=poi,
+        pull=pull,
         pulls=pulls,
         envelope=envelopes,
         envelope_models=enveloped,
