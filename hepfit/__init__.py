@@ -19,13 +19,16 @@ from hepfit.model.parameter import Gaussian, Parameter, Poisson
 from hepfit.model.sample import Sample
 from hepfit.model.shape import Shape
 from hepfit.studies.abcd import abcd
+from hepfit.studies.background_study import background_study
 from hepfit.studies.best_window import best_window
+from hepfit.studies.compare_functions import compare_functions
 from hepfit.studies.counting import counting
 from hepfit.studies.luminosity import discovery_luminosity
 from hepfit.studies.mass_scan import mass_scan
 from hepfit.studies.poisson_interval import poisson_interval
 from hepfit.studies.recovery import recovery
 from hepfit.studies.sidebands import sideband_estimate
+from hepfit.studies.spurious_signal import spurious_signal
 from hepfit.workspace import Workspace
 
 __all__ = [
@@ -49,7 +52,9 @@ __all__ = [
     "StatError",
     "Workspace",
     "abcd",
+    "background_study",
     "best_window",
+    "compare_functions",
     "counting",
     "discovery_luminosity",
     "distribution",
@@ -66,5 +71,6 @@ __all__ = [
     "scan",
     "sideband_estimate",
     "significance",
+    "spurious_signal",
     "upper_limit",
 ]

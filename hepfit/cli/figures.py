@@ -27,7 +27,7 @@ def save_figure(subject: Displayed, analysis: Analysis, paths: Iterable[Path], *
     from matplotlib.figure import Figure
 
     from hepfit.plots import draw, options_of
-    from hepfit.plots.masses import further_views
+    from hepfit.plots.registry import further_views
     from hepfit.plots.style import figure_options, literal
 
     settings = {key: value for key, value in figure_settings(analysis).items() if key in options_of(subject)}

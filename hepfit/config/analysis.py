@@ -6,9 +6,10 @@ from itertools import count
 from pathlib import Path
 from typing import Any, Unpack
 
-from hepfit.config.steps import RNG, STEPS, checked_seed
+from hepfit.config.steps import FUNCTIONS, RNG, STEPS, checked_seed
 from hepfit.errors import HepfitError, located
 from hepfit.execution.run import RunOptions
+from hepfit.inference.envelope import Envelope, envelope
 from hepfit.results import Result, Table
 from hepfit.workspace import Workspace
 
@@ -80,9 +81,13 @@ class Analysis:
         """Run one step. Only long ones take an executor, a checkpoint and progress."""
         step, options = STEPS[name], dict(options)
         workspace = self.workspace(options.pop("rebin", None), options.pop("fix", None))
+        model: Workspace | Envelope = workspace
+        if FUNCTIONS in step.options and (functions := options.pop(FUNCTIONS.name, None)):
+            first, *others = [functions] if isinstance(functions, str) else functions
+            model = envelope(workspace, functions) if others else workspace.with_background(first)
         if RNG in step.options:
             options["rng"] = checked_seed(options.get("rng", self.seed))
-        return step.run(workspace, **options, **(how if step.long else {}))
+        return step.run(model, **options, **(how if step.long else {}))
 
     def outcomes(self, **how: Unpack[RunOptions]) -> Iterator[Outcome]:
         """Run all steps. One that fails does not stop the others."""

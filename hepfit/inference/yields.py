@@ -1,17 +1,30 @@
-"""The profile-likelihood interval of a predicted yield."""
+"""The uncertainty of predicted yields: a profile-likelihood interval, or linear propagation."""
 
 import math
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from hepfit.inference.interval import Interval
 from hepfit.inference.roots import crossing
-from hepfit.likelihood.problem import Limits, Mask
+from hepfit.likelihood.problem import Inverse, Limits, Mask
 from hepfit.results import Array
 
 if TYPE_CHECKING:
     from hepfit.likelihood.binned import Likelihood
+
+
+def yield_covariance(likelihood: "Likelihood", point: Array, inverse: Inverse, groups: Iterable[Mask]) -> Array:
+    """The covariance G C G^T of the summed predictions of groups of rows, with their gradients G at the point."""
+    rows = likelihood.rows
+    linear = likelihood.with_linear_rows(np.ones(rows, dtype=bool))
+    constraints, *sums = (
+        linear.value_and_gradient(point, np.concatenate([np.where(group, 1.0, np.nan), likelihood.data[rows:]]))[1] / 2
+        for group in (np.zeros(rows, dtype=bool), *groups)
+    )
+    gradients = np.where(inverse.variances > 0, np.array(sums) - constraints, 0.0)
+    return np.asarray(gradients @ np.transpose([inverse.times(gradient) for gradient in gradients]))
 
 
 def yield_interval(

@@ -15,11 +15,6 @@ SMALLEST = -300.0
 """log10 of the least p-value that an axis can show."""
 
 
-def further_views(subject: object) -> list[str]:
-    """The values of `show` that give figures beside the default one."""
-    return ["limit"] if isinstance(subject, MassScan) and subject.expected_limits is not None else []
-
-
 def draw_mass_scan(scan: MassScan, ax: Axes, *, show: str = "p_value", log: bool | None = None) -> None:
     """`show` is "p_value" or "limit". `log` sets the limits' scale, which by default follows their range."""
     choose("figure of a mass scan", show, ("p_value", "limit"))

@@ -35,6 +35,7 @@ POINTS: dict[str, Any] = {
     "linestyle": "none",
     "elinewidth": 1,
 }
+BAND: dict[str, Any] = {"color": style.INK, "alpha": 0.3, "linewidth": 0, "zorder": 1.6}
 WINDOW: dict[str, Any] = {"color": style.SIGNAL, "alpha": 0.12, "linewidth": 0, "zorder": 0}
 SIDEBAND: dict[str, Any] = {"color": "grey", "alpha": 0.14, "linewidth": 0, "zorder": 0}
 BLINDED: dict[str, Any] = {"facecolor": "none", "edgecolor": "#555555", "hatch": "//", "linewidth": 0, "zorder": 1.2}
@@ -96,10 +97,12 @@ def draw_sideband_estimate(estimate: SidebandEstimate, ax: Axes, **view: Unpack[
     workspace = estimate.workspace
     yields = workspace.likelihood.expected_by_sample(estimate.fit.values | dict.fromkeys(workspace.pois, 1.0))
     title = f"Side-band fit: {estimate.background} background events in the window"
-    _draw(ax, workspace.model, yields, title, view)
+    _draw(ax, workspace.model, yields, title, view, estimate)
 
 
-def _draw(ax: Axes, model: Model, yields: Yields, title: str, view: View) -> None:
+def _draw(
+    ax: Axes, model: Model, yields: Yields, title: str, view: View, estimate: SidebandEstimate | None = None
+) -> None:
     """One channel or, where there are several and none is chosen, one bin for each."""
     channel = view.get("channel")
     overview = channel is None and len(model.channels) > 1
@@ -134,6 +137,14 @@ def _draw(ax: Axes, model: Model, yields: Yields, title: str, view: View) -> Non
         _ratio(bottom, spectrum.edges, spectrum.counts, errors, background, total)
         style.frame(bottom, "", "")
         bottom.set_ylabel("Data / bkg.", loc="center")
+    if estimate and not overview:
+        band = estimate.band_in(channel or model.channels[0].name, spectrum.edges)
+        divisor = np.where(background > 0, background, np.nan)
+        for panel, unit in {bottom: divisor, ax: np.ones_like(divisor)}.items():
+            shade = panel.fill_between(
+                np.repeat(band.edges, 2)[1:-1], *np.repeat([band.lower, band.upper] / unit, 2, 1), **BAND
+            )
+        entries.append((shade, "Fit uncertainty"))
     for panel in {ax, bottom}:
         shaded = _shade(panel, spectrum)
     style.legend(ax, entries + shaded)

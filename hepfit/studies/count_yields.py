@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from hepfit.errors import HepfitError
-from hepfit.inference.fit import fit_of
+from hepfit.inference.yields import yield_covariance
 from hepfit.likelihood.problem import Mask
 from hepfit.model.channel import Channel
 from hepfit.model.region import Region
 from hepfit.results import Array
 from hepfit.studies.count_background import Background, GaussianBackground, OnOffBackground
-from hepfit.studies.sidebands import NOTABLE_LEAKAGE
+from hepfit.studies.sideband_fit import SidebandFit, checked_workspace
 from hepfit.workspace import Workspace
 
 NEGLIGIBLE = 1e-9
@@ -45,59 +45,30 @@ class Yields:
         return GaussianBackground(mean, relative)
 
 
-def checked_workspace(workspace: Any) -> Workspace:
-    if not isinstance(workspace, Workspace):
-        raise HepfitError(f"this takes a Workspace, not {workspace!r:.60}; hepfit.load reads one from a file")
-    return workspace
-
-
 def yields_of(workspace: Workspace, groups: Sequence[Mask], counted: Sequence[Channel]) -> Yields:
     """Fit the side-bands and the control channels without signal, and carry the fit into these groups of bins.
 
     A control channel has neither window nor side-bands, and is not `counted`. Without data, the prediction
     stands in for them. Uncertainties are propagated linearly.
     """
-    likelihood = workspace.likelihood
-    rows, inside = likelihood.rows, np.any(groups, axis=0)
-    bands = np.concatenate(
-        [c.in_sidebands | (not (c.window or c.sidebands or c in counted)) for c in workspace.channels]
-    )
-    point = likelihood.point(dict.fromkeys(workspace.pois, 0.0))
-    data = likelihood.data.copy() if likelihood.has_data else likelihood.asimov(point)
-    data[:rows][~bands] = np.nan
-    bands &= ~np.isnan(data[:rows])
-    pois = [likelihood.index[poi] for poi in workspace.pois]
-    limits = likelihood.limits.holding(*pois, *likelihood.idle(point, bands | inside))
-    events, measured = float(data[:rows][bands].sum()), (likelihood.unconstrained & ~limits.held).any()
-    if measured and not events:
+    channels = workspace.channels
+    rows = np.concatenate([c.in_sidebands | (not (c.window or c.sidebands or c in counted)) for c in channels])
+    bands = SidebandFit.of(workspace, rows, np.any(groups, axis=0))
+    measured = (bands.likelihood.unconstrained & ~bands.limits.held).any()
+    if measured and not bands.events:
         raise HepfitError(
             "the background has a free parameter, but no events in side-bands measure it; give or widen "
             "`sidebands`, or fix the parameter"
         )
     covariance, warnings = np.zeros((len(groups), len(groups))), []
-    if not limits.held.all():
-        fit = fit_of(likelihood, limits, data, point)
-        inverse, point, warnings = fit.inverse, fit.point, [*fit.warnings]
-        linear = likelihood.with_linear_rows(np.ones(rows, dtype=bool))
-        constraints, *sums = (
-            linear.value_and_gradient(point, np.concatenate([np.where(group, 1.0, np.nan), data[rows:]]))[1] / 2
-            for group in (np.zeros(rows, dtype=bool), *groups)
-        )
-        gradients = np.where(limits.held, 0.0, np.array(sums) - constraints)
-        covariance = gradients @ np.transpose([inverse.times(gradient) for gradient in gradients])
-    with_signal = point.copy()
-    with_signal[pois] = 1.0
-    background = likelihood.predict(point)
-    signal = likelihood.predict(with_signal) - background
-    if not limits.held.all() and (leakage := signal[bands].sum()) > NOTABLE_LEAKAGE * np.sqrt(events):
-        warnings.append(
-            f"a signal would put {leakage:.3g} events among the {events:.4g} that measure the background; "
-            "move the side-bands, or use `significance`, which accounts for it"
-        )
+    if not bands.limits.held.all():
+        covariance = yield_covariance(bands.likelihood, bands.point, bands.fit.inverse, groups)
+        warnings = [*bands.fit.warnings, *bands.leakage_warnings("significance")]
     signal, background, counts = (
-        np.array([values[group].sum() for group in groups]) for values in (signal, background, likelihood.data[:rows])
+        np.array([values[group].sum() for group in groups])
+        for values in (bands.signal, bands.background, np.concatenate([c.counts for c in channels]))
     )
-    return Yields(signal, background, covariance, counts, events if measured else 0.0, tuple(warnings))
+    return Yields(signal, background, covariance, counts, bands.events if measured else 0.0, tuple(warnings))
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,9 @@ from hepfit.model.histogram import finite
 from hepfit.model.region import Region
 from hepfit.results import Array, Result, Table, number
 from hepfit.studies.count_background import RULES, Background
-from hepfit.studies.count_yields import checked_workspace, window_count
+from hepfit.studies.count_yields import window_count
 from hepfit.studies.counting import in_sigma, significance_of
+from hepfit.studies.sideband_fit import checked_workspace
 from hepfit.studies.window_scan import windows_of
 from hepfit.workspace import Workspace
 

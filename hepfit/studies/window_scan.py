@@ -13,7 +13,8 @@ from hepfit.model.histogram import EDGE_TOLERANCE, finite
 from hepfit.model.region import Region
 from hepfit.results import Array
 from hepfit.studies.count_background import Background
-from hepfit.studies.count_yields import Yields, checked_workspace, yields_of
+from hepfit.studies.count_yields import Yields, yields_of
+from hepfit.studies.sideband_fit import checked_workspace
 from hepfit.workspace import Workspace
 
 Indices = NDArray[np.intp]
