@@ -4,7 +4,7 @@ import copy
 import hashlib
 from collections.abc import Mapping
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,26 +25,40 @@ NEGLIGIBLE_COUNT = 1e-9
 """An Asimov count below this fraction of the bin's nominal size is rounding noise around zero."""
 
 
+class Rows(NamedTuple):
+    """Observations that are no Poisson counts, for a model without data: points, events, trials."""
+
+    data: Array
+    costs: Any
+    """A `Cost`, or one for each row."""
+    scales: Any = 1.0
+    """The errors of Gaussian rows, or the trials of binomial ones."""
+
+
 class Likelihood(Problem):
-    """Poisson terms for the bins, and the constraints.
+    """Poisson terms for the bins, or else these `rows`, and the constraints.
 
     A data vector holds the bins of all channels, then the auxiliary data. NaN leaves a bin out.
     """
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, rows: Rows | None = None) -> None:
         _refuse_impossible_data(model)
         parameters = model.parameters.values()
         auxiliary = [parameter.constraint.observed for parameter in parameters if parameter.constraint]
-        super().__init__(parameters, model.pois, np.concatenate([*(c.counts for c in model.channels), auxiliary]))
+        counts = np.concatenate([channel.counts for channel in model.channels])
+        counts[counts < 1e-30] = 0.0  # as in the far tail of an Asimov peak
+        super().__init__(parameters, model.pois, np.concatenate([rows.data if rows else counts, auxiliary]))
         self.model = model
         self.packed = pack(model)
+        if rows:
+            self.packed.rows["cost"], self.packed.rows["scale"] = rows.costs, rows.scales
         self.engine = Engine(self.packed)
         self.blocks = Blocks(self.packed)
         self.rows = len(self.packed.rows)
-        self.data[: self.rows][self.data[: self.rows] < 1e-30] = 0.0  # as in the far tail of an Asimov peak
         missing = np.isnan(self.data[: self.rows])
         self.has_data, self.is_complete = not missing.all(), not missing.any()
         terms = self.packed.rows, self.packed.constraints
+        self._can_draw = bool((self.packed.rows["cost"] <= Cost.GAUSSIAN.value).all())
         self.noise = Noise(
             np.concatenate([term["cost"] == Cost.POISSON for term in terms]),
             np.concatenate([term["scale"] for term in terms]),
@@ -60,7 +74,8 @@ class Likelihood(Problem):
         self.require_data()
         value = self.engine.evaluate(Task.VALUE, self.point(values), self.data).values[0]
         negative = self.engine.state.expected < -NEGLIGIBLE_COUNT * self.packed.rows["size"]
-        return np.inf if (negative & (self.data[: self.rows] == 0)).any() else 2 * float(value)
+        negative &= self.noise.is_count[: self.rows] & (self.data[: self.rows] == 0)
+        return np.inf if negative.any() else 2 * float(value)
 
     def expected(self, values: Mapping[str, float] | None = None) -> dict[str, Array]:
         """Each channel's prediction."""
@@ -78,6 +93,8 @@ class Likelihood(Problem):
         return {channel.name: part for channel, part in zip(self.model.channels, parts, strict=True)}
 
     def describe_row(self, row: int) -> str:
+        if not self.noise.is_count[row]:
+            return f"point {row}"
         channel = int(self.packed.rows["channel"][row])
         return self.model.channels[channel].describe_bin(row - self.packed.channels["row"][channel])
 
@@ -91,9 +108,9 @@ class Likelihood(Problem):
         batch = self.engine.evaluate(Task.GRADIENT, point, data)
         return 2 * float(batch.values[0]), 2 * batch.gradients[0]
 
-    def hessian(self, point: Array, data: Array) -> Array:
-        """Of -2 ln L, as a dense matrix."""
-        self.engine.evaluate(Task.HESSIAN, point, data)
+    def hessian(self, point: Array, data: Array, *, exact: bool = True) -> Array:
+        """Of -2 ln L, as a dense matrix. The inexact one leaves out the predictions' second derivatives."""
+        self.engine.evaluate(Task.HESSIAN if exact else Task.FISHER, point, data)
         return 2 * self.blocks.submatrix(self.engine.own, np.arange(len(point)))
 
     def idle(self, point: Array, rows: Mask) -> list[int]:
@@ -131,6 +148,8 @@ class Likelihood(Problem):
         return points, values
 
     def asimov(self, point: Array) -> Array:
+        if not self._can_draw:
+            return super().asimov(point)
         rows, constraints = self.predict(point), self.packed.constraints
         rows[self.noise.is_count[: self.rows] & (rows < NEGLIGIBLE_COUNT * self.packed.rows["size"])] = 0.0
         return np.concatenate([rows, constraints["factor"] * point[constraints["parameter"]]])

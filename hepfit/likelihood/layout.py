@@ -21,6 +21,14 @@ class Cost(IntEnum):
     POISSON = 0  # v - n - n ln(v / n)
     GAUSSIAN = 1  # (v - n)^2 / (2 scale^2)
     LINEAR = 2  # n v
+    EVENT = 3  # -n ln v, for an event of weight n and density v
+    BINOMIAL = 4  # the deviance of n successes in `scale` trials of probability v
+
+
+class Total(IntEnum):
+    NONE = 0
+    ALL_POINTS = 1
+    OWN_POINTS = 2  # those whose row is one past the last
 
 
 class Task(IntEnum):
@@ -52,8 +60,11 @@ NORM = _record("parameter column", "log_hi log_lo c1 c2 c3 c4 c5 c6")
 LINK = _record("parameter column")
 ROW = _record("cost channel local locals block", "scale size")
 CONSTRAINT = _record("parameter cost", "scale factor")  # the prediction is factor * parameter
-TAPE = _record("code gradient_stop curvature_stop parameter parameters inputs output result rows points column target")
-"""Of a tape's `inputs`, the first `parameters` have derivatives. A factor's has no rows and one point."""
+TAPE = _record(
+    "code gradient_stop curvature_stop parameter parameters inputs output result rows points column target total"
+)
+"""Of a tape's `inputs`, the first `parameters` have derivatives. A factor's has no rows and one point.
+`total` says what a shape is divided by."""
 BLOCK = 128
 """How many points an instruction works on at once."""
 

@@ -76,7 +76,7 @@ class Least(Problem):
 
     def asimov(self, point: Array) -> Array:
         chosen = round(point[-1])
-        return self.members[chosen].asimov(point[self.places[chosen]])
+        return np.asarray(self.members[chosen].asimov(point[self.places[chosen]]))
 
     def asimov_minimum(self, limits: Limits, point: Array, data: Array) -> Minimum:
         return self.minimise(limits, point, data).required("the fit to the expected data")

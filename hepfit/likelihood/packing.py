@@ -11,7 +11,7 @@ from hepfit.formula import tree
 from hepfit.formula.functions import evaluate
 from hepfit.formula.tape import INSTRUCTION, column, lower
 from hepfit.likelihood import layout
-from hepfit.likelihood.layout import Cost, Packed
+from hepfit.likelihood.layout import Cost, Packed, Total
 from hepfit.model.channel import Channel
 from hepfit.model.model import Model
 from hepfit.model.modifiers import BinFactor, Factor, HistoSys, NormSys
@@ -122,20 +122,21 @@ class _Packer:
 
     def add_factor(self, formula: tree.Node) -> int:
         if formula not in self.tapes:
-            self.tapes[formula] = self.add_tape(formula, formula.names(), (), 0, [np.ones(1)], [])
+            self.tapes[formula] = self.add_tape(formula, formula.names(), (), 0, [np.ones(1)], [], Total.ALL_POINTS)
         return self.tapes[formula]
 
     def add_shape(self, shape: PlacedShape) -> int:
         """Parts that depend on x alone become columns. Fixed parameters get no derivatives."""
         parameters = [self.model.parameters[name] for name in shape.formula.names() if name != "x"]
-        grid = sufficient_grid(shape.edges, shape.formula, {p.name: p.start for p in parameters})
+        grid = shape.grid or sufficient_grid(shape.edges, shape.formula, {p.name: p.start for p in parameters})
         columns: dict[tree.Node, int] = {}
         formula = shape.formula.rewritten(
             lambda node: column(columns.setdefault(node, len(columns))) if node.names() == ("x",) else None
         )
         values = [grid.weights, *(evaluate(node, {"x": grid.points}) for node in columns)]
+        total = Total.OWN_POINTS if shape.is_density else Total.NONE if shape.grid else Total.ALL_POINTS
         free, fixed = (tuple(p.name for p in parameters if p.fixed == held) for held in (False, True))
-        return self.add_tape(formula, free, fixed, len(shape.edges) - 1, values, grid.bins)
+        return self.add_tape(formula, free, fixed, len(shape.edges) - 1, values, grid.bins, total)
 
     def add_tape(
         self,
@@ -145,6 +146,7 @@ class _Packer:
         rows: int,
         columns: list[Array],
         targets: Any,
+        total: Total,
     ) -> int:
         tape = lower(formula, free + fixed, len(free))
         record = (
@@ -157,6 +159,7 @@ class _Packer:
             *(self.extend("tape_indices", tape.outputs), self.reserve("results", len(tape.outputs) * (rows + 1))),
             *(rows, len(columns[0]), self.extend("columns_of_tapes", np.concatenate(columns))),
             self.extend("tape_indices", targets),
+            total,
         )
         return self.extend("tapes", np.array([record], dtype=layout.TAPE))
 

@@ -136,6 +136,20 @@ class PlacedShape:
     defaults: Mapping[str, float]
     """The parameters whose starts come from the data, and where the search for them begins."""
 
+    grid: Grid | None = None
+    """Points to evaluate it at, in place of its bins; see `at`."""
+
+    @property
+    def is_density(self) -> bool:
+        return self.grid is not None and bool(self.grid.bins[-1] == len(self.edges) - 1)
+
+    def at(self, grid: Grid, rows: int) -> "PlacedShape":
+        """With `rows` rows, each the weighted sum over its points of the grid, which lists them in order.
+
+        They are divided by the sum over the points whose row is `rows`, and left as they are if there are none.
+        """
+        return replace(self, grid=grid, edges=np.arange(rows + 1.0), defaults={})
+
     @property
     def guessed(self) -> set[str]:
         return set(self.defaults)
@@ -146,14 +160,15 @@ class PlacedShape:
 
     def fractions(self) -> Array:
         """Each bin's share, at the starts."""
-        integrals = Grid.over(self.edges, FINEST).integrals(self.formula, self.starts)
-        if not np.isfinite(integrals).all() or not 0 < integrals.sum() < math.inf:
+        integrals = (self.grid or Grid.over(self.edges, FINEST)).integrals(self.formula, self.starts)
+        total = integrals[-1] if self.is_density else 1.0 if self.grid else integrals.sum()
+        if not np.isfinite(integrals).all() or not 0 < total < math.inf:
             starts = ", ".join(f"{name} = {value:.4g}" for name, value in self.starts.items())
             raise HepfitError(
-                f"the shape {str(self.source)!r} is undefined or not positive on {Region(*self.edges[[0, -1]])} at "
+                f"the shape {str(self.source)!r} is undefined or not positive on its range at "
                 f"its start ({starts}); give its parameters other starts"
             )
-        return np.asarray(integrals / integrals.sum())
+        return np.asarray(integrals[: len(self.edges) - 1] / total)
 
     def histogram(self) -> Histogram:
         return Histogram(self.scale * self.starts.get(self.events or "", 1.0) * self.fractions(), self.edges)

@@ -10,6 +10,18 @@ EMPTY_FLOOR = 0.1
 
 
 @kernel
+def _binomial(v: float, passed: float, trials: float) -> tuple[float, float]:
+    total, slope = 0.0, 0.0
+    for count, probability, sign in ((passed, v, 1.0), (trials - passed, 1.0 - v, -1.0)):
+        if not probability > (0.0 if count else -1e-12):
+            return math.inf, 0.0
+        if count:
+            total += count * math.log(count / (trials * probability))
+            slope -= sign * count / probability
+    return total, slope
+
+
+@kernel
 def cost(kind: int, v: float, n: float, scale: float, floor: float) -> tuple[float, float]:
     """The cost of the prediction v for the datum n, and its derivative by v.
 
@@ -23,6 +35,10 @@ def cost(kind: int, v: float, n: float, scale: float, floor: float) -> tuple[flo
         return 0.5 * pull * pull, pull / scale
     if kind == Cost.LINEAR:
         return n * v, n
+    if kind == Cost.EVENT:
+        return (-n * math.log(v), -n / v) if v > 0.0 else (math.inf if n else 0.0, 0.0)
+    if kind == Cost.BINOMIAL:
+        return _binomial(v, n, scale)
     if n == 0.0:
         return v, 1.0
     ratio = v / n
@@ -44,8 +60,13 @@ def weight(kind: int, v: float, n: float, scale: float, floor: float, exact: boo
         return 0.0
     if kind == Cost.GAUSSIAN:
         return 1.0 / (scale * scale)
+    if kind == Cost.EVENT:
+        return n / v / v if n else 0.0
+    if kind == Cost.BINOMIAL:
+        low, high = max(v, 1e-100), max(1.0 - v, 1e-16)
+        return n / low**2 + (scale - n) / high**2 if exact else scale / max(low * high, 1e-6)
     if n == 0.0:
         return 0.0 if exact else 1.0 / max(v, EMPTY_FLOOR)
     if v <= floor * n:
         return 1.0 / (floor * floor * n)
-    return n / (v * v) if exact else 1.0 / v
+    return n / v / v if exact else 1.0 / v

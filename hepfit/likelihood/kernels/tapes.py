@@ -12,7 +12,7 @@ import numpy as np
 from hepfit.formula.tape import Op
 from hepfit.likelihood.kernels.algebra import add_scaled, clear, set_scaled
 from hepfit.likelihood.kernels.compiler import kernel
-from hepfit.likelihood.layout import BLOCK, Packed, State
+from hepfit.likelihood.layout import BLOCK, Packed, State, Total
 from hepfit.results import Array
 
 
@@ -160,8 +160,8 @@ def run_tapes(model: Packed, state: State, point: Array, order: int) -> None:
                 total = 0.0
                 for i in range(len(weights)):
                     total += weights[i] * values[i]
-                sums[tape.rows] += total
+                sums[tape.rows] += total if tape.total == Total.ALL_POINTS else 0.0
                 for i in range(len(weights) if tape.rows else 0):
                     sums[targets[i]] += weights[i] * values[i]
-        if tape.rows:
+        if tape.rows and tape.total != Total.NONE:
             _normalise(results, tape.rows, tape.parameters, second)

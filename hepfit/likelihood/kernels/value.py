@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from hepfit.likelihood.kernels.algebra import add_scaled, clear, dot, set_scaled
 from hepfit.likelihood.kernels.compiler import kernel
 from hepfit.likelihood.kernels.costs import cost
@@ -96,7 +94,7 @@ def _cells(model: Packed, state: State, point: Array) -> None:
 @kernel
 def value(model: Packed, state: State, point: Array, data: Array, floor: float) -> float:
     """-ln L, less its saturated value."""
-    run_tapes(model, state, point, np.int64(1))
+    run_tapes(model, state, point, min(len(point) + 1, 1))  # 1, but no literal, which would be compiled apart
     _sizes(model, state, point)
     _cells(model, state, point)
     total = 0.0
