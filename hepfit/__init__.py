@@ -14,7 +14,19 @@ from hepfit.inference.scan import scan
 from hepfit.inference.significance import significance
 from hepfit.model.channel import Channel
 from hepfit.model.histogram import Histogram
-from hepfit.model.modifiers import Formula, HistoSys, Lumi, NormFactor, NormSys, ShapeFactor, ShapeSys, StatError
+from hepfit.model.modifiers import (
+    BinShift,
+    Formula,
+    HistoSys,
+    LogNormal,
+    Lumi,
+    Morph,
+    NormFactor,
+    NormSys,
+    ShapeFactor,
+    ShapeSys,
+    StatError,
+)
 from hepfit.model.parameter import Gaussian, Parameter, Poisson
 from hepfit.model.sample import Sample
 from hepfit.model.shape import Shape
@@ -32,6 +44,7 @@ from hepfit.studies.spurious_signal import spurious_signal
 from hepfit.workspace import Workspace
 
 __all__ = [
+    "BinShift",
     "Channel",
     "FitError",
     "Formula",
@@ -40,7 +53,9 @@ __all__ = [
     "HepfitWarning",
     "HistoSys",
     "Histogram",
+    "LogNormal",
     "Lumi",
+    "Morph",
     "NormFactor",
     "NormSys",
     "Parameter",

@@ -71,7 +71,12 @@ def _parser() -> Any:
 
 
 def parse(text: str) -> Node:
-    """The tree of a formula."""
+    """The tree of a formula of parameters, in which `pi` is the number."""
+    return parse_columns(text).substituted({"pi": constant(math.pi)})
+
+
+def parse_columns(text: str) -> Node:
+    """The tree of a formula of a table's columns, one of which may be named `pi`."""
     if not isinstance(text, str):
         raise HepfitError(f"a formula must be text, not {text!r:.60}")
     if len(text) > MAX_LENGTH:

@@ -18,7 +18,7 @@ from hepfit.likelihood.packing import pack
 from hepfit.likelihood.problem import Limits, Mask, Minimum, Problem
 from hepfit.likelihood.solver import Solver
 from hepfit.model.model import Model
-from hepfit.model.modifiers import HistoSys
+from hepfit.model.modifiers import BinShift, HistoSys
 from hepfit.results import Array
 
 NEGLIGIBLE_COUNT = 1e-9
@@ -83,9 +83,14 @@ class Likelihood(Problem):
 
     def expected_by_sample(self, values: Mapping[str, float] | None = None) -> dict[str, dict[str, Array]]:
         """Each channel's prediction, sample by sample."""
-        self.predict(self.point(values))
+        self.predict(point := self.point(values))
         state, rows = self.engine.state, self.packed.samples["rows"]
-        cells = iter(np.split(np.repeat(state.sizes, rows) * state.shapes * state.cell_factors, np.cumsum(rows)))
+        parts = np.repeat(state.sizes, rows) * state.shapes * state.cell_factors
+        shifts, shares, samples = self.packed.shifts, self.packed.shares, self.packed.samples
+        owners, each = shares["sample"], np.repeat(shifts, shifts["shares"])  # a shift is split by variance
+        places = samples["cell"][owners] + each["row"] - samples["row"][owners]
+        np.add.at(parts, places, point[each["parameter"]] * state.sizes[owners] * state.share_slopes)
+        cells = iter(np.split(parts, np.cumsum(rows)))
         return {c.name: {sample.name: next(cells) for sample in c.samples} for c in self.model.channels}
 
     def by_channel(self, rows: Array) -> dict[str, Array]:
@@ -181,7 +186,9 @@ def _refuse_impossible_data(model: Model) -> None:
         for sample in channel.samples:
             empty &= (sample.histogram.values <= 0) & (sample.shape is None)
             for modifier in sample.modifiers if empty.any() else ():
-                if isinstance(modifier, HistoSys):
+                if isinstance(modifier, BinShift):
+                    empty &= modifier.errors == 0
+                elif isinstance(modifier, HistoSys):
                     empty &= (modifier.hi == sample.histogram.values) & (modifier.lo == sample.histogram.values)
         if empty.any():
             first, *others = np.flatnonzero(empty).tolist()

@@ -44,7 +44,9 @@ class Engine(threading.local):
         globals_, rows, cells = model.column_of.shape[1], len(model.rows), len(model.nominal)
         size = globals_ + int(channels["locals"].sum())
         width = int(channels["columns"].max())
-        lines = (channels["rows"] + channels["samples"]) * channels["columns"]
+        lines = (
+            channels["rows"] + channels["samples"] * (1 + (channels["shifts"] > 0)) + channels["shifts"]
+        ) * channels["columns"]
         active = min(size + 1, MAX_ACTIVE)
         self.state = State(
             registers=np.zeros((tapes["curvature_stop"].max(initial=0), BLOCK)),
@@ -55,6 +57,8 @@ class Engine(threading.local):
             sizes=np.empty(len(model.samples)),
             shapes=model.nominal.copy(),
             cell_factors=np.ones(cells),
+            spreads=np.empty(len(model.shifts)),
+            share_slopes=np.empty(len(model.shares)),
             expected=np.empty(rows),
             slopes=np.empty(rows + len(model.constraints)),
             size_slopes=np.empty(len(model.samples)),

@@ -2,7 +2,7 @@
 
 A *row* is one bin of one channel, and a *cell* is one sample in one row:
 
-    cell = size * shape * bin factors        size = normsys factors * formula        row = sum of cells
+    cell = size * shape * bin factors        size = normsys factors * formula        row = sum of cells + shifts
 
 Parameters that act on a single row are *local*. They come after the *global* ones, sorted by row.
 A channel's *columns* are the global parameters that act on it. Data are one vector: a number a row
@@ -54,10 +54,13 @@ def _record(integers: str, floats: str = "") -> np.dtype[np.void]:
     return np.dtype([(name, "i8") for name in integers.split()] + [(name, "f8") for name in floats.split()])
 
 
-CHANNEL = _record("row rows sample samples column columns local locals jacobian coupling")
+CHANNEL = _record("row rows sample samples column columns local locals shift shifts jacobian coupling")
 SAMPLE = _record("row rows cell tape shape norm norms morph morphs morph_block factor factors")
-NORM = _record("parameter column", "log_hi log_lo c1 c2 c3 c4 c5 c6")
-LINK = _record("parameter column")
+NORM = _record("parameter column logarithmic", "log_hi log_lo c1 c2 c3 c4 c5 c6")
+MORPH = _record("parameter column", "sharpness")
+SHIFT = _record("row parameter share shares")
+"""A term parameter * sqrt(sum of (size * error)^2) in a row's total. With one share, the root keeps its sign."""
+SHARE = _record("sample", "error")
 ROW = _record("cost channel local locals block", "scale size")
 CONSTRAINT = _record("parameter cost", "scale factor")  # the prediction is factor * parameter
 TAPE = _record(
@@ -87,6 +90,8 @@ class Packed(NamedTuple):
     """For each row of a sample: its morphs' odd parts, then their even parts."""
     factors: Any
     """For each cell: its bin factors' parameters, -1 where there is none."""
+    shifts: Any
+    shares: Any
     tapes: Any
     code: Any
     tape_indices: Any
@@ -108,6 +113,10 @@ class State(NamedTuple):
     sizes: Any
     shapes: Any
     cell_factors: Any
+    spreads: Any
+    """For each shift, its root."""
+    share_slopes: Any
+    """For each share, the derivative of that root by its sample's size."""
     expected: Any
     slopes: Any
     """The cost's derivative by each row's prediction, then by each constraint's parameter."""
@@ -115,7 +124,7 @@ class State(NamedTuple):
     morph_weights: Any
     morph_slopes: Any
     jacobian: Any
-    """For each channel: d row / d column, then a line of scratch for each sample."""
+    """For each channel: d row / d column, then two lines of scratch for each sample and one for each shift."""
     local_jacobian: Any
     partners: Any
     product: Any

@@ -7,14 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from hepfit.errors import located
 from hepfit.formula import tree
 from hepfit.formula.functions import evaluate
 from hepfit.formula.tape import INSTRUCTION, column, lower
 from hepfit.likelihood import layout
 from hepfit.likelihood.layout import Cost, Packed, Total
+from hepfit.likelihood.morphs import morph_formula
 from hepfit.model.channel import Channel
 from hepfit.model.model import Model
-from hepfit.model.modifiers import BinFactor, Factor, HistoSys, NormSys
+from hepfit.model.modifiers import BinFactor, BinShift, Factor, HistoSys, LogNormal, Morph, NormSys
 from hepfit.model.parameter import Gaussian
 from hepfit.model.quadrature import sufficient_grid
 from hepfit.model.sample import Sample
@@ -78,13 +80,32 @@ class _Packer:
         row, first_sample = self.extend("rows", rows), self.ends["samples"]
         for sample in channel.samples:
             self.add_sample(channel, sample, row, column_of)
+        shifts = self.shifts_of(channel, row, first_sample)
+        lines = channel.bins + len(channel.samples) * (1 + bool(shifts)) + len(shifts)
         record = (
             *(row, channel.bins, first_sample, len(channel.samples)),
             *(self.extend("columns", columns), len(columns), first_local, locals_),
-            self.reserve("jacobian", (channel.bins + len(channel.samples)) * len(columns)),
+            *(self.extend("shifts", np.array(shifts, dtype=layout.SHIFT)), len(shifts)),
+            self.reserve("jacobian", lines * len(columns)),
             self.reserve("coupling", locals_ * len(columns)),
         )
         self.extend("channels", np.array([record], dtype=layout.CHANNEL))
+
+    def shifts_of(self, channel: Channel, row: int, first_sample: int) -> list[tuple[int, ...]]:
+        carriers: dict[str, list[tuple[int, Array]]] = {}
+        for index, sample in enumerate(channel.samples, start=first_sample):
+            for modifier in sample.modifiers:
+                if type(modifier) is BinShift:
+                    carriers.setdefault(modifier.name, []).append((index, modifier.errors))
+        shifts = []
+        for name, samples in carriers.items():
+            for b, parameter in enumerate(self.model.bin_parameters[channel.name, name]):
+                if parameter in self.index:
+                    shares = np.array(
+                        [(index, errors[b]) for index, errors in samples if errors[b]], dtype=layout.SHARE
+                    )
+                    shifts.append((row + b, self.index[parameter], self.extend("shares", shares), len(shares)))
+        return list(shifts)
 
     def add_sample(self, channel: Channel, sample: Sample, row: int, column_of: Any) -> None:
         def links(modifiers: list[Any], dtype: Any) -> Any:
@@ -94,18 +115,37 @@ class _Packer:
             return records
 
         nominal = sample.histogram.values
-        normsys = [m for m in sample.modifiers if type(m) is NormSys and (m.hi != 1 or m.lo != 1)]
+        normsys = [m for m in sample.modifiers if isinstance(m, NormSys) and (m.hi != 1 or m.lo != 1)]
         norms = links(normsys, layout.NORM)
         norms["log_hi"], norms["log_lo"] = [m.hi for m in normsys], [m.lo for m in normsys]
 
-        histosys = [m for m in sample.modifiers if type(m) is HistoSys]
+        norms["logarithmic"] = [type(m) is LogNormal for m in normsys]
+
+        histosys = [m for m in sample.modifiers if isinstance(m, HistoSys)]
+        shape_tape = -1
+        if kept_positive := [m for m in histosys if isinstance(m, Morph)]:
+            with located(f"channel {channel.name!r}, sample {sample.name!r}"):
+                if morphing := morph_formula(nominal, histosys):
+                    total = Total.ALL_POINTS if kept_positive[0].normalised else Total.NONE
+                    formula, columns = morphing
+                    names = tuple(m.name for m in histosys)
+                    shape_tape = self.add_tape(
+                        formula, names, (), channel.bins, columns, np.arange(channel.bins), total
+                    )
+                    histosys, nominal = [], np.full(channel.bins, nominal.sum() if kept_positive[0].normalised else 1.0)
         up = np.array([m.hi for m in histosys]).reshape(-1, channel.bins) - nominal
         down = np.array([m.lo for m in histosys]).reshape(-1, channel.bins) - nominal
         acting = (up != 0).any(axis=1) | (down != 0).any(axis=1)
-        morphs = links(histosys, layout.LINK)[acting]
+        morphs = links(histosys, layout.MORPH)
+        morphs["sharpness"] = [1 / getattr(m, "smooth_range", 1.0) for m in histosys] if kept_positive else 1.0
+        morphs = morphs[acting]
         block = 0.5 * np.concatenate([(up - down)[acting], (up + down)[acting]]).T.ravel()
 
-        layers = [self.model.bin_parameters[channel.name, m.name] for m in sample.modifiers if isinstance(m, BinFactor)]
+        layers = [
+            self.model.bin_parameters[channel.name, m.name]
+            for m in sample.modifiers
+            if isinstance(m, BinFactor) and type(m) is not BinShift
+        ]
         factors = [self.index.get(name, -1) for names in zip(*layers, strict=True) for name in names]
         scalars = [m.formula for m in sample.modifiers if isinstance(m, Factor)]
         if shape := sample.shape:  # its `nominal` holds what multiplies its normalised shape
@@ -114,7 +154,7 @@ class _Packer:
         record = (
             *(row, channel.bins, self.extend("nominal", nominal)),
             self.add_factor(reduce(operator.mul, scalars, tree.constant(1))),
-            self.add_shape(shape) if shape else -1,
+            self.add_shape(shape) if shape else shape_tape,
             *(self.extend("norms", norms), len(norms), self.extend("morphs", morphs), len(morphs)),
             *(self.extend("morph_blocks", block), self.extend("factors", factors), len(layers)),
         )
@@ -148,7 +188,8 @@ class _Packer:
         targets: Any,
         total: Total,
     ) -> int:
-        tape = lower(formula, free + fixed, len(free))
+        plain = {name: tree.name(f"p{i}") for i, name in enumerate(free + fixed)}  # so that equal forms lower once
+        tape = lower(formula.substituted(plain), tuple(node.value for node in plain.values()), len(free))
         record = (
             *(self.extend("code", tape.code), *tape.stops),
             *(
@@ -184,9 +225,11 @@ class _Packer:
             column_of=np.array(self.parts["column_of"]),
             nominal=joined("nominal", np.float64),
             norms=norms,
-            morphs=joined("morphs", layout.LINK),
+            morphs=joined("morphs", layout.MORPH),
             morph_blocks=joined("morph_blocks", np.float64),
             factors=joined("factors", np.int64),
+            shifts=joined("shifts", layout.SHIFT),
+            shares=joined("shares", layout.SHARE),
             tapes=joined("tapes", layout.TAPE),
             code=joined("code", INSTRUCTION),
             tape_indices=joined("tape_indices", np.int64),

@@ -10,7 +10,17 @@ import numpy as np
 
 from hepfit.errors import HepfitError, choose, listing, located, suggestion
 from hepfit.model.channel import Channel
-from hepfit.model.modifiers import BinErrors, BinFactor, Formula, Lumi, Modifier, NormFactor, ShapeFactor, StatError
+from hepfit.model.modifiers import (
+    BinErrors,
+    BinFactor,
+    BinShift,
+    Formula,
+    Lumi,
+    Modifier,
+    NormFactor,
+    ShapeFactor,
+    StatError,
+)
 from hepfit.model.parameter import Parameter
 from hepfit.model.sample import refuse_repeats
 from hepfit.results import Array
@@ -131,10 +141,10 @@ class Model:
             for name, (modifier, contents, variances) in _bin_totals(channel).items():
                 with located(f"channel {channel.name!r}: modifier {name!r}"):
                     kind, count = seen.get(name, (type(modifier), 0))
-                    first = count if kind is StatError else 0
+                    first = count if kind in (StatError, BinShift) else 0
                     if kind is not type(modifier) or name in self.parameters:
                         raise HepfitError("a modifier of another kind has the same name; rename one")
-                    if kind is not StatError and count not in (0, channel.bins):
+                    if kind not in (StatError, BinShift) and count not in (0, channel.bins):
                         raise HepfitError(f"it has {channel.bins} bins here and {count} elsewhere; rename one")
                     seen[name] = kind, first + channel.bins
                     names = [f"{name}[{first + i}]" for i in range(channel.bins)]
@@ -142,7 +152,7 @@ class Model:
                     for parameter in map(modifier.bin_parameter, names, contents.tolist(), variances.tolist()):
                         if parameter:
                             self._add(parameter)
-                if lost := np.flatnonzero((contents == 0) & (variances > 0)).tolist():
+                if kind is not BinShift and (lost := np.flatnonzero((contents == 0) & (variances > 0)).tolist()):
                     self.notes.append(
                         f"channel {channel.name!r}: {name!r} has an error on a yield of zero in bin "
                         f"{listing(lost)}; a factor cannot carry it, so it is dropped"
@@ -159,7 +169,7 @@ def _bin_totals(channel: Channel) -> dict[str, tuple[BinFactor, Array, Array]]:
                 continue
             first, contents, variances = totals.get(modifier.name, (modifier, zeros, zeros))
             if modifier.name in totals and (
-                type(first) is not type(modifier) or not isinstance(modifier, StatError | ShapeFactor)
+                type(first) is not type(modifier) or not isinstance(modifier, StatError | BinShift | ShapeFactor)
             ):
                 raise HepfitError(
                     f"channel {channel.name!r}, sample {sample.name!r}: the name {modifier.name!r} is taken; "

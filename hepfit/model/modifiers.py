@@ -119,17 +119,40 @@ class NormSys(Systematic):
 
 
 @dataclass(frozen=True, eq=False)
+class LogNormal(NormSys):
+    """Combine's lnN: a factor hi^a above 0 and lo^-a below, with its logarithm smoothed within half a sigma."""
+
+
+@dataclass(frozen=True, eq=False)
 class HistoSys(Systematic):
     """Two varied histograms, polynomial within one sigma and linear beyond (HistFactory's code 4p)."""
 
     def attached(self, nominal: Histogram) -> Self:
-        return type(self)(self.name, _contents(self.hi, nominal), _contents(self.lo, nominal))
+        attached = object.__new__(type(self))
+        vars(attached).update(vars(self), hi=_contents(self.hi, nominal), lo=_contents(self.lo, nominal))
+        return attached
 
     def arrays(self) -> tuple[Array, ...]:
         return self.hi, self.lo
 
     def mapped(self, bins: BinMap) -> Self:
         return replace(self, hi=bins.values(self.hi), lo=bins.values(self.lo))
+
+
+@dataclass(frozen=True, eq=False)
+class Morph(HistoSys):
+    """Combine's shape and shapeN: a `HistoSys` under which no bin of the sample goes negative.
+
+    All morphs of a sample are of one kind. Their variations should have the nominal total; a change in it is a
+    `LogNormal` of the same name.
+    """
+
+    logarithmic: bool = False
+    """Whether it interpolates the logarithms of the contents, as shapeN does."""
+    smooth_range: float = 1.0
+    """Within how many sigma it is a polynomial."""
+    normalised: bool = True
+    """Whether the morphed sample is scaled back to its nominal total."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,6 +205,18 @@ class StatError(BinErrors):
         if not content or not variance:
             return None
         return Parameter(name, 1.0, POSITIVE, constraint=Gaussian(1.0, math.sqrt(variance) / abs(content)))
+
+
+@dataclass(frozen=True, eq=False)
+class BinShift(BinErrors):
+    """Combine's autoMCStats: a unit Gaussian a bin, which adds to the bin's total.
+
+    One sigma is the root of the summed squares of the errors of the channel's samples that carry this name, each
+    scaled by the factors on its whole sample.
+    """
+
+    def bin_parameter(self, name: str, content: float, variance: float) -> Parameter | None:
+        return Parameter(name, 0.0, constraint=Gaussian()) if variance else None
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,7 @@ from hepfit.results import Array
 FINEST = 4096
 ACCURACY = 1e-7
 """Of each bin's integral, relative to itself or to a hundredth of the mean bin, whichever is larger."""
-_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(4)
+_RULES = {order: np.polynomial.legendre.leggauss(order) for order in (2, 4)}
 
 
 class Grid(NamedTuple):
@@ -23,15 +23,15 @@ class Grid(NamedTuple):
     """The bin of each point."""
 
     @classmethod
-    def over(cls, edges: Array, panels: int) -> "Grid":
-        """Four Gauss-Legendre points in each panel. No panel is wider than the range over `panels`."""
-        widths = np.diff(edges)
+    def over(cls, edges: Array, panels: int, order: int = 4) -> "Grid":
+        """Gauss-Legendre points, 2 or 4 in each panel. No panel is wider than the range over `panels`."""
+        widths, (nodes, weights) = np.diff(edges), _RULES[order]
         counts = np.ceil(widths * panels / widths.sum() - 1e-9).clip(1).astype(np.intp)
         bins = np.repeat(np.arange(len(widths)), counts)
         place = np.arange(len(bins)) - (np.cumsum(counts) - counts)[bins]
         half = (widths / counts / 2)[bins, None]
-        points = edges[bins, None] + half * (2 * place[:, None] + 1 + _NODES)
-        return cls(points.ravel(), (half * _WEIGHTS).ravel(), np.repeat(bins, len(_NODES)))
+        points = edges[bins, None] + half * (2 * place[:, None] + 1 + nodes)
+        return cls(points.ravel(), (half * weights).ravel(), np.repeat(bins, len(nodes)))
 
     def integrals(self, formula: Node, values: Mapping[str, Any]) -> Array:
         """Over each bin. Values may be columns, which gives a line for each of their entries."""
@@ -41,12 +41,11 @@ class Grid(NamedTuple):
 
 
 def sufficient_grid(edges: Array, formula: Node, values: Mapping[str, float]) -> Grid:
-    """Twice as fine as these values of the parameters need, so that a fit has room to narrow the shape."""
+    """The smallest grid that is as good as one twice as fine as these values need: a fit may narrow the shape."""
     truth = Grid.over(edges, FINEST).integrals(formula, values)
     allowed = ACCURACY * np.maximum(np.abs(truth), np.abs(truth).mean() / 100)
-    panels = 16
-    while panels < FINEST / 2 and not np.all(
-        np.abs(Grid.over(edges, panels).integrals(formula, values) - truth) <= allowed
-    ):
-        panels *= 2
-    return Grid.over(edges, 2 * panels)
+    for panels, order in [(32, 2), *((2**power, 4) for power in range(5, 12))]:
+        grid = Grid.over(edges, panels, order)
+        if np.all(np.abs(grid.integrals(formula, values) - truth) <= allowed / 4**order):
+            return grid
+    return Grid.over(edges, FINEST)

@@ -53,9 +53,12 @@ def _add_sample_rows(model: Packed, state: State, out: Curvature, point: Array, 
     for j in range(tape.parameters):
         column = column_of[model.tape_indices[tape.parameter + j]]
         size_gradient[column] += state.norm_product[s] * state.results[tape.result + 1 + j]
+    if channel.shifts:
+        line = channel.rows + channel.samples + s - channel.sample
+        set_scaled(state.jacobian[channel.jacobian + line * width :][:width], 1.0, size_gradient)
     morphs = model.morphs[sample.morph : sample.morph + k]
     for j in range(len(morphs)):
-        bends[j] = smooth_abs(point[morphs[j].parameter])[1]
+        bends[j] = smooth_abs(point[morphs[j].parameter], morphs[j].sharpness)[1]
 
     function = model.tapes[max(sample.shape, 0)]
     for b in range(sample.rows):
@@ -113,7 +116,9 @@ def _add_sample_bend(model: Packed, state: State, dense: Array, point: Array, c:
     for i in range(sample.norm, sample.norm + sample.norms):
         n = model.norms[i]
         a = point[n.parameter]
-        if abs(a) < 1.0:
+        if n.logarithmic:
+            dense[n.parameter, n.parameter] += size * size_slope * 0.5 * (n.log_hi + n.log_lo) * smooth_abs(a, 2.0)[2]
+        elif abs(a) < 1.0:
             f = 1.0 + a * (n.c1 + a * (n.c2 + a * (n.c3 + a * (n.c4 + a * (n.c5 + a * n.c6)))))
             second = 2 * n.c2 + a * (6 * n.c3 + a * (12 * n.c4 + a * (20 * n.c5 + a * 30 * n.c6)))
             dense[n.parameter, n.parameter] += size * size_slope * (second / f - state.norm_slopes[i] ** 2)
@@ -131,7 +136,7 @@ def _add_sample_bend(model: Packed, state: State, dense: Array, point: Array, c:
     sums = state.morph_slopes[2 * sample.morph :]
     for j in range(sample.morphs):
         morph = model.morphs[sample.morph + j]
-        _, first, second = smooth_abs(point[morph.parameter])
+        _, first, second = smooth_abs(point[morph.parameter], morph.sharpness)
         slope = sums[j] + first * sums[sample.morphs + j]
         partner[morph.column] += size * slope
         dense[morph.parameter, morph.parameter] += size * second * sums[sample.morphs + j]
@@ -148,6 +153,31 @@ def _add_sample_bend(model: Packed, state: State, dense: Array, point: Array, c:
         for i in range(j + 1):
             amount = size * shape_slope(model, state, s, 1 + function.parameters + j * (j + 1) // 2 + i)
             _add_pair(dense, own[j], own[i], 0.5 * amount if i == j else amount)
+
+
+@kernel
+def _add_shifts(model: Packed, state: State, out: Curvature, point: Array, c: int, exact: bool) -> None:
+    """For x E with E^2 = sum (N e)^2:  dE = sum (N e^2 / E) dN,  d2E = (sum e^2 dN dN' - dE dE') / E + terms in d2N."""
+    channel = model.channels[c]
+    width, first = channel.columns, channel.rows + channel.samples
+    lines, partners = state.jacobian[channel.jacobian :], state.partners
+    clear(partners[first * width : (first + channel.samples) * width])
+    for i in range(channel.shift, channel.shift + channel.shifts):
+        shift = model.shifts[i]
+        x, slope, spread = point[shift.parameter], state.slopes[shift.row], state.spreads[i]
+        bend = 0.5 * slope * x / spread if exact and spread and shift.shares > 1 else 0.0
+        own = (first + channel.samples + i - channel.shift) * width
+        for j in range(shift.share, shift.share + shift.shares):
+            sized = (first + model.shares[j].sample - channel.sample) * width
+            add_scaled(lines[own : own + width], state.share_slopes[j], lines[sized:])
+            add_scaled(partners[sized : sized + width], bend * model.shares[j].error ** 2, lines[sized:])
+        set_scaled(partners[own : own + width], -bend, lines[own:])
+        add_scaled(lines[(shift.row - channel.row) * width :][:width], x, lines[own:])
+        state.local_jacobian[shift.parameter] += spread
+        if exact:
+            add_scaled(
+                out.coupling[channel.coupling + (shift.parameter - channel.local) * width :][:width], slope, lines[own:]
+            )
 
 
 @kernel
@@ -176,6 +206,10 @@ def curvature(
             _add_sample_rows(model, state, out, point, c, s, exact)
             if exact:
                 _add_sample_bend(model, state, out.dense, point, c, s)
+        extra = channel.samples
+        if channel.shifts:
+            _add_shifts(model, state, out, point, c, exact)
+            extra += channel.samples + channel.shifts
         jacobian = state.jacobian[channel.jacobian :]
         for b in range(channel.rows):
             r = channel.row + b
@@ -197,7 +231,7 @@ def curvature(
                     state.local_jacobian[row.local :],
                 )
         if width:
-            symmetric_product(jacobian, state.partners, channel.rows + exact * channel.samples, width, state.product)
+            symmetric_product(jacobian, state.partners, channel.rows + exact * extra, width, state.product)
             add_block(out.dense, model.columns[channel.column : channel.column + width], state.product)
 
     clear(out.diagonal)

@@ -37,12 +37,12 @@ def find_valleys(model: Packed, state: State, batch: Batch, point: Array, evens:
         valleys[i] = math.nan
         if abs(evens[i]) < CONVEX or batch.held[i]:
             continue
-        height, slope, _ = smooth_abs(point[i])
+        height, slope, _ = smooth_abs(point[i], 1.0)
         least, before, last = MARGIN, -math.inf, -math.inf
         for step in range(61):
             a = 0.1 * step - 3.0
             move = a - point[i]
-            h = 0.5 * move * move + evens[i] * (smooth_abs(a)[0] - height - slope * move)
+            h = 0.5 * move * move + evens[i] * (smooth_abs(a, 1.0)[0] - height - slope * move)
             if before > last < min(h, least) and abs(move - 0.1) > 0.15 and batch.lower[i] <= a - 0.1 <= batch.upper[i]:
                 least, valleys[i] = last, a - 0.1
             before, last = last, h

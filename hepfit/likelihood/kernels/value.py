@@ -11,19 +11,17 @@ from hepfit.results import Array
 
 
 @kernel
-def smooth_abs(a: float) -> tuple[float, float, float]:
+def smooth_abs(value: float, sharpness: float) -> tuple[float, float, float]:
     """|a|, rounded within [-1, 1] to a^2 (15 - 10 a^2 + 3 a^4) / 8, and its two derivatives.
 
-    A morph is nominal + a * odd + smooth_abs(a) * even.
+    A morph is nominal + a * odd + smooth_abs(a) * even. A greater sharpness narrows the rounded range.
     """
+    a = value * sharpness
     if abs(a) >= 1.0:
-        return abs(a), math.copysign(1.0, a), 0.0
+        return abs(value), math.copysign(1.0, a), 0.0
     s = a * a
-    return (
-        s * (1.875 + s * (0.375 * s - 1.25)),
-        a * (3.75 + s * (2.25 * s - 5.0)),
-        3.75 + s * (11.25 * s - 15.0),
-    )
+    second = 3.75 + s * (11.25 * s - 15.0)
+    return a * value * (1.875 + s * (0.375 * s - 1.25)), a * (3.75 + s * (2.25 * s - 5.0)), second * sharpness
 
 
 @kernel
@@ -38,7 +36,10 @@ def other_factors(parameters: Array, point: Array, first: int, second: int) -> f
 
 @kernel
 def _sizes(model: Packed, state: State, point: Array) -> None:
-    """size = formula * product of f(a), with f = hi^a above 1, lo^-a below -1, a polynomial between."""
+    """size = formula * product of f(a), with f = hi^a above 1, lo^-a below -1, a polynomial between.
+
+    Or, as in Combine, ln f is a morph that is rounded within half a sigma.
+    """
     for s in range(len(model.samples)):
         sample = model.samples[s]
         norms = model.norms[sample.norm : sample.norm + sample.norms]
@@ -47,7 +48,11 @@ def _sizes(model: Packed, state: State, point: Array) -> None:
         for i in range(len(norms)):
             n = norms[i]
             a = point[n.parameter]
-            if abs(a) < 1.0:
+            if n.logarithmic:
+                even, bend, _ = smooth_abs(a, 2.0)
+                exponent += 0.5 * (a * (n.log_hi - n.log_lo) + even * (n.log_hi + n.log_lo))
+                slopes[i] = 0.5 * (n.log_hi - n.log_lo + bend * (n.log_hi + n.log_lo))
+            elif abs(a) < 1.0:
                 f = 1.0 + a * (n.c1 + a * (n.c2 + a * (n.c3 + a * (n.c4 + a * (n.c5 + a * n.c6)))))
                 first = n.c1 + a * (2 * n.c2 + a * (3 * n.c3 + a * (4 * n.c4 + a * (5 * n.c5 + a * 6 * n.c6))))
                 product *= f
@@ -73,7 +78,7 @@ def _cells(model: Packed, state: State, point: Array) -> None:
         even = weights[k:]
         for j in range(len(morphs)):
             weights[j] = point[morphs[j].parameter]
-            even[j] = smooth_abs(weights[j])[0]
+            even[j] = smooth_abs(weights[j], morphs[j].sharpness)[0]
         nominal, shapes = model.nominal[sample.cell :], state.shapes[sample.cell :]
         factors = state.cell_factors[sample.cell :]
         expected = state.expected[sample.row : sample.row + sample.rows]
@@ -92,11 +97,28 @@ def _cells(model: Packed, state: State, point: Array) -> None:
 
 
 @kernel
+def _totals(model: Packed, state: State, point: Array) -> None:
+    """Add each shift to its row."""
+    for i in range(len(model.shifts)):
+        shift = model.shifts[i]
+        shares, square = model.shares[shift.share : shift.share + shift.shares], 0.0
+        for share in shares:
+            square += (state.sizes[share.sample] * share.error) ** 2
+        spread = math.sqrt(square) if len(shares) > 1 else state.sizes[shares[0].sample] * shares[0].error
+        for j in range(len(shares)):
+            part = state.sizes[shares[j].sample] * shares[j].error / spread if spread else 1.0 * (len(shares) == 1)
+            state.share_slopes[shift.share + j] = part * shares[j].error
+        state.spreads[i] = spread
+        state.expected[shift.row] += point[shift.parameter] * spread
+
+
+@kernel
 def value(model: Packed, state: State, point: Array, data: Array, floor: float) -> float:
     """-ln L, less its saturated value."""
     run_tapes(model, state, point, min(len(point) + 1, 1))  # 1, but no literal, which would be compiled apart
     _sizes(model, state, point)
     _cells(model, state, point)
+    _totals(model, state, point)
     total = 0.0
     for b in range(len(model.rows)):
         term, state.slopes[b] = cost(model.rows[b].cost, state.expected[b], data[b], model.rows[b].scale, floor)
@@ -126,12 +148,20 @@ def shape_slope(model: Packed, state: State, s: int, line: int) -> float:
 def gradient(model: Packed, state: State, point: Array, out: Array) -> None:
     """The gradient at the point of the last `value`, by passing the rows' slopes back through the stages."""
     clear(out)
+    clear(state.size_slopes)
+    for i in range(len(model.shifts)):
+        shift = model.shifts[i]
+        out[shift.parameter] += state.slopes[shift.row] * state.spreads[i]
+        for j in range(shift.share, shift.share + shift.shares):
+            state.size_slopes[model.shares[j].sample] += (
+                state.slopes[shift.row] * point[shift.parameter] * state.share_slopes[j]
+            )
     for s in range(len(model.samples)):
         sample = model.samples[s]
         size, k = state.sizes[s], sample.morphs
         slopes = state.slopes[sample.row : sample.row + sample.rows]
         shapes, factors = state.shapes[sample.cell :], state.cell_factors[sample.cell :]
-        size_slope = 0.0
+        size_slope = state.size_slopes[s]
         for b in range(len(slopes)):
             size_slope += slopes[b] * shapes[b] * factors[b]
         state.size_slopes[s] = size_slope
@@ -155,7 +185,7 @@ def gradient(model: Packed, state: State, point: Array, out: Array) -> None:
             morphs, even = model.morphs[sample.morph : sample.morph + k], sums[k:]
             for j in range(len(morphs)):
                 parameter = morphs[j].parameter
-                out[parameter] += size * (sums[j] + smooth_abs(point[parameter])[1] * even[j])
+                out[parameter] += size * (sums[j] + smooth_abs(point[parameter], morphs[j].sharpness)[1] * even[j])
 
         tape = model.tapes[max(sample.shape, 0)]
         for j in range(tape.parameters if sample.shape >= 0 else 0):

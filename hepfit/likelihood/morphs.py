@@ -1,0 +1,57 @@
+"""Morphs that keep a sample's bins positive, as formulas over its bins."""
+
+from collections.abc import Sequence
+from typing import cast
+
+import numpy as np
+
+from hepfit.errors import HepfitError
+from hepfit.formula.tape import column
+from hepfit.formula.tree import Node, call, name
+from hepfit.model.modifiers import HistoSys, Morph
+from hepfit.results import Array
+
+REACH = 5.0
+"""A linear morph that cannot empty a bin within this many sigma needs no floor, and so no formula."""
+SOFTNESS = 1e-3
+"""The floor at zero is rounded over this fraction of a bin's variations, so that the likelihood has no kink."""
+
+
+def _smooth_abs(a: Node, reach: float) -> Node:
+    square = a * a * reach**-2
+    return call(
+        "where", call("less", square, 1), reach * square * (1.875 + square * (0.375 * square - 1.25)), call("abs", a)
+    )
+
+
+def _sum(terms: Sequence[Node]) -> Node:
+    return terms[0] if len(terms) == 1 else _sum(terms[: len(terms) // 2]) + _sum(terms[len(terms) // 2 :])
+
+
+def morph_formula(nominal: Array, modifiers: Sequence[HistoSys]) -> tuple[Node, list[Array]] | None:
+    """A sample's morphed bins as a formula, with its weights and columns; `None` where the plain sum will do."""
+    morphs = cast(Sequence[Morph], modifiers)
+    if len({(m.logarithmic, m.normalised) if isinstance(m, Morph) else None for m in modifiers}) > 1:
+        raise HepfitError("its morphs are of different kinds, such as shape and shapeN; make them all alike")
+    ends = np.array([(m.hi, m.lo) for m in morphs])
+    if logarithmic := morphs[0].logarithmic:
+        usable = (ends > 0) & (nominal > 0)
+        shifts = np.log(np.where(usable, ends, 1.0) / np.where(usable, nominal, 1.0))
+    else:
+        shifts = ends - nominal
+    fall = np.sqrt(np.sum(np.minimum(shifts.min(axis=1), 0.0) ** 2, axis=0))
+    if not logarithmic and np.all(nominal >= REACH * fall):
+        return None
+    columns, terms = [nominal, SOFTNESS * np.abs(shifts).max(axis=(0, 1)) + 1e-100], []
+    for morph, (up, down) in zip(morphs, shifts, strict=True):
+        a = name(morph.name)
+        terms.append(a * column(len(columns)) + _smooth_abs(a, morph.smooth_range) * column(len(columns) + 1))
+        columns += [0.5 * (up - down), 0.5 * (up + down)]
+    if logarithmic:
+        formula = column(0) * call("exp", _sum(terms))
+    else:  # max(m, 0), with a parabola between -w and w
+        m, w = column(0) + _sum(terms), column(1)
+        formula = call(
+            "where", call("less", m, w), call("where", call("less", m, -w), 0, (m + w) * (m + w) / (4 * w)), m
+        )
+    return formula, [np.ones(len(nominal)), *columns]
