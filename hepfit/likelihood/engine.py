@@ -91,7 +91,7 @@ class Engine(threading.local):
             )
             for _ in range(2)
         )
-        self.patience = int(np.clip(globals_ // 3, 3, HISTORY - 5))
+        self.patience = int(np.clip(globals_ // 3, 6, HISTORY - 5))
         """About how many gradients cost as much as a Hessian and its factor."""
 
     def __reduce__(self) -> tuple[type, tuple[Packed]]:
