@@ -33,6 +33,7 @@ from hepfit.model.shape import Shape
 from hepfit.studies.abcd import abcd
 from hepfit.studies.background_study import background_study
 from hepfit.studies.best_window import best_window
+from hepfit.studies.binning import best_binning, binning
 from hepfit.studies.compare_functions import compare_functions
 from hepfit.studies.counting import counting
 from hepfit.studies.luminosity import discovery_luminosity
@@ -68,7 +69,9 @@ __all__ = [
     "Workspace",
     "abcd",
     "background_study",
+    "best_binning",
     "best_window",
+    "binning",
     "compare_functions",
     "counting",
     "discovery_luminosity",

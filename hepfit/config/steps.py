@@ -4,7 +4,7 @@ The config's `steps` and the commands are both made from this table: a new step 
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from hepfit.errors import HepfitError, choose
@@ -23,6 +23,7 @@ from hepfit.model.shape import Shape
 from hepfit.results import Result
 from hepfit.studies.background_study import background_study
 from hepfit.studies.best_window import CRITERIA, best_window
+from hepfit.studies.binning import best_binning, binning
 from hepfit.studies.compare_functions import REGIONS, checked_functions, compare_functions
 from hepfit.studies.count_background import RULES
 from hepfit.studies.counting import counting
@@ -169,6 +170,9 @@ RECOVERY_OPTIONS = (
     Option("envelope", list[str] | bool, "The functions of the envelope; by default all.", from_words=list),
     *(_one_of("criterion", MODEL_CRITERIA), _one_of("pull", PULLS), POI, TOYS, RNG),
 )
+CHANNEL = Option("channel", str, "The channel, where there are several.")
+BINS = Option("bins", int, "How many bins; by default the fewest that lose under 1%.")
+FLOOR = Option("floor", float, "The fewest effective simulated events in a bin; 10 by default.")
 FUNCTION = Option("function", str, "The background function, such as exponential.", lambda _, name: Shape(name))
 FAMILIES = Option("families", list[str], "The functions or families to try.", FUNCTIONS.check, list)
 TOLERANCE = Option("tolerance", float, "The largest bias, in sigma; 0.2 by default.", lambda _, x: checked_tolerance(x))
@@ -184,6 +188,8 @@ STEPS = {
     "background_study": Step(
         background_study, "Recommend a background function.", (FAMILIES, TOYS, *SPURIOUS_OPTIONS, RNG), long=True
     ),
+    "binning": Step(binning, "Find what merging bins costs.", (replace(REBIN, name="by"), CHANNEL)),
+    "best_binning": Step(best_binning, "Find the best edges.", (BINS, FLOOR, CHANNEL)),
     "counting": Step(counting, "Test the count in the window.", (EXPECTED, CL)),
     "best_window": Step(best_window, "Find the best window.", (_one_of("by", CRITERIA), *WINDOW_OPTIONS, TOYS, RNG)),
     "discovery_luminosity": Step(discovery_luminosity, "Find the luminosity for a discovery.", LUMINOSITY_OPTIONS),

@@ -13,6 +13,7 @@ from hepfit.inference.fit import Fit
 from hepfit.inference.limits import UpperLimit
 from hepfit.inference.scan import Scan
 from hepfit.plots import curves, spectrum, style
+from hepfit.plots.binning import draw_binning
 from hepfit.plots.counting import draw_best_window, draw_counting, draw_discovery_luminosity
 from hepfit.plots.distribution import draw_distribution
 from hepfit.plots.functions import draw_background_study, draw_comparison, draw_spurious_signal, study_views
@@ -20,6 +21,7 @@ from hepfit.plots.masses import draw_mass_scan
 from hepfit.plots.recovery import draw_recovery, recovery_views
 from hepfit.studies.background_study import BackgroundStudy
 from hepfit.studies.best_window import BestWindow
+from hepfit.studies.binning import Binning
 from hepfit.studies.compare_functions import FunctionComparison
 from hepfit.studies.counting import Counting
 from hepfit.studies.luminosity import DiscoveryLuminosity
@@ -40,6 +42,7 @@ FIGURES: dict[type, Callable[..., None]] = {
     Counting: draw_counting,
     BestWindow: draw_best_window,
     DiscoveryLuminosity: draw_discovery_luminosity,
+    Binning: draw_binning,
     Scan: curves.draw_scan,
     Recovery: draw_recovery,
     MassScan: draw_mass_scan,
