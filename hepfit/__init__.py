@@ -42,6 +42,7 @@ from hepfit.studies.poisson_interval import poisson_interval
 from hepfit.studies.recovery import recovery
 from hepfit.studies.sidebands import sideband_estimate
 from hepfit.studies.spurious_signal import spurious_signal
+from hepfit.studies.unfolding.unfold import unfold
 from hepfit.workspace import Workspace
 
 __all__ = [
@@ -90,5 +91,6 @@ __all__ = [
     "sideband_estimate",
     "significance",
     "spurious_signal",
+    "unfold",
     "upper_limit",
 ]

@@ -19,6 +19,7 @@ from hepfit.plots.distribution import draw_distribution
 from hepfit.plots.functions import draw_background_study, draw_comparison, draw_spurious_signal, study_views
 from hepfit.plots.masses import draw_mass_scan
 from hepfit.plots.recovery import draw_recovery, recovery_views
+from hepfit.plots.unfolding import draw_binning_bias, draw_unfolding
 from hepfit.studies.background_study import BackgroundStudy
 from hepfit.studies.best_window import BestWindow
 from hepfit.studies.binning import Binning
@@ -29,6 +30,8 @@ from hepfit.studies.mass_scan import MassScan
 from hepfit.studies.recovery import Recovery
 from hepfit.studies.sidebands import SidebandEstimate
 from hepfit.studies.spurious_signal import SpuriousSignal
+from hepfit.studies.unfolding.bias import BinningBias
+from hepfit.studies.unfolding.result import Unfolding
 from hepfit.workspace import Workspace
 
 FIGURES: dict[type, Callable[..., None]] = {
@@ -47,6 +50,8 @@ FIGURES: dict[type, Callable[..., None]] = {
     Recovery: draw_recovery,
     MassScan: draw_mass_scan,
     Distribution: draw_distribution,
+    Unfolding: draw_unfolding,
+    BinningBias: draw_binning_bias,
     UpperLimit: curves.draw_upper_limit,
 }
 """Each takes its subject, the axes, and its options by keyword."""

@@ -1,0 +1,1 @@
+"""The true spectrum behind smeared measurements."""

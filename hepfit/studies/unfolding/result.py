@@ -1,0 +1,150 @@
+"""An unfolded spectrum, and what follows from it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from hepfit.errors import HepfitError, choose, located, warn
+from hepfit.inference.interval import Interval
+from hepfit.inference.normal import ONE_SIGMA, central_sigmas, checked_cl
+from hepfit.inputs.histograms import numbers
+from hepfit.model.histogram import BinMap
+from hepfit.results import Array, Result, Table, number, with_error
+from hepfit.studies.unfolding.bias import BinningBias, compare
+from hepfit.studies.unfolding.components import Components
+from hepfit.studies.unfolding.events import Events
+from hepfit.studies.unfolding.mixture import Mixture
+
+STEP = 1e-4
+"""Of numerical derivatives, in standard deviations."""
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Derived(Result):
+    """Functions of the fractions, with their covariance to first order."""
+
+    values: Array
+    errors: Array
+    covariance: Array
+
+    def _table(self) -> Table:
+        rows = [[f"[{i}]", with_error(*pair)] for i, pair in enumerate(zip(self.values, self.errors, strict=True))]
+        return Table("Functions of the fractions", rows)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Unfolding(Result):
+    """The true spectrum's fraction in each bin. Components that are fitted at zero are held for the covariance."""
+
+    bins: tuple[str, ...]
+    edges: Array | None
+    """`None` for categories."""
+    fractions: Array
+    errors: Array
+    covariance: Array
+    support: Array
+    """The weight of the events, each shared among the bins in proportion to its likelihood."""
+    unsupported: tuple[int, ...]
+    """The bins whose support is below 1."""
+    outside: int
+    """The number of events that are measured beyond the edges."""
+    _mixture: Mixture
+
+    @property
+    def components(self) -> Components:
+        return self._mixture.components
+
+    def _index(self, which: int | str) -> int:
+        if isinstance(which, str):
+            choose("bin", which, self.bins)
+            return self.bins.index(which)
+        if not isinstance(which, Integral) or not 0 <= which < len(self.bins):
+            raise HepfitError(f"there is no bin {which!r}; give its name, or a number from 0 to {len(self.bins) - 1}")
+        return int(which)
+
+    def interval(self, which: int | str, *, cl: float = ONE_SIGMA) -> Interval:
+        """A bin's profile-likelihood interval, in which all others, even those at zero, are refitted."""
+        index, sigmas = self._index(which), central_sigmas(cl)
+        lower, upper = self._mixture.end(index, -sigmas), self._mixture.end(index, sigmas)
+        return Interval(
+            name=self.bins[index],
+            value=float(self.fractions[index]),
+            lower=lower.position,
+            upper=upper.position,
+            cl=cl,
+            lower_at_bound=lower.at_bound,
+            upper_at_bound=upper.at_bound,
+        )
+
+    def upper_limit(self, which: int | str, *, cl: float = 0.95) -> float:
+        """The upper end of a bin's profile interval. Like CLs, it takes 3.84 for the rise at 95%."""
+        return self._mixture.end(self._index(which), central_sigmas(checked_cl(cl))).position
+
+    @cached_property
+    def upper_limits(self) -> dict[int, float]:
+        """The 95% limits of the bins that are fitted at zero."""
+        return {k: self.upper_limit(k) for k in np.flatnonzero(self.fractions == 0).tolist()}
+
+    def propagate(self, function: Callable[[Array], Any]) -> Derived:
+        """A function of the fractions, which gives a number or a list, with errors from the full covariance."""
+
+        def at(fractions: Array) -> Array:
+            values = numbers(function(fractions), "the function's value")
+            if not np.isfinite(values).all():
+                raise HepfitError(f"the function gives {values.tolist()!r:.60}; keep it finite where a fraction is 0")
+            return values
+
+        values, free = at(self.fractions.copy()), np.flatnonzero(self.errors)
+        variances, vectors = np.linalg.eigh(self.covariance[np.ix_(free, free)])
+        steps = np.zeros((len(free), len(self.bins)))
+        steps[:, free] = STEP * (vectors * np.sqrt(np.maximum(variances, 0.0))).T
+        slopes = np.array([at(self.fractions + step) - at(self.fractions - step) for step in steps]) / (2 * STEP)
+        slopes = slopes.reshape(len(free), len(values))
+        covariance = slopes.T @ slopes
+        return Derived(values=values, errors=np.sqrt(covariance.diagonal()), covariance=covariance)
+
+    def rebin(self, by: Any) -> Derived:
+        """The fractions with `by` bins merged into one, or between the edges `by`."""
+        return self.propagate(BinMap.rebinning(self.components.edges, by).values)
+
+    def score(
+        self, measured: Any = None, error: Any = None, *, likelihoods: Any = None, grid: Any = None, weights: Any = None
+    ) -> float:
+        """The mean ln L of held-out events. Of two binnings, the higher score on the same events predicts better."""
+        from scipy.special import logsumexp
+
+        with located("the held-out events"):
+            events = Events.read(measured, error, likelihoods, grid, weights)
+            used = self._mixture.masses > 0
+            logs = events.log_likelihoods(self.components)[:, used] + np.log(self._mixture.masses[used])
+        if impossible := int(np.isneginf(logs).all(axis=1).sum()):
+            warn(f"{impossible} held-out events lie only in bins fitted at zero, so the score is -inf; merge bins")
+            return -np.inf
+        return float(np.average(logsumexp(logs, axis=1), weights=events.weights[events.weights > 0]))
+
+    def binning_bias(self) -> BinningBias:
+        """Fit with flat components and with hats, and compare. Smearing turns a slope within a bin into a bias."""
+        own = self._mixture
+        with located("the binning-bias check"):
+            other = Mixture(own.events, replace(own.components, hats=not own.components.hats), own.smoothness)
+        return (compare(other, own) if own.components.hats else compare(own, other)).announced()
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"upper_limits": [self.upper_limits.get(k) for k in range(len(self.bins))]}
+
+    def _table(self) -> Table:
+        rows = [
+            [
+                name,
+                f"< {number(self.upper_limits[k], 2)} (95% CL)"
+                if k in self.upper_limits
+                else with_error(self.fractions[k], self.errors[k]),
+                f"{self.support[k]:.1f}" + " (low)" * (k in self.unsupported),
+            ]
+            for k, name in enumerate(self.bins)
+        ]
+        return Table("Unfolded spectrum", rows, ["bin", "fraction", "support"])
