@@ -118,6 +118,14 @@ def test_a_table_on_a_grid_agrees_with_gaussian_errors(options):
     assert table.interval(2).error == pytest.approx(direct.errors[2], rel=0.15)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_bins_far_finer_than_the_errors_reach_the_maximum(seed):
+    measured, edges = np.random.default_rng(seed).normal(1.4, 1, 30), np.linspace(0, 3, 41)
+    table = np.diff(stats.norm.cdf(edges, measured[:, None]))
+    slopes = (1 / (table @ unfold(measured, 1, edges).fractions)) @ table
+    assert slopes.max() == pytest.approx(30, abs=1e-3)
+
+
 def test_bins_flat_in_the_logarithm():
     edges = np.geomspace(0.3, 3, 6)
     u = np.linspace(np.log(edges[:-1]), np.log(edges[1:]), 101)

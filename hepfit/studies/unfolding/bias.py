@@ -17,6 +17,7 @@ class BinningBias(Result):
 
     bins: tuple[str, ...]
     edges: Array
+    log: bool
     flat: Array
     hat: Array
     shift: Array
@@ -49,6 +50,7 @@ def compare(flat: Mixture, hats: Mixture) -> BinningBias:
     return BinningBias(
         bins=names,
         edges=flat.components.edges,
+        log=flat.components.log,
         flat=flat.fractions,
         hat=hats.fractions,
         shift=shift,

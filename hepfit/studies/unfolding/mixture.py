@@ -7,6 +7,7 @@ import numpy as np
 from hepfit.errors import FitError, listing
 from hepfit.inference.roots import Crossing, crossing
 from hepfit.likelihood.layout import Cost
+from hepfit.likelihood.problem import Minimum
 from hepfit.model.channel import Channel
 from hepfit.model.model import Model
 from hepfit.model.modifiers import NormFactor
@@ -17,6 +18,8 @@ from hepfit.studies.unfolding.events import Events
 
 SINGULAR = 1e-11
 """A curvature this far below the greatest is none."""
+NO_PULL = 1e-4
+"""No mass at zero can lower -2 ln L by more than its pull."""
 FULL_PULL = 1e4
 """A tether this many events beyond a fraction's range holds it at the end of that range."""
 
@@ -67,9 +70,35 @@ class Mixture:
 
     def _fit(self, data: Array, start: Array) -> tuple[Array, float]:
         """The masses at the minimum, and -2 ln L there without the tethers."""
-        point = self.likelihood.minimise(self.likelihood.limits, start, data).required("the unfolding").point
-        masses = point / point.sum()
+        minimum = self.likelihood.minimise(self.likelihood.limits, start, data)
+        if minimum.failure:
+            minimum = self._release_one_by_one(data, minimum.point)
+        masses = minimum.point / minimum.point.sum()
         return masses, self.likelihood.value_and_gradient(masses, self._untethered)[0]
+
+    def _release_one_by_one(self, data: Array, reached: Array) -> Minimum:
+        """With bins much finer than the errors the Hessian is singular, but most masses belong at zero.
+
+        So hold all at zero but the largest, and release the one that pulls most until none pulls.
+        """
+        likelihood, free = self.likelihood, np.zeros(len(reached), dtype=bool)
+        least = 0.01 * likelihood.predict(reached)[: self.size]
+        for k in np.argsort(-reached):
+            free[k] = True
+            if (likelihood.predict(reached * free)[: self.size] > least).all():
+                break
+        point = reached * free
+        for _ in range(10 * len(point)):
+            minimum = likelihood.minimise(likelihood.limits._replace(held=~free), point, data)
+            if minimum.failure:
+                break
+            point, free = minimum.point, minimum.point > 0
+            slopes = likelihood.value_and_gradient(point, data)[1]
+            pulls = np.where(free, 0.0, slopes @ point / point.sum() - slopes)
+            if pulls.max() < NO_PULL:
+                return minimum
+            free[pulls.argmax()] = True
+        raise FitError("the unfolding found no minimum; use fewer bins, or give some `smoothness`")
 
     def _hessian(self, data: Array) -> Array:
         return 0.5 * self.likelihood.hessian(self.masses, data, exact=False)

@@ -61,7 +61,7 @@ def unfold(
     warnings = []
     if unsupported:
         warnings.append(
-            f"less than one event supports {listing(flat.names[k] for k in unsupported)}; merge bins or narrow the range"
+            f"less than one event supports {listing(flat.names[k] for k in unsupported)}; merge bins or drop them"
         )
     if outside:
         warnings.append(
