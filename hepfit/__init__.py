@@ -36,6 +36,9 @@ from hepfit.studies.best_window import best_window
 from hepfit.studies.binning import best_binning, binning
 from hepfit.studies.compare_functions import compare_functions
 from hepfit.studies.counting import counting
+from hepfit.studies.curves.efficiency import efficiency_fit
+from hepfit.studies.curves.least_squares import least_squares
+from hepfit.studies.curves.spectrum_fit import binned_fit, unbinned_fit
 from hepfit.studies.luminosity import discovery_luminosity
 from hepfit.studies.mass_scan import mass_scan
 from hepfit.studies.poisson_interval import poisson_interval
@@ -73,15 +76,18 @@ __all__ = [
     "best_binning",
     "best_window",
     "binning",
+    "binned_fit",
     "compare_functions",
     "counting",
     "discovery_luminosity",
     "distribution",
+    "efficiency_fit",
     "envelope",
     "exclusion",
     "feldman_cousins",
     "fit",
     "interval",
+    "least_squares",
     "likelihood_ratio",
     "load",
     "mass_scan",
@@ -92,5 +98,6 @@ __all__ = [
     "significance",
     "spurious_signal",
     "unfold",
+    "unbinned_fit",
     "upper_limit",
 ]

@@ -18,6 +18,7 @@ STEP_RISE = 1e-3
 CONVERGED = 1e-5
 """The most that -2 ln L may still be expected to fall at a minimum."""
 ROUNDING = 1e-15
+RUNAWAY = 1e100
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +68,8 @@ class FunctionProblem(Problem):
         best = Minimum(starts[0], math.inf, "the model is undefined at its start; give its parameters other starts")
         for point in starts:
             for strategy in (1, 2) if self.value(point) < math.inf else ():
-                found = self._polish(limits, self._migrad(limits, point, strategy))
+                with np.errstate(all="ignore"):
+                    found = self._polish(limits, self._migrad(limits, point, strategy))
                 if not found.failure:
                     return self._with_degeneracy(limits, found) if errors else replace(found, degenerate=())
                 point, best = found.point, min(best, found, key=lambda minimum: minimum.twice_nll)
@@ -119,10 +121,9 @@ class FunctionProblem(Problem):
 
         gradient, diagonal = np.array([along(move) for move in moves]).T
         hessian = np.diag(diagonal)
-        with np.errstate(invalid="ignore"):
-            for i, j in combinations(range(len(moves)), 2):
-                hessian[i, j] = hessian[j, i] = (along(moves[i] + moves[j])[1] - diagonal[i] - diagonal[j]) / 2
-            return gradient + hessian @ (moves @ (point - centre) / (moves**2).sum(axis=1)), hessian
+        for i, j in combinations(range(len(moves)), 2):
+            hessian[i, j] = hessian[j, i] = (along(moves[i] + moves[j])[1] - diagonal[i] - diagonal[j]) / 2
+        return gradient + hessian @ (moves @ (point - centre) / (moves**2).sum(axis=1)), hessian
 
     def _onto_bounds(self, limits: Limits, point: Array) -> tuple[Array, Mask]:
         """Minuit only approaches a bound. This gives the point put on it, and the parameters that stay free."""
@@ -139,6 +140,9 @@ class FunctionProblem(Problem):
     def _polish(self, limits: Limits, point: Array) -> Minimum:
         from hepfit.likelihood.hessian import directions
 
+        if (far := ~limits.held & ~(np.abs(point) < RUNAWAY)).any():
+            return self._unsettled(point, np.flatnonzero(far))
+        settled = False
         for _ in range(8):
             point, free = self._onto_bounds(limits, point)
             value, matrix = self.value(point), np.zeros((len(point),) * 2)
@@ -152,6 +156,13 @@ class FunctionProblem(Problem):
             curvatures, vectors, scales = directions(hessian)
             noise = 10 * ROUNDING * max(abs(value), 1.0) / STEP_RISE
             flat = np.abs(curvatures) < max(1e-11 if self.information else 1e-7, noise)
+            if not flat.any() and curvatures[0] < 1e-4:  # strong correlations: measure again along their own axes
+                wide = np.sqrt(hessian.diagonal().max() / np.abs(curvatures))[:, None] * (vectors * scales) @ moves
+                corners = point + np.outer([-1, 1], np.abs(wide).sum(axis=0))
+                if (limits.inside(corners) == corners).all():
+                    again = self._derivatives(limits, point, wide)
+                    if np.isfinite(again[1]).all():
+                        moves, gradient, (curvatures, vectors, scales) = wide, again[0], directions(again[1])
             axes = (vectors * scales) @ moves
             inverses = np.where(flat, 0.0, 1 / np.maximum(np.abs(curvatures), 1e-300))
             slopes = (vectors * scales) @ gradient
@@ -159,18 +170,22 @@ class FunctionProblem(Problem):
             tries = [point - t * (inverses * slopes) @ axes for t in (1, 0.3, 0.1, 0.01)]
             tries += [point + t * axis for axis in falling for t in (-0.3, 0.3)]
             lowest = min((point, *map(limits.inside, tries)), key=self.value)
-            if value - self.value(lowest) < max(1e-9, noise * STEP_RISE):
+            still = value - self.value(lowest) < max(1e-9, noise * STEP_RISE)
+            if still and (settled or curvatures[0] > 1e-2):  # a bent valley looks flat only on its very floor
                 break
-            point = lowest
+            point, settled = lowest, still
         unsettled = (slopes**2 / np.maximum(np.abs(curvatures), 1e-6) > 2 * CONVERGED) | (curvatures < -1e-4)
         if unsettled.any():
-            moving = np.flatnonzero(free)[(np.abs(vectors[unsettled]) > 0.1).any(axis=0)]
-            worst = listing(f"{self.names[i]} = {point[i]:.4g}" for i in moving)
-            remedy = "give these bounds or other starts, or fix them"
-            return Minimum(point, value, f"no minimum was found; the likelihood still falls along {worst}; {remedy}")
+            return self._unsettled(point, np.flatnonzero(free)[(np.abs(vectors[unsettled]) > 0.1).any(axis=0)])
         degenerate = np.flatnonzero(free)[(np.abs(vectors[flat]) > 1e-2).any(axis=0)]
         inverse = DenseInverse(2 * (axes.T * inverses) @ axes)
         return Minimum(lowest, self.value(lowest), inverse=inverse, degenerate=tuple(degenerate.tolist()))
+
+    def _unsettled(self, point: Array, moving: Iterable[int]) -> Minimum:
+        worst = listing(f"{self.names[i]} = {point[i]:.4g}" for i in moving)
+        remedy = "give these bounds or other starts, or fix them"
+        reason = f"no minimum was found; the likelihood still falls along {worst}; {remedy}"
+        return Minimum(point, self.value(point), reason)
 
     def _with_degeneracy(self, limits: Limits, minimum: Minimum) -> Minimum:
         from hepfit.likelihood.hessian import directions

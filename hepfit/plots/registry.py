@@ -18,13 +18,18 @@ from hepfit.plots.counting import draw_best_window, draw_counting, draw_discover
 from hepfit.plots.distribution import draw_distribution
 from hepfit.plots.functions import draw_background_study, draw_comparison, draw_spurious_signal, study_views
 from hepfit.plots.masses import draw_mass_scan
+from hepfit.plots.points import draw_points_fit
 from hepfit.plots.recovery import draw_recovery, recovery_views
 from hepfit.plots.unfolding import draw_binning_bias, draw_unfolding
+from hepfit.plots.spectrum_fit import draw_spectrum_fit
 from hepfit.studies.background_study import BackgroundStudy
 from hepfit.studies.best_window import BestWindow
 from hepfit.studies.binning import Binning
 from hepfit.studies.compare_functions import FunctionComparison
 from hepfit.studies.counting import Counting
+from hepfit.studies.curves.efficiency import EfficiencyFit
+from hepfit.studies.curves.least_squares import LeastSquaresFit
+from hepfit.studies.curves.spectrum_fit import SpectrumFit
 from hepfit.studies.luminosity import DiscoveryLuminosity
 from hepfit.studies.mass_scan import MassScan
 from hepfit.studies.recovery import Recovery
@@ -38,6 +43,9 @@ FIGURES: dict[type, Callable[..., None]] = {
     Workspace: spectrum.draw_workspace,
     Fit: spectrum.draw_fit,
     EnvelopeFit: spectrum.draw_fit,
+    LeastSquaresFit: draw_points_fit,
+    EfficiencyFit: draw_points_fit,
+    SpectrumFit: draw_spectrum_fit,
     SidebandEstimate: spectrum.draw_sideband_estimate,
     FunctionComparison: draw_comparison,
     SpuriousSignal: draw_spurious_signal,

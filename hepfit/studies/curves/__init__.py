@@ -1,0 +1,1 @@
+"""Fits of one curve: points, efficiencies and spectra."""

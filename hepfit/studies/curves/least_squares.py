@@ -1,0 +1,149 @@
+"""Least squares, with given errors or with errors estimated from the scatter."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from hepfit.errors import HepfitError
+from hepfit.results import Array, Result, Table, number
+from hepfit.studies.curves.curve import Curve, Observations, curve_of
+from hepfit.studies.curves.points import PointsFit, column, fit_points, require_points
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Anova(Result):
+    """The analysis of variance, and its F-test against a constant: exact for a linear model with a constant term.
+
+    `f` and `p_value` are `None` for a model with a single free parameter.
+    """
+
+    ss_regression: float
+    ss_residual: float
+    df_regression: int
+    df_residual: int
+    ms_residual: float
+    r_squared: float
+    f: float | None
+    p_value: float | None
+
+    def __str__(self) -> str:
+        if self.f is None:
+            return "not testable: one parameter"
+        degrees = f"{self.df_regression} and {self.df_residual} degrees of freedom"
+        return f"p = {number(self.p_value, 2)} (F = {number(self.f)} for {degrees})"
+
+    def _table(self) -> Table:
+        mean = self.ss_regression / self.df_regression if self.df_regression else None
+        rows = [
+            ["regression", *map(number, (self.df_regression, self.ss_regression, mean, self.f, self.p_value))],
+            ["residual", *map(number, (self.df_residual, self.ss_residual, self.ms_residual)), "", ""],
+        ]
+        return Table("Analysis of variance", rows, ["source", "df", "sum of squares", "mean square", "F", "p"])
+
+
+def anova_of(fit: PointsFit) -> Anova:
+    from scipy.special import fdtrc
+
+    x, y, *_ = fit.points
+    total, residual = float(np.sum((y - y.mean()) ** 2)), float(np.sum((y - fit.curve(x)) ** 2))
+    degrees = max(len(y) - fit.ndof - 1, 0)
+    f = max(total - residual, 0.0) / degrees / (residual / fit.ndof) if degrees else None
+    return Anova(
+        ss_regression=total - residual,
+        ss_residual=residual,
+        df_regression=degrees,
+        df_residual=fit.ndof,
+        ms_residual=residual / fit.ndof,
+        r_squared=1 - residual / total,
+        f=f,
+        p_value=None if f is None else float(fdtrc(degrees, fit.ndof, f)),
+    )
+
+
+def _no_test() -> None:
+    """Errors that come from the residuals leave nothing to test them against."""
+
+
+def fit_with_scatter(curve: Curve, x: Array, y: Array, pois: Sequence[str] = ()) -> PointsFit:
+    """The fit in which all points have the one error that makes chi2 equal to its degrees of freedom."""
+    if y.min() == y.max():
+        raise HepfitError(f"every y is {y[0]:g}, so there is no scatter to estimate errors from; give the errors")
+    scatter = float(y.std())
+    for _ in range(8):
+        fit = fit_points(curve, Observations(x, y, np.full(len(x), scatter)), pois)
+        if fit.ndof == 0:
+            raise HepfitError(f"{len(x)} points and as many parameters leave no scatter; give errors, or add points")
+        if not fit.valid:
+            break
+        found = math.sqrt(np.sum((y - fit.curve(x)) ** 2) / fit.ndof)
+        if found < 1e-10 * np.abs(y).max():
+            raise HepfitError("the curve passes through every point, so the scatter gives no errors; give the errors")
+        if math.isclose(found, scatter, rel_tol=1e-6):
+            break
+        curve, scatter = curve.starting(fit.values), found
+    return replace(fit, _goodness=_no_test)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class LeastSquaresFit(PointsFit):
+    """A least-squares fit. Where the scatter gave the errors it has `scatter` and `anova`, and no goodness of fit."""
+
+    scatter: float | None = None
+    anova: Anova | None = None
+
+    @property
+    def chi2(self) -> float:
+        return self.twice_nll
+
+    @property
+    def p_value(self) -> float | None:
+        """Of the chi2 test, where there is one."""
+        return self.goodness_of_fit.p_value if self.goodness_of_fit else None
+
+    def _table(self) -> Table:
+        rows = list(super()._table().rows)
+        if self.anova:
+            rows.append(["error of a point", f"{number(self.scatter)} (from the scatter)"])
+            rows.append(["against a constant", str(self.anova)])
+        return Table("Least-squares fit", rows)
+
+
+def least_squares(
+    x: Any,
+    y: Any,
+    error: Any = None,
+    model: Any = None,
+    start: Mapping[str, float] | None = None,
+    *,
+    bounds: Mapping[str, Any] | None = None,
+    fixed: Any = None,
+) -> LeastSquaresFit:
+    """Minimise chi2 = sum(((y - model(x)) / error)^2).
+
+    Args:
+        error: one for each point, or one for all. With `None` the scatter about the curve estimates a common one.
+        model: a formula such as "a + b * x", a built-in shape, or a function `model(x, a, b, ...)`.
+        start: by name. The rest start at 1, at the function's defaults, or for a built-in shape from the data.
+        bounds: by name, as (lower, upper); `None` is no bound.
+        fixed: {name: value}, or the names to hold at their starts.
+    """
+    x = column(x, "x")
+    y = column(y, "y", x)
+    if error is not None:
+        if callable(error) or isinstance(error, str):
+            raise HepfitError("the third argument is the error; with none, write least_squares(x, y, None, model)")
+        error = column(np.full(len(x), error) if np.isscalar(error) else error, "the error", x)
+        remedy = (
+            "it must be positive; for counts, where sqrt(n) is zero in empty bins and biases the result, use the "
+            "Poisson likelihood fit: hepfit.fit of a Workspace with a Shape"
+        )
+        require_points(error > 0, error, "the error", remedy)
+    curve = curve_of(model, x, y, start, bounds, fixed)
+    if error is not None:
+        return LeastSquaresFit(**fit_points(curve, Observations(x, y, error)).shared_fields()).announced()
+    fit = fit_with_scatter(curve, x, y)
+    scatter, anova = (float(fit._observed.scales[0]), anova_of(fit)) if fit.valid else (None, None)
+    return LeastSquaresFit(**fit.shared_fields(), scatter=scatter, anova=anova).announced()
