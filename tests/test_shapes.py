@@ -197,3 +197,13 @@ def test_bins_are_integrated(reference):
     case = json.loads((reference / "cases/expected.json").read_text())["bin_centre_bias"]["input"]
     fit = hepfit.fit(Workspace(data=(case["counts"], case["edges"]), background=Shape(case["shape"])))
     assert fit["slope"].value == pytest.approx(0.5, rel=1e-5)
+
+
+@pytest.mark.parametrize("function", ["exponential_sum2", "exponential_sum3", "power_law_sum2"])
+def test_a_sum_with_too_many_terms_still_has_a_minimum(function):
+    mean = 10_000 * shares(lambda x: np.exp(-x / 30))
+    for seed in range(5):
+        workspace = Workspace(data=(np.random.default_rng(seed).poisson(mean), EDGES))
+        fit, simple = (hepfit.fit(workspace.with_background(f)) for f in (function, function.partition("_sum")[0]))
+        assert fit.valid or "do not determine" in fit.reason
+        assert fit.twice_nll < simple.twice_nll + 1e-4

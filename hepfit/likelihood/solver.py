@@ -88,7 +88,9 @@ class Solver:
             if len(free) > MAX_DENSE:
                 free = free[(free < len(own.dense)) | (inverse.variances * own.diagonal > SUSPECT_INFLATION)[free]]
             values, vectors, _ = directions(blocks.submatrix(own, free))
-            degenerate = free[(np.abs(vectors[values < 1e-11]) > 1e-4).any(axis=0)].tolist()
+            flat = values < 1e-11
+            flat[:1] |= status == Status.FLAT.value and not walls  # no true curvature, and so no errors
+            degenerate = free[(np.abs(vectors[flat]) > 1e-4).any(axis=0)].tolist()
         return replace(minimum, inverse=inverse, walls=walls, degenerate=tuple(degenerate))
 
     def _steepest(self, row: int) -> int:

@@ -15,6 +15,8 @@ from hepfit.model.region import Region
 X = name("x")
 MASS = "mass"
 MOST_ORDER = 12
+STEEPEST = 60.0
+"""How many factors of e a term of a sum may fall over the range. A steeper one would fit the first bin alone."""
 Built = tuple[Node, list[Parameter]]
 
 
@@ -70,8 +72,9 @@ def _falling(text: str, distance: Node, scale: float, order: int) -> Built:
     names = [text] if order == 1 else [f"{text}{k}" for k in range(1, order + 1)]
     first, *terms = (call("exp", -name(each) * distance) for each in names)
     formula = sum((name(f"c{k}") * term for k, term in enumerate(terms, start=2)), first)
-    slopes = [Parameter(each, scale * 3.0**k) for k, each in enumerate(names)]
-    return formula, slopes + [_positive(f"c{k}", 0.5) for k in range(2, order + 1)]
+    steepest = math.inf if order == 1 else STEEPEST * scale
+    slopes = [Parameter(each, scale * 2.5**k, (-steepest, steepest)) for k, each in enumerate(names)]
+    return formula, slopes + [Parameter(f"c{k}", 0.5, (0.0, 1e5)) for k in range(2, order + 1)]
 
 
 def _exponentials(order: int, span: Region) -> Built:

@@ -68,7 +68,7 @@ def _candidates(parameter: Parameter, edges: Array) -> Array:
     sizes = np.outer([1.0, length, 1 / length, 1 / length**2], 10.0 ** np.arange(-2.5, 1.8, 0.25)).ravel()
     values = np.concatenate([np.linspace(edges[0], edges[-1], 81), sizes, -sizes, [0.0]])
     if np.isfinite(upper - lower):
-        values = np.linspace(lower, upper, 121)[1:-1]
+        values = np.append(values, np.linspace(lower, upper, 81))
     return np.asarray(values[(values > lower) & (values < upper)])
 
 

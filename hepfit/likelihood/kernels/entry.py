@@ -6,7 +6,7 @@ from hepfit.likelihood.kernels.algebra import clear, set_scaled
 from hepfit.likelihood.kernels.compiler import entry_point, kernel
 from hepfit.likelihood.kernels.curvature import curvature
 from hepfit.likelihood.kernels.factor import invert_locals
-from hepfit.likelihood.kernels.minimiser import descend, refresh
+from hepfit.likelihood.kernels.minimiser import RIDGE, descend, refresh
 from hepfit.likelihood.kernels.valleys import find_valleys
 from hepfit.likelihood.kernels.value import gradient, value
 from hepfit.likelihood.layout import Batch, Curvature, Packed, Search, State, Status, Task
@@ -83,7 +83,7 @@ def run(
         data, point = batch.reference[: batch.data.shape[1]], batch.reference[batch.data.shape[1] :]
         sharing = abs(value(model, state, point, data, 0.0)) < math.inf
         if sharing:
-            refresh(model, state, search, shared, batch, point, data, 0.0, not sharing)
+            refresh(model, state, search, shared, batch, point, data, 0.0, not sharing, RIDGE)
 
     for i in range(len(batch.points)):
         data, point = batch.data[i % len(batch.data)], batch.points[i]

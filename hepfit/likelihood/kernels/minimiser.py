@@ -18,6 +18,10 @@ from hepfit.likelihood.layout import Batch, Cost, Curvature, Packed, Search, Sta
 from hepfit.results import Array
 
 MAX_STEPS = 3000
+RIDGE = 1e-12
+"""Added to the Fisher form's diagonal, relatively. It rises where flat directions send steps astray."""
+CREEP = 100
+"""A fit that gains less than `NOISE` a step over this many steps is on the floor of a flat valley."""
 NEAR = 0.5
 """Below this expected gain in -ln L the exact Hessian is used."""
 NOISE = 1e-6
@@ -35,6 +39,7 @@ def refresh(
     data: Array,
     floor: float,
     exact: bool,
+    ridge: float,
 ) -> bool:
     """Pin what presses on a bound, and factorise the Hessian. Returns whether it is the exact one."""
     pressure = search.vectors[5]
@@ -47,7 +52,6 @@ def refresh(
     for i in range(len(point)):
         at_lower, at_upper = point[i] <= batch.lower[i], point[i] >= batch.upper[i]
         h.pinned[i] = batch.held[i] or (at_lower and pressure[i] > 1e-9) or (at_upper and pressure[i] < -1e-9)
-    ridge = 1e-12
     while True:
         curvature(model, state, h, point, data, floor, exact, search.multipliers)
         if factorise(model, state, h, 0.0 if exact else ridge) or ridge > 1.0:
@@ -131,7 +135,12 @@ def descend(
 
     stale, walled, exact, near = not use_shared, False, False, False
     pairs, age, settled, gain = size * 0, 0, 0, math.inf
-    for _ in range(MAX_STEPS):
+    ridge, earlier = RIDGE, math.inf
+    for count in range(MAX_STEPS):
+        if count % CREEP == 0 and _violation(model, state, search) == 0.0:
+            if earlier - height < CREEP * NOISE:
+                ridge = min(1e3 * ridge, 1e-3)
+            earlier = height
         h = shared if use_shared else own
         violation = _violation(model, state, search)
         walled |= violation > 0.0
@@ -141,7 +150,7 @@ def descend(
         fresh = stale or walled or age >= (patience if exact or not near else len(search.history))
         if fresh:
             near = gain < NEAR
-            exact = refresh(model, state, search, own, batch, point, data, floor, near)
+            exact = refresh(model, state, search, own, batch, point, data, floor, near and ridge == RIDGE, ridge)
             h, use_shared, stale, pairs, age = own, False, False, 0, 0
 
         for i in range(size):
@@ -164,7 +173,7 @@ def descend(
         gain = violation - dot(slope, step)
         if not abs(gain) < math.inf:
             break
-        stuck = abs(gain) < tolerance + 1e-15 * abs(height) and violation == 0.0
+        stuck = abs(gain) < max(tolerance, 0.01 * NOISE * (ridge > RIDGE)) + 1e-15 * abs(height) and violation == 0.0
         merit, length, corrected = height + violation, 1.0, not walled
         new_height, best, growing = height, 0.0, True
         while not stuck:
@@ -206,6 +215,8 @@ def descend(
             if abs(gain) < NOISE and violation == 0.0:
                 if (fresh and near and (settled > 1 or not (walled or was_walled))) or not (careful or stale or walled):
                     return height, (Status.CONVERGED if exact or not careful else Status.FLAT).value
+            elif settled > 2 and ridge < 1e-4 and violation == 0.0:
+                ridge, settled = 1e3 * ridge, 0
             elif settled > 3:
                 break
             stale, gain = True, 0.0 if abs(gain) < NOISE or not near else math.inf
