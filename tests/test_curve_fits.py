@@ -134,7 +134,9 @@ def test_tefficiency(reference, quiet):
     assert [fit["p"].value, fit["p"].error] == pytest.approx([0.5, 0.5 / 4092**0.5], rel=1e-4)
 
 
-def test_a_step_is_not_valid():
+def test_a_step_or_a_constant_is_not_valid():
+    with pytest.warns(HepfitWarning, match="does not change with x"):
+        assert not efficiency_fit(X, np.full(21, 5), 10).valid
     with pytest.warns(HepfitWarning, match="fewer than two points lie on the slope"):
         assert not efficiency_fit(X, 10 * (X > 4.2), 10).valid
 

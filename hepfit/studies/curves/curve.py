@@ -135,7 +135,7 @@ class ShapeCurve(Curve):
         rows = len(observed.x)
         grid = Grid(np.array(observed.x), np.ones(rows), np.arange(rows))
         if norm := self._norm:
-            grid = Grid(*map(np.concatenate, zip(grid, norm._replace(bins=norm.bins + rows), strict=True)))
+            grid = Grid._make(map(np.concatenate, zip(grid, norm._replace(bins=norm.bins + rows), strict=True)))
         placed = replace(self.shape, parameters=self.parameters).at(grid, rows)
         model = Model([Channel("points", [Sample("curve", placed)])], list(pois), {})
         return Likelihood(model, Rows(observed.data, observed.cost, observed.scales))
@@ -205,7 +205,7 @@ def _from_function(function: Callable[..., Any], start: Any) -> FunctionCurve:
     except ValueError:
         raise HepfitError(f"the arguments of {function!r:.60} are unknown; wrap it as lambda x, a, b: ...") from None
     starts = {
-        each.name: 1.0 if each.default is each.empty else float(each.default)
+        each.name: float(each.default) if isinstance(each.default, int | float) else 1.0
         for each in arguments[1:]
         if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
         and (each.default is each.empty or (isinstance(each.default, int | float) and type(each.default) is not bool))

@@ -108,10 +108,13 @@ def _searched(curve: Curve, observed: Observations, ratios: Array, given: Mappin
 
 
 def _checked_turn_on(fit: PointsFit) -> PointsFit:
-    """Refuses a step that the points do not resolve, and warns of a midpoint beyond them."""
+    """Refuses a flat curve and a step that the points do not resolve, and warns of a midpoint beyond them."""
     x, values = fit._observed.x, fit.values
     shares = fit._curve.at(x, values | {"plateau": 1.0})
-    if not fit._limits.held[fit.likelihood.index["width"]] and len(set(x[np.abs(shares - 0.5) < 0.4999])) < 2:
+    free_width = not fit._limits.held[fit.likelihood.index["width"]]
+    if free_width and np.ptp(shares) < 1e-3:
+        return fit.refused("the efficiency does not change with x, so there is no turn-on; widen the range of x")
+    if free_width and len(set(x[np.abs(shares - 0.5) < 0.4999])) < 2:
         return fit.refused(
             "fewer than two points lie on the slope, so the data do not determine 'width'; "
             "use finer steps in x, or fix the width"
@@ -135,7 +138,7 @@ def _binomial_result(fit: PointsFit) -> EfficiencyFit:
             fit = replace(fit, warnings=(*fit.warnings, note))
         gain = seen.deviance(np.full(len(seen.x), seen.data.sum() / seen.scales.sum())) - fit.twice_nll
         if (p_value := chi2_test(gain, ndof).p_value) is not None:
-            test = ConstantTest(statistic=gain, ndof=ndof, p_value=p_value, method="likelihood ratio")
+            test = ConstantTest(statistic=max(gain, 0.0), ndof=ndof, p_value=p_value, method="likelihood ratio")
     return EfficiencyFit(**fit.shared_fields(), method="binomial", constant_test=test)
 
 

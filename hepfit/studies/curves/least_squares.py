@@ -138,7 +138,7 @@ def least_squares(
         error = column(np.full(len(x), error) if np.isscalar(error) else error, "the error", x)
         remedy = (
             "it must be positive; for counts, where sqrt(n) is zero in empty bins and biases the result, use the "
-            "Poisson likelihood fit: hepfit.fit of a Workspace with a Shape"
+            "Poisson likelihood fit: hepfit.binned_fit"
         )
         require_points(error > 0, error, "the error", remedy)
     curve = curve_of(model, x, y, start, bounds, fixed)
