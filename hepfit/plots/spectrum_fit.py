@@ -1,0 +1,63 @@
+"""The fit of one spectrum: points with Poisson errors, the fitted curves, and the pulls."""
+
+import math
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from hepfit.errors import HepfitError
+from hepfit.plots import style
+from hepfit.plots.spectrum import POINTS, SIDEBAND, poisson_errors
+from hepfit.results import number
+from hepfit.studies.curves.observations import Events
+from hepfit.studies.curves.spectrum_fit import SpectrumFit
+
+CURVE_POINTS = 1000
+
+
+def draw_spectrum_fit(
+    fit: SpectrumFit, ax: Axes, *, bins: int | None = None, log: bool = False, label: str = ""
+) -> None:
+    """`bins` is the number of bins that an unbinned fit's events are shown in; `label` is the axis title."""
+    data = fit._source
+    if bins is not None and not (isinstance(data, Events) and isinstance(bins, int | np.integer) and bins > 0):
+        raise HepfitError(f"bins = {bins!r}: only an unbinned fit takes `bins`, as a positive whole number")
+    if isinstance(data, Events):
+        data = data.binned(bins or 10 * int(np.clip(math.sqrt(len(data.x)) / 10, 2, 10)))
+    edges, counts = data.places, data.weights
+    centres, widths = (edges[1:] + edges[:-1]) / 2, np.diff(edges)
+    errors = np.sqrt([data.squares] * 2) if data.weighted else poisson_errors(counts)
+    width = float(widths.min())
+    points = ax.errorbar(centres, counts * width / widths, errors * width / widths, **POINTS)
+
+    fine = np.linspace(*fit.range, CURVE_POINTS + 1)
+    x = (fine[1:] + fine[:-1]) / 2
+    curves = {name: events * width / np.diff(fine) for name, events in fit.expected(fine).items()}
+    total = np.sum(list(curves.values()), axis=0)
+    entries: list[tuple[Any, str]] = [(points, "Data"), (ax.plot(x, total, color=style.SIGNAL, zorder=1.8)[0], "Fit")]
+    for (name, curve), colour in zip(curves.items() if len(curves) > 1 else (), cycle(style.BACKGROUNDS)):
+        entries.append((ax.plot(x, curve, "--", color=colour, zorder=1.7)[0], style.short(name)))
+    if data.regions != (fit.range,):
+        shades = [ax.axvspan(*region, **SIDEBAND) for region in data.regions]
+        entries.append((shades[0], "Side-bands"))
+
+    excess = counts - np.sum(list(fit.expected(edges).values()), axis=0)
+    towards = np.where(excess > 0, errors[0], errors[1])
+    pulls = excess / np.where(towards > 0, towards, np.nan)
+    panel = style.panel_below(ax)
+    panel.axhline(0, color="grey", linewidth=1)
+    panel.plot(centres, pulls, "o", color=style.INK, markersize=POINTS["markersize"])
+    reach = 1.25 * np.max(np.abs(pulls), where=np.isfinite(pulls), initial=2.4)
+    panel.set_ylim(-reach, reach)
+    style.frame(panel, style.literal(label or fit._label or "x"), "")
+    panel.set_ylabel("Pull", loc="center")
+    style.frame(ax, "", f"Events / {number(width, 3)}", fit._title + ": NOT VALID" * (not fit.valid))
+    style.legend(ax, entries)
+    ax.set_xlim(*fit.range)
+    if log:
+        ax.set_yscale("log")
+        ax.set_ylim(0.3 * np.min(counts * width / widths, where=counts > 0, initial=np.inf), 2 * ax.dataLim.y1)
+    else:
+        ax.set_ylim(bottom=np.min(counts * width / widths, where=counts < 0, initial=0.0) * 1.5)
