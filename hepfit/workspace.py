@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from hepfit.edits import Edits
 from hepfit.errors import HepfitError, listing, located, warn
 from hepfit.formula.parser import parse
 from hepfit.model.channel import MAIN, Channel, runs
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
     from hepfit.likelihood.binned import Likelihood
 
 
-class Workspace(Displayed):
+class Workspace(Displayed, Edits):
     """Histograms, regions and the likelihood that ties them together. It is immutable.
 
     The short form takes `data`, `signal` and `background`: each a histogram (see `Histogram.read`),
@@ -276,7 +277,7 @@ class Workspace(Displayed):
             for position, (name, values) in enumerate([*contents, ("data", channel.counts)]):
                 totals = [plain(values[masks[index]].sum()) for masks in regions.values()]
                 sums = ["blinded" if total is None and channel.data else number(total) for total in totals]
-                rows.append(["" if position else channel.name, name, *sums])
+                rows.append(["" if position else channel.name + " (masked)" * channel.masked, name, *sums])
         title = f"Workspace: {sum(c.bins for c in self.channels)} bins, {len(self.parameters)} parameters"
         return Table(
             title + (f", for {self.poi}" if self.poi else "") + ", blinded" * self.blinded,

@@ -32,7 +32,7 @@ class Problems:
     @property
     def share_data(self) -> bool:
         first = self.each[0].data[: bins_of(self.each[0])]
-        return all(np.array_equal(problem.data[: bins_of(problem)], first) for problem in self.each)
+        return all(np.array_equal(problem.data[: bins_of(problem)], first, equal_nan=True) for problem in self.each)
 
 
 class View(NamedTuple):

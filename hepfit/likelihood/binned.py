@@ -46,6 +46,9 @@ class Likelihood(Problem):
         parameters = model.parameters.values()
         auxiliary = [parameter.constraint.observed for parameter in parameters if parameter.constraint]
         counts = np.concatenate([channel.counts for channel in model.channels])
+        self.masked: Mask = np.concatenate([np.full(channel.bins, channel.masked) for channel in model.channels])
+        """The rows that are predicted but never fitted."""
+        counts[self.masked] = np.nan
         counts[counts < 1e-30] = 0.0  # as in the far tail of an Asimov peak
         super().__init__(parameters, model.pois, np.concatenate([rows.data if rows else counts, auxiliary]))
         self.model = model
@@ -55,8 +58,13 @@ class Likelihood(Problem):
         self.engine = Engine(self.packed)
         self.blocks = Blocks(self.packed)
         self.rows = len(self.packed.rows)
-        missing = np.isnan(self.data[: self.rows])
+        missing = np.isnan(self.data[: self.rows][~self.masked])
         self.has_data, self.is_complete = not missing.all(), not missing.any()
+        if self.masked.any():  # what acts on masked channels alone cannot be measured
+            fitted = [channel for channel in model.channels if not channel.masked]
+            used = {name for channel in fitted for sample in channel.samples for name in sample.parameter_names()}
+            used.update(name for channel in fitted for names in model.parameters_by_bin(channel) for name in names)
+            self.limits.held[self.unconstrained & ~np.isin(self.names, list(used))] = True
         terms = self.packed.rows, self.packed.constraints
         self._can_draw = bool((self.packed.rows["cost"] <= Cost.GAUSSIAN.value).all())
         self.noise = Noise(
@@ -157,10 +165,11 @@ class Likelihood(Problem):
             return super().asimov(point)
         rows, constraints = self.predict(point), self.packed.constraints
         rows[self.noise.is_count[: self.rows] & (rows < NEGLIGIBLE_COUNT * self.packed.rows["size"])] = 0.0
+        rows[self.masked] = np.nan
         return np.concatenate([rows, constraints["factor"] * point[constraints["parameter"]]])
 
     def informative(self) -> Mask:
-        return np.concatenate([np.ones(self.rows, dtype=bool), ~self.limits.held[self.packed.constraints["parameter"]]])
+        return np.concatenate([~self.masked, ~self.limits.held[self.packed.constraints["parameter"]]])
 
     @cached_property
     def fingerprint(self) -> str:
@@ -182,7 +191,7 @@ def _refuse_impossible_data(model: Model) -> None:
     for channel in model.channels:
         if not channel.samples:
             raise HepfitError(f"channel {channel.name!r} has no samples, so it predicts nothing; give it a background")
-        empty = channel.counts > 0
+        empty = (channel.counts > 0) & (not channel.masked)
         for sample in channel.samples:
             empty &= (sample.histogram.values <= 0) & (sample.shape is None)
             for modifier in sample.modifiers if empty.any() else ():

@@ -37,6 +37,8 @@ class Channel:
     sidebands: tuple[Region, ...]
     label: str
     """The axis title, with its unit. Left out, it is taken from the histograms."""
+    masked: bool
+    """Whether it is predicted but not fitted, as a validation region is."""
 
     def __init__(
         self,
@@ -47,6 +49,7 @@ class Channel:
         sidebands: Any = (),
         label: str = "",
         *,
+        masked: bool = False,
         blind: bool = False,
     ) -> None:
         with located(f"channel {checked_name(name, 'channel')!r}"):
@@ -77,6 +80,7 @@ class Channel:
                 samples=samples,
                 data=data,
                 window=window,
+                masked=bool(masked),
                 sidebands=sideband_regions(sidebands),
                 label=label or next((h.label for h in histograms.values() if h.label), ""),
             )
@@ -138,7 +142,9 @@ class Channel:
         return np.isnan(self.counts) & (self.data is not None)
 
     def blind(self) -> "Channel":
-        return Channel(self.name, self.samples, self.data, self.window, self.sidebands, self.label, blind=True)
+        return Channel(
+            self.name, self.samples, self.data, self.window, self.sidebands, self.label, masked=self.masked, blind=True
+        )
 
     def _inside(self, regions: Iterable[Region]) -> NDArray[np.bool_]:
         inside = np.zeros(self.bins, dtype=bool)
@@ -152,7 +158,7 @@ class Channel:
 
     @property
     def in_sidebands(self) -> NDArray[np.bool_]:
-        return self._inside(self.sidebands) & ~self.blinded
+        return self._inside(self.sidebands) & ~self.blinded & (not self.masked)
 
     @property
     def used_sidebands(self) -> tuple[Region, ...]:
