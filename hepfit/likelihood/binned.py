@@ -174,7 +174,7 @@ class Likelihood(Problem):
     @cached_property
     def fingerprint(self) -> str:
         parts = (*self.packed, *self.limits, self.start, self.data)
-        return hashlib.sha256(b"".join(hashlib.sha256(part.tobytes()).digest() for part in parts)).hexdigest()
+        return hashlib.sha256(b"".join(hashlib.sha256(part.ravel().view(np.uint8)).digest() for part in parts)).hexdigest()
 
     @cached_property
     def effort(self) -> float:

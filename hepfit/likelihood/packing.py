@@ -206,8 +206,13 @@ class _Packer:
 
     def finish(self) -> Packed:
         def joined(field: str, dtype: Any) -> Any:
-            whole = bytearray().join(np.asarray(part, dtype=dtype).tobytes() for part in self.parts[field])
-            return np.frombuffer(whole, dtype=dtype)
+            """As bytes, since numpy joins records slowly. Each part is let go once it is copied."""
+            whole, parts, end = np.empty(self.ends[field], dtype=dtype), self.parts[field][::-1], 0
+            self.parts[field].clear()
+            while parts:
+                part = np.ascontiguousarray(parts.pop(), dtype=dtype).view(np.uint8)
+                whole.view(np.uint8)[end : (end := end + len(part))] = part
+            return whole
 
         norms = joined("norms", layout.NORM)
         _interpolate(norms, norms["log_hi"].copy(), norms["log_lo"].copy())
