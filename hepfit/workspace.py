@@ -54,6 +54,8 @@ class Workspace(Displayed, Edits):
     settings: Settings
     notes: tuple[str, ...]
     """What was left out of the inputs."""
+    groups: Mapping[str, tuple[str, ...]] = MappingProxyType({})
+    """Named sets of parameters, as a datacard's `group` lines make them."""
 
     def __init__(
         self,
@@ -102,10 +104,25 @@ class Workspace(Displayed, Edits):
             warn(note)
 
     @classmethod
-    def of(cls, model: Model, settings: Settings, notes: Iterable[str] = ()) -> "Workspace":
-        """A workspace around a finished model, to which `settings` have been applied."""
+    def of(
+        cls,
+        model: Model,
+        settings: Settings,
+        notes: Iterable[str] = (),
+        groups: Mapping[str, Iterable[str]] | None = None,
+    ) -> "Workspace":
+        """A workspace around a finished model, to which `settings` have been applied.
+
+        Groups keep the parameters that the model has. A per-bin modifier's name stands for all its bins.
+        """
         workspace = object.__new__(cls)
         vars(workspace).update(model=model, settings=settings, notes=tuple(notes))
+        if groups:
+            known = model.parameters.keys() | {modifier for _, modifier in model.bin_parameters}
+            vars(workspace)["groups"] = {
+                group: tuple(dict.fromkeys(member for name in names if name in known for member in model.members(name)))
+                for group, names in groups.items()
+            }
         return workspace
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -163,7 +180,7 @@ class Workspace(Displayed, Edits):
         channels = _blinded(self.channels)
         renewed = dict(zip(map(_flow_note, self.channels), map(_flow_note, channels), strict=True))
         notes = filter(None, (renewed.get(note, note) for note in self.notes))
-        return self.of(Model(channels, self.pois, self.settings), self.settings, notes)
+        return self.of(Model(channels, self.pois, self.settings), self.settings, notes, self.groups)
 
     def scale_luminosity(self, factor: float) -> "Workspace":
         """A projection: scale every prediction, keep relative uncertainties, and drop the data."""
@@ -195,7 +212,7 @@ class Workspace(Displayed, Edits):
             for member in model.members(name):  # a bin's own settings come after its modifier's
                 if member in settings:
                     settings[member] = settings.pop(member)
-        return self.of(model, settings, self.notes)
+        return self.of(model, settings, self.notes, self.groups)
 
     def is_signal(self, sample: Sample, poi: str | None = None) -> bool:
         """Whether a parameter of interest, or this one, acts on this sample."""
@@ -229,17 +246,22 @@ class Workspace(Displayed, Edits):
         channels = [replaced(channel) for channel in self.channels]
         kept = {name for channel in channels for sample in channel.samples[:-1] for name in sample.parameter_names()}
         settings = {name: changes for name, changes in self.settings.items() if name.partition("[")[0] in kept}
-        return self.of(Model(channels, self.pois, settings), settings, self.notes)
+        return self.of(Model(channels, self.pois, settings), settings, self.notes, self.groups)
 
     def with_channels(self, channels: Iterable[Channel]) -> "Workspace":
         """The same parameters of interest and settings, on other channels."""
-        return self.of(Model(channels, self.pois, self.settings), self.settings, self.notes)
+        return self.of(Model(channels, self.pois, self.settings), self.settings, self.notes, self.groups)
 
     def _with_new_bins(self, change: Callable[[Channel], Channel]) -> "Workspace":
         per_bin = {name for names in self.model.bin_parameters.values() for name in names}
         if bound := [name for name in self.settings if name in per_bin]:
             raise HepfitError(f"{listing(bound)}: settings of single bins cannot follow new bins; set them afterwards")
-        return self.with_channels(map(change, self.channels))
+        changed = self.with_channels(map(change, self.channels))
+        groups = {
+            group: [name.rpartition("[")[0] if name in per_bin else name for name in names]
+            for group, names in self.groups.items()
+        }
+        return self.of(changed.model, self.settings, self.notes, groups)
 
     def to_dict(self) -> dict[str, Any]:
         """A summary: each channel's bins, the regions' edges as used, and the nominal yields."""
