@@ -3,11 +3,14 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from hepfit.errors import HepfitError
 from hepfit.inference.roots import Crossing, crossing
 from hepfit.likelihood.problem import Limits, Minimum, Problem
 from hepfit.results import Array
 
+STRIDE = 10
 LOWER_MINIMUM = 1e-4
 """A profile point this far below the best fit shows that the best fit was a local minimum."""
 
@@ -79,6 +82,24 @@ class Profile:
             self._fits[value] = fit
             self._improve(fit)
         return self._fits[value]
+
+    def prefetch(self, values: Array) -> None:
+        """Fit a few of these values with care, from the best fit outwards, and those between them in quick batches."""
+        values = np.unique(values)
+        for side in (values[values < self.estimate][::-1], values[values > self.estimate]):
+            inner = self.best
+            for run in np.array_split(side, math.ceil(len(side) / STRIDE)) if len(side) else ():
+                outer = self.at(float(run[-1]))
+                if len(run) > 1 and not (inner.failure or outer.failure):
+                    origin, move = inner.point, outer.point - inner.point
+                    starts = origin + ((run[:-1] - origin[self.index]) / (move[self.index] or 1.0))[:, None] * move
+                    starts[:, self.index], data = run[:-1], np.tile(self.data, (len(run) - 1, 1))
+                    points, heights = self.problem.minimise_many(self._holding, starts, data, starts[len(starts) // 2])
+                    for value, point, height in zip(run.tolist(), points, heights.tolist(), strict=False):
+                        if math.isfinite(height):  # any other is left to `at`
+                            self._fits[value] = Minimum(point, height)
+                            self._improve(self._fits[value])
+                inner = outer
 
     def rise(self, value: float) -> float:
         """-2 ln (L at the value / L at best)."""

@@ -149,6 +149,7 @@ def _fit_patch(problem: Problem, patch: Patch) -> Array:
 def _along(profile: Profile, further: tuple[int, ...], axes: tuple[Array, ...]) -> Array:
     """-2 ln L, fitted outwards from the profile's best fit, and from each of those fits along any further parameter."""
     heights = np.empty([len(axis) for axis in axes])
+    profile.prefetch(axes[0])
     for i in np.argsort(np.abs(axes[0] - profile.estimate)):
         fit = profile.at(float(axes[0][i]))
         heights[i] = fit.twice_nll

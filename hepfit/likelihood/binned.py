@@ -153,7 +153,7 @@ class Likelihood(Problem):
 
     def minimise_many(self, limits: Limits, starts: Array, data: Array, origin: Array) -> tuple[Array, Array]:
         starts = np.broadcast_to(starts, (len(data), len(self.names)))
-        mean = np.where(np.isnan(data[0]), np.nan, self.asimov(origin))
+        mean = np.where(np.isnan(data[0]), np.nan, self.asimov(origin)) if self._can_draw else data[0]
         batch = self.engine.minimise(limits, starts, data, np.concatenate([mean, origin]))
         points, values = batch.points, 2 * batch.values
         if (again := batch.statuses > Status.FLAT.value).any():
@@ -174,7 +174,9 @@ class Likelihood(Problem):
     @cached_property
     def fingerprint(self) -> str:
         parts = (*self.packed, *self.limits, self.start, self.data)
-        return hashlib.sha256(b"".join(hashlib.sha256(part.ravel().view(np.uint8)).digest() for part in parts)).hexdigest()
+        return hashlib.sha256(
+            b"".join(hashlib.sha256(part.ravel().view(np.uint8)).digest() for part in parts)
+        ).hexdigest()
 
     @cached_property
     def effort(self) -> float:
