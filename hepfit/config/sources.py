@@ -5,7 +5,8 @@ from typing import Any
 
 from hepfit.config.document import Document, Place
 from hepfit.errors import HepfitError
-from hepfit.inputs.root import split_source
+from hepfit.inputs.patterns import Pattern, is_pattern
+from hepfit.inputs.root import kept_open, split_source
 from hepfit.model.histogram import Histogram
 from hepfit.model.short_form import is_shape, shape_of
 
@@ -22,6 +23,7 @@ class Sources:
         self.files: dict[str, Path | None] = {}
         """Each file as the config spells it, and where it is. A URL has no path."""
 
+    @kept_open()
     def channel(self, form: dict[str, Any], place: Place) -> dict[str, Any]:
         """A channel's keys, or the top level's, with their histograms."""
         keys = [key for key in form if key in (*ROLES, "systematics")]
@@ -42,6 +44,8 @@ class Sources:
         # A systematic's effect may be a word or a formula, which the workspace judges.
         if not isinstance(value, str) or ("systematics" in place and (":" not in value or place[-1] == "formula")):
             return value
+        if "systematics" in place and is_pattern(value):
+            return Pattern(value, self._histogram)
         try:
             return self._histogram(value)
         except HepfitError as error:

@@ -1,11 +1,14 @@
 """Objects in ROOT files."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
 from hepfit.errors import HepfitError, suggestion
+
+_kept: ContextVar[tuple[ExitStack, dict[str, Any]] | None] = ContextVar("kept", default=None)
 
 
 def split_source(source: str) -> tuple[str, str]:
@@ -20,6 +23,14 @@ def split_source(source: str) -> tuple[str, str]:
 
 
 @contextmanager
+def kept_open() -> Iterator[None]:
+    """Within this block each file is opened once. None stays open after it, so none goes stale."""
+    with ExitStack() as stack:
+        stack.callback(_kept.reset, _kept.set(_kept.get() or (stack, {})))
+        yield
+
+
+@contextmanager
 def opened(file: str) -> Iterator[Any]:
     """A ROOT file. Whatever goes wrong in reading it becomes an error that names it."""
     import uproot
@@ -30,8 +41,15 @@ def opened(file: str) -> Iterator[Any]:
         hint = suggestion(Path(file).name, near) if near else "check the path, or give --data-dir"
         raise HepfitError(f"there is no file {file!r}; {hint}")
     try:
-        with uproot.open({file: None}, **({} if remote else {"handler": uproot.MemmapSource})) as directory:
-            yield directory
+        with ExitStack() as own:
+            stack, files = _kept.get() or (own, {})
+            if file not in files:
+                options = {} if remote else {"handler": uproot.MemmapSource}
+                directory = stack.enter_context(uproot.open({file: None}, **options))
+                if not remote and (size := Path(file).stat().st_size) < directory.file.fEND:
+                    raise OSError(f"it has {size:,} of its {directory.file.fEND:,} bytes")
+                files[file] = directory
+            yield files[file]
     except HepfitError:
         raise
     except Exception as error:  # a damaged file can fail anywhere in uproot or in a decompressor

@@ -2,19 +2,20 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hepfit.errors import HepfitError, choose
-from hepfit.inputs import histograms
+from hepfit.errors import HepfitError, choose, located
+from hepfit.inputs import histograms, root
+from hepfit.model.edges import EDGE_TOLERANCE as EDGE_TOLERANCE
+from hepfit.model.edges import described, grid_of, labels_of, require_same
 from hepfit.results import Array
-
-EDGE_TOLERANCE = 1e-4
-"""Edges closer than this fraction of a bin are the same edge: ROOT files may hold them as float32."""
 
 
 def finite(value: Any, what: str) -> float:
@@ -86,6 +87,8 @@ class Histogram:
     flow: tuple[float, float]
     """What lay below and above the axis in the input, and is left out."""
     source: str
+    labels: tuple[str, ...]
+    """The name of each bin, if they have names."""
 
     def __init__(
         self,
@@ -95,7 +98,9 @@ class Histogram:
         label: str = "",
         flow: tuple[float, float] = (0.0, 0.0),
         source: str = "",
+        labels: Sequence[str] | None = None,
     ) -> None:
+        labels, grid = tuple(map(str, labels_of(edges) if labels is None else labels)), grid_of(edges)
         values = histograms.numbers(values, "a histogram")
         present = np.isfinite(values) | (isinstance(self, BlindedHistogram) & np.isnan(values))
         require(present, values, "contents must be finite; mend the input histogram")
@@ -111,7 +116,10 @@ class Histogram:
             if len(variances) != len(values):
                 raise HepfitError(f"{len(values)} bins need as many variances, not {len(variances)}")
             require(np.isfinite(variances) & (variances >= 0), variances, "a variance is finite and not negative")
-        vars(self).update(values=values, edges=edges, variances=variances, label=label, flow=flow, source=source)
+        if labels and len(labels) != len(values):
+            raise HepfitError(f"{len(values)} bins need as many labels, not {len(labels)}")
+        vars(self).update(values=values, edges=described(edges, labels, grid), variances=variances)
+        vars(self).update(label=label, flow=flow, source=source, labels=labels)
 
     @classmethod
     def read(cls, source: Any, *, flow: str = "drop") -> "Histogram":
@@ -130,7 +138,8 @@ class Histogram:
             if numeric == [False, True]:
                 return cls.read(source[0], flow=flow) * float(source[1])
             if numeric and not any(numeric):
-                first, *rest = (cls.read(part, flow=flow) for part in source)
+                with root.kept_open():
+                    first, *rest = (cls.read(part, flow=flow) for part in source)
                 return sum(rest, first)
         contents = histograms.read(source)
 
@@ -144,7 +153,10 @@ class Histogram:
         above = whole[-1].sum() + (whole[1:-1, -1].sum() if whole.ndim > 1 else 0)
         variances = None if contents.variances is None else inner(contents.variances)
         outside = (0.0, 0.0) if flow == "fold" else (float(below), float(above))
-        return cls(inner(whole), contents.edges, variances, contents.label, outside, contents.source)
+        values = inner(whole)
+        edges = described(np.arange(len(values) + 1.0), (), contents.grid) if contents.grid else contents.edges
+        with located(contents.source) if contents.source else nullcontext():
+            return cls(values, edges, variances, contents.label, outside, contents.source, contents.labels)
 
     def __len__(self) -> int:
         return len(self.values)
@@ -166,7 +178,9 @@ class Histogram:
 
     def mapped(self, bins: BinMap) -> "Histogram":
         variances = None if self.variances is None else bins.variances(self.variances)
-        return replace(self, values=bins.values(self.values), edges=self.edges[bins.cuts], variances=variances)
+        edges = self.edges if len(bins.cuts) == len(self.edges) else self.edges[bins.cuts]
+        labels = self.labels and tuple(" + ".join(self.labels[start:stop]) for start, stop in pairwise(bins.cuts))
+        return replace(self, values=bins.values(self.values), edges=edges, variances=variances, labels=labels)
 
     def without(self, bins: NDArray[np.bool_]) -> "BlindedHistogram":
         """With these bins blinded, and with them the flow next to them."""
@@ -174,20 +188,8 @@ class Histogram:
         return BlindedHistogram(np.where(bins, np.nan, self.values), self.edges, None, self.label, flow, self.source)
 
     def require_edges(self, edges: Array) -> None:
-        """Refuse to be used beside a histogram with other edges."""
-        if len(edges) == len(self.edges):
-            if edges.tobytes() == self.edges.tobytes():
-                return
-            off = np.abs(edges - self.edges) > EDGE_TOLERANCE * np.diff(edges).min() + 1e-7 * np.abs(edges)
-            if not off.any():
-                return
-            found = f"has an edge at {self.edges[off][0]:.8g} where the others have {edges[off][0]:.8g}"
-        else:
-            found = (
-                f"has {len(self)} bins on [{self.edges[0]:g}, {self.edges[-1]:g}] where the others "
-                f"have {len(edges) - 1} on [{edges[0]:g}, {edges[-1]:g}]"
-            )
-        raise HepfitError(f"{self.source or 'the histogram'} {found}; give all the same bins")
+        """Refuse to be used beside a histogram with other edges or labels."""
+        require_same(self.source or "the histogram", self.edges, edges)
 
 
 class BlindedHistogram(Histogram):

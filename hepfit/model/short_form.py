@@ -6,6 +6,7 @@ from numbers import Real
 from typing import Any
 
 from hepfit.errors import HepfitError, choose, located, suggestion
+from hepfit.inputs import patterns, root
 from hepfit.model.channel import Channel, sideband_regions
 from hepfit.model.families import MASS, PEAKS
 from hepfit.model.histogram import Histogram
@@ -18,6 +19,7 @@ BACKGROUND_SCALE = "alpha"
 CHANNEL_KEYS = ("data", "signal", "background", "window", "sidebands", "systematics", "label")
 
 
+@root.kept_open()
 def build_channels(
     forms: Mapping[str, Mapping[str, Any]],
     common: Mapping[str, Any],
@@ -48,7 +50,7 @@ def build_channels(
         with located(f"channel {name!r}"):
             for role, sources in roles[name].items():
                 for sample_name, source in sources.items():
-                    sample = _sample(sample_name, source, systematics, flow)
+                    sample = _sample(name, sample_name, source, systematics, flow)
                     samples.append(
                         _as_signal(sample) if role == "signal" else _as_background(sample, scaled, mc_statistics)
                     )
@@ -108,7 +110,7 @@ def _names_samples(effects: Any) -> bool:
     return isinstance(effects, Mapping) and set(effects) not in ({"hi", "lo"}, {"formula"})
 
 
-def _sample(name: str, source: Any, systematics: list[tuple[str, Any]], flow: str) -> Sample:
+def _sample(channel: str, name: str, source: Any, systematics: list[tuple[str, Any]], flow: str) -> Sample:
     source, modifiers = (source.nominal, list(source.modifiers)) if isinstance(source, Sample) else (source, [])
     with located(f"sample {name!r}"):
         source = shape_of(source) if is_shape(source) else source
@@ -116,7 +118,9 @@ def _sample(name: str, source: Any, systematics: list[tuple[str, Any]], flow: st
         for systematic, effects in systematics:
             if not _names_samples(effects) or name in effects:
                 with located(f"systematic {systematic!r}"):
-                    modifiers.append(_modifier(systematic, effects[name] if _names_samples(effects) else effects, flow))
+                    effect = effects[name] if _names_samples(effects) else effects
+                    effect = patterns.expanded(effect, channel=channel, sample=name)
+                    modifiers.append(_modifier(systematic, effect, flow))
     return Sample(name, nominal, modifiers)
 
 

@@ -15,6 +15,7 @@ from hepfit.errors import HepfitError, choose
 from hepfit.inference.fit import Fit
 from hepfit.likelihood.binned import Likelihood
 from hepfit.model.channel import runs
+from hepfit.model.edges import labels_of
 from hepfit.model.histogram import BinMap
 from hepfit.model.model import Model
 from hepfit.model.region import Region
@@ -59,7 +60,8 @@ class Spectrum:
 
     def mapped(self, bins: BinMap) -> "Spectrum":
         samples = {name: bins.values(values) for name, values in self.samples.items()}
-        return replace(self, edges=self.edges[bins.cuts], samples=samples, counts=bins.values(self.counts))
+        edges = self.edges if len(bins.cuts) == len(self.edges) else self.edges[bins.cuts]
+        return replace(self, edges=edges, samples=samples, counts=bins.values(self.counts))
 
 
 class View(TypedDict, total=False):
@@ -150,6 +152,8 @@ def _draw(
     style.legend(ax, entries + shaded)
     style.frame(ax, "", _events_label(spectrum), title + (f"\nChannel {style.short(channel)}" if channel else ""))
     bottom.set_xlabel(style.literal(spectrum.label), loc="right")
+    if labels := labels_of(spectrum.edges):
+        bottom.set_xticks(centres, list(map(style.literal, labels)), rotation=30, ha="right")
     ax.set_xlim(spectrum.edges[0], spectrum.edges[-1])
     _scale(
         ax,
