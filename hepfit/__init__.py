@@ -12,6 +12,7 @@ from hepfit.inference.likelihood_ratio import likelihood_ratio
 from hepfit.inference.limits import upper_limit
 from hepfit.inference.scan import scan
 from hepfit.inference.significance import significance
+from hepfit.json_files import patch_scan
 from hepfit.model.channel import Channel
 from hepfit.model.histogram import Histogram
 from hepfit.model.modifiers import (
@@ -30,6 +31,7 @@ from hepfit.model.modifiers import (
 from hepfit.model.parameter import Gaussian, Parameter, Poisson
 from hepfit.model.sample import Sample
 from hepfit.model.shape import Shape
+from hepfit.saving import save
 from hepfit.studies.abcd import abcd
 from hepfit.studies.background_study import background_study
 from hepfit.studies.best_window import best_window
@@ -91,8 +93,10 @@ __all__ = [
     "likelihood_ratio",
     "load",
     "mass_scan",
+    "patch_scan",
     "poisson_interval",
     "recovery",
+    "save",
     "scan",
     "sideband_estimate",
     "significance",

@@ -1,15 +1,15 @@
 """Reading models from files: picks the format."""
 
-import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from hepfit import json_files
 from hepfit.config.analysis import Analysis
 from hepfit.errors import HepfitError, listing, located, suggestion
-from hepfit.formats import pyhf_json
+from hepfit.formats.json_text import require_size
 from hepfit.workspace import Workspace
 
 PathLike = str | os.PathLike[str]
@@ -21,19 +21,40 @@ def load(
     data_dir: PathLike | None = None,
     measurement: str | None = None,
     mass: float | None = None,
+    mask: str | Sequence[str] | None = None,
+    per_process: bool = False,
+    keywords: Mapping[str, object] | None = None,
+    patch: Any = None,
+    patchset: PathLike | None = None,
     blind: bool = False,
 ) -> Workspace:
-    """The workspace in a config (`.yaml`, `.yml`) or in pyhf JSON (`.json`).
+    """The workspace in a config (`.yaml`, `.yml`) or in pyhf JSON or a saved workspace (`.json`, `.hepfit`).
 
     Args:
         data_dir: the folder that a config's paths are relative to, in place of the config's own.
-        measurement: which measurement of pyhf JSON to take; the first by default.
-        mass: the mass hypothesis, for formats that depend on one.
+        measurement: which measurement of pyhf JSON or HistFactory XML (`.xml`) to take; the first by default.
+        mass: what $MASS stands for in a Combine datacard (`.txt`, `.dat`, `.card`).
+        mask: a datacard's channels to leave out of fits; wildcards are allowed.
+        per_process: give each signal of a datacard its own strength, `r_<process>`, in place of `r`.
+        keywords: what a datacard's other $WORDs stand for, as in `{"ERA": "2018"}`.
+        patch: a JSON patch file to apply to pyhf JSON, or a list of them; with `patchset`, a patch's name or values.
+        patchset: a pyhf patch set that was made for this workspace.
         blind: blind a config's workspace, as its key `blind` does.
 
     An option that the file's format has no use for is an error.
     """
-    return load_analysis(path, data_dir=data_dir, measurement=measurement, mass=mass, blind=blind or None).workspace()
+    return load_analysis(
+        path,
+        data_dir=data_dir,
+        measurement=measurement,
+        mass=mass,
+        mask=mask,
+        per_process=per_process or None,
+        keywords=keywords,
+        patch=patch,
+        patchset=patchset,
+        blind=blind or None,
+    ).workspace()
 
 
 def load_analysis(path: PathLike, **options: Any) -> Analysis:
@@ -47,6 +68,9 @@ def load_analysis(path: PathLike, **options: Any) -> Analysis:
             raise HepfitError(f"there is no file '{path}'; {suggestion(path.name, near) if near else 'check the path'}")
         if path.suffix.lower() not in FORMATS:
             raise HepfitError(f"'{path}' is no config or model; give a file that ends in one of {listing(FORMATS)}")
+        if FORMATS.get(path.suffix.lower()) is JSON:
+            with located(str(path)):
+                require_size(path.stat().st_size)
         content = path.read_bytes()
     except OSError as error:
         raise HepfitError(f"cannot read '{path}' ({error.strerror}); give a file that you may read") from None
@@ -57,22 +81,32 @@ def load_analysis(path: PathLike, **options: Any) -> Analysis:
     return found.read(path, content, **given)
 
 
-def _config(path: Path, content: bytes, data_dir: PathLike | None = None, blind: bool = False) -> Analysis:
-    from hepfit.config import building
-
+def _folder(data_dir: PathLike | None) -> Path | None:
     folder = None if data_dir is None else Path(data_dir).expanduser()
     if folder and not folder.is_dir():
         raise HepfitError(f"the data directory '{folder}' is no folder; give the one that holds the input files")
-    return building.read(path, content, folder, blind)
+    return folder
 
 
-def _pyhf(path: Path, content: bytes, measurement: str | None = None) -> Analysis:
+def _config(path: Path, content: bytes, data_dir: PathLike | None = None, blind: bool = False) -> Analysis:
+    from hepfit.config import building
+
+    return building.read(path, content, _folder(data_dir), blind)
+
+
+def _xml(path: Path, content: bytes, data_dir: PathLike | None = None, measurement: str | None = None) -> Analysis:
+    from hepfit.formats.histfactory import combination
+
     with located(str(path)):
-        try:
-            spec = json.loads(content)
-        except (ValueError, RecursionError) as error:
-            raise HepfitError(f"it is not valid JSON ({error}); mend it there, or export it again") from None
-        return Analysis(pyhf_json.read(spec, measurement=measurement), {path.name: path})
+        return Analysis(*combination.read(path, content, measurement=measurement, data_dir=_folder(data_dir)))
+
+
+def _datacard(path: Path, content: bytes, data_dir: PathLike | None = None, **options: Any) -> Analysis:
+    from hepfit.formats import datacard
+
+    with located(str(path)):
+        workspace, files = datacard.read(content, Path(data_dir or path.parent).expanduser(), **options)
+    return Analysis(workspace, {path.name: path} | {file: None if "://" in file else Path(file) for file in files})
 
 
 @dataclass(frozen=True)
@@ -82,5 +116,16 @@ class Format:
     options: tuple[str, ...]
 
 
+JSON = Format("a JSON model", json_files.read, ("measurement", "patch", "patchset"))
 CONFIG = Format("a config", _config, ("data_dir", "blind"))
-FORMATS = {".yaml": CONFIG, ".yml": CONFIG, ".json": Format("pyhf JSON", _pyhf, ("measurement",))}
+DATACARD = Format("a datacard", _datacard, ("data_dir", "mass", "mask", "per_process", "keywords"))
+FORMATS = {
+    ".yaml": CONFIG,
+    ".yml": CONFIG,
+    ".json": JSON,
+    ".hepfit": JSON,
+    ".txt": DATACARD,
+    ".dat": DATACARD,
+    ".card": DATACARD,
+}
+FORMATS[".xml"] = Format("HistFactory XML", _xml, ("data_dir", "measurement"))

@@ -4,7 +4,7 @@ import inspect
 import json
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
@@ -13,22 +13,33 @@ from typing import Annotated, Any
 import typer
 
 from hepfit.cli import demo as simulation
-from hepfit.cli import running
+from hepfit.cli import models, running
+from hepfit.cli.datacards import Keywords, Mask, Mass, PerProcess, card_options
 from hepfit.cli.figures import heading, save_figure
 from hepfit.cli.workers import CheckpointPath, Scheduler, ShowProgress, Workers, run_options
-from hepfit.config.steps import COMMON_OPTIONS, STEPS, Option, Step
+from hepfit.config.steps import CL, COMMON_OPTIONS, STEPS, TEST_OPTIONS, Option, Step
 from hepfit.errors import FitError, HepfitError, HepfitWarning, located
 from hepfit.files import load_analysis
 
 NOT_VALID, BAD_INPUT = 1, 2
 
-Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A config (.yaml) or pyhf JSON (.json).")]
+Model = Annotated[
+    Path, typer.Argument(metavar="MODEL", help="A config, a saved workspace or a model of another program.")
+]
 Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder for the results.")]
 DataDir = Annotated[Path | None, typer.Option(metavar="DIR", help="The folder that a config's paths are relative to.")]
 Measurement = Annotated[str | None, typer.Option(help="Which measurement of pyhf JSON; the first by default.")]
+Patch = Annotated[str | None, typer.Option(help="A JSON patch file for pyhf JSON; with --patchset, a patch's name.")]
+Patchset = Annotated[Path | None, typer.Option(metavar="FILE", help="A pyhf patch set.")]
 Blind = Annotated[bool, typer.Option("--blind", help="Remove the data in the window, as `blind: true` does.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on standard output.")]
 Plot = Annotated[Path | None, typer.Option(metavar="FILE", help="Save the figure as .png, .pdf or .svg.")]
+
+PATCH_OPTIONS = (
+    Option("patches", list[str], "Test only the patches of these names.", from_words=list),
+    Option("limits", bool, "Whether to find upper limits too; by default, no."),
+    *(CL, *TEST_OPTIONS),
+)
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -87,6 +98,12 @@ def run(
     out: Out = Path("hepfit-output"),
     data_dir: DataDir = None,
     measurement: Measurement = None,
+    patch: Patch = None,
+    patchset: Patchset = None,
+    mass: Mass = None,
+    mask: Mask = None,
+    per_process: PerProcess = False,
+    keywords: Keywords = None,
     blind: Blind = False,
     workers: Workers = None,
     scheduler: Scheduler = None,
@@ -95,24 +112,100 @@ def run(
 ) -> None:
     """Run an analysis: summary, results.json and figures."""
     with _printing() as show, run_options(workers, scheduler, checkpoint, progress) as how:
-        analysis = load_analysis(config, data_dir=data_dir, measurement=measurement, blind=blind or None)
+        analysis = load_analysis(
+            config,
+            data_dir=data_dir,
+            measurement=measurement,
+            patch=patch,
+            patchset=patchset,
+            blind=blind or None,
+            **card_options(mass, mask, per_process, keywords),
+        )
         valid = running.run(analysis, out, show, how)
     raise typer.Exit(0 if valid else NOT_VALID)
 
 
 @app.command()
 def check(
-    model: Model, data_dir: DataDir = None, measurement: Measurement = None, blind: Blind = False, as_json: Json = False
+    model: Model,
+    data_dir: DataDir = None,
+    measurement: Measurement = None,
+    patch: Patch = None,
+    patchset: Patchset = None,
+    mass: Mass = None,
+    mask: Mask = None,
+    per_process: PerProcess = False,
+    keywords: Keywords = None,
+    blind: Blind = False,
+    as_json: Json = False,
 ) -> None:
     """List every problem in a model, or show its yields."""
     with _printing() as show:
-        analysis = load_analysis(model, data_dir=data_dir, measurement=measurement, blind=blind or None)
+        analysis = load_analysis(
+            model,
+            data_dir=data_dir,
+            measurement=measurement,
+            patch=patch,
+            patchset=patchset,
+            blind=blind or None,
+            **card_options(mass, mask, per_process, keywords),
+        )
         workspace = analysis.checked_workspace()
         if as_json:
             show(json.dumps(workspace.to_dict(), indent=2))
         else:
             steps = ", ".join(name for name, _ in analysis.steps()) or "none"
             show(f"{heading(analysis)}\n\n{workspace!r}\n\nNo errors. Steps: {steps}.")
+
+
+@app.command()
+def convert(
+    model: Model,
+    out: Annotated[Path, typer.Argument(metavar="OUT", help="The file to write: .json or .hepfit.")],
+    format: Annotated[str | None, typer.Option(help="pyhf or hepfit; by default pyhf where a .json can be.")] = None,
+    data_dir: DataDir = None,
+    measurement: Measurement = None,
+    patch: Patch = None,
+    patchset: Patchset = None,
+    mass: Mass = None,
+    mask: Mask = None,
+    per_process: PerProcess = False,
+    keywords: Keywords = None,
+    blind: Blind = False,
+) -> None:
+    """Write a model as pyhf JSON or a saved workspace."""
+    with _printing() as show:
+        analysis = load_analysis(
+            model,
+            data_dir=data_dir,
+            measurement=measurement,
+            patch=patch,
+            patchset=patchset,
+            blind=blind or None,
+            **card_options(mass, mask, per_process, keywords),
+        )
+        models.convert(analysis, out, format, show)
+
+
+def _patch_scan(
+    background: Annotated[Path, typer.Argument(metavar="BACKGROUND", help="The background-only pyhf JSON.")],
+    patchset: Annotated[Path, typer.Argument(metavar="PATCHSET", help="The patch set that was made for it.")],
+    *,
+    measurement: Measurement = None,
+    as_json: Json = False,
+    plot: Plot = None,
+    **given: Any,
+) -> None:
+    """Find CLs or limits for every patch, and the contour."""
+    where = {key: given.pop(key) for key in inspect.signature(run_options).parameters}
+    given = {
+        option.name: _value(option, given[option.name])
+        for option in PATCH_OPTIONS
+        if given[option.name] not in (None, [])
+    }
+    with _printing() as show, run_options(**where) as how:
+        valid = models.scan(background, patchset, as_json, plot, show, measurement=measurement, **given, **how)
+    raise typer.Exit(0 if valid else NOT_VALID)
 
 
 def _add_step_command(name: str, step: Step) -> None:
@@ -123,6 +216,12 @@ def _add_step_command(name: str, step: Step) -> None:
         model: Model,
         data_dir: DataDir = None,
         measurement: Measurement = None,
+        patch: Patch = None,
+        patchset: Patchset = None,
+        mass: Mass = None,
+        mask: Mask = None,
+        per_process: PerProcess = False,
+        keywords: Keywords = None,
         blind: Blind = False,
         as_json: Json = False,
         plot: Plot = None,
@@ -131,7 +230,15 @@ def _add_step_command(name: str, step: Step) -> None:
         where = {key: given.pop(key) for key in long_options}
         given = {key: _value(options[key], value) for key, value in given.items() if value not in (None, [])}
         with _printing() as show, run_options(**where) as how:
-            analysis = load_analysis(model, data_dir=data_dir, measurement=measurement, blind=blind or None)
+            analysis = load_analysis(
+                model,
+                data_dir=data_dir,
+                measurement=measurement,
+                patch=patch,
+                patchset=patchset,
+                blind=blind or None,
+                **card_options(mass, mask, per_process, keywords),
+            )
             listed = analysis.options(name)
             held = {**listed.get("fix", {}), **given.get("fix", {})}
             result = analysis.result(name, {**listed, **given, "fix": held}, **how)
@@ -140,14 +247,20 @@ def _add_step_command(name: str, step: Step) -> None:
                 save_figure(result, analysis, [plot])
         raise typer.Exit(0 if result.valid else NOT_VALID)
 
-    model, *shared, _ = inspect.signature(command).parameters.values()
-    keywords = [
-        parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY) for parameter in (*shared, *long_options.values())
-    ]
-    parameters = [model, *map(_parameter, options.values()), *keywords]
+    _register(name, command, step.help, options.values(), long_options.values())
+
+
+def _register(
+    name: str, command: Any, summary: str | None, options: Iterable[Option], long: Iterable[inspect.Parameter]
+) -> None:
+    """Add a command, whose last parameter collects these options."""
+    *own, _ = inspect.signature(command).parameters.values()
+    arguments = [parameter for parameter in own if parameter.default is parameter.empty]
+    keywords = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in (*own[len(arguments) :], *long)]
+    parameters = [*arguments, *map(_parameter, options), *keywords]
     vars(command)["__signature__"] = inspect.Signature(parameters)
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    app.command(name.replace("_", "-"), help=step.help)(command)
+    app.command(name.replace("_", "-"), help=summary)(command)
 
 
 def _parameter(option: Option) -> inspect.Parameter:
@@ -170,3 +283,6 @@ def _value(option: Option, given: Any) -> Any:
 
 for _name, _step in STEPS.items():
     _add_step_command(_name, _step)
+_register(
+    "patch_scan", _patch_scan, _patch_scan.__doc__, PATCH_OPTIONS, inspect.signature(run_options).parameters.values()
+)

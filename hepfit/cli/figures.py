@@ -23,6 +23,12 @@ def figure_settings(analysis: Analysis) -> dict[str, Any]:
 
 
 def save_figure(subject: Displayed, analysis: Analysis, paths: Iterable[Path], **options: Any) -> None:
+    save_titled(subject, heading(analysis), figure_settings(analysis), paths, **options)
+
+
+def save_titled(
+    subject: Displayed, title: str, settings: dict[str, Any], paths: Iterable[Path], **options: Any
+) -> None:
     """Draw a workspace or a result, without pyplot and so without a screen."""
     from matplotlib.figure import Figure
 
@@ -30,13 +36,13 @@ def save_figure(subject: Displayed, analysis: Analysis, paths: Iterable[Path], *
     from hepfit.plots.registry import further_views
     from hepfit.plots.style import figure_options, literal
 
-    settings = {key: value for key, value in figure_settings(analysis).items() if key in options_of(subject)}
+    settings = {key: value for key, value in settings.items() if key in options_of(subject)}
     figure = Figure(**figure_options())
     draw(subject, figure.add_subplot(), **settings, **options)
-    figure.suptitle(literal(heading(analysis)), fontweight="bold", wrap=True)
+    figure.suptitle(literal(title), fontweight="bold", wrap=True)
     for path in paths:
         choose("figure format", path.suffix[1:].lower(), FORMATS)
         with writing(path):
             figure.savefig(path, dpi=150)
         for view in () if options else further_views(subject):
-            save_figure(subject, analysis, [path.with_stem(f"{path.stem}_{view}")], show=view)
+            save_titled(subject, title, settings, [path.with_stem(f"{path.stem}_{view}")], show=view)

@@ -1,5 +1,6 @@
 """pyhf's JSON workspaces."""
 
+import math
 from typing import Any
 
 from hepfit.errors import HepfitError, choose, listing, located, warn
@@ -26,10 +27,22 @@ from hepfit.workspace import Workspace
 SYSTEMATIC_BOUNDS = (-5.0, 5.0)
 KINDS = ("normfactor", "lumi", "normsys", "histosys", "staterror", "shapesys", "shapefactor")
 PER_BIN_SETTINGS = ("inits", "bounds", "auxdata", "sigmas", "factors")
+OPEN_ENDS = tuple(float(f"1.000001e{power}") for power in range(1, 31))
+NEARLY_ZERO = 1.000001e-10
+STAND_INS = {NEARLY_ZERO: 0.0} | {sign * end: sign * math.inf for end in OPEN_ENDS for sign in (1, -1)}
+"""What hepfit writes for the bounds that pyhf cannot take, and what they stand for."""
 
 
 def read(spec: Any, *, measurement: str | None = None) -> Workspace:
     """A workspace from parsed pyhf JSON. The first measurement is the default."""
+    workspace = build(spec, measurement=measurement)
+    for note in workspace.notes:
+        warn(note)
+    return workspace
+
+
+def build(spec: Any, *, measurement: str | None = None) -> Workspace:
+    """As `read`, without warning of its notes."""
     if isinstance(spec, dict) and spec.get("version", "1.0.0") != "1.0.0":
         raise HepfitError(f"this is version {spec['version']!r} of pyhf's format; hepfit reads 1.0.0")
     specs = _by_name(spec, "channels")
@@ -40,9 +53,9 @@ def read(spec: Any, *, measurement: str | None = None) -> Workspace:
     measurement = next(iter(measurements)) if measurement is None else measurement
     choose("measurement", measurement, measurements)
     with located(f"measurement {measurement!r}"):
-        config = _get(measurements[measurement], "config", dict)
+        config = required(measurements[measurement], "config", dict)
         entries = _by_name(config, "parameters")
-        poi = _get(config, "poi", str)
+        poi = required(config, "poi", str)
     sigmas = entries.get("lumi", {}).get("sigmas")
     lumi = Lumi("lumi", None if sigmas is None else float(numbers(sigmas, "lumi's sigmas")[0]) or 1.0)
     model = Model([_channel(name, item, observations, lumi) for name, item in specs.items()], [], {})
@@ -65,10 +78,7 @@ def read(spec: Any, *, measurement: str | None = None) -> Workspace:
             with located(f"settings of parameter {name!r}"):
                 for member, changes in _settings(entries[name], names[name], model).items():
                     settings[member] = settings.get(member, {}) | changes
-    workspace = Workspace.of(model.configured(pois, settings), settings, notes)
-    for note in notes:
-        warn(note)
-    return workspace
+    return Workspace.of(model.configured(pois, settings), settings, notes)
 
 
 def default_bounds(model: Model, pois: list[str]) -> dict[str, dict[str, Any]]:
@@ -78,7 +88,7 @@ def default_bounds(model: Model, pois: list[str]) -> dict[str, dict[str, Any]]:
     return {**{poi: {"bounds": POSITIVE} for poi in pois}, **systematics}
 
 
-def _get(item: Any, key: str, kind: type[Any]) -> Any:
+def required(item: Any, key: str, kind: type[Any]) -> Any:
     if not isinstance(item, dict) or key not in item:
         raise HepfitError(f"{key!r} is missing; pyhf's format requires it here")
     if not isinstance(item[key], kind):
@@ -87,9 +97,9 @@ def _get(item: Any, key: str, kind: type[Any]) -> Any:
 
 
 def _by_name(parent: Any, key: str) -> dict[str, Any]:
-    items = _get(parent, key, list)
+    items = required(parent, key, list)
     with located(key):
-        names = [_get(item, "name", str) for item in items]
+        names = [required(item, "name", str) for item in items]
         refuse_repeats(names, "the name")
     return dict(zip(names, items, strict=True))
 
@@ -101,11 +111,11 @@ def _channel(name: str, spec: Any, observations: dict[str, Any], lumi: Lumi) -> 
         samples = []
         for sample_name, sample in _by_name(spec, "samples").items():
             with located(f"sample {sample_name!r}"):
-                histogram = Histogram(_get(sample, "data", list))
-                modifiers = [_modifier(modifier, lumi) for modifier in _get(sample, "modifiers", list)]
+                histogram = Histogram(required(sample, "data", list))
+                modifiers = [_modifier(modifier, lumi) for modifier in required(sample, "modifiers", list)]
             samples.append(Sample(sample_name, histogram, modifiers))
         with located("observation"):
-            data = Histogram(_get(observations[name], "data", list))
+            data = Histogram(required(observations[name], "data", list))
     return Channel(name, samples, data)
 
 
@@ -132,7 +142,7 @@ def _modifier(spec: Any, lumi: Lumi) -> Modifier:
 def _settings(entry: dict[str, Any], names: list[str], model: Model) -> dict[str, dict[str, Any]]:
     for key in entry:
         choose("setting", key, ("name", "fixed", *PER_BIN_SETTINGS))
-        if key in PER_BIN_SETTINGS and len(_get(entry, key, list)) != len(names):
+        if key in PER_BIN_SETTINGS and len(required(entry, key, list)) != len(names):
             raise HepfitError(f"{key!r} has {len(entry[key])} entries, but there are {len(names)} parameters")
     settings = {}
     for index, name in enumerate(names):
@@ -140,8 +150,10 @@ def _settings(entry: dict[str, Any], names: list[str], model: Model) -> dict[str
             continue
         stated = {key: entry[key][index] for key in PER_BIN_SETTINGS if key in entry}
         changes = {ours: stated[key] for key, ours in (("inits", "start"), ("bounds", "bounds")) if key in stated}
+        if isinstance(ends := changes.get("bounds"), list):
+            changes["bounds"] = [STAND_INS.get(end, end) if isinstance(end, float) else end for end in ends]
         if "fixed" in entry:
-            changes["fixed"] = _get(entry, "fixed", bool)
+            changes["fixed"] = required(entry, "fixed", bool)
         settings[name] = changes | _constraint(model.parameters[name], stated)
     first = next(iter(settings.values()), {})
     if all(changes == first for changes in settings.values()):  # by the modifier's name, they survive a rebin

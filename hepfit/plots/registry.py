@@ -18,6 +18,7 @@ from hepfit.plots.counting import draw_best_window, draw_counting, draw_discover
 from hepfit.plots.distribution import draw_distribution
 from hepfit.plots.functions import draw_background_study, draw_comparison, draw_spurious_signal, study_views
 from hepfit.plots.masses import draw_mass_scan
+from hepfit.plots.patches import draw_patch_scan
 from hepfit.plots.points import draw_points_fit
 from hepfit.plots.recovery import draw_recovery, recovery_views
 from hepfit.plots.unfolding import draw_binning_bias, draw_unfolding
@@ -32,6 +33,7 @@ from hepfit.studies.curves.least_squares import LeastSquaresFit
 from hepfit.studies.curves.spectrum_fit import SpectrumFit
 from hepfit.studies.luminosity import DiscoveryLuminosity
 from hepfit.studies.mass_scan import MassScan
+from hepfit.studies.patch_scan import PatchScan
 from hepfit.studies.recovery import Recovery
 from hepfit.studies.sidebands import SidebandEstimate
 from hepfit.studies.spurious_signal import SpuriousSignal
@@ -57,6 +59,7 @@ FIGURES: dict[type, Callable[..., None]] = {
     Scan: curves.draw_scan,
     Recovery: draw_recovery,
     MassScan: draw_mass_scan,
+    PatchScan: draw_patch_scan,
     Distribution: draw_distribution,
     Unfolding: draw_unfolding,
     BinningBias: draw_binning_bias,

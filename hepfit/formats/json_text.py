@@ -1,0 +1,52 @@
+"""JSON text, read strictly."""
+
+import json
+import math
+from collections import Counter
+from typing import Any
+
+from hepfit.errors import HepfitError
+
+MOST_BYTES = 256 * 2**20
+MOST_LEVELS = 64
+
+
+def parse(content: bytes) -> Any:
+    """The value in a file. Python's parser alone would take NaN, and keep the last of two equal keys."""
+    require_size(len(content))
+    too_deep = HepfitError(f"it is nested more than {MOST_LEVELS} levels deep, as no model is; export it again")
+    try:
+        value = json.loads(content, object_pairs_hook=_object, parse_constant=_constant)
+    except UnicodeDecodeError as error:
+        raise HepfitError(f"byte {error.start} is not valid in {error.encoding}; save the file as UTF-8") from None
+    except ValueError as error:
+        raise HepfitError(f"it is not valid JSON ({error}); mend it there, or export it again") from None
+    except RecursionError:
+        raise too_deep from None
+    level: list[Any] = [[value]]
+    for _ in range(MOST_LEVELS + 1):
+        items = (parent.values() if isinstance(parent, dict) else parent for parent in level)
+        level = [child for children in items for child in children if isinstance(child, dict | list)]
+    if level:
+        raise too_deep
+    return value
+
+
+def require_size(size: int) -> None:
+    if size > MOST_BYTES:
+        raise HepfitError(f"it is larger than {MOST_BYTES >> 20} MiB, the limit for JSON; split or prune the model")
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        place = f"the object named {found['name']!r:.60}" if "name" in found else "one object"
+        raise HepfitError(f"the key {key!r} appears twice in {place}; keep one")
+    return found
+
+
+def _constant(word: str) -> float:
+    if word == "NaN":
+        raise HepfitError("it holds NaN, which is no number in JSON; search the file for NaN and mend that input")
+    return -math.inf if word.startswith("-") else math.inf
