@@ -1,0 +1,5 @@
+"""Combine's datacards."""
+
+from hepfit.formats.datacard.building import read
+
+__all__ = ["read"]

@@ -1,0 +1,232 @@
+"""Combine datacards, against the formulae that they stand for."""
+
+import json
+import random
+import subprocess
+import sys
+
+import hist
+import numpy as np
+import pytest
+import uproot
+
+import hepfit
+from hepfit import HepfitError, HepfitWarning
+from hepfit.formats.datacard.parser import MAX_BYTES
+
+COUNTING = """imax 2 channels
+jmax 2
+kmax *
+------
+bin a b
+observation 12 1000
+bin     a a a  b   b
+process s t bg s   bg
+process 0 -1 1 0   1
+rate    2 1 8  0   1000
+"""
+LINES = """lumi lnN 1.1 1.1 0.9/1.2 - - the luminosity
+side gmN 4 - - 2 - -
+wide lnU - - - - 2
+k rateParam * bg 1 [0,5]
+f rateParam a t (@0*@1) k,e
+e extArg 2 [const]
+k param 1 0.2
+g group = lumi side
+nuisance edit rename s a lumi other
+"""
+TEMPLATES = """shapes * * h.root $CHANNEL/$PROCESS $CHANNEL/$PROCESS_$SYSTEMATIC
+shapes s * h.root $CHANNEL/s$MASS_$ERA
+bin c
+observation -1
+bin c c c
+process s b q
+process 0 1 2
+rate -1 60.3 -1
+"""
+B, UP, DOWN = np.array([30.0, 20, 10]), np.array([36.0, 21, 9]), np.array([27.0, 20, 10])
+S, Q = np.array([1.0, 2, 3]), np.array([4.0, 1, 0])
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(text, **options):
+        (tmp_path / "card.txt").write_bytes(text if isinstance(text, bytes) else text.encode())
+        return hepfit.load(tmp_path / "card.txt", **options)
+
+    return load
+
+
+@pytest.fixture
+def templated(tmp_path, load):
+    contents = {"s125_x": (S, S / 100), "b": (B, [1, 90, 30]), "q": (Q, [1, 0.04, 0.25]), "data_obs": ([33, 25, 12],)}
+    with uproot.recreate(tmp_path / "h.root") as file:
+        for name, arrays in (contents | {"b_jUp": (UP,), "b_jDown": (DOWN,)}).items():
+            histogram = hist.Hist.new.Reg(3, 0, 3).Weight()
+            histogram[...] = np.transpose([arrays[0], arrays[-1]])
+            file[f"c/{name}"] = histogram
+    return lambda lines: load(TEMPLATES + lines, mass=125, keywords={"ERA": "x"})
+
+
+def yields(workspace, **values):
+    return np.concatenate(list(workspace.likelihood.expected(values).values()))
+
+
+def step(x):
+    return np.sign(x) if abs(x) >= 1 else x * (15 - 10 * x**2 + 3 * x**4) / 8
+
+
+def kappa(a, hi, lo):
+    return np.exp(a / 2 * (np.log(hi / lo) + step(2 * a) * np.log(hi * lo)))
+
+
+def test_counting(load):
+    ws = load(COUNTING + LINES)
+    got = yields(ws, r=-1, lumi=-1, other=2, side=3, wide=0.5, k=1.5)
+    assert got == pytest.approx([-2 * 1.21 - 3 / 1.1 + 2 * 3 * 0.9 * 1.5, 1500 * 2**0.5])
+    side, wide, k = (ws.parameters[name] for name in ("side", "wide", "k"))
+    assert (side.start, side.constraint.observed, side.constraint.scale) == (5, 4, 1)
+    assert (wide.bounds, wide.constraint) == ((-1, 1), None)
+    assert (k.constraint.width, k.bounds) == (0.2, pytest.approx((0.2, 1.8)))
+    assert ws.parameters["e"].fixed
+    assert ws.fix(k=1).rebin(1).groups == {"g": ("lumi", "side")}
+
+
+def test_an_empty_control_region(load):
+    ws = load(COUNTING + "n gmN 0 - - - 0.5 -")
+    assert yields(ws, n=3)[1] == pytest.approx(1001.5)
+
+
+def test_strengths_and_masks(load):
+    ws = load(COUNTING, per_process=True)
+    assert ws.pois == ("r_s", "r_t")
+    assert yields(ws, r_s=2, r_t=3)[0] == pytest.approx(15)
+    free = COUNTING + "k rateParam * bg 1\nk param 1 0.25"
+    assert hepfit.interval(load(free, mask="b")).error > 1.1 * hepfit.interval(load(free)).error
+
+
+def test_names_that_are_no_identifiers(load):
+    with pytest.warns(HepfitWarning, match="'x-1' is called 'x_1'"):
+        ws = load(
+            COUNTING + "f rateParam b bg 1e1*exp(@0)*@1 x-1,g\ng rateParam a s @0/125 MH\nx-1 param 0 1", mass=250
+        )
+    assert yields(ws, x_1=1) == pytest.approx([13, 2e4 * np.e])
+
+
+def test_edits(load):
+    edits = ["add bg * u lnN 1.5", "drop bg a u", "rename u v", "changepdf v lnU", "drop * * w ifexists", "freeze v.*"]
+    ws = load(COUNTING + "".join(f"nuisance edit {edit}\n" for edit in edits))
+    assert yields(ws, v=1) == pytest.approx([11, 1500])
+    assert ws.parameters["v"].fixed and ws.parameters["v"].constraint is None
+
+
+@pytest.mark.parametrize("size", [1, 0.5, 2])
+@pytest.mark.parametrize("kind", ["shape", "shapeN"])
+@pytest.mark.parametrize("statistics", ["", "c autoMCStats -1"])
+def test_morphs(templated, kind, size, statistics):
+    ws = templated(f"j {kind}? - {size} 1.2\nj lnN - 1.1 -\n{statistics}")
+    forth, back = (np.log, np.exp) if kind == "shapeN" else (np.array, np.array)
+    up, down = forth(UP * 60 / 66) - forth(B), forth(DOWN * 60 / 57) - forth(B)
+    for a in (-1.4, 0.3, 0.8):
+        x = size * a
+        shape = back(forth(B) + x / 2 * (up - down + (up + down) * step(x / min(size, 1))))
+        shape *= 1 if statistics else 60.3 / shape.sum()
+        assert yields(ws, j=a) == pytest.approx(S + Q * 1.2**a + shape * 1.1**a * kappa(a, 1.1**size, 0.95**size))
+
+
+def test_a_morph_that_keeps_its_total(templated):
+    assert yields(templated("j shape - 1 -\nc autoMCStats -1 0 2"), j=2) == pytest.approx(S + Q + 2 * UP - B)
+
+
+def test_mc_statistics(templated):
+    ws = templated("* autoMCStats 10")
+    shifts = {"prop_binc[0]": 1, "prop_binc_q[1]": 2, "prop_binc_q[2]": 1, "prop_binc_s[1]": 0, "prop_binc_s[2]": 0}
+    factors = {"prop_binc_b_poisson[1]": 1.5, "prop_binc_b_poisson[2]": 1}
+    assert set(ws.groups["autoMCStats"]) == {*shifts, *factors}
+    assert [ws.parameters[name].constraint.observed for name in factors] == pytest.approx([4, 3])
+    assert yields(ws, **shifts, **factors) == pytest.approx(S + B + Q + [2.01**0.5, 10.4, 0.5])
+    merged = ws.rebin(2)
+    assert set(merged.groups["autoMCStats"]) == merged.parameters.keys() - {"r"}
+    assert "prop_binc[1]" in templated("* autoMCStats 5 1\nk rateParam c s 2").parameters
+    assert "prop_binc[1]" not in templated("* autoMCStats 5 0\nk rateParam c s 2").parameters
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("x param 0 -1/+2", "line 11: param 'x'.*two widths"),
+        ("x trG 1 1 1 1 1", "line 11: 'x' is a trG"),
+        ("x discrete", "line 11: 'x' is a discrete"),
+        ("x[nofloat] lnN 2 - - - -", "line 11.*nofloat"),
+        ("x extArg f.root:w", "line 11.*RooWorkspace"),
+        ("nuisance edit merge * * x y", "line 11.*'merge'"),
+        ("x lnn 2 - - - -", "line 11.*did you mean 'lnN'"),
+        ("x lnN 1,1 - - - -", "line 11.*'1,1'"),
+        ("x lnN 2 - - -", "4 entries for 5 columns"),
+        ("x lnN 2 - - - - 2", "6 entries for 5 columns"),
+        ("x gmN 4 - - 9 - -", "line 11.*do not give the rate 8"),
+        ("x shape 1 - - - -", "line 11.*no 'shapes' line"),
+        ("x lnN 2 - - - -\nx lnU - 2 - - -", "line 12.*another kind"),
+        ("x rateParam a bgg 1", "did you mean 'bg'"),
+        ("x rateParam a s @0 y\ny rateParam a t @0 x", "depend on themselves"),
+        ("x rateParam a s @0*@1 r", "uses '@1'"),
+        ("x rateParam a s __import__('os') r", "line 11.*unknown function"),
+        ("g group = x", "group 'g': unknown nuisance 'x'"),
+    ],
+)
+def test_refusals(load, line, message):
+    with pytest.raises(HepfitError, match=message):
+        load(COUNTING + line)
+
+
+def test_refusals_of_the_table(load, templated):
+    for card, options, message in [
+        (COUNTING.replace("imax 2", "imax 3"), {}, "line 1: imax is 3"),
+        (COUNTING.replace("observation", "observaton"), {}, "line 6.*did you mean 'observation'"),
+        (COUNTING.replace("bg", "é").encode("latin-1"), {}, "save the card as UTF-8"),
+        (COUNTING + " " * MAX_BYTES, {}, "more than 50,000,000 bytes"),
+        (TEMPLATES, {}, "--mass"),
+        (TEMPLATES, {"mass": 125}, r"\$ERA.*--keywords"),
+        (TEMPLATES.replace("60.3", "70"), {"mass": 125, "keywords": {"ERA": "x"}}, "line 8: its rate is 70.*holds 60"),
+    ]:
+        with pytest.raises(HepfitError, match=message):
+            load(card, **options)
+
+
+def test_cards_as_people_save_them(load):
+    card = COUNTING + LINES
+    clean = load(card).likelihood.twice_nll({})
+    for saved in (
+        card.replace("\n", "\r\n").encode("utf-8-sig"),
+        card.replace("\n", "\r").encode("utf-16"),
+        card.replace(" ", "\t").replace("1000", "1e3"),
+        card.replace("\n", "  # généré\n\n").encode("latin-1"),
+        card.replace("lumi", "luminosité").replace("[0,5]", "[0, 5]"),
+    ):
+        assert load(saved).likelihood.twice_nll({}) == clean
+
+
+def test_mangled_cards_give_only_hepfit_errors(load, templated, quiet):
+    rng = random.Random(6)
+    cards = [COUNTING + LINES, TEMPLATES + "j shape? - 1 1.1\n* autoMCStats 10 1 1\n"]
+    odd = ["", "\n", "nan", "1e99", "1e-320", "-1", "0", "/", "[", "[]", "(", "*", "@9", "$", "\0", "é", "r", "9" * 400]
+    words = odd * 4 + " ".join(cards).split()
+    loaded = 0
+    for trial in range(1500):
+        parts = cards[trial % 5 == 0].replace("\n", " \n ").split(" ")
+        for _ in range(rng.randint(1, 2)):
+            at, word = rng.randrange(len(parts)), rng.choice(words)
+            parts[at] = rng.choice([word, word, parts[at] + word, f"{parts[at]} {word}", parts[at][:-1]])
+        try:
+            loaded += bool(load(" ".join(parts), mass=125, keywords={"ERA": "x"}).channels)
+        except HepfitError as error:
+            assert "damaged" not in str(error)
+    assert 50 < loaded < 1000
+
+
+def test_command_line(tmp_path):
+    (tmp_path / "card.txt").write_text(COUNTING + "f rateParam a s @0/100 MH\nnuisance edit freeze x ifexists")
+    options = ["--mass", "200", "--mask", "b", "--per-process", "--keywords", "A=1", "--fix", "r_t=1", "--json"]
+    command = [sys.executable, "-m", "hepfit", "fit", tmp_path / "card.txt", *options]
+    printed = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    assert printed["parameters"]["r_s"]["value"] == pytest.approx(0.75, abs=1e-4)

@@ -1,0 +1,51 @@
+"""Combine's own cards, against its published results."""
+
+import pytest
+
+import hepfit
+
+pytestmark = pytest.mark.usefixtures("quiet")
+
+
+@pytest.mark.parametrize(
+    ("card", "options", "name", "published"),
+    [
+        ("stat_routines/datacard", {}, "r", (0.260, 1.004, 1.265)),
+        ("paper/datacard-5-multi-signal", {}, "r", (1.481, 0.599, 0.664)),
+        ("paper/datacard-5-multi-signal", {"per_process": True}, "r_ggH_hgg", (0.882, 0.749, 0.795)),
+        ("paper/datacard-5-multi-signal", {"per_process": True}, "r_qqH_hgg", (4.683, 2.746, 3.464)),
+        ("ci/template-analysis_shapeInterp", {"mass": 200}, "r", (0.619, 0.601, 0.608)),
+        ("ci/template-analysis_shapeNInterp", {"mass": 200}, "r", (0.603, 0.606, 0.607)),
+        ("ci/htt_multiple_regions", {"mass": 125, "mask": "htt_tt_2_8TeV"}, "r", (0.943, 0.790, 0.917)),
+    ],
+)
+def test_intervals(reference, card, options, name, published):
+    """The ends are sums of two rounded numbers. The published minimum is judged by its height above the true one."""
+    workspace = hepfit.load(reference / f"combine/{card}.txt", **options)
+    value, down, up = published
+    interval = hepfit.interval(workspace, name)
+    assert (interval.lower, interval.upper) == pytest.approx((value - down, value + up), abs=1e-3)
+    assert 0 <= hepfit.fit(workspace.fix({name: value})).twice_nll - hepfit.fit(workspace).twice_nll < 1e-4
+
+
+def test_asymptotic_limit(reference):
+    workspace = hepfit.load(reference / "combine/counting/realistic-counting-experiment.txt")
+    limit = hepfit.upper_limit(workspace, method="asymptotic")
+    assert (limit.observed, limit.expected[2]) == pytest.approx((1.6267, 2.3236), abs=5e-5)
+    assert limit.expected == pytest.approx((0.9640, 1.4329, 2.3281, 3.9800, 6.6194), rel=0.02)
+
+
+@pytest.mark.validation
+@pytest.mark.parametrize(
+    ("card", "published", "error"),
+    [("counting/realistic-counting-experiment", 1.91, 0.04), ("paper/datacard-2-template-analysis", 0.346, 0.013)],
+)
+def test_toy_limits(reference, card, published, error):
+    limit = hepfit.upper_limit(hepfit.load(reference / f"combine/{card}.txt"), method="toys")
+    assert limit.failed_toys == 0
+    assert limit.observed == pytest.approx(published, abs=2 * error)
+
+
+def test_a_roo_workspace_is_refused(reference):
+    with pytest.raises(hepfit.HepfitError, match=r"line 6: 'w:sig' is in a RooWorkspace"):
+        hepfit.load(reference / "combine/paper/datacard-3-parametric-analysis.txt")
