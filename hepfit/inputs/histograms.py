@@ -67,6 +67,8 @@ def is_pair(source: Any) -> bool:
 
 def _from_object(histogram: Any) -> Contents:
     kind = getattr(histogram, "classname", type(histogram).__name__)
+    if kind == "TH2Poly":
+        raise HepfitError("this is a TH2Poly, whose bins are polygons; give a TH1 or TH2")
     if getattr(histogram, "kind", None) == "MEAN":
         raise HepfitError(f"this {kind} is a profile, which holds means; give a histogram of event counts")
     if hasattr(histogram, "classnames"):
@@ -74,8 +76,8 @@ def _from_object(histogram: Any) -> Contents:
         raise HepfitError(f"this is a folder, which holds {inside}; name a histogram, as in 'file.root:folder/name'")
     if kind == "TEfficiency":
         raise HepfitError("this TEfficiency holds ratios; give a histogram of event counts, or use efficiency_fit")
-    if kind == "TH2Poly" or not hasattr(histogram, "axes"):
-        raise HepfitError(f"this is a {kind}, not a histogram with plain axes; name a TH1 or TH2")
+    if not hasattr(histogram, "axes"):
+        raise HepfitError(f"this is a {kind}, not a histogram; name a TH1 or TH2")
     if len(histogram.axes) > 2:
         raise HepfitError(f"this {kind} has {len(histogram.axes)} axes; project it on one or two")
     values = np.asarray(histogram.values(flow=True), dtype=np.float64)

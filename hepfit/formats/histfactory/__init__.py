@@ -1,0 +1,1 @@
+"""HistFactory's XML models, with their ROOT files."""
