@@ -143,3 +143,11 @@ def test_the_windows_background_carries_its_own_mc_statistics():
 )
 def test_pdg_rounding(numbers, text):
     assert with_error(*numbers) == text
+
+
+def test_an_interval_that_the_data_do_not_close():
+    """Far down, a free background cancels the negative signal in one bin and MC statistics absorb the other."""
+    background = hepfit.Histogram([10, 10], variances=[25, 25])
+    workspace = Workspace(data=[12, 9], signal=[1, 1.2], background=background, sidebands=[(1, 2)])
+    with pytest.warns(hepfit.HepfitWarning, match="has no lower end"):
+        assert hepfit.interval(workspace).lower == -np.inf

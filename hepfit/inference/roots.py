@@ -24,15 +24,18 @@ def crossing(
 
     Secant steps, kept inside the bracket once there is one. The result is much better than the
     relative `tolerance` where the function is smooth, and within `jump` at one. A function that
-    never gets to zero gives the bound, which may be infinite.
+    never gets to zero, or levels off well below it, gives the bound, which may be infinite.
     """
     side, reach = math.copysign(1.0, bound - origin), abs(bound - origin)
     inner, outer, outer_height = 0.0, math.inf, 0.0
+    depth = height
     last, last_height, distance = 0.0, height, abs(guess - origin) or 1.0
     for step in range(200):
         distance = min(distance, reach)
         height = function(bound if distance == reach else origin + side * distance)
-        if height < 0 and (distance == reach or distance > 1e12 * max(abs(guess - origin), 1.0)):
+        gained, far = height - last_height, reach == outer == math.inf and last > 10 * abs(guess - origin)
+        level = far and distance > 3 * last and 0.05 * min(height - depth, -height) > gained
+        if height < 0 and (level or distance == reach or distance > 1e12 * max(abs(guess - origin), 1.0)):
             return Crossing(bound, True)
         if height < 0:
             inner = distance
