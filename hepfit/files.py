@@ -31,7 +31,7 @@ def load(
     """The workspace in a config (`.yaml`, `.yml`) or in pyhf JSON or a saved workspace (`.json`, `.hepfit`).
 
     Args:
-        data_dir: the folder that a config's paths are relative to, in place of the config's own.
+        data_dir: the folder that a config's or a datacard's paths are relative to, in place of the file's own.
         measurement: which measurement of pyhf JSON or HistFactory XML (`.xml`) to take; the first by default.
         mass: what $MASS stands for in a Combine datacard (`.txt`, `.dat`, `.card`).
         mask: a datacard's channels to leave out of fits; wildcards are allowed.

@@ -28,6 +28,12 @@ def test_intervals(reference, card, options, name, published):
     assert 0 <= hepfit.fit(workspace.fix({name: value})).twice_nll - hepfit.fit(workspace).twice_nll < 1e-4
 
 
+def test_a_bin_without_signal_does_not_stop_the_strength(reference):
+    strength = hepfit.fit(hepfit.load(reference / "combine/ci/template-analysis_shapeInterp.txt", mass=200))["r"]
+    assert not strength.at_bound
+    assert strength.error == pytest.approx(0.6, abs=0.02)
+
+
 def test_asymptotic_limit(reference):
     workspace = hepfit.load(reference / "combine/counting/realistic-counting-experiment.txt")
     limit = hepfit.upper_limit(workspace, method="asymptotic")

@@ -42,7 +42,8 @@ def morph_formula(nominal: Array, modifiers: Sequence[HistoSys]) -> tuple[Node, 
     fall = np.sqrt(np.sum(np.minimum(shifts.min(axis=1), 0.0) ** 2, axis=0))
     if not logarithmic and np.all(nominal >= REACH * fall):
         return None
-    columns, terms = [nominal, SOFTNESS * np.abs(shifts).max(axis=(0, 1)) + 1e-100], []
+    width = SOFTNESS * np.abs(shifts).max(axis=(0, 1))  # zero where nothing varies, so that an empty bin stays empty
+    columns, terms = [nominal, width, np.divide(0.25, width, out=np.zeros(len(width)), where=width > 1e-100)], []
     for morph, (up, down) in zip(morphs, shifts, strict=True):
         a = name(morph.name)
         terms.append(a * column(len(columns)) + _smooth_abs(a, morph.smooth_range) * column(len(columns) + 1))
@@ -52,6 +53,6 @@ def morph_formula(nominal: Array, modifiers: Sequence[HistoSys]) -> tuple[Node, 
     else:  # max(m, 0), with a parabola between -w and w
         m, w = column(0) + _sum(terms), column(1)
         formula = call(
-            "where", call("less", m, w), call("where", call("less", m, -w), 0, (m + w) * (m + w) / (4 * w)), m
+            "where", call("less", m, w), call("where", call("less", m, -w), 0, (m + w) * (m + w) * column(2)), m
         )
     return formula, [np.ones(len(nominal)), *columns]
