@@ -24,7 +24,7 @@ def warn(message: str) -> None:
     """Warn, pointing at the user's line rather than at hepfit's."""
     level = 1
     frame: FrameType | None = sys._getframe()
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("hepfit", "functools"):
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("hepfit", "functools", "contextlib"):
         level, frame = level + 1, frame.f_back
     warnings.warn(message, HepfitWarning, stacklevel=level)
 
