@@ -122,7 +122,11 @@ def test_cms_open_data_show_the_higgs_boson(cli, reference, extra, mu, sigmas):
     assert results["significance"]["observed"] == pytest.approx(sigmas, abs=0.15)
 
 
-@pytest.mark.parametrize("step", [step for step in STEPS if step != "mass_scan"])  # which needs signals
+NEED_MORE = ("mass_scan", "compare_functions", "spurious_signal", "recovery", "background_study")
+"""These steps need signals or functions, and their own tests run their commands."""
+
+
+@pytest.mark.parametrize("step", [step for step in STEPS if step not in NEED_MORE])
 def test_json_is_the_result_and_nothing_else(cli, quiet, step):
     ran = cli(step.replace("_", "-"), "c.yaml", "--json", config=COUNTS)
     assert ran.status == 0

@@ -152,8 +152,8 @@ def test_other_bins_are_refused(first, second, message):
             hepfit.Workspace(**form)
 
 
-def test_labels_that_cannot_be_checked_warn():
-    with pytest.warns(hepfit.HepfitWarning, match="by position"):
+def test_labels_are_checked_whichever_histogram_comes_first():
+    with pytest.raises(hepfit.HepfitError, match="another order"):
         hepfit.Workspace(signal=[1, 1], background=categories("ab", [1, 2]), data=categories("ba", [2, 1]))
 
 

@@ -167,3 +167,11 @@ def test_threads_and_pickles_give_the_same_fit():
     with ThreadPoolExecutor(4) as pool:
         assert set(pool.map(lambda _: hepfit.fit(workspace).twice_nll, range(200))) == {value}
     assert hepfit.fit(pickle.loads(pickle.dumps(workspace))).twice_nll == value
+
+
+def test_a_yield_of_zero_that_a_per_bin_parameter_takes_up_leaves_the_others_alone():
+    background = Sample("b", [100, 0.1], [hepfit.BinShift("x", [0, 2])])
+    signal = Sample("s", [10, 0.001], [NormFactor("mu")])
+    fit = hepfit.fit(Workspace([Channel("c", [signal, background], [110, 0])]))
+    assert (fit.at_bound, fit["x[1]"].at_bound, fit["mu"].at_bound) == (True, True, False)
+    assert fit["mu"].error == pytest.approx(110**0.5 / 10, rel=0.04)

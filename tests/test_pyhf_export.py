@@ -68,7 +68,12 @@ def test_published_cls(reference, tmp_path, name):
     model, data = exported(workspace, tmp_path)
     bounds = model.config.suggested_bounds()
     bounds[model.config.poi_index] = (0, max(2 * limit, bounds[model.config.poi_index][1]))
-    cls = pyhf.infer.hypotest(limit, data, model, par_bounds=bounds)
+    pytest.importorskip("jax", reason="without gradients pyhf takes hours")
+    pyhf.set_backend("jax", pyhf.optimize.scipy_optimizer(tolerance=1e-10))
+    try:
+        cls = pyhf.infer.hypotest(limit, data, model, par_bounds=bounds)
+    finally:
+        pyhf.set_backend("numpy", "scipy")
     assert float(cls) == pytest.approx(0.05, rel=0.01)
 
 

@@ -144,6 +144,11 @@ def test_fix_and_free():
         workspace.fix({"gamma[1]": 1}).rebin(2)
 
 
+def test_new_bounds_move_a_start_for_good():
+    workspace = Workspace(signal=COUNTS, parameters={"mu": {"start": 5}}).configure({"mu": {"bounds": (0, 2)}})
+    assert workspace.rebin(2).parameters["mu"].start == 2
+
+
 def test_one_name_cannot_have_two_constraints():
     with pytest.raises(HepfitError, match=r"'lumi'.*rename one"):
         Workspace([Channel("c", [Sample("s", [1], [Lumi(uncertainty=0.1), NormSys("lumi", 1.1, 0.9)])])])

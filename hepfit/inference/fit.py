@@ -24,7 +24,7 @@ MOST_IN_JSON = 500
 
 @dataclass(frozen=True)
 class Estimate:
-    """A fitted parameter. On a bound, `error` is the length of its one-sigma profile interval."""
+    """A fitted parameter. On a bound, or beside a yield of zero, `error` is its profile interval's longer side."""
 
     name: str
     value: float
@@ -118,8 +118,9 @@ class Fit(Result):
             error = 0.0
         elif minimum.inverse is None or i in minimum.degenerate:
             error = math.inf
-        elif self._on_bound[i]:
-            error = 2 * self.interval(name).error
+        elif self._on_bound[i] or (minimum.walls and self._problem.unconstrained[i] and not name.endswith("]")):
+            ends = self.interval(name)  # the Hessian holds what is at zero, and so understates this error
+            error = max(ends.value - ends.lower, ends.upper - ends.value)
         else:
             error = math.sqrt(minimum.inverse.variances[i])
         return Estimate(name, float(minimum.point[i]), error, bool(self._on_bound[i]), bool(self._limits.held[i]))

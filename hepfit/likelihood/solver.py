@@ -77,10 +77,7 @@ class Solver:
     def _with_errors(self, minimum: Minimum, status: int) -> Minimum:
         own, blocks = self.engine.own, self.likelihood.blocks
         inverse = BlockInverse(blocks, own, self.engine.invert_locals(blocks.width))
-        walls = tuple(
-            (self._steepest(row), self.likelihood.describe_row(row))
-            for row in np.flatnonzero(self.engine.search.multipliers).tolist()
-        )
+        stopped = np.flatnonzero(self.engine.search.multipliers).tolist()
         free = np.flatnonzero(self.likelihood.unconstrained & ~own.pinned)
         degenerate: list[int] = []
         if status == Status.FLAT.value or ((inverse.variances * own.diagonal)[free] > SUSPECT_INFLATION).any():
@@ -89,18 +86,22 @@ class Solver:
                 free = free[(free < len(own.dense)) | (inverse.variances * own.diagonal > SUSPECT_INFLATION)[free]]
             values, vectors, _ = directions(blocks.submatrix(own, free))
             flat = values < 1e-11
-            flat[:1] |= status == Status.FLAT.value and not walls  # no true curvature, and so no errors
+            flat[:1] |= status == Status.FLAT.value and not stopped  # no true curvature, and so no errors
             degenerate = free[(np.abs(vectors[flat]) > 1e-4).any(axis=0)].tolist()
-        return replace(minimum, inverse=inverse, walls=walls, degenerate=tuple(degenerate))
+        return replace(
+            minimum, inverse=inverse, walls=self._walls(minimum.point, stopped), degenerate=tuple(degenerate)
+        )
 
-    def _steepest(self, row: int) -> int:
-        """The free parameter on which a row's prediction depends most, preferring those without a constraint."""
-        slopes = np.abs(self.engine.row_gradient(row)) * ~self.limits.held
-        unconstrained = slopes * self.likelihood.unconstrained
-        for poi in self.likelihood.pois:
-            if slopes[self.likelihood.index[poi]] > 0:
-                return self.likelihood.index[poi]
-        return int(np.argmax(unconstrained if unconstrained.any() else slopes))
+    def _walls(self, point: Array, rows: list[int]) -> tuple[tuple[int, str], ...]:
+        """For each row, the parameter that would move its prediction most by one of its own sigmas."""
+        if not rows:
+            return ()
+        self.engine.evaluate(Task.FISHER, point, self.data)
+        scales = ~self.limits.held / np.sqrt(self.engine.own.diagonal + 1e-300)
+        return tuple(
+            (int(np.argmax(np.abs(self.engine.row_gradient(row)) * scales)), self.likelihood.describe_row(row))
+            for row in rows
+        )
 
     def _reason(self, fit: Batch) -> str:
         likelihood, point = self.likelihood, fit.points[0]

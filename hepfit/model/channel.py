@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from hepfit.errors import HepfitError, located
 from hepfit.inputs.histograms import numbers
+from hepfit.model.edges import Edges
 from hepfit.model.histogram import BinMap, Histogram, require
 from hepfit.model.modifiers import Formula, NormFactor
 from hepfit.model.region import Region
@@ -71,7 +72,9 @@ class Channel:
                     histograms[f"sample {sample.name!r}"] = Histogram(np.zeros(max(len(edges) - 1, 1)), edges)
             if not histograms:
                 raise HepfitError("it has no bins; give data, a sample's histogram, or a shape's `edges`")
-            edges = next(iter(histograms.values())).edges
+            edges = max(
+                (h.edges for h in histograms.values()), key=lambda edges: isinstance(edges, Edges)
+            )  # labelled ones lead
             for place, histogram in histograms.items():
                 with located(place):
                     histogram.require_edges(edges)

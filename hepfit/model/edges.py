@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from hepfit.errors import HepfitError, listing, warn
+from hepfit.errors import HepfitError, listing
 from hepfit.results import Array
 
 EDGE_TOLERANCE = 1e-4
@@ -54,8 +54,6 @@ def require_same(name: str, edges: Array, others: Array) -> None:
             f"{name} has {how}: from bin {first} on {listing(labels[first:])} where the others have "
             f"{listing(expected[first:])}; give all the same labels in the same order"
         )
-    if (labels and not expected) or (grid_of(edges) and not grid_of(others)):
-        warn(f"{name} has labels or two axes and the first histogram has not, so bins are matched by position alone")
 
 
 def _difference(edges: Array, others: Array) -> str | None:
