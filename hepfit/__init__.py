@@ -12,6 +12,7 @@ from hepfit.inference.likelihood_ratio import likelihood_ratio
 from hepfit.inference.limits import upper_limit
 from hepfit.inference.scan import scan
 from hepfit.inference.significance import significance
+from hepfit.inputs.events import Events
 from hepfit.json_files import patch_scan
 from hepfit.model.channel import Channel
 from hepfit.model.histogram import Histogram
@@ -53,6 +54,7 @@ from hepfit.workspace import Workspace
 __all__ = [
     "BinShift",
     "Channel",
+    "Events",
     "FitError",
     "Formula",
     "Gaussian",
@@ -77,8 +79,8 @@ __all__ = [
     "background_study",
     "best_binning",
     "best_window",
-    "binning",
     "binned_fit",
+    "binning",
     "compare_functions",
     "counting",
     "discovery_luminosity",
@@ -101,7 +103,7 @@ __all__ = [
     "sideband_estimate",
     "significance",
     "spurious_signal",
-    "unfold",
     "unbinned_fit",
+    "unfold",
     "upper_limit",
 ]

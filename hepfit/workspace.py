@@ -12,6 +12,7 @@ from hepfit.edits import Edits
 from hepfit.errors import HepfitError, listing, located, warn
 from hepfit.formula.parser import parse
 from hepfit.model.channel import MAIN, Channel, runs
+from hepfit.model.event_form import EventForm
 from hepfit.model.families import FAMILIES
 from hepfit.model.histogram import BinMap, finite
 from hepfit.model.model import Model, Settings
@@ -48,6 +49,9 @@ class Workspace(Displayed, Edits):
         blind: as `blind()`, but before anything looks at the data.
         poi: the parameter of interest, or several.
         parameters: `{name: {"start": ..., "bounds": ..., "fixed": ..., "constraint": ...}}`.
+        variable, bins, edges, cut, luminosity: how `Events` are filled; `bins` is `(number, lower, upper)`.
+        symmetrise, prune: symmetrise systematics; drop those that move no bin of a sample by over this fraction.
+        executor: where events are read; on threads by default.
     """
 
     model: Model
@@ -74,14 +78,29 @@ class Workspace(Displayed, Edits):
         blind: bool = False,
         poi: str | Sequence[str] | None = None,
         parameters: Settings | None = None,
+        variable: str | None = None,
+        bins: Sequence[float] | None = None,
+        edges: Sequence[float] | Array | None = None,
+        cut: str | None = None,
+        luminosity: float | None = None,
+        symmetrise: bool | None = None,
+        prune: float | None = None,
+        executor: Any = None,
     ) -> None:
-        common = {"window": window, "sidebands": sidebands, "systematics": systematics, "label": label}
+        common: dict[str, Any] = {"window": window, "sidebands": sidebands, "systematics": systematics, "label": label}
+        common |= {"symmetrise": symmetrise, "prune": prune}
+        filling = {"variable": variable, "bins": bins, "edges": edges, "cut": cut, "luminosity": luminosity}
+        record: list[str] = []
         single = {"data": data, "signal": signal, "background": background}
         if channels is not None and any(value is not None for value in single.values()):
             raise HepfitError("with `channels`, give `data`, `signal` and `background` inside each channel")
         if channels is None or isinstance(channels, Mapping):
-            built = build_channels({MAIN: single} if channels is None else channels, common, mc_statistics, flow, blind)
-        elif any(value is not None for value in (*common.values(), mc_statistics)) or flow != "drop":
+            events = EventForm({**single, **common, **filling, "channels": channels, "flow": flow, "blind": blind})
+            form = events.filled(executor)
+            forms = {MAIN: {role: form[role] for role in single}} if channels is None else form["channels"]
+            built, record = build_channels(forms, {key: form[key] for key in common}, mc_statistics, flow, blind)
+            record += events.notes
+        elif any(value is not None for value in (*common.values(), *filling.values(), mc_statistics)) or flow != "drop":
             raise HepfitError("with Channel objects, regions belong to a Channel and systematics to a Sample")
         elif isinstance(channels, str) or not isinstance(channels, Iterable | Channel):
             raise HepfitError(f"`channels` cannot be {channels!r:.60}; to read a file, use hepfit.load")
@@ -99,7 +118,7 @@ class Workspace(Displayed, Edits):
         settings = dict(parameters or {})
         model = Model(built, [poi] if isinstance(poi, str) else poi, settings)
         notes = (*(filter(None, map(_flow_note, built)) if fit_range is None else ()), *model.notes)
-        vars(self).update(model=model, settings=settings, notes=notes)
+        vars(self).update(model=model, settings=settings, notes=(*notes, *record))
         for note in notes:
             warn(note)
 
@@ -212,6 +231,9 @@ class Workspace(Displayed, Edits):
             for member in model.members(name):  # a bin's own settings come after its modifier's
                 if member in settings:
                     settings[member] = settings.pop(member)
+            if "start" in settings[name] and (members := model.members(name)):  # new bounds may have moved it
+                starts = {model.parameters[member].start for member in members}
+                settings[name] = {**settings[name], "start": starts.pop()} if len(starts) == 1 else settings[name]
         return self.of(model, settings, self.notes, self.groups)
 
     def is_signal(self, sample: Sample, poi: str | None = None) -> bool:

@@ -59,6 +59,7 @@ def read(path: Path, content: bytes, data_dir: Path | None, blind: bool = False)
     config = sources.channel(config, ())
     if "channels" in config:
         config["channels"] = {n: sources.channel(form, ("channels", n)) for n, form in config["channels"].items()}
+    config = sources.filled(config)
     analysis = _build(document, config)
     steps = config.get("steps")
     for place, (name, options) in (steps or {}).items():
@@ -75,7 +76,8 @@ def read(path: Path, content: bytes, data_dir: Path | None, blind: bool = False)
     assert analysis is not None
     files = {path.name: path, **sources.files}
     written = _without_counts(document.data) if config.get("blind") else document.data
-    return Analysis(analysis.base, files, written, None if steps is None else list(steps.values()))
+    base = Workspace.of(analysis.base.model, analysis.base.settings, (*analysis.base.notes, *config["notes"]))
+    return Analysis(base, files, written, None if steps is None else list(steps.values()))
 
 
 def _without_counts(form: dict[str, Any]) -> dict[str, Any]:
@@ -145,7 +147,7 @@ def _entries(config: dict[str, Any]) -> Iterator[Entry]:
     forms: dict[Place, dict[str, Any]] = {("channels", n): form for n, form in config.get("channels", {}).items()}
     forms[()] = config
     yield from sorted(_parts(forms, ROLES), key=lambda entry: isinstance(entry[1], Shape))  # shapes need an axis
-    yield from _parts(forms, ("window", "sidebands", "label"))
+    yield from _parts(forms, ("window", "sidebands", "label", "symmetrise", "prune"))
     yield from _parts(forms, ("systematics",))
     if config.get("blind"):
         yield ("blind",), True, ["window"]

@@ -29,6 +29,13 @@ class ChannelKeys(Section):
     sidebands: list[Any] | None = None
     systematics: dict[str, Any] | None = None
     label: str | None = None
+    variable: str | None = None
+    bins: list[float] | None = None
+    edges: list[float] | None = None
+    cut: str | None = None
+    luminosity: float | None = None
+    symmetrise: bool | None = None
+    prune: Annotated[float, Field(ge=0, lt=1)] | None = None
 
 
 class ParameterKeys(Section):

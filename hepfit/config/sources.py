@@ -1,14 +1,17 @@
 """The histograms that a config names, each read once and blamed on its own line."""
 
+import os
 from pathlib import Path
 from typing import Any
 
 from hepfit.config.document import Document, Place
 from hepfit.errors import HepfitError
+from hepfit.inputs.events import is_change, is_events
 from hepfit.inputs.patterns import Pattern, is_pattern
 from hepfit.inputs.root import kept_open, split_source
+from hepfit.model.event_form import EventForm
 from hepfit.model.histogram import Histogram
-from hepfit.model.short_form import is_shape, shape_of
+from hepfit.model.short_form import EVENT_KEYS, is_shape, shape_of
 
 ROLES = ("background", "signal", "data")
 
@@ -29,8 +32,27 @@ class Sources:
         keys = [key for key in form if key in (*ROLES, "systematics")]
         return form | {key: self.resolved(form[key], (*place, key)) for key in keys}
 
+    def filled(self, config: dict[str, Any]) -> dict[str, Any]:
+        """The config with histograms in place of its events, and with `notes` on them."""
+        document, known = self._document, set(self._document.faults)
+
+        def report(place: Place, message: str) -> None:
+            # A key that was refused for its type is missing here, which needs no second message.
+            document.report(place, None if any(fault[-1] in EVENT_KEYS for fault in known if fault) else message)
+
+        events = EventForm(config, self._folder, report, sound=not known)
+        config = events.filled()
+        for file in events.files:
+            remote = "://" in file
+            self.files[file if remote else os.path.relpath(file, self._folder)] = None if remote else Path(file)
+        for place in events.unfilled:
+            document.report(place, None)
+        return config | {"notes": events.notes}
+
     def resolved(self, value: Any, place: Place) -> Any:
         """A copy of a value, with its histograms."""
+        if is_events(value) or ("systematics" in place and is_change(value, place[-1])):
+            return value
         if is_shape(value) and ("signal" in place or "background" in place) and "systematics" not in place:
             try:
                 return shape_of(value)

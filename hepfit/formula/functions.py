@@ -26,7 +26,26 @@ FUNCTIONS: dict[str, tuple[int, Callable[..., Any]]] = {
 }
 """For each operation, how many arguments it takes and what computes it."""
 
-ALIASES = {"pow": "power", "ln": "log", "fabs": "abs", "atan": "arctan", "min": "minimum", "max": "maximum"}
+_COLUMN_UFUNCS = """arctan2 hypot arcsin arccos arcsinh arccosh arctanh floor ceil trunc fmod copysign square
+    isnan isfinite logical_xor"""
+
+COLUMN_FUNCTIONS: dict[str, tuple[int, Callable[..., Any]]] = {
+    name: (getattr(np, name).nin, getattr(np, name)) for name in _COLUMN_UFUNCS.split()
+}
+"""Those that only formulas of columns may use, since no tape has their derivatives."""
+
+DRAW_FUNCTIONS = {"sum$": 1, "length$": 1, "max$": 1, "min$": 1, "maxif$": 2, "minif$": 2, "alt$": 2}
+"""TTree::Draw's functions of arrays, and how many arguments each takes."""
+
+ALIASES = {
+    **{"pow": "power", "ln": "log", "fabs": "abs", "absolute": "abs", "min": "minimum", "max": "maximum"},
+    **{"int": "trunc", "sign": "copysign", "sq": "square", "finite": "isfinite"},
+    **{f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
+}
+
+TRUTHS = {name for name in (*FUNCTIONS, *COLUMN_FUNCTIONS) if name.startswith(("less", "greater", "logical", "is"))}
+TRUTHS |= {"equal", "not_equal"}
+"""The operations that give true or false."""
 
 
 def evaluate(formula: Node, values: Mapping[str, Any]) -> Any:

@@ -1,33 +1,47 @@
 """Reading formulas, in ROOT's or numpy's spelling. They are parsed, never executed."""
 
 import math
-from functools import cache, lru_cache
+from functools import cache, lru_cache, reduce
+from types import SimpleNamespace
 from typing import Any
 
 from hepfit.errors import HepfitError, located, suggestion
-from hepfit.formula.functions import ALIASES, FUNCTIONS
+from hepfit.formula.functions import ALIASES, COLUMN_FUNCTIONS, DRAW_FUNCTIONS, FUNCTIONS, TRUTHS
 from hepfit.formula.tree import Node, call, constant, name
 
 MAX_LENGTH = 20_000
 
 GRAMMAR = r"""
 ?choice: either | either "?" choice ":" choice -> where
-?either: both | either ("||" | "|" | "or") both -> logical_or
-?both: negation | both ("&&" | "&" | "and") negation -> logical_and
+?either: both | either ("||" | "or") both -> logical_or
+?both: negation | both ("&&" | "and") negation -> logical_and
 ?negation: comparison | "not" negation -> logical_not
-?comparison: sum
-    | sum "<" sum -> less | sum "<=" sum -> less_equal | sum ">" sum -> greater | sum ">=" sum -> greater_equal
-    | sum "==" sum -> equal | sum "!=" sum -> not_equal
-?sum: product | sum "+" product -> add | sum "-" product -> subtract
+// C, ROOT and Python rank &, |, shifts and comparisons differently, so these mix only through brackets.
+?comparison: any_bit | sum (ORDER sum)+ -> chain | sum "==" sum -> equal | sum "!=" sum -> not_equal
+    | sum "<<" sum -> left_shift | sum ">>" sum -> right_shift
+?any_bit: all_bits | any_bit "|" all_bits -> bitwise_or
+?all_bits: sum | all_bits "&" sum -> bitwise_and
+?sum: term | sum "+" term -> add | sum "-" term -> subtract
+// ROOT reads a % b * c as a % (b * c), so nothing may follow a remainder.
+?term: product | product "%" unary -> remainder
 ?product: unary | product "*" unary -> multiply | product "/" unary -> divide
-?unary: raised | "-" unary -> negative | "+" unary | ("!" | "~") unary -> logical_not
-?raised: atom | atom ("**" | "^") unary -> power
-?atom: NUMBER -> number | NAME -> name | NAME "(" [choice ["," choice ["," choice]]] ")" -> function | "(" choice ")"
-NAME: /[^\W\d]\w*((\.|::)[^\W\d]\w*)*/
+?unary: raised | "-" unary -> negative | "+" unary | "!" unary -> logical_not | "~" unary -> invert
+?raised: atom | atom "**" unary -> power | atom "^" unary -> caret
+?atom: NUMBER -> number | HEX -> number | TEXT -> text | column | column "[" (":" ",")? choice "]" -> index
+    | NAME "(" [choice ["," choice ["," choice]]] ")" -> function | "(" choice ")"
+column: NAME -> name | QUOTED -> quoted
+ORDER: /<(?!<)=?|>(?!>)=?/
+TEXT: /"[^"]*"|'[^']*'/
+QUOTED: /`[^`]+`/
+HEX.2: /0[xX][0-9a-fA-F]{1,16}/
+NAME: /[^\W\d]\w*((\.|::)[^\W\d]\w*)*\$?/
 NUMBER: /([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?/
 %ignore /\s+/
 """
 NAMESPACES = ("tmath::", "std::", "np.", "numpy.", "math.")
+ARGUMENTS = {name: count for name, (count, _) in (FUNCTIONS | COLUMN_FUNCTIONS).items()} | DRAW_FUNCTIONS
+ORDERS = {"<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal"}
+LOGICAL = {"bitwise_and": "logical_and", "bitwise_or": "logical_or", "invert": "logical_not"}
 
 
 def _plain(text: str) -> str:
@@ -40,6 +54,9 @@ class _Builder:
     """lark calls the method named after each rule."""
 
     def number(self, items: list[Any]) -> Node:
+        if items[0].type == "HEX" or (items[0].isdigit() and len(items[0]) < 20):
+            whole = int(items[0], 16 if items[0].type == "HEX" else 10)
+            return constant(whole) if whole <= 2**53 else Node("number", value=whole)
         if not math.isfinite(float(items[0])):
             raise HepfitError(f"the number {items[0]:.20} is too large; rescale it")
         return constant(float(items[0]))
@@ -48,18 +65,35 @@ class _Builder:
         text = str(items[0])
         return constant(math.pi) if _plain(text) == "pi" != text.lower() else name(text)
 
+    def quoted(self, items: list[Any]) -> Node:
+        return name(items[0][1:-1])
+
+    def text(self, items: list[Any]) -> Node:
+        return Node("text", value=items[0][1:-1])
+
+    def chain(self, items: list[Any]) -> Node:
+        """a < b < c holds where both comparisons do."""
+        if len({sign[0] for sign in items[1::2]}) > 1:
+            raise HepfitError("a chain of comparisons must rise or fall throughout; join them with &&")
+        links = [call(ORDERS[items[i]], items[i - 1], items[i + 1]) for i in range(1, len(items), 2)]
+        if len(links) > 1 and any(node.operation == "logical_and" for item in items[2:-1:2] for node in item.walk()):
+            raise HepfitError("the middle of a chain of comparisons cannot hold a condition; join them with &&")
+        return reduce(lambda a, b: call("logical_and", a, b), links)
+
     def function(self, items: list[Any]) -> Node:
         written, arguments = str(items[0]), [item for item in items[1:] if item is not None]
         operation = ALIASES.get(_plain(written), _plain(written))
         if operation == "pi" and not arguments:
             return constant(math.pi)
-        if operation not in FUNCTIONS:
-            raise HepfitError(f"unknown function {written!r}; {suggestion(operation, [*FUNCTIONS, *ALIASES])}")
-        if len(arguments) != FUNCTIONS[operation][0]:
-            raise HepfitError(f"{written} takes {FUNCTIONS[operation][0]} arguments, not {len(arguments)}")
+        if operation not in ARGUMENTS:
+            raise HepfitError(f"unknown function {written!r}; {suggestion(operation, [*ARGUMENTS, *ALIASES])}")
+        if len(arguments) != ARGUMENTS[operation]:
+            raise HepfitError(f"{written} takes {ARGUMENTS[operation]} arguments, not {len(arguments)}")
         return call(operation, *arguments)
 
     def __default__(self, rule: str, items: list[Any], position: object) -> Any:
+        if rule.startswith("_"):  # a repetition, which lark splices into its parent
+            return SimpleNamespace(children=items)
         return call(str(rule), *items)
 
 
@@ -72,7 +106,27 @@ def _parser() -> Any:
 
 def parse(text: str) -> Node:
     """The tree of a formula of parameters, in which `pi` is the number."""
-    return parse_columns(text).substituted({"pi": constant(math.pi)})
+    tree = parse_columns(text)
+    with located(f"formula {text!r:.200}"):
+        return _of_parameters(tree)
+
+
+def _of_parameters(node: Node) -> Node:
+    """With only such operations as a tape can differentiate."""
+    if node.operation == "number" or node == name("pi"):
+        return constant(math.pi if node.operation == "name" else node.value)
+    if node.operation == "name" and not node.value.endswith("$"):
+        return node
+    arguments = [_of_parameters(argument) for argument in node.arguments]
+    operation = "power" if node.operation == "caret" else node.operation
+    if all(argument.operation in TRUTHS for argument in arguments):
+        operation = LOGICAL.get(operation, operation)
+    if operation not in FUNCTIONS:
+        raise HepfitError(
+            f"hepfit has no derivative for {node.value or operation!r}, and a fit needs one; it serves in the "
+            "variables, cuts and weights of events, so write a shape or a factor without it"
+        )
+    return call(operation, *arguments)
 
 
 def parse_columns(text: str) -> Node:
@@ -97,6 +151,6 @@ def _parse(text: str) -> Node:
         at = error.pos_in_stream or 0
         raise HepfitError(
             f"{text[at : at + 10]!r}, at character {at + 1}, does not fit there; write products with *, "
-            "equality with ==, and a < b < c as two comparisons"
+            "equality with ==, and brackets around %, shifts, and comparisons beside & or |"
         ) from None
     return tree

@@ -1,22 +1,37 @@
 """The short form of a workspace, spelled out as channels, samples and modifiers."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
 from hepfit.errors import HepfitError, choose, located, suggestion
 from hepfit.inputs import patterns, root
-from hepfit.model.channel import Channel, sideband_regions
+from hepfit.inputs.events import is_events
+from hepfit.model.channel import MAIN, Channel, sideband_regions
 from hepfit.model.families import MASS, PEAKS
 from hepfit.model.histogram import Histogram
 from hepfit.model.modifiers import Formula, HistoSys, Modifier, NormFactor, NormSys, ShapeFactor, StatError
 from hepfit.model.sample import Sample
 from hepfit.model.shape import EVENTS, PlacedShape, Shape
+from hepfit.model.variations import treated
 
 SIGNAL_STRENGTH = "mu"
 BACKGROUND_SCALE = "alpha"
-CHANNEL_KEYS = ("data", "signal", "background", "window", "sidebands", "systematics", "label")
+SIDES = ("hi", "lo")
+TREATMENTS = ("symmetrise", "prune")
+EVENT_KEYS = ("variable", "bins", "edges", "cut", "luminosity")
+CHANNEL_KEYS = ("data", "signal", "background", "window", "sidebands", "systematics", "label", *TREATMENTS)
+
+Record = dict[tuple[str, str], list[str]]
+"""For a systematic and what was done to it, the samples."""
+
+
+@dataclass(frozen=True)
+class Varied:
+    """One side of a systematic, filled from events, by channel and sample."""
+
+    sources: dict[tuple[str, str], Any]
 
 
 @root.kept_open()
@@ -26,16 +41,19 @@ def build_channels(
     mc_statistics: bool | None,
     flow: str,
     blind: bool,
-) -> list[Channel]:
-    """Channels from their short forms. `common` holds what they all share, unless they say otherwise."""
+) -> tuple[list[Channel], list[str]]:
+    """Channels from their short forms, and a record of symmetrising and pruning.
+
+    `common` holds what they all share, unless they say otherwise.
+    """
     roles: dict[str, dict[str, dict[str, Any]]] = {}
     for name, form in forms.items():
         with located(f"channel {name!r}"):
             if not isinstance(form, Mapping):
                 raise HepfitError("describe it by a dict with `data`, `signal` and `background`")
             for key in form:
-                choose("key", key, CHANNEL_KEYS)
-            roles[name] = {role: _by_name(form.get(role), role) for role in ("signal", "background")}
+                choose("key", key, (*CHANNEL_KEYS, *EVENT_KEYS))
+            roles[name] = {role: samples_by_name(form.get(role), role) for role in ("signal", "background")}
             _check_systematics(form.get("systematics"), [s for role in roles[name].values() for s in role])
     _check_systematics(
         common.get("systematics"),
@@ -43,6 +61,7 @@ def build_channels(
     )
     scaled = any(sideband_regions((dict(common) | dict(form)).get("sidebands")) for form in forms.values())
     channels = []
+    record: Record = {}
     for name, form in forms.items():
         systematics = [*(common.get("systematics") or {}).items(), *(form.get("systematics") or {}).items()]
         form = {**common, **form}
@@ -50,7 +69,7 @@ def build_channels(
         with located(f"channel {name!r}"):
             for role, sources in roles[name].items():
                 for sample_name, source in sources.items():
-                    sample = _sample(name, sample_name, source, systematics, flow)
+                    sample = _sample(name, sample_name, source, systematics, form, flow, record)
                     samples.append(
                         _as_signal(sample) if role == "signal" else _as_background(sample, scaled, mc_statistics)
                     )
@@ -61,7 +80,7 @@ def build_channels(
                 name, samples, data, form.get("window"), form.get("sidebands"), form.get("label") or "", blind=blind
             )
         )
-    return channels
+    return channels, [f"systematic {name!r} is {done} for {', '.join(where)}" for (name, done), where in record.items()]
 
 
 def _data(source: Any, flow: str, blind: bool) -> Histogram:
@@ -84,10 +103,14 @@ def shape_of(source: Mapping[str, Any]) -> Shape:
     return Shape(source["shape"], **options)
 
 
-def _by_name(sources: Any, role: str) -> dict[str, Any]:
+def samples_by_name(sources: Any, role: str) -> dict[str, Any]:
     if sources is None:
         return {}
-    if isinstance(sources, Mapping) and not hasattr(sources, "classname") and not is_shape(sources):
+    if (
+        isinstance(sources, Mapping)
+        and not hasattr(sources, "classname")
+        and not (is_shape(sources) or is_events(sources))
+    ):
         return dict(sources)
     return {sources.name if isinstance(sources, Sample) else role: sources}
 
@@ -98,53 +121,82 @@ def _check_systematics(systematics: Any, samples: list[str]) -> None:
     for name, effects in (systematics or {}).items():
         if isinstance(effects, Mapping) and not effects:
             raise HepfitError(f"systematic {name!r} names no sample; give its effect, or remove it")
-        for sample in effects if _names_samples(effects) else ():
+        for sample in effects if names_samples(effects) else ():
             if sample not in samples:
                 raise HepfitError(
                     f"systematic {name!r} names sample {sample!r}, which does not exist; {suggestion(sample, samples)}"
                 )
 
 
-def _names_samples(effects: Any) -> bool:
+def names_samples(effects: Any) -> bool:
     """Whether a systematic lists its samples, rather than giving one effect for all."""
-    return isinstance(effects, Mapping) and set(effects) not in ({"hi", "lo"}, {"formula"})
+    return isinstance(effects, Mapping) and set(effects) != {"formula"} and not _has_sides(effects)
 
 
-def _sample(channel: str, name: str, source: Any, systematics: list[tuple[str, Any]], flow: str) -> Sample:
+def _has_sides(effect: Mapping[str, Any]) -> bool:
+    return bool(effect.keys() & set(SIDES)) and effect.keys() <= {*SIDES, *TREATMENTS}
+
+
+def _sample(
+    channel: str,
+    name: str,
+    source: Any,
+    systematics: list[tuple[str, Any]],
+    form: Mapping[str, Any],
+    flow: str,
+    record: Record,
+) -> Sample:
     source, modifiers = (source.nominal, list(source.modifiers)) if isinstance(source, Sample) else (source, [])
     with located(f"sample {name!r}"):
         source = shape_of(source) if is_shape(source) else source
         nominal = source if isinstance(source, Shape | PlacedShape) else Histogram.read(source, flow=flow)
         for systematic, effects in systematics:
-            if not _names_samples(effects) or name in effects:
+            if not names_samples(effects) or name in effects:
                 with located(f"systematic {systematic!r}"):
-                    effect = effects[name] if _names_samples(effects) else effects
+                    effect = effects[name] if names_samples(effects) else effects
                     effect = patterns.expanded(effect, channel=channel, sample=name)
-                    modifiers.append(_modifier(systematic, effect, flow))
+                    if isinstance(effect, Mapping):
+                        effect = {
+                            k: v.sources[channel, name] if isinstance(v, Varied) else v for k, v in effect.items()
+                        }
+                    modifier, done = _modifier(systematic, effect, nominal, form, flow)
+                    modifiers += [modifier] if modifier else []
+                    if done:
+                        record.setdefault((systematic, done), []).append(
+                            name if channel == MAIN else f"{channel}/{name}"
+                        )
     return Sample(name, nominal, modifiers)
 
 
-def _modifier(name: str, effect: Any, flow: str) -> Modifier:
-    """A relative uncertainty; hi and lo, as factors or as histograms; a formula; or "free"."""
+def _modifier(name: str, effect: Any, nominal: Any, form: Mapping[str, Any], flow: str) -> tuple[Modifier | None, str]:
+    """A relative uncertainty; hi and lo, as factors or as histograms; a formula; or "free". And what was done to it."""
     if isinstance(effect, str) and effect == "free":
-        return NormFactor(name)
+        return NormFactor(name), ""
     if isinstance(effect, Mapping) and set(effect) == {"formula"}:
-        return Formula(effect["formula"])
+        return Formula(effect["formula"]), ""
     if isinstance(effect, Real):
         if not -1 < float(effect) < 1:
             raise HepfitError(
                 f"{effect} is no relative uncertainty below 100%; write 0.05 for 5%, or give the factors hi and lo"
             )
-        return NormSys(name, 1 + float(effect), 1 - float(effect))
-    if isinstance(effect, Mapping) and set(effect) == {"hi", "lo"}:
-        effect = effect["hi"], effect["lo"]
-    if not isinstance(effect, list | tuple) or len(effect) != 2:
+        effect = 1 + float(effect), 1 - float(effect)
+    if isinstance(effect, list | tuple) and len(effect) == 2:
+        effect = dict(zip(SIDES, effect, strict=True))
+    symmetrise, prune = ((effect if isinstance(effect, Mapping) else form).get(k, form.get(k)) for k in TREATMENTS)
+    if not isinstance(symmetrise, bool | None):
+        raise HepfitError(f"`symmetrise` is true or false, not {symmetrise!r:.60}")
+    if not isinstance(effect, Mapping) or not _has_sides(effect) or not (symmetrise or effect.keys() >= set(SIDES)):
         raise HepfitError(
-            f"give a relative uncertainty, both `hi` and `lo`, a `formula`, or 'free', not {effect!r:.60}"
+            "give a relative uncertainty, both `hi` and `lo` (or one, with `symmetrise`), a `formula`, or 'free', "
+            f"not {effect!r:.60}"
         )
-    if all(isinstance(side, Real) for side in effect):
-        return NormSys(name, *effect)
-    return HistoSys(name, *(s if _is_counts(s) else Histogram.read(s, flow=flow) for s in effect))
+    sides = {key: effect[key] for key in SIDES if key in effect}
+    kind: type[NormSys | HistoSys] = NormSys
+    if not all(isinstance(side, Real) for side in sides.values()):
+        kind, sides = HistoSys, {k: s if _is_counts(s) else Histogram.read(s, flow=flow) for k, s in sides.items()}
+    if not symmetrise and prune is None:
+        return kind(name, **sides), ""
+    return treated(kind, name, sides, nominal, bool(symmetrise), prune)
 
 
 def _is_counts(source: Any) -> bool:
