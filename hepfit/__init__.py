@@ -2,14 +2,17 @@
 
 from hepfit.errors import FitError, HepfitError, HepfitWarning
 from hepfit.files import load
+from hepfit.inference.breakdown import breakdown
 from hepfit.inference.distribution import distribution
 from hepfit.inference.envelope import envelope
 from hepfit.inference.exclusion import exclusion
 from hepfit.inference.feldman_cousins import feldman_cousins
 from hepfit.inference.fit import fit
+from hepfit.inference.impacts import impacts
 from hepfit.inference.interval import interval
 from hepfit.inference.likelihood_ratio import likelihood_ratio
 from hepfit.inference.limits import upper_limit
+from hepfit.inference.pulls import correlations, pulls
 from hepfit.inference.scan import scan
 from hepfit.inference.significance import significance
 from hepfit.inputs.events import Events
@@ -81,7 +84,9 @@ __all__ = [
     "best_window",
     "binned_fit",
     "binning",
+    "breakdown",
     "compare_functions",
+    "correlations",
     "counting",
     "discovery_luminosity",
     "distribution",
@@ -90,6 +95,7 @@ __all__ = [
     "exclusion",
     "feldman_cousins",
     "fit",
+    "impacts",
     "interval",
     "least_squares",
     "likelihood_ratio",
@@ -97,6 +103,7 @@ __all__ = [
     "mass_scan",
     "patch_scan",
     "poisson_interval",
+    "pulls",
     "recovery",
     "save",
     "scan",

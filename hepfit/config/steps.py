@@ -8,14 +8,17 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from hepfit.errors import HepfitError, choose
+from hepfit.inference.breakdown import BREAKDOWN_METHODS, breakdown
 from hepfit.inference.calculators.calculator import METHODS, STATISTICS
 from hepfit.inference.distribution import distribution
 from hepfit.inference.exclusion import checked_strength, exclusion
 from hepfit.inference.feldman_cousins import feldman_cousins
 from hepfit.inference.fit import fit
+from hepfit.inference.impacts import IMPACT_METHODS, impacts
 from hepfit.inference.interval import interval
 from hepfit.inference.limits import upper_limit
 from hepfit.inference.normal import checked_cl
+from hepfit.inference.pulls import correlations, pulls
 from hepfit.inference.scan import scan
 from hepfit.inference.significance import significance
 from hepfit.inference.toys import checked_toys
@@ -88,6 +91,13 @@ def _assignments(words: list[str]) -> dict[str, float]:
 
 def _templates(words: list[str]) -> dict[str, str]:
     return dict(word.split("=", 1) for word in words)
+
+
+def _groups(words: list[str]) -> dict[str, list[str]]:
+    groups: dict[str, list[str]] = {}
+    for name, pattern in (word.split("=") for word in words):
+        groups.setdefault(name.strip(), []).append(pattern.strip())
+    return groups
 
 
 def _functions(workspace: Workspace, functions: list[str]) -> None:
@@ -170,6 +180,7 @@ RECOVERY_OPTIONS = (
     Option("envelope", list[str] | bool, "The functions of the envelope; by default all.", from_words=list),
     *(_one_of("criterion", MODEL_CRITERIA), _one_of("pull", PULLS), POI, TOYS, RNG),
 )
+GROUPS = Option("groups", dict[str, list[str] | str], "Groups of parameters, as NAME=PATTERN.", from_words=_groups)
 CHANNEL = Option("channel", str, "The channel, where there are several.")
 BINS = Option("bins", int, "How many bins; by default the fewest that lose under 1%.")
 FLOOR = Option("floor", float, "The fewest effective simulated events in a bin; 10 by default.")
@@ -190,6 +201,14 @@ STEPS = {
     ),
     "binning": Step(binning, "Find what merging bins costs.", (replace(REBIN, name="by"), CHANNEL)),
     "best_binning": Step(best_binning, "Find the best edges.", (BINS, FLOOR, CHANNEL)),
+    "pulls": Step(pulls, "Find the parameters' pulls and constraints."),
+    "correlations": Step(
+        correlations, "Find the largest correlations.", (Option("threshold", float, "0.2 by default."),)
+    ),
+    "impacts": Step(impacts, "Rank the nuisance parameters.", (POI, _one_of("method", IMPACT_METHODS)), long=True),
+    "breakdown": Step(
+        breakdown, "Split the error by its sources.", (GROUPS, POI, _one_of("method", BREAKDOWN_METHODS))
+    ),
     "counting": Step(counting, "Test the count in the window.", (EXPECTED, CL)),
     "best_window": Step(best_window, "Find the best window.", (_one_of("by", CRITERIA), *WINDOW_OPTIONS, TOYS, RNG)),
     "discovery_luminosity": Step(discovery_luminosity, "Find the luminosity for a discovery.", LUMINOSITY_OPTIONS),

@@ -21,8 +21,8 @@ from hepfit.plots.masses import draw_mass_scan
 from hepfit.plots.patches import draw_patch_scan
 from hepfit.plots.points import draw_points_fit
 from hepfit.plots.recovery import draw_recovery, recovery_views
-from hepfit.plots.unfolding import draw_binning_bias, draw_unfolding
 from hepfit.plots.spectrum_fit import draw_spectrum_fit
+from hepfit.plots.unfolding import draw_binning_bias, draw_unfolding
 from hepfit.studies.background_study import BackgroundStudy
 from hepfit.studies.best_window import BestWindow
 from hepfit.studies.binning import Binning
