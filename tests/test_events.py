@@ -240,3 +240,9 @@ def test_real_files(reference, file, tree, variable, cut, expected):
     ws = Workspace(data=Events(path, tree=tree), variable=variable, cut=cut, edges=edges)
     assert len(values)
     assert ws.channels[0].counts.tolist() == np.histogram(values, edges)[0].tolist()
+
+
+def test_a_blinded_workspace_quotes_no_digit_of_a_bad_cell(tmp_path):
+    (tmp_path / "t.csv").write_text("m;w\n1,5;2\n")
+    with pytest.raises(HepfitError, match="'#,#'"):
+        hepfit.Workspace(data=Events("t.csv"), variable="m", edges=[0, 1, 2, 3], window=(1, 2), blind=True)

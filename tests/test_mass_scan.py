@@ -254,7 +254,7 @@ def test_a_faulty_step_is_found_without_running(config, old, new, message):
 def test_warnings_come_once_with_their_masses():
     with pytest.warns(hepfit.HepfitWarning) as caught:
         hepfit.mass_scan(*independent([100, 60, 100], 100.0), global_toys=0, **FAST)
-    assert [str(warning.message)[:31] for warning in caught] == ["at 1: the background fits badly"]
+    assert [str(warning.message)[:33] for warning in caught] == ["mass 1: the background fits badly"]
 
 
 def test_low_counts_get_the_exact_p_value():

@@ -80,7 +80,7 @@ def _frozen_errors(fit: Fit, target: int, held: Iterable[int]) -> Array:
     limits = problem.limits.holding(*(index for index in held if index != target))
     best = problem.minimise(limits, fit.point, problem.data, errors=True).required("the fit with parameters held")
     ends = Profile(problem, target, limits, problem.data, best).ends(1.0)
-    return np.abs(np.array([end.position for end in ends]) - fit.point[target])
+    return np.array([abs(end.position - fit.point[target]) for end in ends])
 
 
 def breakdown(

@@ -134,8 +134,11 @@ def exclusion(workspace: Any, value: float = 1.0, **options: Unpack[TestOptions]
     Options: `method`, `statistic`, `poi`; `toys` or `precision` (relative, 0.07), `rng`; `executor`,
     `checkpoint`, `progress`. By default the asymptotic formulae are used only where they hold.
     """
-    calculator, value = Calculator(workspace, **options), checked_strength(value)
+    return exclusion_of(Calculator(workspace, **options), checked_strength(value)).announced()
+
+
+def exclusion_of(calculator: Calculator, value: float) -> Exclusion:
     calculator = calculator.decided(
         partial(choice.doubt, calculator.hypotheses, limit=True), lambda: ("exclusion", value), 1
     )
-    return _exclusion(value, calculator).announced()
+    return _exclusion(value, calculator)

@@ -175,7 +175,7 @@ class Likelihood(Problem):
     def fingerprint(self) -> str:
         parts = (*self.packed, *self.limits, self.start, self.data)
         return hashlib.sha256(
-            b"".join(hashlib.sha256(part.ravel().view(np.uint8)).digest() for part in parts)
+            b"".join(hashlib.sha256(part.ravel().view(np.uint8).data).digest() for part in parts)
         ).hexdigest()
 
     @cached_property

@@ -1,5 +1,6 @@
 """A short form that names events, as one that holds histograms."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -74,7 +75,7 @@ class EventForm:
                     raise HepfitError(f"no variable, cut or weight uses it; {suggestion(place[-1], names)}")
         if self._sound and self._filling.sources:
             with self._checking(()):
-                self._filling.run(Run(executor))
+                self._fill(executor)
                 self.notes = [
                     f"channels {a!r} and {b!r} share events of {listing(Path(file).name for file in files)}, "
                     "which a fit counts twice; make their cuts exclusive"
@@ -93,6 +94,14 @@ class EventForm:
         except PlacedError as error:
             self._sound = False
             self._report(error.place, str(error))
+
+    def _fill(self, executor: Any) -> None:
+        try:
+            self._filling.run(Run(executor))
+        except HepfitError as error:
+            if self._form.get("blind"):  # a cell that a message quotes could be a blinded event's
+                error.args = (re.sub(r"(?<=string )'[^']*'", lambda cell: re.sub(r"\d", "#", cell[0]), str(error)),)
+            raise
 
     def _at(self, place: Place) -> Mapping[str, Any]:
         form: Mapping[str, Any] = self._form["channels"][place[1]] if place else self._form

@@ -54,7 +54,8 @@ class Binning(Result):
         if len(rows) > 20:
             rows = [*rows[:10], ["...", "", "", ""], *rows[-9:]]
         title = (
-            f"{len(self.signal)} bins: expected {number(self.significance, 3)} sigma ({self.significance_lost:.1%} lost), "
+            f"{len(self.signal)} bins: expected {number(self.significance, 3)} sigma "
+            f"({self.significance_lost:.1%} lost), "
             f"error {number(self.error, 3)} ({self.error_gained:+.1%})"
         )
         return Table(title, rows, ["bin", "signal", "background", "simulated events"])

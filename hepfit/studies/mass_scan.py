@@ -1,30 +1,24 @@
 """A scan over signal hypotheses: local p-values and limits against mass, and the global significance."""
 
-import json
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Unpack, cast
+from typing import Any, Unpack
 
 import numpy as np
 
 from hepfit.errors import HepfitError, located
 from hepfit.execution.run import Run
-from hepfit.inference.calculators.calculator import Calculator, TestOptions
-from hepfit.inference.calculators.choice import doubt
+from hepfit.inference.calculators.calculator import TestOptions
 from hepfit.inference.common_toys import Problems
-from hepfit.inference.limits import upper_limit_of
 from hepfit.inference.normal import checked_cl
-from hepfit.inference.profile import problem_of
-from hepfit.inference.significance import significance_of
 from hepfit.inference.toys import checked_toys
 from hepfit.results import NO_DATA, Array, Observed, Result, Table, number
+from hepfit.studies.batch import Batch
 from hepfit.studies.look_elsewhere import LookElsewhere, look_elsewhere
 from hepfit.studies.signals import models_by_mass
 
 MOST_ROWS = 12
-
-Record = dict[str, Any]
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -86,37 +80,6 @@ def checked_global_toys(toys: Any) -> int:
     return 0 if toys == 0 else checked_toys(toys)
 
 
-def _local(problems: Problems, task: tuple[int, str, float | None, tuple[tuple[str, Any], ...]]) -> Array:
-    """One mass's significance or, given `cl`, its limit: as the bytes of its JSON, since a task returns an array."""
-    index, place, cl, pairs = task
-    problem, options = problems.each[index], cast(TestOptions, dict(pairs, progress=False))
-    with located(place):
-        calculator = Calculator(problem, **options)
-        result = significance_of(calculator) if cl is None else upper_limit_of(calculator, cl)
-    return np.frombuffer(json.dumps(result.to_dict()).encode(), np.uint8).astype(float)
-
-
-def _announce(calculator: Calculator, problems: Problems, limits: bool) -> None:
-    """The tests run silently, so say here if "auto" leaves the formulae. One mass stands for all."""
-    try:
-        reason = doubt(calculator.hypotheses, limit=limits) if calculator.method == "auto" else None
-    except HepfitError:  # the tests meet it too, and name the mass
-        return
-    if reason:
-        toys = (calculator.toys or 3000) * (1 + 8 * limits)
-        what = f"using exact tests or toys at {len(problems.each)} masses, since {reason}"
-        calculator.run.announce(what, 4 * toys * sum(problem.effort for problem in problems.each))
-
-
-def _notes(masses: Sequence[float], records: Sequence[Record]) -> list[str]:
-    """Each of the tests' warnings once, with the masses at which it arose."""
-    places: dict[str, dict[str, None]] = {}
-    for mass, record in zip(masses, records, strict=True):
-        for message in record["warnings"]:
-            places.setdefault(message, {})[f"{mass:g}"] = None
-    return [f"at {', '.join([*at][:6])}{' and others' * (len(at) > 6)}: {message}" for message, at in places.items()]
-
-
 def _label(model: Any) -> str:
     """The axis title of the spectrum, if all channels have the same."""
     labels = {channel.label for channel in getattr(model, "channels", ())}
@@ -165,50 +128,23 @@ def mass_scan(
     with located("global_toys"):
         global_toys = None if global_toys is None else checked_global_toys(global_toys)
     models = models_by_mass(workspace, signals, masses, points, parameter, options.get("poi"))
-    places, each = [f"{parameter or 'mass'} {mass:g}" for mass in models], []
-    for place, model in zip(places, models.values(), strict=True):
-        with located(place):
-            each.append(problem_of(model))
-    problems, calculator = Problems(tuple(each)), Calculator(each[len(each) // 2], **options)
-    if calculator.statistic != "profile":
+    batch = Batch({f"{parameter or 'mass'} {mass:.12g}": model for mass, model in models.items()}, **options)
+    if batch.calculator.statistic != "profile":
         raise HepfitError("a mass scan compares its hypotheses by the profile statistic; leave `statistic` out")
-    _announce(calculator, problems, limits)
-    poi, seed = calculator.hypotheses.poi, calculator.seed
-    shared = tuple({name: getattr(calculator, name) for name in ("method", "toys", "precision")}.items())
-    levels = [None, cl] if limits else [None]
-    tasks = [(i, at, level, (*shared, ("poi", poi), ("rng", seed))) for level in levels for i, at in enumerate(places)]
-    records = [json.loads(x.astype(np.uint8).tobytes()) for x in calculator.run.map(_local, problems, tasks, "masses")]
-    tests, bounds = records[: len(each)], records[len(each) :]
-    has_data = all(problem.is_complete for problem in each)
-
-    def column(records: list[Record], key: str, *, observed: bool = False) -> Any:
-        if observed and not has_data:
-            return NO_DATA
-        values = np.array([record[key] for record in records], dtype=float)
-        return np.where(np.isnan(values), math.inf, values) if records else None  # JSON has null for infinity
-
+    batch.run("significance", cl, limits=limits)
     scan = MassScan(
-        poi=poi,
         label=parameter or _label(next(iter(models.values()))),
         masses=np.array(list(models)),
-        methods=tuple(test["method"] for test in tests),
-        p_values=column(tests, "p_value", observed=True),
-        log10_p_values=column(tests, "log10_p_value", observed=True),
-        significances=column(tests, "observed", observed=True),
-        significance_errors=column(tests, "observed_error", observed=True),
-        expected_significances=column(tests, "expected"),
-        expected_significance_errors=column(tests, "expected_error"),
+        p_values=batch.column(batch.tests, "p_value"),
+        log10_p_values=batch.column(batch.tests, "log10_p_value"),
+        significances=batch.column(batch.tests, "observed"),
+        significance_errors=batch.column(batch.tests, "observed_error"),
+        expected_significances=batch.column(batch.tests, "expected"),
+        expected_significance_errors=batch.column(batch.tests, "expected_error"),
         cl=cl,
-        limit_methods=tuple(bound["method"] for bound in bounds),
-        limits=column(bounds, "observed", observed=True),
-        limit_errors=column(bounds, "observed_error", observed=True),
-        expected_limits=column(bounds, "expected"),
-        expected_limit_errors=column(bounds, "expected_errors"),
-        look_elsewhere=None if has_data else NO_DATA,
-        failed_toys=sum(record["failed_toys"] for record in records),
-        seed=seed,
-        warnings=tuple(_notes(list(models) * len(levels), records)),
+        look_elsewhere=None if batch.has_data else NO_DATA,
+        **batch.shared_fields(),
     )
-    if has_data and len(each) > 1 and global_toys != 0:
-        scan = _with_global(scan, problems, global_toys or calculator.toys, calculator.run)
+    if batch.has_data and len(models) > 1 and global_toys != 0:
+        scan = _with_global(scan, batch.problems, global_toys or batch.calculator.toys, batch.calculator.run)
     return scan.announced()

@@ -1,24 +1,17 @@
 """CLs and limits for a grid of signal hypotheses, and the contour of what they exclude."""
 
-import json
 import math
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Unpack, cast
 
 import numpy as np
 
-from hepfit.errors import FitError, HepfitError, choose, listing, located
-from hepfit.inference.calculators.calculator import Calculator, TestOptions
-from hepfit.inference.calculators.choice import doubt
-from hepfit.inference.common_toys import Problems
-from hepfit.inference.exclusion import _exclusion
-from hepfit.inference.limits import upper_limit_of
+from hepfit.errors import HepfitError, choose, listing
+from hepfit.inference.calculators.calculator import TestOptions
 from hepfit.inference.normal import BANDS, checked_cl, sigmas
-from hepfit.inference.profile import problem_of
-from hepfit.results import NO_DATA, Array, Observed, Result, Table, number
+from hepfit.results import Array, Observed, Result, Table, number
+from hepfit.studies.batch import Batch
 from hepfit.workspace import Workspace
 
 MOST_SIGMAS = 8.0
@@ -118,41 +111,6 @@ class PatchScan(Result):
         return Table(title, rows, ["patch", *self.labels, *columns])
 
 
-def _decided(calculator: Calculator) -> Calculator:
-    return calculator.decided(partial(doubt, calculator.hypotheses, limit=True), lambda: ("exclusion", 1.0), 1)
-
-
-def _announce(calculator: Calculator, problems: Problems, limits: bool) -> None:
-    """The tests run silently, so say here if "auto" turns to toys. One patch stands for all."""
-    with suppress(HepfitError):  # the tests meet it too, and name the patch
-        if (chosen := _decided(calculator)).method == "toys" and chosen.reason:
-            toys = (calculator.toys or 4000) * (1 + 8 * limits)
-            what = f"using toys for {len(problems.each)} patches, since {chosen.reason}"
-            calculator.run.announce(what, 4 * toys * sum(problem.effort for problem in problems.each))
-
-
-def _notes(names: Sequence[str], records: Sequence[dict[str, Any]]) -> tuple[str, ...]:
-    """Each of the tests' warnings once, with the patches at which it arose."""
-    places: dict[str, dict[str, None]] = {}
-    for name, record in zip(names, records, strict=True):
-        for message in record["warnings"]:
-            places.setdefault(message, {})[name] = None
-    return tuple(f"patch {listing(at, 3)}: {message}" for message, at in places.items())
-
-
-def _test(problems: Problems, task: tuple[int, str, float | None, tuple[tuple[str, Any], ...]]) -> Array:
-    """One patch's CLs or, given `cl`, its limit: as the bytes of its JSON, since a task returns an array."""
-    index, name, cl, pairs = task
-    with located(f"patch {name!r}"):
-        try:
-            calculator = Calculator(problems.each[index], **cast(TestOptions, dict(pairs, progress=False)))
-            result = _exclusion(1.0, _decided(calculator)) if cl is None else upper_limit_of(calculator, cl)
-            record = result.to_dict()
-        except FitError as error:
-            record = {"valid": False, "method": "failed", "warnings": [str(error)], "failed_toys": 0}
-    return np.frombuffer(json.dumps(record).encode(), np.uint8).astype(float)
-
-
 def scan_patches(
     workspaces: Mapping[str, Workspace],
     labels: Sequence[str],
@@ -162,44 +120,16 @@ def scan_patches(
     **options: Unpack[TestOptions],
 ) -> PatchScan:
     """Test each workspace, given its values for the labels."""
-    cl, names, each = checked_cl(cl), tuple(workspaces), []
-    for name, workspace in workspaces.items():
-        with located(f"patch {name!r}"):
-            each.append(problem_of(workspace))
-    problems, calculator = Problems(tuple(each)), Calculator(each[len(each) // 2], **options)
-    _announce(calculator, problems, limits)
-    shared = {name: getattr(calculator, name) for name in ("method", "statistic", "toys", "precision")}
-    pairs = (*shared.items(), ("poi", options.get("poi")), ("rng", calculator.seed))
-    levels = [None, cl] if limits else [None]
-    tasks = [(i, name, level, pairs) for level in levels for i, name in enumerate(names)]
-    records = [json.loads(x.astype(np.uint8).tobytes()) for x in calculator.run.map(_test, problems, tasks, "patches")]
-    tests, bounds = records[: len(each)], records[len(each) :]
-
-    def column(records: list[dict[str, Any]], key: str) -> Any:
-        expected = key.startswith("expected")
-        if not expected and not all(problem.is_complete for problem in each):
-            return NO_DATA
-        missing = [None] * len(BANDS) if expected else None
-        return np.array([record.get(key, missing) for record in records], dtype=float) if records else None
-
+    batch = Batch({f"patch {name!r}": workspace for name, workspace in workspaces.items()}, **options)
+    batch.run("exclusion", checked_cl(cl), limits=limits, go_on=True)
     return PatchScan(
-        poi=calculator.hypotheses.poi,
-        names=names,
+        names=tuple(workspaces),
         labels=tuple(labels),
         values=tuple(values),
         cl=cl,
-        methods=tuple(test["method"] for test in tests),
-        cls=column(tests, "cls"),
-        cls_errors=column(tests, "cls_error"),
-        expected_cls=column(tests, "expected"),
-        expected_cls_errors=column(tests, "expected_errors"),
-        limit_methods=tuple(bound["method"] for bound in bounds),
-        limits=column(bounds, "observed"),
-        limit_errors=column(bounds, "observed_error"),
-        expected_limits=column(bounds, "expected"),
-        expected_limit_errors=column(bounds, "expected_errors"),
-        failed_toys=sum(record["failed_toys"] for record in records),
-        seed=calculator.seed,
-        valid=all(record["valid"] for record in records),
-        warnings=_notes(names * len(levels), records),
+        cls=batch.column(batch.tests, "cls"),
+        cls_errors=batch.column(batch.tests, "cls_error"),
+        expected_cls=batch.column(batch.tests, "expected"),
+        expected_cls_errors=batch.column(batch.tests, "expected_errors"),
+        **batch.shared_fields(),
     ).announced()
