@@ -40,7 +40,9 @@ from hepfit.studies.abcd import abcd
 from hepfit.studies.background_study import background_study
 from hepfit.studies.best_window import best_window
 from hepfit.studies.binning import best_binning, binning
+from hepfit.studies.check import check
 from hepfit.studies.compare_functions import compare_functions
+from hepfit.studies.compatibility import channel_compatibility
 from hepfit.studies.counting import counting
 from hepfit.studies.curves.efficiency import efficiency_fit
 from hepfit.studies.curves.least_squares import least_squares
@@ -52,6 +54,7 @@ from hepfit.studies.recovery import recovery
 from hepfit.studies.sidebands import sideband_estimate
 from hepfit.studies.spurious_signal import spurious_signal
 from hepfit.studies.unfolding.unfold import unfold
+from hepfit.studies.yield_tables import yields
 from hepfit.workspace import Workspace
 
 __all__ = [
@@ -85,6 +88,8 @@ __all__ = [
     "binned_fit",
     "binning",
     "breakdown",
+    "channel_compatibility",
+    "check",
     "compare_functions",
     "correlations",
     "counting",
@@ -113,4 +118,5 @@ __all__ = [
     "unbinned_fit",
     "unfold",
     "upper_limit",
+    "yields",
 ]

@@ -3,9 +3,7 @@
 import inspect
 import json
 import sys
-import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any
@@ -16,10 +14,12 @@ from hepfit.cli import demo as simulation
 from hepfit.cli import models, running
 from hepfit.cli.datacards import Keywords, Mask, Mass, PerProcess, card_options
 from hepfit.cli.figures import heading, save_figure
+from hepfit.cli.screen import printing
 from hepfit.cli.workers import CheckpointPath, Scheduler, ShowProgress, Workers, run_options
 from hepfit.config.steps import CL, COMMON_OPTIONS, STEPS, TEST_OPTIONS, Option, Step
-from hepfit.errors import FitError, HepfitError, HepfitWarning, located
+from hepfit.errors import FitError, HepfitError, located
 from hepfit.files import load_analysis
+from hepfit.studies.check import check as check_inputs
 
 NOT_VALID, BAD_INPUT = 1, 2
 
@@ -53,24 +53,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except HepfitError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(NOT_VALID if isinstance(error, FitError) else BAD_INPUT)
-
-
-@contextmanager
-def _printing() -> Iterator[running.Show]:
-    """A way to print. Warnings that were not part of what it printed follow on standard error."""
-    shown: list[str] = []
-
-    def show(text: str) -> None:
-        shown.append(text)
-        print(text, flush=True)
-
-    with warnings.catch_warnings(record=True, action="always", category=HepfitWarning) as caught:
-        try:
-            yield show
-        finally:
-            for message in dict.fromkeys(str(warning.message) for warning in caught or ()):
-                if not any(f"! {message}" in text for text in shown):
-                    print(f"warning: {message}", file=sys.stderr)
 
 
 def _version(wanted: bool) -> None:
@@ -110,8 +92,8 @@ def run(
     checkpoint: CheckpointPath = None,
     progress: ShowProgress = None,
 ) -> None:
-    """Run an analysis: summary, results.json and figures."""
-    with _printing() as show, run_options(workers, scheduler, checkpoint, progress) as how:
+    """Run an analysis: summary, report.html, results.json, figures and tables."""
+    with printing() as show, run_options(workers, scheduler, checkpoint, progress) as how:
         analysis = load_analysis(
             config,
             data_dir=data_dir,
@@ -121,7 +103,11 @@ def run(
             blind=blind or None,
             **card_options(mass, mask, per_process, keywords),
         )
-        valid = running.run(analysis, out, show, how)
+        given: dict[str, object] = {"data-dir": data_dir and "DIR", "measurement": measurement}
+        given |= {"patch": patch and (patch if patchset else Path(patch).name)}
+        given |= {"patchset": patchset and patchset.name, "mass": mass, "per-process": per_process, "blind": blind}
+        given |= {"mask": ",".join(mask or ()), "keywords": ",".join(keywords or ())}
+        valid = running.run(analysis, out, show, how, running.command_line(config, given))
     raise typer.Exit(0 if valid else NOT_VALID)
 
 
@@ -139,8 +125,8 @@ def check(
     blind: Blind = False,
     as_json: Json = False,
 ) -> None:
-    """List every problem in a model, or show its yields."""
-    with _printing() as show:
+    """List every problem in a model, or show its yields and suspect inputs."""
+    with printing() as show:
         analysis = load_analysis(
             model,
             data_dir=data_dir,
@@ -151,11 +137,12 @@ def check(
             **card_options(mass, mask, per_process, keywords),
         )
         workspace = analysis.checked_workspace()
+        suspects = check_inputs(workspace)
         if as_json:
-            show(json.dumps(workspace.to_dict(), indent=2))
+            show(json.dumps(workspace.to_dict() | {"findings": suspects.to_dict()["findings"]}, indent=2))
         else:
             steps = ", ".join(name for name, _ in analysis.steps()) or "none"
-            show(f"{heading(analysis)}\n\n{workspace!r}\n\nNo errors. Steps: {steps}.")
+            show(f"{heading(analysis)}\n\n{workspace!r}\n\n{suspects!r}\n\nNo errors. Steps: {steps}.")
 
 
 @app.command()
@@ -174,7 +161,7 @@ def convert(
     blind: Blind = False,
 ) -> None:
     """Write a model as pyhf JSON or a saved workspace."""
-    with _printing() as show:
+    with printing() as show:
         analysis = load_analysis(
             model,
             data_dir=data_dir,
@@ -203,7 +190,7 @@ def _patch_scan(
         for option in PATCH_OPTIONS
         if given[option.name] not in (None, [])
     }
-    with _printing() as show, run_options(**where) as how:
+    with printing() as show, run_options(**where) as how:
         valid = models.scan(background, patchset, as_json, plot, show, measurement=measurement, **given, **how)
     raise typer.Exit(0 if valid else NOT_VALID)
 
@@ -229,7 +216,7 @@ def _add_step_command(name: str, step: Step) -> None:
     ) -> None:
         where = {key: given.pop(key) for key in long_options}
         given = {key: _value(options[key], value) for key, value in given.items() if value not in (None, [])}
-        with _printing() as show, run_options(**where) as how:
+        with printing() as show, run_options(**where) as how:
             analysis = load_analysis(
                 model,
                 data_dir=data_dir,

@@ -90,7 +90,8 @@ def _without_counts(form: dict[str, Any]) -> dict[str, Any]:
 
 
 def _analysis(config: dict[str, Any]) -> Analysis:
-    analysis = Analysis(Workspace(**{key: config[key] for key in WORKSPACE_KEYS if key in config}), {}, config)
+    workspace = Workspace(**{key: config[key] for key in WORKSPACE_KEYS if key in config})
+    analysis = Analysis(workspace.mask(config["mask"]) if config.get("mask") else workspace, {}, config)
     analysis.workspace()
     return analysis
 
@@ -151,7 +152,7 @@ def _entries(config: dict[str, Any]) -> Iterator[Entry]:
     yield from _parts(forms, ("systematics",))
     if config.get("blind"):
         yield ("blind",), True, ["window"]
-    for key in ("mc_statistics", "fit_range", "poi", "parameters", "rebin", "fix"):
+    for key in ("mc_statistics", "fit_range", "poi", "parameters", "mask", "rebin", "fix"):
         if isinstance(config.get(key), dict):
             yield from (((key, name), item, [name]) for name, item in config[key].items())
         elif key in config:

@@ -49,6 +49,7 @@ class FigureKeys(Section):
     formats: list[Literal["png", "pdf", "svg"]] | None = None
     x_range: Pair | None = None
     log: bool | None = None
+    style: Literal["ALICE", "ATLAS", "CMS", "DUNE", "LHCb", "ROOT"] | None = None
 
 
 class ConfigKeys(ChannelKeys):
@@ -59,6 +60,7 @@ class ConfigKeys(ChannelKeys):
     flow: Literal["drop", "fold"] | None = None
     fit_range: Pair | None = None
     blind: bool | None = None
+    mask: str | list[str] | None = None
     poi: str | list[str] | None = None
     parameters: dict[str, Any] | None = None
     rebin: int | list[float] | None = None

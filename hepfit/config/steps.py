@@ -28,6 +28,7 @@ from hepfit.studies.background_study import background_study
 from hepfit.studies.best_window import CRITERIA, best_window
 from hepfit.studies.binning import best_binning, binning
 from hepfit.studies.compare_functions import REGIONS, checked_functions, compare_functions
+from hepfit.studies.compatibility import channel_compatibility
 from hepfit.studies.count_background import RULES
 from hepfit.studies.counting import counting
 from hepfit.studies.luminosity import TESTS, discovery_luminosity
@@ -38,6 +39,7 @@ from hepfit.studies.recovery import MODEL_CRITERIA, background_recovery
 from hepfit.studies.sidebands import sideband_estimate
 from hepfit.studies.spurious_signal import checked_tolerance, spurious_signal
 from hepfit.studies.window_scan import SNAPS
+from hepfit.studies.yield_tables import yields
 from hepfit.workspace import Workspace
 
 
@@ -111,6 +113,13 @@ def _has_data(workspace: Workspace) -> bool:
 
 def _can_test(workspace: Workspace) -> bool:
     return workspace.poi is not None and not workspace.parameters[workspace.poi].fixed
+
+
+def _worth_diagnosing(workspace: Workspace) -> bool:
+    """Whether there are data and constrained parameters, and four refits for each take no more than seconds."""
+    free = [parameter for parameter in workspace.parameters.values() if not parameter.fixed]
+    small = len(free) <= 300 and sum(channel.bins for channel in workspace.channels) <= 2000
+    return small and _has_data(workspace) and any(parameter.constraint for parameter in free)
 
 
 def _has_regions(workspace: Workspace) -> bool:
@@ -201,13 +210,25 @@ STEPS = {
     ),
     "binning": Step(binning, "Find what merging bins costs.", (replace(REBIN, name="by"), CHANNEL)),
     "best_binning": Step(best_binning, "Find the best edges.", (BINS, FLOOR, CHANNEL)),
-    "pulls": Step(pulls, "Find the parameters' pulls and constraints."),
+    "pulls": Step(pulls, "Find the parameters' pulls and constraints.", (), _worth_diagnosing),
     "correlations": Step(
         correlations, "Find the largest correlations.", (Option("threshold", float, "0.2 by default."),)
     ),
-    "impacts": Step(impacts, "Rank the nuisance parameters.", (POI, _one_of("method", IMPACT_METHODS)), long=True),
+    "impacts": Step(
+        impacts,
+        "Rank the nuisance parameters.",
+        (POI, _one_of("method", IMPACT_METHODS)),
+        lambda w: _worth_diagnosing(w) and _can_test(w),
+        long=True,
+    ),
     "breakdown": Step(
         breakdown, "Split the error by its sources.", (GROUPS, POI, _one_of("method", BREAKDOWN_METHODS))
+    ),
+    "yields": Step(yields, "Tabulate pre- and post-fit yields.", (Option("by_bin", bool, "Show every bin."),)),
+    "channel_compatibility": Step(
+        channel_compatibility,
+        "Compare the channels' signal strengths.",
+        (POI, replace(GROUPS, help="Channels that share a strength, as NAME=PATTERN.")),
     ),
     "counting": Step(counting, "Test the count in the window.", (EXPECTED, CL)),
     "best_window": Step(best_window, "Find the best window.", (_one_of("by", CRITERIA), *WINDOW_OPTIONS, TOYS, RNG)),

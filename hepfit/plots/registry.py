@@ -7,13 +7,18 @@ from typing import Any
 from matplotlib.axes import Axes
 
 from hepfit.errors import HepfitError, choose
+from hepfit.inference.breakdown import Breakdown
 from hepfit.inference.distribution import Distribution
 from hepfit.inference.envelope import EnvelopeFit
 from hepfit.inference.fit import Fit
+from hepfit.inference.impacts import Impacts
 from hepfit.inference.limits import UpperLimit
+from hepfit.inference.pulls import Correlations, Pulls
 from hepfit.inference.scan import Scan
-from hepfit.plots import curves, spectrum, style
+from hepfit.plots import curves, diagnostics, spectrum
 from hepfit.plots.binning import draw_binning
+from hepfit.plots.bins import View
+from hepfit.plots.compatibility import draw_channel_compatibility
 from hepfit.plots.counting import draw_best_window, draw_counting, draw_discovery_luminosity
 from hepfit.plots.distribution import draw_distribution
 from hepfit.plots.functions import draw_background_study, draw_comparison, draw_spurious_signal, study_views
@@ -22,11 +27,13 @@ from hepfit.plots.patches import draw_patch_scan
 from hepfit.plots.points import draw_points_fit
 from hepfit.plots.recovery import draw_recovery, recovery_views
 from hepfit.plots.spectrum_fit import draw_spectrum_fit
+from hepfit.plots.style import experiment, figure_options
 from hepfit.plots.unfolding import draw_binning_bias, draw_unfolding
 from hepfit.studies.background_study import BackgroundStudy
 from hepfit.studies.best_window import BestWindow
 from hepfit.studies.binning import Binning
 from hepfit.studies.compare_functions import FunctionComparison
+from hepfit.studies.compatibility import ChannelCompatibility
 from hepfit.studies.counting import Counting
 from hepfit.studies.curves.efficiency import EfficiencyFit
 from hepfit.studies.curves.least_squares import LeastSquaresFit
@@ -52,10 +59,15 @@ FIGURES: dict[type, Callable[..., None]] = {
     FunctionComparison: draw_comparison,
     SpuriousSignal: draw_spurious_signal,
     BackgroundStudy: draw_background_study,
+    ChannelCompatibility: draw_channel_compatibility,
     Counting: draw_counting,
     BestWindow: draw_best_window,
     DiscoveryLuminosity: draw_discovery_luminosity,
     Binning: draw_binning,
+    Pulls: diagnostics.draw_pulls,
+    Impacts: diagnostics.draw_impacts,
+    Correlations: diagnostics.draw_correlations,
+    Breakdown: diagnostics.draw_breakdown,
     Scan: curves.draw_scan,
     Recovery: draw_recovery,
     MassScan: draw_mass_scan,
@@ -92,19 +104,20 @@ def options_of(subject: object) -> list[str]:
     """The names of the options that this subject's figure takes."""
     _, _, *options = inspect.signature(_function(subject)).parameters.values()
     names = [option.name for option in options if option.kind is not option.VAR_KEYWORD]
-    return names if len(names) == len(options) else [*names, *spectrum.View.__annotations__]
+    return [*names, *(View.__annotations__ if len(names) < len(options) else ()), "style"]
 
 
-def draw(subject: object, ax: Axes | None = None, **options: Any) -> Axes:
+def draw(subject: object, ax: Axes | None = None, *, style: str | None = None, **options: Any) -> Axes:
     """Draw a workspace or a result on `ax`, or in a new pyplot figure, and return the axes."""
     function = _function(subject)
     for name in options:
         choose("option of this figure", name, options_of(subject))
-    if ax is None:
-        from matplotlib import pyplot
-
-        ax = pyplot.figure(**style.figure_options()).add_subplot()
-    elif not isinstance(ax, Axes):
+    if not isinstance(ax, Axes | None):
         raise HepfitError(f"`ax` must be matplotlib axes, not {ax!r:.60}")
-    function(subject, ax, **options)
+    with experiment(style, ax):
+        if ax is None:
+            from matplotlib import pyplot
+
+            ax = pyplot.figure(**figure_options()).add_subplot()
+        function(subject, ax, **options)
     return ax
