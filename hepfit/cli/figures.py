@@ -34,12 +34,14 @@ def save_titled(
 
     from hepfit.plots import draw, options_of
     from hepfit.plots.registry import further_views
-    from hepfit.plots.style import figure_options, literal
+    from hepfit.plots.style import experiment, figure_options, literal
 
     settings = {key: value for key, value in settings.items() if key in options_of(subject)}
-    figure = Figure(**figure_options())
-    draw(subject, figure.add_subplot(), **settings, **options)
-    figure.suptitle(literal(title), fontweight="bold", wrap=True)
+    chosen = settings | options
+    with experiment(chosen.pop("style", None)):
+        figure = Figure(**figure_options())
+        draw(subject, figure.add_subplot(), **chosen)
+        figure.suptitle(literal(title), fontweight="bold", wrap=True)
     for path in paths:
         choose("figure format", path.suffix[1:].lower(), FORMATS)
         with writing(path):

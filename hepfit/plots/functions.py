@@ -11,7 +11,8 @@ from matplotlib.axes import Axes
 from hepfit.errors import HepfitError, choose
 from hepfit.model.channel import Channel
 from hepfit.plots import style
-from hepfit.plots.spectrum import POINTS, WINDOW, poisson_errors
+from hepfit.plots.spectrum import WINDOW, poisson_errors
+from hepfit.plots.style import POINTS
 from hepfit.results import Array, with_error
 from hepfit.studies.background_study import ENVELOPE, BackgroundStudy
 from hepfit.studies.compare_functions import FunctionComparison

@@ -9,7 +9,8 @@ from matplotlib.axes import Axes
 
 from hepfit.errors import HepfitError
 from hepfit.plots import style
-from hepfit.plots.spectrum import POINTS, SIDEBAND, poisson_errors
+from hepfit.plots.spectrum import SIDEBAND, poisson_errors
+from hepfit.plots.style import POINTS
 from hepfit.results import number
 from hepfit.studies.curves.observations import Events
 from hepfit.studies.curves.spectrum_fit import SpectrumFit

@@ -1,16 +1,56 @@
 """The look that all figures share. It follows the current matplotlib style and never changes it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import matplotlib
+import mplhep
+import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties, findfont, get_font
+from matplotlib.text import Text
+
+from hepfit.errors import choose
+from hepfit.results import Array
 
 INK = "black"
 SIGNAL = "#e42536"
 BACKGROUNDS = ("#5790fc", "#f89c20", "#964a8b", "#9c9ca1", "#92dadd", "#a96b59", "#b9ac70", "#7a21dd")
 ONE_SIGMA, TWO_SIGMA = "#607641", "#f5bb54"
 LONGEST_NAME = 28
+POINTS: dict[str, Any] = {
+    "color": INK,
+    "marker": "o",
+    "markersize": 3.5,
+    "linestyle": "none",
+    "elinewidth": 1,
+}
+WIDTH, HEIGHT = 57.6, 38.9
+"""Of a new figure, in font sizes."""
+RESIZABLE = "hepfit"
+"""The id of a figure that was made for one plot, and may take the size of its content."""
+EXPERIMENTS = ("ALICE", "ATLAS", "CMS", "DUNE", "LHCb", "ROOT")
+
+
+@contextmanager
+def experiment(name: str | None, ax: Axes | None = None) -> Iterator[None]:
+    """Draw in one of mplhep's styles, and put the settings back. Axes that exist already take only its typeface."""
+    if name is None:
+        yield
+        return
+    choose("style", name, EXPERIMENTS)
+    with matplotlib.rc_context(getattr(mplhep.style, "LHCb2" if name == "LHCb" else name)):
+        # A family such as "sans-serif" would be looked up only on saving, when the style is gone.
+        typeface = [get_font(findfont(FontProperties())).family_name, "DejaVu Sans"]
+        settings = matplotlib.rcParams.copy()
+    before = set(ax.figure.axes) - {ax} if ax else set()
+    with matplotlib.rc_context(None if ax else settings), matplotlib.rc_context({"font.family": typeface}):
+        yield
+    for drawn in set(ax.figure.axes) - before if ax else ():
+        for text in drawn.findobj(Text):
+            text.set_fontfamily(typeface)
 
 
 def literal(text: str) -> str:
@@ -18,16 +58,35 @@ def literal(text: str) -> str:
     return text.replace("$", r"\$")
 
 
-def short(name: str) -> str:
+def short(name: str, longest: int = LONGEST_NAME) -> str:
     """A user's name as text that fits a legend or a tick."""
-    half = LONGEST_NAME // 2
-    return literal(name if len(name) <= LONGEST_NAME else f"{name[:half]}…{name[1 - half :]}")
+    half = longest // 2
+    return literal(name if len(name) <= longest else f"{name[:half]}…{name[1 - half :]}")
 
 
 def figure_options() -> dict[str, Any]:
     """The arguments of a new figure, sized for the current style's text."""
-    points = matplotlib.rcParams["font.size"]
-    return {"figsize": (0.8 * points, 0.54 * points), "layout": "constrained"}
+    return {"figsize": _inches(WIDTH, HEIGHT), "layout": "constrained", "gid": RESIZABLE}
+
+
+def _inches(width: float, height: float) -> tuple[float, float]:
+    unit = matplotlib.rcParams["font.size"] / 72
+    return width * unit, height * unit
+
+
+def resize(ax: Axes, width: float, height: float) -> None:
+    """Give the figure a size, in font sizes, unless it is the user's."""
+    if isinstance(ax.figure, Figure) and ax.figure.get_gid() == RESIZABLE:
+        ax.figure.set_size_inches(_inches(width, height))
+
+
+def divided(ax: Axes, heights: Sequence[float], columns: int, count: int) -> list[Axes]:
+    """`count` axes in the space of `ax`, which is the first. Those past the first row take the whole width."""
+    left, bottom, right, top = ax.get_position().extents
+    cell = ax.get_subplotspec() or ax.figure.add_gridspec(left=left, bottom=bottom, right=right, top=top)[0]
+    grid = cell.subgridspec(len(heights), columns, height_ratios=heights)
+    ax.set_subplotspec(grid[0])
+    return [ax, *(ax.figure.add_subplot(grid[i] if i < columns else grid[i - columns + 1, :]) for i in range(1, count))]
 
 
 def frame(ax: Axes, x_label: str, y_label: str, title: str = "") -> None:
@@ -39,6 +98,15 @@ def frame(ax: Axes, x_label: str, y_label: str, title: str = "") -> None:
     ax.set_ylabel(y_label, loc="top")
     if title:
         ax.set_title(title, loc="left", fontsize="medium")
+
+
+def scale_events(ax: Axes, highest: Array, background: Array, log: bool) -> None:
+    top = float(highest.max()) if highest.max() > 0 else 1.0
+    if log:
+        ax.set_yscale("log")
+        ax.set_ylim(max(0.5 * np.min(background, where=background > 0, initial=1.0), 1e-6 * min(top, 1e4)), 2 * top)
+    else:
+        ax.set_ylim(0, 1.08 * top)
 
 
 def legend(ax: Axes, entries: Sequence[tuple[Any, str]]) -> None:
