@@ -75,6 +75,8 @@ def test_the_demo_finds_its_simulated_signal(cli):
     assert abs(mu["value"] - 1) < 2 * mu["error"] < 1.5
     assert written["figures"] == [
         "fit.png",
+        "impacts.png",
+        "pulls.png",
         "scan.png",
         "sideband_estimate.png",
         "spectrum.png",
@@ -237,7 +239,7 @@ def test_a_run_replaces_its_own_files_and_no_others(cli):
         assert cli("run", "c.yaml", config=config).status == 2
         assert contents() == before
     assert cli("run", "c.yaml", config=QUICK).status == 0
-    assert sorted(contents()) == ["results.json", "scan.png"]
+    assert sorted(contents()) == sorted(["results.json", "scan.png", *record()["documents"]])
     Path("results.json").write_text('{"mine": 1}')
     assert cli("run", "c.yaml", "--out", ".").status == 2
     assert record(".") == {"mine": 1}

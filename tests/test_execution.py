@@ -251,7 +251,7 @@ def test_a_killed_run_resumes(config, tmp_path):
     copy.hardlink_to(own)
     assert status("run", config, "--out", out) == 0
     assert before.items() < saved(copy).items()
-    assert [path.name for path in out.iterdir()] == ["results.json"]
+    assert {path.suffix for path in out.iterdir()} == {".json", ".html", ".tex", ".csv"}
     assert status("run", config, "--out", tmp_path / "fresh") == 0
     assert (out / "results.json").read_text() == (tmp_path / "fresh/results.json").read_text()
 

@@ -10,6 +10,7 @@ from hepfit.errors import HepfitError, listing
 from hepfit.execution.checkpoint import Checkpoint
 
 RESULTS = "results.json"
+REPORT = "report.html"
 FORMAT = "hepfit-results"
 LAST_VALID = "last-valid"
 CHECKPOINT = "unfinished.checkpoint"
@@ -37,7 +38,7 @@ def scratch(out: Path) -> Iterator[Path]:
 def prepare(out: Path) -> None:
     """Make the folder, and refuse one that will not take the results, before the work starts."""
     with scratch(out):
-        _refuse_to_overwrite(out, [RESULTS])
+        _refuse_to_overwrite(out, [RESULTS, REPORT])
 
 
 @contextmanager
@@ -82,7 +83,8 @@ def _run_in(folder: Path) -> tuple[list[str], bool]:
         if record["format"] != FORMAT:
             return [], False
         present = {path.name for path in folder.iterdir() if path.is_file()}
-        return [RESULTS, *(name for name in record["figures"] if name in present)], bool(record["valid"])
+        listed = [*record["figures"], *record.get("documents", ())]
+        return [RESULTS, *(name for name in listed if name in present)], bool(record["valid"])
     except (OSError, ValueError, KeyError, TypeError):
         return [], False
 
@@ -94,7 +96,7 @@ def _refuse_to_overwrite(folder: Path, names: list[str]) -> None:
 
 
 def _replacing(target: Path, old: list[str], source: Path, new: list[str], trash: Path) -> list[tuple[Path, Path]]:
-    """The moves that replace one run by another. After each, results.json lists every figure there."""
+    """The moves that replace one run by another. After each, results.json lists every file of the run."""
     stale = [(target / name, trash / f"stale-{name}") for name in old if name not in new]
     return stale + [(source / name, target / name) for name in new]
 

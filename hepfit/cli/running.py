@@ -1,10 +1,12 @@
-"""A whole run: its summary, its figures and results.json."""
+"""A whole run: its summary, its figures and tables, the report and results.json."""
 
 import hashlib
 import json
 import platform
 import re
-from collections.abc import Callable, Iterator
+import shlex
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
@@ -12,49 +14,80 @@ from typing import Any
 
 from hepfit.cli import output
 from hepfit.cli.figures import figure_settings, heading, save_figure
+from hepfit.cli.screen import Screen
 from hepfit.config.analysis import Analysis, Outcome, reason
 from hepfit.execution.checkpoint import Checkpoint
 from hepfit.execution.run import RunOptions
 from hepfit.results import Displayed, Table, plain
+from hepfit.studies.check import check
 from hepfit.workspace import Workspace
 
 FORMAT_VERSION = 1
 PACKAGES = ("hepfit", "numpy", "scipy", "numba", "iminuit", "uproot", "matplotlib", "mplhep")
 MOST_ROWS = 10
 
-Show = Callable[[str], None]
+
+def command_line(config: Path, options: Mapping[str, object]) -> str:
+    """The command that repeats a run, from the options that make its model. It names no folder of this user's."""
+    words = ["hepfit", "run", config.name]
+    for name, value in options.items():
+        if value is not False and value not in (None, ""):
+            words += [f"--{name}"] if value is True else [f"--{name}", str(value)]
+    return shlex.join(words)
 
 
-def run(analysis: Analysis, out: Path, show: Show, how: RunOptions) -> bool:
+def run(analysis: Analysis, out: Path, show: Screen, how: RunOptions, command: str) -> bool:
     """Run every step, show each as it ends, and write the output. Returns whether all went well."""
     workspace = analysis.checked_workspace()
     output.prepare(out)
     if named := how.get("checkpoint"):
         Checkpoint(named)  # a bad one is bad input, not a failure of each step
-        return _run(analysis, workspace, out, show, how)
+        return _run(analysis, workspace, out, show, how, command)
     with output.own_checkpoint(out) as checkpoint:
-        if valid := _run(analysis, workspace, out, show, {**how, "checkpoint": checkpoint}):
+        if valid := _run(analysis, workspace, out, show, {**how, "checkpoint": checkpoint}, command):
             checkpoint.unlink(missing_ok=True)
         return valid
 
 
-def _run(analysis: Analysis, workspace: Workspace, out: Path, show: Show, how: RunOptions) -> bool:
+def _run(analysis: Analysis, workspace: Workspace, out: Path, show: Screen, how: RunOptions, command: str) -> bool:
+    from hepfit.report import page
+
     inputs = _inputs(analysis, workspace)
     show(f"{heading(analysis)}\n\n{_brief(workspace.table())}")
     outcomes = []
     for outcome in analysis.outcomes(**how):
         outcomes.append(outcome)
-        show(outcome.table.text())
+        if analysis.listed is not None or not (outcome.is_detail and outcome.valid):
+            show(outcome.table.text())
+    errors = {outcome.key: outcome.error for outcome in outcomes if outcome.error}
+
+    @contextmanager
+    def attempt(part: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            errors[part] = reason(error)
+            show(f"{part}: FAILED\n  ! {reason(error)}")
+
+    suspects = None
+    with attempt("check"):
+        checked = check(workspace)
+        suspects = checked.table() if checked.findings else None
     with output.staged(out) as stage:
-        errors = {outcome.key: outcome.error for outcome in outcomes if outcome.error}
-        for name, subject, options in _figures(workspace, outcomes):
-            paths = [stage / f"{name}.{suffix}" for suffix in figure_settings(analysis).get("formats", ["png"])]
-            try:
-                save_figure(subject, analysis, paths, **options)
-            except Exception as error:
-                errors[f"figure {name}"] = reason(error)
-                show(f"figure {name}: FAILED\n  ! {reason(error)}")
+        formats = figure_settings(analysis).get("formats", ["png"])
+        pictures: dict[str, bytes] = {}
+        for name, subject, options in _figures(workspace, outcomes) if formats else ():
+            with attempt(f"figure {name}"):
+                save_figure(
+                    subject, analysis, [stage / f"{name}.{kind}" for kind in sorted({*formats, "png"})], **options
+                )
+            pictures |= {p.stem: p.read_bytes() for p in sorted(stage.glob("*.png")) if p.stem not in pictures}
+        for name in () if "png" in formats else pictures:
+            (stage / f"{name}.png").unlink()
         figures = sorted(path.name for path in stage.iterdir())
+        tables = {"workspace": workspace.table()} | {o.key: o.table for o in outcomes if o.valid}
+        texts = {f"{key}.tex": table.latex() for key, table in tables.items()}
+        texts |= {f"{key}.csv": table.csv() for key, table in tables.items()}
         valid = not errors and all(outcome.valid for outcome in outcomes)
         record = {
             "format": output.FORMAT,
@@ -70,9 +103,22 @@ def _run(analysis: Analysis, workspace: Workspace, out: Path, show: Show, how: R
             "results": {outcome.key: outcome.record for outcome in outcomes},
             "errors": errors,
             "figures": figures,
+            "documents": [output.REPORT, *sorted(texts)],
         }
-        (stage / output.RESULTS).write_text(json.dumps(plain(record), indent=1) + "\n", encoding="utf-8")
-    show(f"\nWrote {out / output.RESULTS} and {len(figures)} figure{'s' * (len(figures) != 1)}.")
+        texts[output.REPORT] = page(
+            title=heading(analysis),
+            command=command,
+            record=record,
+            outcomes=outcomes,
+            warnings=show.warnings,
+            suspects=suspects,
+            pictures=pictures,
+        )
+        texts[output.RESULTS] = json.dumps(plain(record), indent=1) + "\n"
+        for name, text in texts.items():
+            (stage / name).write_text(text, encoding="utf-8", errors="backslashreplace")
+    count = f"{len(figures)} figure{'s' * (len(figures) != 1)}"
+    show(f"\nWrote {out / output.REPORT}, with {output.RESULTS}, tables and {count} beside it.")
     return valid
 
 
@@ -103,7 +149,8 @@ def _figures(workspace: Workspace, outcomes: list[Outcome]) -> Iterator[tuple[st
     from hepfit.plots import has_figure, options_of
 
     subjects: dict[str, Displayed] = {"spectrum": workspace}
-    subjects |= {o.key: o.result for o in outcomes if o.result is not None and o.valid and has_figure(o.result)}
+    ordered = sorted(outcomes, key=lambda outcome: outcome.is_detail)
+    subjects |= {o.key: o.result for o in ordered if o.result is not None and o.valid and has_figure(o.result)}
     for name, subject in subjects.items():
         yield name, subject, {}
         if len(workspace.channels) > 1 and "channel" in options_of(subject):

@@ -14,12 +14,15 @@ from hepfit.results import Result, Table
 from hepfit.workspace import Workspace
 
 DEFAULT_SEED = 0
+DETAILS = ("yields", "pulls", "impacts", "correlations", "breakdown")
+"""The steps that diagnose a fit. They follow the others in the report, and are printed only if a config lists them."""
 
 
 @dataclass(frozen=True)
 class Outcome:
     """What a step gave: a result, or the reason why there is none."""
 
+    step: str
     key: str
     """The step's name, with a number from its second use on."""
     table: Table
@@ -30,6 +33,10 @@ class Outcome:
     @property
     def valid(self) -> bool:
         return self.result is not None and self.result.valid
+
+    @property
+    def is_detail(self) -> bool:
+        return self.step in DETAILS
 
 
 @dataclass(frozen=True)
@@ -98,9 +105,9 @@ class Analysis:
             try:
                 result = self.result(name, options, **how)
                 # A result computes some numbers only when they are read, and that too can fail.
-                outcome = Outcome(key, result.table(), result, result.to_dict())
+                outcome = Outcome(name, key, result.table(), result, result.to_dict())
             except Exception as error:
-                outcome = Outcome(key, Table(f"{key}: FAILED", [], notes=[reason(error)]), error=reason(error))
+                outcome = Outcome(name, key, Table(f"{key}: FAILED", [], notes=[reason(error)]), error=reason(error))
             yield outcome
 
 

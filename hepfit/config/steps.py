@@ -224,7 +224,9 @@ STEPS = {
     "breakdown": Step(
         breakdown, "Split the error by its sources.", (GROUPS, POI, _one_of("method", BREAKDOWN_METHODS))
     ),
-    "yields": Step(yields, "Tabulate pre- and post-fit yields.", (Option("by_bin", bool, "Show every bin."),)),
+    "yields": Step(
+        yields, "Tabulate pre- and post-fit yields.", (Option("by_bin", bool, "Show every bin."),), _worth_diagnosing
+    ),
     "channel_compatibility": Step(
         channel_compatibility,
         "Compare the channels' signal strengths.",

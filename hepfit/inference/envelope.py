@@ -105,9 +105,8 @@ class EnvelopeFit(Fit):
             f"{name} +{rise:.1f}" for name, rise in self.twice_delta_nll.items() if name != self.function
         )
         table = super()._table()
-        return replace(
-            table, title="Fit of an envelope", rows=[["best model", f"{self.function} ({others})"], *table.rows]
-        )
+        rows = [*table.rows, ["best model", f"{self.function} ({others})"]]
+        return replace(table, title="Fit of an envelope", rows=rows, shown={*(table.shown or ()), len(table.rows)})
 
 
 def envelope(

@@ -168,16 +168,14 @@ class Fit(Result):
     def _table(self) -> Table:
         problem = self._problem
         names = sorted(self, key=lambda n: (n not in problem.pois, not problem.unconstrained[problem.index[n]]))
-        if len(names) > MOST_SHOWN:
-            names = [n for n in names if n in problem.pois or problem.unconstrained[problem.index[n]]][:MOST_SHOWN]
+        leading = sum(n in problem.pois or bool(problem.unconstrained[problem.index[n]]) for n in names)
+        shown = min(leading, MOST_SHOWN) if len(names) > MOST_SHOWN else len(names)
         rows = [
             [n, str(self.interval(n) if n in self._measured() and not self[n].at_bound else self[n])] for n in names
         ]
-        if len(names) < len(problem.names):
-            rows.append(["...", f"{len(problem.names) - len(names)} more parameters"])
         if self.valid and self.goodness_of_fit:
             rows.append(["goodness of fit", str(self.goodness_of_fit)])
-        return Table("Fit", rows)
+        return Table("Fit", rows, shown={*range(shown), len(names)})
 
 
 def fit_of(

@@ -59,11 +59,11 @@ class Impacts(Result):
         digits = max(2 - math.floor(math.log10(self.error)), 0)
         rows = [
             [p.name, p.describe(), pair(p.postfit_up, p.postfit_down), pair(p.prefit_up, p.prefit_down)]
-            for p in list(self.parameters.values())[:MOST_ROWS]
+            for p in self.parameters.values()
         ]
         title = f"Impacts on {self.poi} = {number(self.value, 3)} ({self.method})"
-        title += f": the first {MOST_ROWS} of {len(self.parameters)}" * (len(self.parameters) > MOST_ROWS)
-        return Table(title, rows, ["parameter", "pull ± constraint", "post-fit up, down", "pre-fit up, down"])
+        header = ["parameter", "pull ± constraint", "post-fit up, down", "pre-fit up, down"]
+        return Table(title, rows, header, shown=range(MOST_ROWS))
 
 
 Move = tuple[int, int, Array, Array]

@@ -69,9 +69,8 @@ class Pulls(Result):
 
     def _table(self) -> Table:
         ranked = sorted(self.parameters.values(), key=lambda p: -math.inf if p.pull is None else -abs(p.pull))
-        rows = [[p.name, p.describe(), number(p.significance, 2)] for p in ranked[:MOST_ROWS]]
-        title = "Pulls" + f": the first {MOST_ROWS} of {len(ranked)}" * (len(ranked) > MOST_ROWS)
-        return Table(title, rows, ["parameter", "pull ± constraint", "significance"])
+        rows = [[p.name, p.describe(), number(p.significance, 2)] for p in ranked]
+        return Table("Pulls", rows, ["parameter", "pull ± constraint", "significance"], shown=range(MOST_ROWS))
 
 
 def pulls(workspace: Any) -> Pulls:
@@ -92,12 +91,12 @@ class Correlations(Result):
 
     def _table(self) -> Table:
         first, second = np.triu_indices(len(self.names), 1)
-        order = np.argsort(-np.abs(self.matrix[first, second]), kind="stable")[:MOST_ROWS]
+        order = np.argsort(-np.abs(self.matrix[first, second]), kind="stable")
         rows = [
             [self.names[i], self.names[j], f"{self.matrix[i, j]:+.2f}"]
             for i, j in zip(first[order], second[order], strict=True)
         ]
-        return Table("Largest correlations", rows, ["parameter", "with", "correlation"])
+        return Table("Largest correlations", rows, ["parameter", "with", "correlation"], shown=range(MOST_ROWS))
 
 
 def correlations(workspace: Any, *, threshold: float = 0.2) -> Correlations:

@@ -51,14 +51,13 @@ class Binning(Result):
                 self.edges, self.edges[1:], self.signal, self.background, self.effective_events, strict=False
             )
         ]
-        if len(rows) > 20:
-            rows = [*rows[:10], ["...", "", "", ""], *rows[-9:]]
+        shown = {*range(10), *range(len(rows) - 10, len(rows))}
         title = (
             f"{len(self.signal)} bins: expected {number(self.significance, 3)} sigma "
             f"({self.significance_lost:.1%} lost), "
             f"error {number(self.error, 3)} ({self.error_gained:+.1%})"
         )
-        return Table(title, rows, ["bin", "signal", "background", "simulated events"])
+        return Table(title, rows, ["bin", "signal", "background", "simulated events"], shown=shown)
 
 
 def _predictions(workspace: Workspace, name: str | None) -> tuple[Workspace, Channel]:

@@ -48,13 +48,15 @@ class Check(Result):
     findings: tuple[Finding, ...]
 
     def _table(self) -> Table:
-        rows = []
+        rows: list[list[str]] = []
+        shown: set[int] = set()
         for kind in KINDS:
             found = [finding for finding in self.findings if finding.kind == kind]
-            for i, finding in enumerate(found[:MOST_OF_A_KIND]):
+            shown |= {len(rows) + i for i in range(min(len(found), MOST_OF_A_KIND))}
+            for i, finding in enumerate(found):
                 rows.append([f"{kind} ({len(found)})" * (i == 0), f"{finding.place}: {finding.message}"])
         title = f"Suspect inputs: {len(self.findings) or 'none'}"
-        return Table(title + f", of each kind the worst {MOST_OF_A_KIND}" * (len(rows) < len(self.findings)), rows)
+        return Table(title, rows, shown=shown)
 
 
 def _varied(modifier: Systematic, nominal: Array) -> tuple[Array, Array]:

@@ -64,13 +64,12 @@ class MassScan(Result):
             columns["expected limit"] = self.expected_limits[:, 2], 3
         count = len(self.masses)
         peak = int(np.argmax(self.significances)) if has_data else 0
-        shown = sorted({*range(0, count, math.ceil(count / MOST_ROWS)), peak, count - 1})
-        rows = [[f"{self.masses[i]:g}", *(number(x[i], digits) for x, digits in columns.values())] for i in shown]
+        shown = {*range(0, count, math.ceil(count / MOST_ROWS)), peak, count - 1}
+        rows = [[f"{m:g}", *(number(x[i], n) for x, n in columns.values())] for i, m in enumerate(self.masses)]
         title = f"Scan of {count} hypotheses ({self.describe(self.methods + self.limit_methods)})"
-        title += f"; {len(shown)} are shown" * (len(shown) < count)
         if has_data and self.look_elsewhere:
             title += "".join(f"\n  {what}: {text}" for what, text in self.look_elsewhere.rows())
-        return Table(title, rows, [self.label, *columns])
+        return Table(title, rows, [self.label, *columns], shown=shown)
 
     def _repr_html_(self) -> str:
         return self.table().html().replace("\n  ", "<br>")
