@@ -1,14 +1,21 @@
 """Figures: what they show, and that they stay legible."""
 
-from itertools import combinations
+import re
+from itertools import combinations, cycle
 
 import matplotlib
 import numpy as np
 import pytest
+from matplotlib import pyplot
+from matplotlib.collections import PolyCollection
+from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 from matplotlib.patches import StepPatch
+from matplotlib.text import Text
 
 import hepfit
+from hepfit import Channel, HistoSys, NormFactor, NormSys, Sample, StatError, breakdown, correlations, impacts, pulls
+from hepfit.cli.figures import save_titled
 from hepfit.plots import style
 
 EDGES = np.linspace(100, 160, 7)
@@ -105,24 +112,141 @@ def test_names_stay_text():
     assert texts[:3] == ["Data", "$_{$", "_hidden"]
 
 
-@pytest.mark.parametrize(
-    "step",
-    [lambda w: w, hepfit.fit, hepfit.sideband_estimate, hepfit.scan, hepfit.upper_limit],
-    ids=["workspace", "fit", "side-bands", "scan", "limit"],
-)
-def test_nothing_is_clipped_or_hidden_and_the_style_is_untouched(step):
+def uncertain():
+    """Two bins of background, with 10% in common and 3 and 4 events of their own."""
+    modifiers = [HistoSys("jes", [110, 220], [90, 180]), StatError(errors=[3, 4])]
+    samples = [Sample("<script>", [100, 200], modifiers), Sample("$_{", [5, 0], [NormFactor("mu")])]
+    check = Sample("<script>", [50], [HistoSys("jes", [60], [40])])
+    channels = [Channel("search", samples, [125, 230]), Channel("check", [check], [70], masked=True)]
+    return hepfit.Workspace(channels)
+
+
+def band(ax):
+    """Half its height in each bin, from the left."""
+    (shade,) = [each for each in ax.collections if isinstance(each, PolyCollection)]
+    corners = shade.get_paths()[0].vertices[1:-1, 1]
+    lower, upper = corners[: len(corners) // 2], corners[: len(corners) // 2 : -1]
+    return ((upper - lower) / 2)[::2]
+
+
+def test_the_prefit_band_adds_correlated_errors_linearly():
+    ax = drawn(uncertain(), channel="search")
+    assert band(ax) == pytest.approx([np.hypot(10, 3), np.hypot(20, 4)])
+    assert band(ax.figure.axes[1]) == pytest.approx(band(ax) / [100, 200])
+    assert band(drawn(uncertain(), channel="search", rebin=2)) == pytest.approx([np.hypot(30, 5)])
+
+
+def test_the_postfit_band_of_a_saturated_fit_is_poisson():
+    fit = hepfit.fit(hepfit.Workspace(data=[400], signal=[100], background=[200], systematics={"jes": 0.2}))
+    assert band(drawn(fit)) == pytest.approx([20], rel=1e-3)
+
+
+def test_a_validation_region_is_marked_and_predicted():
+    fit = hepfit.fit(uncertain())
+    ax = drawn(fit)
+    assert band(ax)[1] == pytest.approx(10 * fit["jes"].error, rel=1e-3)
+    assert [(p.get_x(), p.get_width()) for p in ax.patches if not isinstance(p, StepPatch)] == [(1, 1)]
+    assert ax.get_legend().get_texts()[-1].get_text() == "Validation (not fitted)"
+
+
+def test_templates_are_those_of_the_samples_acted_on():
+    ax = drawn(uncertain(), systematic="jes", channel="search")
+    assert np.allclose(stack_tops(ax), [[90, 180], [100, 200], [110, 220]])
+    assert np.allclose(stack_tops(drawn(uncertain(), systematic="gamma", channel="search"))[2], [103, 204])
+    with pytest.raises(hepfit.HepfitError, match="did you mean 'jes'"):
+        drawn(uncertain(), systematic="JES")
+
+
+def test_pulls_are_in_units_of_their_constraint_and_free_factors_apart():
+    fit = hepfit.fit(uncertain())
+    constrained, free = drawn(pulls(fit)).figure.axes
+    last = constrained.get_yticklabels()[-1].get_text()
+    assert constrained.containers[0][0].get_xdata()[-1] == pytest.approx((fit[last].value - 1) / 0.02)
+    assert [label.get_text() for label in free.get_yticklabels()] == ["mu"]
+    assert free.containers[0][0].get_xdata().tolist() == [fit["mu"].value]
+
+
+def test_the_ranking_the_correlations_and_the_breakdown_show_their_numbers():
+    ranking, matrix, parts = impacts(uncertain()), correlations(uncertain()), breakdown(uncertain())
+    first = next(iter(ranking.parameters.values()))
+    shifts = [first.prefit_up, first.prefit_down, first.postfit_up, first.postfit_down]
+    assert [bar.get_width() for bar in drawn(ranking, top=1).patches] == pytest.approx(shifts)
+    assert np.allclose(drawn(matrix).collections[0].get_array(), matrix.matrix)
+    assert drawn(parts).patches[1].get_x() == pytest.approx(-parts.statistical.down)
+
+
+def crowded():
+    rng = np.random.default_rng(1)
+    shifts = [
+        NormSys(f"JET_EffectiveNP_Modelling_{i}", 1 + size, 1 - size) for i, size in enumerate(rng.random(249) / 50)
+    ]
+    samples = [Sample("$_{", [100, 50], shifts), Sample("<script>", [1, 20], [NormFactor("mu")])]
+    return hepfit.Workspace([Channel("search", samples, [110, 80])])
+
+
+def visible_texts(figure):
+    for ax in figure.axes:
+        yield from (*ax.texts, *(ax.get_legend().get_texts() if ax.get_legend() else ()))
+        yield from (t for t in ax.get_children() if isinstance(t, Text) and t not in ax.texts)
+        for axis in (ax.xaxis, ax.yaxis):
+            lower, upper = sorted(axis.get_view_interval())
+            ticks = [
+                tick for tick in axis.get_major_ticks(len(axis.get_majorticklocs())) if lower <= tick.get_loc() <= upper
+            ]
+            yield from (axis.label, axis.offsetText, *(label for tick in ticks for label in (tick.label1, tick.label2)))
+
+
+SUBJECTS = {
+    "workspace": lambda: (workspace("a very long name " * 5, "<script>"), {}),
+    "fit": lambda: (hepfit.fit(uncertain()), {}),
+    "side-bands": lambda: (hepfit.sideband_estimate(workspace("$_{", "<script>")), {}),
+    "scan": lambda: (hepfit.scan(workspace()), {}),
+    "limit": lambda: (hepfit.upper_limit(workspace(), method="asymptotic"), {}),
+    "templates": lambda: (uncertain(), {"systematic": "jes", "channel": "search"}),
+    "pulls": lambda: (pulls(uncertain()), {}),
+    "ranking": lambda: (impacts(crowded(), method="covariance"), {}),
+    "correlations": lambda: (correlations(crowded(), threshold=0), {}),
+    "breakdown": lambda: (breakdown(uncertain(), {"<script>": "jes", "$_{": "gamma"}), {}),
+    "250 pulls": lambda: (pulls(crowded()), {}),
+}
+
+
+@pytest.mark.parametrize(("kind", "look"), list(zip(SUBJECTS, cycle(["ATLAS", "CMS", None]))))
+def test_nothing_is_clipped_or_hidden_and_the_style_is_untouched(kind, look):
+    subject, options = SUBJECTS[kind]()
     before = matplotlib.rcParams.copy()
-    ax = drawn(step(workspace("a very long name " * 5)))
-    assert matplotlib.rcParams.copy() == before
-    everything, page = ax.figure.get_tightbbox(), ax.figure.bbox_inches
-    assert all(page.contains(*corner) for corner in everything.corners())
-    boxes = [artist.get_window_extent() for artist in (ax.get_legend(), *ax.figure.axes)]
+    figure = subject.plot(style=look, **options).figure
+    pyplot.close(figure)
+    assert dict(matplotlib.rcParams.copy(), backend=None) == dict(before, backend=None)
+    figure.draw_without_rendering()
+    texts = [(t.get_text(), t.get_window_extent()) for t in visible_texts(figure) if t.get_visible() and t.get_text()]
+    assert [text for text, box in texts if not all(figure.bbox.contains(*corner) for corner in box.corners())] == []
+    left, bottom, right, top = np.transpose([box.extents for _, box in texts])
+    reaches = (left < right[:, None]) & (bottom < top[:, None])
+    assert [(texts[i][0], texts[j][0]) for i, j in np.argwhere(np.triu(reaches & reaches.T, 1))] == []
+    legends = [ax.get_legend() for ax in figure.axes if ax.get_legend()]
+    boxes = [artist.get_window_extent() for artist in (*legends, *figure.axes)]
     assert not any(first.overlaps(second) for first, second in combinations(boxes, 2))
 
 
-def test_without_axes_a_pyplot_figure_is_made():
-    from matplotlib import pyplot
+def test_the_users_style_and_figure_are_respected():
+    with matplotlib.rc_context({"font.size": 20, "axes.facecolor": "ivory"}):
+        ax = drawn(workspace())
+    assert (ax.xaxis.label.get_fontsize(), ax.get_facecolor()) == (20, to_rgba("ivory"))
+    ax = pulls(uncertain()).plot(Figure(figsize=(5, 4)).add_axes((0.2, 0.1, 0.6, 0.8)), style="CMS")
+    assert ax.figure.get_size_inches().tolist() == [5, 4]
+    assert ax.xaxis.label.get_fontname() == "TeX Gyre Heros"
 
+
+def test_a_saved_figure_has_its_style_and_the_size_of_its_content(tmp_path):
+    save_titled(breakdown(uncertain()), "$_{", {"style": "CMS", "log": True}, [tmp_path / "parts.svg"])
+    text = (tmp_path / "parts.svg").read_text()
+    width, height = map(float, re.search(r'viewBox="0 0 (\S+) (\S+)"', text).groups())
+    assert "TeXGyreHeros" in text
+    assert width > 2 * height
+
+
+def test_without_axes_a_pyplot_figure_is_made():
     ax = workspace().plot()
     assert ax.figure is pyplot.gcf()
     pyplot.close(ax.figure)
@@ -131,5 +255,7 @@ def test_without_axes_a_pyplot_figure_is_made():
 def test_bad_requests_are_refused():
     with pytest.raises(hepfit.HepfitError, match="did you mean 'x_range'"):
         workspace().plot(xrange=(100, 120))
+    with pytest.raises(hepfit.HepfitError, match="did you mean 'ATLAS'"):
+        workspace().plot(style="atlas")
     with pytest.raises(hepfit.HepfitError, match="Interval has no figure"):
         hepfit.interval(workspace()).plot()

@@ -8,6 +8,7 @@ from typing import TypedDict
 
 import numpy as np
 from matplotlib.axes import Axes
+from numpy.typing import NDArray
 
 from hepfit.errors import choose
 from hepfit.inference.yields import yield_covariance
@@ -35,7 +36,7 @@ class Spectrum:
     edges: Array
     samples: Mapping[str, Array]
     counts: Array
-    rows: Array
+    rows: NDArray[np.intp]
     """Like `edges`, in rows of the likelihood."""
     label: str = ""
     window: Region | None = None
@@ -81,7 +82,7 @@ def relative_errors(spectrum: Spectrum, likelihood: Likelihood, point: Array, in
     for first in range(0, len(ends), MOST_BINS):  # in blocks, since only the diagonal is wanted
         groups = [(rows >= lower) & (rows < upper) for lower, upper in ends[first : first + MOST_BINS]]
         variances.append(yield_covariance(likelihood, point, inverse, groups).diagonal())
-    totals = BinMap(spectrum.rows.astype(int)).values(likelihood.predict(point))
+    totals = BinMap(spectrum.rows).values(likelihood.predict(point))
     return np.asarray(np.sqrt(np.maximum(np.concatenate(variances), 0.0)) / np.where(totals > 0, totals, np.inf))
 
 

@@ -1,6 +1,7 @@
 """Figures with a line for each parameter: pulls, the ranking, correlations and the breakdown of the error."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -68,13 +69,18 @@ def _first(shown: int, of: int) -> str:
     return f": the first {shown} of {of}" * (shown < of)
 
 
+def _alphabetical(pull: Pull) -> tuple[bool, str]:
+    """Per-bin parameters last, and 2 before 10."""
+    return pull.name.endswith("]"), re.sub(r"\d+", lambda digits: digits[0].zfill(9), pull.name.lower())
+
+
 def draw_pulls(pulls: Pulls, ax: Axes) -> None:
     """Constrained parameters in columns, each in units of its own constraint; free factors below, as they are."""
     constrained = [p for p in pulls.parameters.values() if p.pull is not None]
     free = [p for p in pulls.parameters.values() if p.pull is None]
     telling = sorted(constrained, key=lambda p: -abs(p.pull or 0.0) - abs(1 - (p.constraint or 0.0)))
     kept = {p.name for p in telling[: MOST_LINES * MOST_COLUMNS]}
-    shown = sorted((p for p in constrained if p.name in kept), key=lambda p: p.name.endswith("]"))
+    shown = sorted((p for p in constrained if p.name in kept), key=_alphabetical)
     factors = sorted(free, key=lambda p: p.name.endswith("]"))[:MOST_FREE]
     count = math.ceil(len(shown) / MOST_LINES)
     lines = math.ceil(len(shown) / max(count, 1))
@@ -97,7 +103,7 @@ def draw_pulls(pulls: Pulls, ax: Axes) -> None:
 
 def _free_factors(ax: Axes, factors: Sequence[Pull], title: str) -> None:
     values, errors = np.array([[p.value for p in factors], [p.error for p in factors]])
-    ax.errorbar(values, range(len(factors)), xerr=errors, **style.POINTS | {"marker": "s"})
+    ax.errorbar(values, range(len(factors)), xerr=errors, **style.POINTS)
     ax.axvline(1, color="grey", linewidth=1, linestyle=":")
     ax.margins(x=0.08)
     _lines(ax, [p.name for p in factors], "Fitted value", title)

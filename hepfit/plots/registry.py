@@ -27,7 +27,7 @@ from hepfit.plots.patches import draw_patch_scan
 from hepfit.plots.points import draw_points_fit
 from hepfit.plots.recovery import draw_recovery, recovery_views
 from hepfit.plots.spectrum_fit import draw_spectrum_fit
-from hepfit.plots.style import experiment, figure_options
+from hepfit.plots.style import experiment, figure_options, in_proportion
 from hepfit.plots.unfolding import draw_binning_bias, draw_unfolding
 from hepfit.studies.background_study import BackgroundStudy
 from hepfit.studies.best_window import BestWindow
@@ -119,5 +119,6 @@ def draw(subject: object, ax: Axes | None = None, *, style: str | None = None, *
             from matplotlib import pyplot
 
             ax = pyplot.figure(**figure_options()).add_subplot()
-        function(subject, ax, **options)
+        with in_proportion(ax):
+            function(subject, ax, **options)
     return ax

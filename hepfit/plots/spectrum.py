@@ -1,7 +1,6 @@
 """The spectrum: data over stacked predictions, with the regions shaded and a ratio panel."""
 
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import cycle
 from typing import Any, NamedTuple, Unpack
 
@@ -12,6 +11,7 @@ from matplotlib.patches import Patch
 
 from hepfit.errors import HepfitError
 from hepfit.inference.fit import Fit
+from hepfit.inference.propagation import prefit_covariance
 from hepfit.likelihood.binned import Likelihood
 from hepfit.likelihood.problem import Inverse
 from hepfit.model.channel import runs
@@ -40,20 +40,6 @@ class Band(NamedTuple):
     label: str
 
 
-@dataclass(frozen=True)
-class Constraints:
-    """The covariance before a fit: each constraint's own variance, and none for what is free or fixed."""
-
-    variances: Array
-
-    @property
-    def matrix(self) -> Array:
-        return np.diag(self.variances)
-
-    def times(self, vector: Array) -> Array:
-        return self.variances * vector
-
-
 def draw_workspace(
     workspace: Workspace, ax: Axes, *, systematic: str | None = None, sample: str | None = None, **view: Unpack[View]
 ) -> None:
@@ -63,15 +49,12 @@ def draw_workspace(
     if sample is not None:
         raise HepfitError(f"sample={sample!r} chooses among a systematic's templates; give `systematic` too")
     spectrum = spectrum_of(workspace.model, {c.name: workspace.nominal(c) for c in workspace.channels}, view)
-    widths = np.array(
-        [p.constraint.width if p.constraint and not p.fixed else 0.0 for p in workspace.parameters.values()]
-    )
     band = None
-    if widths.any():
+    if any(parameter.constraint for parameter in workspace.parameters.values()):
         with suppress(HepfitError):  # a model that cannot be fitted is still worth a look
             likelihood = workspace.likelihood
             point = likelihood.point(dict.fromkeys(workspace.pois, 1.0))
-            band = _band(spectrum, likelihood, point, Constraints(widths**2), "Pre-fit uncertainty")
+            band = _band(spectrum, likelihood, point, prefit_covariance(likelihood), "Pre-fit uncertainty")
     return _draw(ax, workspace.model, spectrum, "Nominal prediction", view, band)
 
 
@@ -117,7 +100,9 @@ def _draw(ax: Axes, model: Model, spectrum: Spectrum, title: str, view: View, ba
         for sample in each.samples
         if not sample.parameter_names().isdisjoint(model.pois)
     }
-    backgrounds = _few({name: values for name, values in spectrum.samples.items() if name not in signals})
+    backgrounds = _few(
+        {name: values for name, values in spectrum.samples.items() if name not in signals}, model, spectrum.channel
+    )
     signal = {name: values for name, values in spectrum.samples.items() if name in signals}
     background = sum(backgrounds.values(), np.zeros(len(spectrum.counts)))
     total = sum(signal.values(), background)
@@ -134,7 +119,7 @@ def _draw(ax: Axes, model: Model, spectrum: Spectrum, title: str, view: View, ba
     bottom = ax
     if seen.any() and background.any():
         bottom = style.panel_below(ax)
-        _ratio(bottom, spectrum.edges, spectrum.counts, errors, background, total)
+        _ratio(bottom, spectrum.edges, spectrum.counts, errors, background, total, band)
     highest = np.fmax(np.fmax(total, background), spectrum.counts + errors[1])
     if band and (band.upper > band.lower).any():
         divisor, ends = np.where(background > 0, background, np.nan), np.array([band.lower, band.upper])
@@ -155,11 +140,12 @@ def poisson_errors(counts: Array) -> Array:
     return np.array([counts - lower, upper - counts])
 
 
-def _few(samples: dict[str, Array]) -> dict[str, Array]:
-    """No more samples than there are colours: the smallest become one."""
+def _few(samples: dict[str, Array], model: Model, channel: str) -> dict[str, Array]:
+    """No more samples than there are colours: the smallest become one. Nominal sizes keep colours through a fit."""
     if len(samples) <= len(style.BACKGROUNDS):
         return samples
-    ordered = sorted(samples, key=lambda name: samples[name].sum())
+    shown = [sample for each in model.channels if channel in ("", each.name) for sample in each.samples]
+    ordered = sorted(samples, key=lambda name: sum(s.histogram.values.sum() for s in shown if s.name == name))
     rest, kept = ordered[: 1 - len(style.BACKGROUNDS)], ordered[1 - len(style.BACKGROUNDS) :]
     return {f"{len(rest)} others": np.sum([samples[n] for n in rest], axis=0)} | {n: samples[n] for n in kept}
 
@@ -183,11 +169,14 @@ def _stack(ax: Axes, edges: Array, backgrounds: dict[str, Array], signals: dict[
     return [(Patch(color=colour), style.short(name)) for name, colour in zip(samples, colours, strict=True)][::-1]
 
 
-def _ratio(ax: Axes, edges: Array, counts: Array, errors: Array, background: Array, total: Array) -> None:
+def _ratio(
+    ax: Axes, edges: Array, counts: Array, errors: Array, background: Array, total: Array, band: Band | None
+) -> None:
     """Data and prediction over the background. An arrow marks a point that lies off the scale."""
     divisor = np.where(background > 0, background, np.nan)
     centres, ratio = (edges[1:] + edges[:-1]) / 2, counts / divisor
-    reach = np.abs([ratio - 1 - errors[0] / divisor, ratio - 1 + errors[1] / divisor])
+    ends = [counts - errors[0], counts + errors[1], *([band.lower, band.upper] if band else [])]
+    reach = np.abs(ends / divisor - 1)
     spread = 1.15 * np.max(reach, where=np.isfinite(reach), initial=1e-3)
     peak = np.max(total / divisor, where=background > 0, initial=1.0)
     lower, upper = max(1 - spread, 0.0), min(max(1 + spread, peak), np.clip(1.4 * peak, *RATIO_TOPS))

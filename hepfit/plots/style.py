@@ -8,16 +8,20 @@ import matplotlib
 import mplhep
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties, findfont, get_font
+from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.lines import Line2D
 from matplotlib.text import Text
+from matplotlib.ticker import ScalarFormatter
 
 from hepfit.errors import choose
 from hepfit.results import Array
 
 INK = "black"
 SIGNAL = "#e42536"
-BACKGROUNDS = ("#5790fc", "#f89c20", "#964a8b", "#9c9ca1", "#92dadd", "#a96b59", "#b9ac70", "#7a21dd")
+BACKGROUNDS = ("#5790fc", "#f89c20", "#964a8b", "#3f9b6e", "#92dadd", "#a96b59", "#b9ac70", "#7a21dd")
 ONE_SIGMA, TWO_SIGMA = "#607641", "#f5bb54"
 LONGEST_NAME = 28
 POINTS: dict[str, Any] = {
@@ -29,6 +33,8 @@ POINTS: dict[str, Any] = {
 }
 WIDTH, HEIGHT = 57.6, 38.9
 """Of a new figure, in font sizes."""
+LARGE_TEXT = 12
+"""In points."""
 RESIZABLE = "hepfit"
 """The id of a figure that was made for one plot, and may take the size of its content."""
 EXPERIMENTS = ("ALICE", "ATLAS", "CMS", "DUNE", "LHCb", "ROOT")
@@ -45,12 +51,31 @@ def experiment(name: str | None, ax: Axes | None = None) -> Iterator[None]:
         # A family such as "sans-serif" would be looked up only on saving, when the style is gone.
         typeface = [get_font(findfont(FontProperties())).family_name, "DejaVu Sans"]
         settings = matplotlib.rcParams.copy()
+    fonts: dict[Any, Any] = {"font.family": typeface, "mathtext.fontset": "stixsans"}
     before = set(ax.figure.axes) - {ax} if ax else set()
-    with matplotlib.rc_context(None if ax else settings), matplotlib.rc_context({"font.family": typeface}):
+    with matplotlib.rc_context(None if ax else settings), matplotlib.rc_context(fonts):
         yield
     for drawn in set(ax.figure.axes) - before if ax else ():
         for text in drawn.findobj(Text):
             text.set_fontfamily(typeface)
+
+
+@contextmanager
+def in_proportion(ax: Axes) -> Iterator[None]:
+    """Thicken the lines and markers drawn meanwhile, where the style's text is large."""
+    factor = matplotlib.rcParams["font.size"] / LARGE_TEXT
+
+    def marks() -> set[Any]:
+        boxes = [box for axes in ax.figure.axes if (box := axes.get_legend())]
+        keys = {key for box in boxes for key in box.findobj(lambda a: isinstance(a, Line2D | LineCollection))}
+        return keys.union(*({*axes.lines, *axes.collections, *axes.patches} for axes in ax.figure.axes))
+
+    before = marks()
+    yield
+    for mark in marks() - before if factor > 1 else ():
+        mark.set_linewidth(np.multiply(mark.get_linewidth(), factor))
+        if isinstance(mark, Line2D):
+            mark.set_markersize(mark.get_markersize() * factor)
 
 
 def literal(text: str) -> str:
@@ -66,7 +91,12 @@ def short(name: str, longest: int = LONGEST_NAME) -> str:
 
 def figure_options() -> dict[str, Any]:
     """The arguments of a new figure, sized for the current style's text."""
-    return {"figsize": _inches(WIDTH, HEIGHT), "layout": "constrained", "gid": RESIZABLE}
+    w_pad, h_pad = _inches(0.4, 0.4)
+    return {
+        "figsize": _inches(WIDTH, HEIGHT),
+        "layout": ConstrainedLayoutEngine(w_pad=w_pad, h_pad=h_pad),
+        "gid": RESIZABLE,
+    }
 
 
 def _inches(width: float, height: float) -> tuple[float, float]:
@@ -93,6 +123,10 @@ def frame(ax: Axes, x_label: str, y_label: str, title: str = "") -> None:
     """Ticks and titles as particle physics draws them. The texts must be `literal` already."""
     ax.minorticks_on()
     ax.tick_params(which="both", direction="in", top=True, right=True)
+    ax.tick_params(axis="x", pad=0.8 * matplotlib.rcParams["font.size"])  # clear of the lowest label on y
+    for axis in (ax.xaxis, ax.yaxis):
+        if isinstance(formatter := axis.get_major_formatter(), ScalarFormatter):
+            formatter.set_powerlimits((-7, 9))  # a power of ten would stand where the titles are
     ax.set_axisbelow(False)
     ax.set_xlabel(x_label, loc="right")
     ax.set_ylabel(y_label, loc="top")

@@ -34,7 +34,15 @@ def draw_templates(workspace: Workspace, ax: Axes, systematic: str, sample: str 
     panel, entries = style.panel_below(ax), []
     for (label, (_, colour, dashes)), total, change in zip(LOOKS.items(), totals, changes, strict=True):
         for axes, heights in ((panel, change), (ax, total)):
-            steps = axes.stairs(heights, nominal.edges, baseline=None, color=colour, linestyle=dashes, linewidth=1.5)
+            steps = axes.stairs(
+                heights,
+                nominal.edges,
+                baseline=None,
+                color=colour,
+                linestyle=dashes,
+                linewidth=1.5,
+                zorder=1 + (label == "Nominal"),
+            )
         entries.append((steps, label))
     reach = 1.25 * np.max(np.abs(changes), where=np.isfinite(changes), initial=0.0) or 1.0
     panel.set_ylim(-reach, reach)
