@@ -83,7 +83,7 @@ def relative_errors(spectrum: Spectrum, likelihood: Likelihood, point: Array, in
         groups = [(rows >= lower) & (rows < upper) for lower, upper in ends[first : first + MOST_BINS]]
         variances.append(yield_covariance(likelihood, point, inverse, groups).diagonal())
     totals = BinMap(spectrum.rows).values(likelihood.predict(point))
-    return np.asarray(np.sqrt(np.maximum(np.concatenate(variances), 0.0)) / np.where(totals > 0, totals, np.inf))
+    return np.asarray(np.sqrt(np.maximum(np.concatenate(variances), 0.0)) / np.where(totals, totals, np.inf))
 
 
 def _of_channel(model: Model, yields: Yields, name: str) -> Spectrum:

@@ -51,6 +51,8 @@ def experiment(name: str | None, ax: Axes | None = None) -> Iterator[None]:
         # A family such as "sans-serif" would be looked up only on saving, when the style is gone.
         typeface = [get_font(findfont(FontProperties())).family_name, "DejaVu Sans"]
         settings = matplotlib.rcParams.copy()
+    if not isinstance(size := settings["axes.labelsize"], str):  # in points, which may dwarf the rest
+        settings["font.size"] = max(settings["font.size"], 0.8 * size)
     fonts: dict[Any, Any] = {"font.family": typeface, "mathtext.fontset": "stixsans"}
     before = set(ax.figure.axes) - {ax} if ax else set()
     with matplotlib.rc_context(None if ax else settings), matplotlib.rc_context(fonts):
