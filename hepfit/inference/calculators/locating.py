@@ -62,6 +62,9 @@ def locate(
     wanted = {key: calculator.count(key) for key in calculator.counts if key[0] == kind}
     measured: dict[float, tuple[int, Measured]] = {}
 
+    # Where a curve is nearly flat no number of toys will do. This is about four times what others need.
+    budget = max(16 / min(target.goal for target in targets) ** 2, 2.5 / calculator.hypotheses.problem.effort)
+
     def place(position: float, within: float) -> bool:
         """Add a point, unless there is one within this distance."""
         position = float(np.clip(float(f"{position:.7g}"), *bounds))
@@ -93,7 +96,7 @@ def locate(
                     if error > 1.5 * goal and before[key] > 4 * FIRST_TOYS and place(root, 0.5 * goal):
                         continue  # toys alone have not helped, as at a jump in a discrete distribution
                     wanted[key] = max(wanted[key], more_toys(before[key], error / goal))
-        if wanted == before:
+        if wanted == before or (not calculator.toys and sum(before.values()) > budget):
             break
     roots, errors, _ = np.array(lines).T
     return Measured(np.clip(roots, *bounds), errors), met
