@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint validate
+.PHONY: demo test lint validate benchmark
 
 demo: $(VENV)/installed
 	$(BIN)/hepfit demo --out hepfit-demo
@@ -13,6 +13,9 @@ test: $(VENV)/installed-test
 
 validate: $(VENV)/installed-test
 	$(BIN)/python -m pytest -m validation
+
+benchmark: $(VENV)/installed-benchmark
+	$(BIN)/python tests/benchmarks
 
 lint: $(VENV)/installed-lint
 	$(BIN)/ruff check .

@@ -22,16 +22,9 @@ def test_goodness_of_fit(case):
     assert fit.goodness_of_fit.chi2_p_value == (pinned["p_value"] and pytest.approx(pinned["p_value"], rel=0.01))
 
 
-UNRESOLVED = pytest.mark.xfail(strict=True, reason="1.3% off: the refit's linear start is already within its tolerance")
-
-
 @pytest.mark.parametrize(
     ("model", "name"),
-    [
-        pytest.param(model, name, marks=[UNRESOLVED] * (name == "lumi"))
-        for model, pinned in PINNED.items()
-        for name in pinned["impacts"]
-    ],
+    [(model, name) for model, pinned in PINNED.items() for name in pinned["impacts"]],
 )
 def test_impacts(reference, model, name):
     impact, shifts = hepfit.impacts(hepfit.load(reference / "pyhf" / model))[name], PINNED[model]["impacts"][name]

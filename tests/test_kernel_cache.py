@@ -76,3 +76,14 @@ def test_blas_is_held_to_one_thread_from_any_thread():
 def test_kernels_stay_within_their_arrays(tmp_path):
     tests = [str(Path(__file__).with_name(name)) for name in ("test_likelihood.py", "test_shapes.py")]
     assert "passed" in python("-m", "pytest", "-q", *tests, NUMBA_BOUNDSCHECK="1", NUMBA_CACHE_DIR=str(tmp_path)).stdout
+
+
+@pytest.mark.validation
+def test_processes_that_start_together_from_a_read_only_install_compile_once(tmp_path):
+    shutil.copytree(Path(hepfit.__file__).parent, tmp_path / "hepfit", ignore=shutil.ignore_patterns("__pycache__"))
+    (tmp_path / "hepfit/likelihood/kernels/__pycache__").touch()
+    home = dict.fromkeys(("HOME", "XDG_CACHE_HOME"), str(tmp_path / "home"))
+    with ThreadPoolExecutor(3) as pool:
+        done = list(pool.map(lambda _: python("-c", FIT, cwd=tmp_path, **home), range(3)))
+    assert [process.stdout for process in done] == ["2.0\n"] * 3
+    assert sum("compiling" in process.stderr for process in done) == 1

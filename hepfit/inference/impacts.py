@@ -54,7 +54,7 @@ class Impacts(Result):
 
     def _table(self) -> Table:
         def pair(up: float | None, down: float | None) -> str:
-            return "-" if up is None or down is None else f"{up:+.{digits}f} {down:+.{digits}f}"
+            return "-" if up is None or down is None else f"{up:+z.{digits}f} {down:+z.{digits}f}"
 
         digits = max(2 - math.floor(math.log10(self.error)), 0)
         rows = [

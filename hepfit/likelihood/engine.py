@@ -2,6 +2,8 @@
 
 import sys
 import threading
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -30,6 +32,19 @@ class _Announcer(event.Listener):  # type: ignore[misc]
 
     def on_end(self, ended: Any) -> None:
         pass
+
+
+_NO_LOCK = nullcontext()
+
+
+def _compiling_alone() -> AbstractContextManager[Any]:
+    """Of processes that start together, one compiles while the others wait, and then read its cache."""
+    folder = run._cache.cache_path  # type: ignore[attr-defined]
+    if folder is None or any(Path(folder).glob(f"*{run.__qualname__}*.nbc")):
+        return _NO_LOCK
+    from filelock import FileLock
+
+    return FileLock(Path(folder, "hepfit.lock"))
 
 
 event.register("numba:compile", _Announcer())
@@ -136,6 +151,6 @@ class Engine(threading.local):
 
     def _call(self, task: Task, batch: Batch) -> Batch:
         """Every array must be a writable, contiguous one: any other kind would compile the kernels anew."""
-        with single_thread:
+        with _compiling_alone() if not run.signatures else _NO_LOCK, single_thread:  # type: ignore[attr-defined]
             run(task.value, self.patience, self.model, self.state, self.search, self.own, self.shared, batch)
         return batch

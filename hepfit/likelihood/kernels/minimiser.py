@@ -214,6 +214,9 @@ def descend(
             settled += 1
             if abs(gain) < NOISE and violation == 0.0:
                 if (fresh and near and (settled > 1 or not (walled or was_walled))) or not (careful or stale or walled):
+                    if not (careful or stale or walled):  # too small to test, but it sharpens the point for free
+                        _move(batch, point, 1.0, step, trial)
+                        set_scaled(point, 1.0, trial)
                     return height, (Status.CONVERGED if exact or not careful else Status.FLAT).value
             elif settled > 2 and ridge < 1e-4 and violation == 0.0:
                 ridge, settled = 1e3 * ridge, 0
