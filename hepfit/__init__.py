@@ -2,6 +2,7 @@
 
 from hepfit.errors import FitError, HepfitError, HepfitWarning
 from hepfit.files import load
+from hepfit.formats.results import load_results
 from hepfit.inference.breakdown import breakdown
 from hepfit.inference.distribution import distribution
 from hepfit.inference.envelope import envelope
@@ -105,6 +106,7 @@ __all__ = [
     "least_squares",
     "likelihood_ratio",
     "load",
+    "load_results",
     "mass_scan",
     "patch_scan",
     "poisson_interval",

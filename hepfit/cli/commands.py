@@ -1,5 +1,7 @@
 """The commands. Those for single steps are made from the table of steps."""
 
+import atexit
+import gc
 import inspect
 import json
 import sys
@@ -46,6 +48,9 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command and exit: 0 when done, 1 when a result is not valid, 2 on bad input."""
+    if arguments is None:  # the process is ours, and numba's many objects make collections a fifth of a short one
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
     if reconfigure := getattr(sys.stdout, "reconfigure", None):
         reconfigure(errors="backslashreplace")
     try:
@@ -66,6 +71,14 @@ def _about(
     _: Annotated[bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the version.")] = False,
 ) -> None:
     """Statistics for particle-physics searches: side-bands, fits, significances and limits."""
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of configs, for editors."""
+    from hepfit.config.schema import json_schema
+
+    print(json.dumps(json_schema(), indent=1))
 
 
 @app.command()

@@ -1,6 +1,5 @@
 """The output folder, in which a run replaces its predecessor's files and no others."""
 
-import json
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,10 +7,10 @@ from pathlib import Path
 
 from hepfit.errors import HepfitError, listing
 from hepfit.execution.checkpoint import Checkpoint
+from hepfit.formats.results import NAME as RESULTS
+from hepfit.formats.results import load_results
 
-RESULTS = "results.json"
 REPORT = "report.html"
-FORMAT = "hepfit-results"
 LAST_VALID = "last-valid"
 CHECKPOINT = "unfinished.checkpoint"
 WORTH_KEEPING_SECONDS = 1.0
@@ -79,13 +78,11 @@ def staged(out: Path) -> Iterator[Path]:
 def _run_in(folder: Path) -> tuple[list[str], bool]:
     """The files of the run whose results are in a folder, and whether it was valid."""
     try:
-        record = json.loads((folder / RESULTS).read_bytes())
-        if record["format"] != FORMAT:
-            return [], False
+        record = load_results(folder / RESULTS)
         present = {path.name for path in folder.iterdir() if path.is_file()}
         listed = [*record["figures"], *record.get("documents", ())]
         return [RESULTS, *(name for name in listed if name in present)], bool(record["valid"])
-    except (OSError, ValueError, KeyError, TypeError):
+    except (HepfitError, OSError, KeyError, TypeError):
         return [], False
 
 

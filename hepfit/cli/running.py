@@ -18,11 +18,11 @@ from hepfit.cli.screen import Screen
 from hepfit.config.analysis import Analysis, Outcome, reason
 from hepfit.execution.checkpoint import Checkpoint
 from hepfit.execution.run import RunOptions
+from hepfit.formats import results
 from hepfit.results import Displayed, Table, plain
 from hepfit.studies.check import check
 from hepfit.workspace import Workspace
 
-FORMAT_VERSION = 1
 PACKAGES = ("hepfit", "numpy", "scipy", "numba", "iminuit", "uproot", "matplotlib", "mplhep")
 MOST_ROWS = 10
 
@@ -90,8 +90,8 @@ def _run(analysis: Analysis, workspace: Workspace, out: Path, show: Screen, how:
         texts |= {f"{key}.csv": table.csv() for key, table in tables.items()}
         valid = not errors and all(outcome.valid for outcome in outcomes)
         record = {
-            "format": output.FORMAT,
-            "format_version": FORMAT_VERSION,
+            "format": results.FORMAT,
+            "format_version": results.VERSION,
             "valid": valid,
             "simulated": bool(analysis.config.get("simulated")),
             "blinded": workspace.blinded,
@@ -114,11 +114,11 @@ def _run(analysis: Analysis, workspace: Workspace, out: Path, show: Screen, how:
             suspects=suspects,
             pictures=pictures,
         )
-        texts[output.RESULTS] = json.dumps(plain(record), indent=1) + "\n"
+        texts[results.NAME] = json.dumps(plain(record), indent=1) + "\n"
         for name, text in texts.items():
             (stage / name).write_text(text, encoding="utf-8", errors="backslashreplace")
     count = f"{len(figures)} figure{'s' * (len(figures) != 1)}"
-    show(f"\nWrote {out / output.REPORT}, with {output.RESULTS}, tables and {count} beside it.")
+    show(f"\nWrote {out / output.REPORT}, with {results.NAME}, tables and {count} beside it.")
     return valid
 
 

@@ -70,6 +70,28 @@ class ConfigKeys(ChannelKeys):
     figures: dict[str, Any] | None = None
 
 
+def step_keys(name: str) -> type[Section]:
+    options = (*STEPS[name].options, *COMMON_OPTIONS)
+    fields: dict[str, Any] = {o.name: (o.kind | None, Field(None, description=o.help)) for o in options}
+    return create_model(name, __base__=Section, __doc__=STEPS[name].help, **fields)
+
+
+def json_schema() -> dict[str, Any]:
+    """The schema of a whole config, for editors."""
+    options: dict[str, Any] = {name: (step_keys(name) | None, None) for name in STEPS}
+    step: Any = create_model("Step", __base__=Section, **options)
+    names: Any = Literal[tuple(STEPS)]
+    whole = create_model(
+        "hepfit config",
+        __base__=ConfigKeys,
+        channels=(dict[str, ChannelKeys] | None, None),
+        parameters=(dict[str, ParameterKeys] | None, None),
+        figures=(FigureKeys | None, None),
+        steps=(list[names | step] | None, None),
+    )
+    return whole.model_json_schema()
+
+
 def validate(document: Document) -> dict[str, Any]:
     """Report every unknown key and wrong type, and return the config without them.
 
@@ -99,9 +121,7 @@ def _step(document: Document, item: Any, place: Place) -> tuple[Place, tuple[str
     if name not in STEPS:
         document.report(place, f"unknown step {name!r}; {suggestion(name, STEPS)}")
         return None
-    fields: dict[str, Any] = {o.name: (o.kind | None, None) for o in (*STEPS[name].options, *COMMON_OPTIONS)}
-    keys = create_model(name, __base__=Section, **fields)
-    return (*place, name), (name, _section(document, keys, options, (*place, name)))
+    return (*place, name), (name, _section(document, step_keys(name), options, (*place, name)))
 
 
 def _section(document: Document, keys: type[Section], given: Any, place: Place) -> dict[str, Any]:

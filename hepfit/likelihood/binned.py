@@ -67,6 +67,8 @@ class Likelihood(Problem):
             self.limits.held[self.unconstrained & ~np.isin(self.names, list(used))] = True
         terms = self.packed.rows, self.packed.constraints
         self._can_draw = bool((self.packed.rows["cost"] <= Cost.GAUSSIAN.value).all())
+        self._last_origin = b"", self.data
+        """Batches come in runs with one origin: its bytes, and its mean data."""
         self.noise = Noise(
             np.concatenate([term["cost"] == Cost.POISSON for term in terms]),
             np.concatenate([term["scale"] for term in terms]),
@@ -153,7 +155,10 @@ class Likelihood(Problem):
 
     def minimise_many(self, limits: Limits, starts: Array, data: Array, origin: Array) -> tuple[Array, Array]:
         starts = np.broadcast_to(starts, (len(data), len(self.names)))
-        mean = np.where(np.isnan(data[0]), np.nan, self.asimov(origin)) if self._can_draw else data[0]
+        known, mean = self._last_origin
+        if self._can_draw and known != origin.tobytes():
+            _, mean = self._last_origin = origin.tobytes(), self.asimov(origin)
+        mean = np.where(np.isnan(data[0]), np.nan, mean) if self._can_draw else data[0]
         batch = self.engine.minimise(limits, starts, data, np.concatenate([mean, origin]))
         points, values = batch.points, 2 * batch.values
         if (again := batch.statuses > Status.FLAT.value).any():

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numba import typeof
 from numba.core import event
 
 from hepfit.errors import HepfitError
@@ -34,14 +35,14 @@ class _Announcer(event.Listener):  # type: ignore[misc]
         pass
 
 
-_NO_LOCK = nullcontext()
+_kernel: Any = run
 
 
 def _compiling_alone() -> AbstractContextManager[Any]:
     """Of processes that start together, one compiles while the others wait, and then read its cache."""
-    folder = run._cache.cache_path  # type: ignore[attr-defined]
+    folder = _kernel._cache.cache_path
     if folder is None or any(Path(folder).glob(f"*{run.__qualname__}*.nbc")):
-        return _NO_LOCK
+        return nullcontext()
     from filelock import FileLock
 
     return FileLock(Path(folder, "hepfit.lock"))
@@ -90,6 +91,7 @@ class Engine(threading.local):
             history=np.empty((HISTORY, 2 * size + 1)),
             multipliers=np.zeros(rows),
             penalties=np.empty(rows),
+            resting=np.zeros(size, dtype=np.bool_),
             margins=np.empty(2 * size + rows),
             active=np.empty(active, dtype=np.int64),
             active_forces=np.empty((3, active)),
@@ -151,6 +153,10 @@ class Engine(threading.local):
 
     def _call(self, task: Task, batch: Batch) -> Batch:
         """Every array must be a writable, contiguous one: any other kind would compile the kernels anew."""
-        with _compiling_alone() if not run.signatures else _NO_LOCK, single_thread:  # type: ignore[attr-defined]
-            run(task.value, self.patience, self.model, self.state, self.search, self.own, self.shared, batch)
+        arguments = (task.value, self.patience, self.model, self.state, self.search, self.own, self.shared, batch)
+        if not _kernel.signatures:
+            with _compiling_alone():
+                _kernel.compile(tuple(map(typeof, arguments)))
+        with single_thread:
+            _kernel(*arguments)
         return batch

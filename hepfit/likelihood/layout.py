@@ -153,6 +153,8 @@ class Search(NamedTuple):
     multipliers: Any
     """For each row: how hard the constraint v >= 0 pushes."""
     penalties: Any
+    resting: Any
+    """The pinned parameters, and local ones that have come to press on a bound since the factor was taken."""
     margins: Any
     active: Any
     active_forces: Any

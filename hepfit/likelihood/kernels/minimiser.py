@@ -85,15 +85,13 @@ def _move(batch: Batch, point: Array, length: float, step: Array, trial: Array) 
 
 
 @kernel
-def _remember(
-    search: Search, pairs: int, h: Curvature, point: Array, trial: Array, slope: Array, new_slope: Array
-) -> int:
+def _remember(search: Search, pairs: int, point: Array, trial: Array, slope: Array, new_slope: Array) -> int:
     """Add a move to the BFGS history, if the curvature along it is positive. Returns the history's length."""
     size = len(point)
     move, change = search.history[pairs, :size], search.history[pairs, size : 2 * size]
     for i in range(size):
         move[i] = trial[i] - point[i]
-        change[i] = 0.0 if h.pinned[i] else new_slope[i] - slope[i]
+        change[i] = 0.0 if search.resting[i] else new_slope[i] - slope[i]
     bend = dot(move, change)
     if not bend > -1e-4 * dot(move, slope) > 0.0:
         return pairs
@@ -154,8 +152,10 @@ def descend(
             h, use_shared, stale, pairs, age = own, False, False, 0, 0
 
         for i in range(size):
-            margins[i] = math.inf if h.pinned[i] else point[i] - batch.lower[i]
-            margins[size + i] = math.inf if h.pinned[i] else batch.upper[i] - point[i]
+            pressed = not fresh and i >= len(h.dense) and point[i] <= batch.lower[i] and slope[i] > 0.0
+            search.resting[i] = h.pinned[i] or pressed  # so weakly coupled that the step need not solve for it
+            margins[i] = math.inf if search.resting[i] else point[i] - batch.lower[i]
+            margins[size + i] = math.inf if search.resting[i] else batch.upper[i] - point[i]
         for r in range(rows if fresh else 0):
             margins[2 * size + r] = state.expected[r] if search.penalties[r] > 0.0 else math.inf
         active = find_step(model, state, search, h, pairs, fresh, slope, step)
@@ -217,6 +217,7 @@ def descend(
                     if not (careful or stale or walled):  # too small to test, but it sharpens the point for free
                         _move(batch, point, 1.0, step, trial)
                         set_scaled(point, 1.0, trial)
+                        height -= 0.5 * gain
                     return height, (Status.CONVERGED if exact or not careful else Status.FLAT).value
             elif settled > 2 and ridge < 1e-4 and violation == 0.0:
                 ridge, settled = 1e3 * ridge, 0
@@ -226,7 +227,7 @@ def descend(
             continue
         settled = 0
         gradient(model, state, trial, new_slope)
-        pairs = _remember(search, pairs, h, point, trial, slope, new_slope)
+        pairs = _remember(search, pairs, point, trial, slope, new_slope)
         stale = pairs == len(search.history)
         height = new_height
         set_scaled(point, 1.0, trial)

@@ -19,18 +19,22 @@ ZERO_YIELD = 1e-10
 
 
 @kernel
-def _apply_inverse(model: Packed, state: State, h: Curvature, history: Array, x: Array) -> None:
-    """x <- B^-1 x, where B is H updated by BFGS with the pairs in `history`.
+def _apply_inverse(model: Packed, state: State, h: Curvature, history: Array, resting: Array, x: Array) -> None:
+    """x <- B^-1 x, where B is H updated by BFGS with the pairs in `history`. Resting parameters stay put.
 
     A line of it holds a move s and the gradient's change y, both over sqrt(s.y), then one spare number.
     """
     size = len(x)
+    for i in range(size):
+        x[i] = 0.0 if resting[i] else x[i]
     for i in range(len(history) - 1, -1, -1):
         history[i, 2 * size] = dot(x, history[i])
         add_scaled(x, -history[i, 2 * size], history[i, size:])
     solve(model, state, h, x)
     for i in range(len(history)):
         add_scaled(x, history[i, 2 * size] - dot(x, history[i, size:]), history[i])
+    for i in range(size):
+        x[i] = 0.0 if resting[i] else x[i]
 
 
 @kernel
@@ -102,9 +106,8 @@ def find_step(
     """The best step that keeps `search.margins` non-negative. Returns how many constraints are active."""
     history, inverse, size = search.history[:pairs], search.active_inverse, len(step)
     forces, overlaps, shifts = search.active_forces[0], search.active_forces[1], search.active_forces[2]
-    for i in range(size):
-        step[i] = 0.0 if h.pinned[i] else -slope[i]
-    _apply_inverse(model, state, h, history, step)
+    set_scaled(step, -1.0, slope)
+    _apply_inverse(model, state, h, history, search.resting, step)
     count = 0
     for _ in range(3 * len(inverse)):
         new, violation = _most_violated(model, state, search.margins, step, with_rows)
@@ -113,7 +116,7 @@ def find_step(
         direction, force = search.active_directions[len(inverse)], 0.0
         clear(direction)
         _along(model, state, new, direction, size >= 0)
-        _apply_inverse(model, state, h, history, direction)
+        _apply_inverse(model, state, h, history, search.resting, direction)
         reach = _along(model, state, new, direction, size < 0)
         while True:
             for i in range(count):
