@@ -6,6 +6,7 @@ import inspect
 import json
 import sys
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,13 +15,13 @@ import typer
 
 from hepfit.cli import demo as simulation
 from hepfit.cli import models, running
-from hepfit.cli.datacards import Keywords, Mask, Mass, PerProcess, card_options
 from hepfit.cli.figures import heading, save_figure
+from hepfit.cli.model_options import Measurement, ModelOptions, declare, reads_model, words
 from hepfit.cli.screen import printing
 from hepfit.cli.workers import CheckpointPath, Scheduler, ShowProgress, Workers, run_options
-from hepfit.config.steps import CL, COMMON_OPTIONS, STEPS, TEST_OPTIONS, Option, Step
-from hepfit.errors import FitError, HepfitError, located
-from hepfit.files import load_analysis
+from hepfit.config.steps import CL, COMMON_OPTIONS, METHOD, STEPS, TEST_OPTIONS, Option, Step
+from hepfit.errors import FitError, HepfitError, choose, located
+from hepfit.inference.calculators.calculator import METHODS
 from hepfit.studies.check import check as check_inputs
 
 NOT_VALID, BAD_INPUT = 1, 2
@@ -29,11 +30,6 @@ Model = Annotated[
     Path, typer.Argument(metavar="MODEL", help="A config, a saved workspace or a model of another program.")
 ]
 Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder for the results.")]
-DataDir = Annotated[Path | None, typer.Option(metavar="DIR", help="The folder that a config's paths are relative to.")]
-Measurement = Annotated[str | None, typer.Option(help="Which measurement of pyhf JSON; the first by default.")]
-Patch = Annotated[str | None, typer.Option(help="A JSON patch file for pyhf JSON; with --patchset, a patch's name.")]
-Patchset = Annotated[Path | None, typer.Option(metavar="FILE", help="A pyhf patch set.")]
-Blind = Annotated[bool, typer.Option("--blind", help="Remove the data in the window, as `blind: true` does.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on standard output.")]
 Plot = Annotated[Path | None, typer.Option(metavar="FILE", help="Save the figure as .png, .pdf or .svg.")]
 
@@ -88,18 +84,13 @@ def demo(out: Out = Path("hepfit-demo")) -> None:
 
 
 @app.command()
+@reads_model
 def run(
     config: Annotated[Path, typer.Argument(metavar="CONFIG", help="A config, or any other model.")],
     out: Out = Path("hepfit-output"),
-    data_dir: DataDir = None,
-    measurement: Measurement = None,
-    patch: Patch = None,
-    patchset: Patchset = None,
-    mass: Mass = None,
-    mask: Mask = None,
-    per_process: PerProcess = False,
-    keywords: Keywords = None,
-    blind: Blind = False,
+    *,
+    reading: ModelOptions,
+    method: Annotated[str | None, typer.Option(help=f"For every test and limit. {METHOD.help}")] = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
     checkpoint: CheckpointPath = None,
@@ -107,48 +98,27 @@ def run(
 ) -> None:
     """Run an analysis: summary, report.html, results.json, figures and tables."""
     with printing() as show, run_options(workers, scheduler, checkpoint, progress) as how:
-        analysis = load_analysis(
-            config,
-            data_dir=data_dir,
-            measurement=measurement,
-            patch=patch,
-            patchset=patchset,
-            blind=blind or None,
-            **card_options(mass, mask, per_process, keywords),
-        )
-        given: dict[str, object] = {"data-dir": data_dir and "DIR", "measurement": measurement}
-        given |= {"patch": patch and (patch if patchset else Path(patch).name)}
-        given |= {"patchset": patchset and patchset.name, "mass": mass, "per-process": per_process, "blind": blind}
-        given |= {"mask": ",".join(mask or ()), "keywords": ",".join(keywords or ())}
-        valid = running.run(analysis, out, show, how, running.command_line(config, given))
+        analysis = reading.load(config)
+        if method is not None:
+            with located("--method"):
+                choose("method", method, METHODS)
+            analysis = replace(analysis, method=method)
+        command = running.command_line(config, reading.repeatable() | {"method": method})
+        valid = running.run(analysis, out, show, how, command)
     raise typer.Exit(0 if valid else NOT_VALID)
 
 
 @app.command()
+@reads_model
 def check(
     model: Model,
-    data_dir: DataDir = None,
-    measurement: Measurement = None,
-    patch: Patch = None,
-    patchset: Patchset = None,
-    mass: Mass = None,
-    mask: Mask = None,
-    per_process: PerProcess = False,
-    keywords: Keywords = None,
-    blind: Blind = False,
+    *,
+    reading: ModelOptions,
     as_json: Json = False,
 ) -> None:
     """List every problem in a model, or show its yields and suspect inputs."""
     with printing() as show:
-        analysis = load_analysis(
-            model,
-            data_dir=data_dir,
-            measurement=measurement,
-            patch=patch,
-            patchset=patchset,
-            blind=blind or None,
-            **card_options(mass, mask, per_process, keywords),
-        )
+        analysis = reading.load(model)
         workspace = analysis.checked_workspace()
         suspects = check_inputs(workspace)
         if as_json:
@@ -159,31 +129,17 @@ def check(
 
 
 @app.command()
+@reads_model
 def convert(
     model: Model,
     out: Annotated[Path, typer.Argument(metavar="OUT", help="The file to write: .json or .hepfit.")],
     format: Annotated[str | None, typer.Option(help="pyhf or hepfit; by default pyhf where a .json can be.")] = None,
-    data_dir: DataDir = None,
-    measurement: Measurement = None,
-    patch: Patch = None,
-    patchset: Patchset = None,
-    mass: Mass = None,
-    mask: Mask = None,
-    per_process: PerProcess = False,
-    keywords: Keywords = None,
-    blind: Blind = False,
+    *,
+    reading: ModelOptions,
 ) -> None:
     """Write a model as pyhf JSON or a saved workspace."""
     with printing() as show:
-        analysis = load_analysis(
-            model,
-            data_dir=data_dir,
-            measurement=measurement,
-            patch=patch,
-            patchset=patchset,
-            blind=blind or None,
-            **card_options(mass, mask, per_process, keywords),
-        )
+        analysis = reading.load(model)
         models.convert(analysis, out, format, show)
 
 
@@ -212,17 +168,11 @@ def _add_step_command(name: str, step: Step) -> None:
     options = {option.name: option for option in (*step.options, *COMMON_OPTIONS)}
     long_options = dict(inspect.signature(run_options).parameters) if step.long else {}
 
+    @reads_model
     def command(
         model: Model,
-        data_dir: DataDir = None,
-        measurement: Measurement = None,
-        patch: Patch = None,
-        patchset: Patchset = None,
-        mass: Mass = None,
-        mask: Mask = None,
-        per_process: PerProcess = False,
-        keywords: Keywords = None,
-        blind: Blind = False,
+        *,
+        reading: ModelOptions,
         as_json: Json = False,
         plot: Plot = None,
         **given: Any,
@@ -230,15 +180,7 @@ def _add_step_command(name: str, step: Step) -> None:
         where = {key: given.pop(key) for key in long_options}
         given = {key: _value(options[key], value) for key, value in given.items() if value not in (None, [])}
         with printing() as show, run_options(**where) as how:
-            analysis = load_analysis(
-                model,
-                data_dir=data_dir,
-                measurement=measurement,
-                patch=patch,
-                patchset=patchset,
-                blind=blind or None,
-                **card_options(mass, mask, per_process, keywords),
-            )
+            analysis = reading.load(model)
             listed = analysis.options(name)
             held = {**listed.get("fix", {}), **given.get("fix", {})}
             result = analysis.result(name, {**listed, **given, "fix": held}, **how)
@@ -257,9 +199,7 @@ def _register(
     *own, _ = inspect.signature(command).parameters.values()
     arguments = [parameter for parameter in own if parameter.default is parameter.empty]
     keywords = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in (*own[len(arguments) :], *long)]
-    parameters = [*arguments, *map(_parameter, options), *keywords]
-    vars(command)["__signature__"] = inspect.Signature(parameters)
-    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    declare(command, [*arguments, *map(_parameter, options), *keywords])
     app.command(name.replace("_", "-"), help=summary)(command)
 
 
@@ -271,12 +211,12 @@ def _parameter(option: Option) -> inspect.Parameter:
 
 
 def _value(option: Option, given: Any) -> Any:
-    """An option's value. One that takes several is repeated, or has commas between them."""
+    """An option's value, from what was typed."""
     if not option.from_words:
         return given
     with located(f"--{option.name.replace('_', '-')}"):
         try:
-            return option.from_words([word.strip() for word in ",".join(given).split(",")])
+            return option.from_words(words(given))
         except ValueError:
             raise HepfitError(f"cannot read {','.join(given)!r}. {option.help}") from None
 

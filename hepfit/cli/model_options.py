@@ -1,0 +1,90 @@
+"""The options of every command that reads a model."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from hepfit.config.analysis import Analysis
+from hepfit.errors import HepfitError
+from hepfit.files import load_analysis
+
+DataDir = Annotated[Path | None, typer.Option(metavar="DIR", help="The folder that a config's paths are relative to.")]
+Measurement = Annotated[str | None, typer.Option(help="Which measurement of pyhf JSON; the first by default.")]
+Patch = Annotated[str | None, typer.Option(help="A JSON patch file for pyhf JSON; with --patchset, a patch's name.")]
+Patchset = Annotated[Path | None, typer.Option(metavar="FILE", help="A pyhf patch set.")]
+Mass = Annotated[float | None, typer.Option(help="What $MASS stands for in a datacard.")]
+Mask = Annotated[list[str] | None, typer.Option(metavar="A[,B...]", help="A datacard's channels to leave out of fits.")]
+PerProcess = Annotated[bool, typer.Option("--per-process", help="Give each signal of a datacard its own strength.")]
+Keywords = Annotated[
+    list[str] | None, typer.Option(metavar="WORD=VALUE[,...]", help="What other $WORDs stand for in a datacard.")
+]
+Blind = Annotated[bool, typer.Option("--blind", help="Remove the data in the window, as `blind: true` does.")]
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    """The options of `hepfit.load`, as they were typed."""
+
+    data_dir: DataDir = None
+    measurement: Measurement = None
+    patch: Patch = None
+    patchset: Patchset = None
+    mass: Mass = None
+    mask: Mask = None
+    per_process: PerProcess = False
+    keywords: Keywords = None
+    blind: Blind = False
+
+    def load(self, path: Path) -> Analysis:
+        pairs = [word.partition("=") for word in words(self.keywords)]
+        if bare := [word for word, sign, _ in pairs if not sign]:
+            raise HepfitError(f"--keywords: {bare[0]!r} has no value; write WORD=VALUE")
+        options = {name: None if value is False else value for name, value in vars(self).items()}
+        options |= {"mask": words(self.mask) or None, "keywords": {word: value for word, _, value in pairs} or None}
+        return load_analysis(path, **options)
+
+    def repeatable(self) -> dict[str, object]:
+        """By their names on the command line, and without the folders of this user's."""
+        return {
+            "data-dir": self.data_dir and "DIR",
+            "measurement": self.measurement,
+            "patch": self.patch and (self.patch if self.patchset else Path(self.patch).name),
+            "patchset": self.patchset and self.patchset.name,
+            "mass": self.mass,
+            "per-process": self.per_process,
+            "blind": self.blind,
+            "mask": ",".join(self.mask or ()),
+            "keywords": ",".join(self.keywords or ()),
+        }
+
+
+def reads_model(command: Callable[..., None]) -> Callable[..., None]:
+    """Show typer each field of `ModelOptions` in place of the command's keyword-only parameter `reading`."""
+    fields = inspect.signature(ModelOptions).parameters
+
+    @functools.wraps(command)
+    def gathering(*arguments: Any, **given: Any) -> None:
+        reading = ModelOptions(**{name: given.pop(name) for name in fields if name in given})
+        command(*arguments, reading=reading, **given)
+
+    parameters = list(inspect.signature(command).parameters.values())
+    place = [parameter.name for parameter in parameters].index("reading")
+    parameters[place : place + 1] = [field.replace(kind=field.KEYWORD_ONLY) for field in fields.values()]
+    declare(gathering, parameters)
+    return gathering
+
+
+def declare(command: Callable[..., None], parameters: list[inspect.Parameter]) -> None:
+    """Set the parameters that typer finds."""
+    vars(command)["__signature__"] = inspect.Signature(parameters)
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+
+
+def words(given: list[str] | None) -> list[str]:
+    """The values of an option that is repeated, or has commas between them."""
+    return [word.strip() for text in given or () for word in text.split(",")]
