@@ -98,7 +98,8 @@ def _xml(path: Path, content: bytes, data_dir: PathLike | None = None, measureme
     from hepfit.formats.histfactory import combination
 
     with located(str(path)):
-        return Analysis(*combination.read(path, content, measurement=measurement, data_dir=_folder(data_dir)))
+        workspace, files, others = combination.read(path, content, measurement=measurement, data_dir=_folder(data_dir))
+    return Analysis(workspace, files, other_measurements=others)
 
 
 def _datacard(path: Path, content: bytes, data_dir: PathLike | None = None, **options: Any) -> Analysis:

@@ -43,7 +43,10 @@ def read(
     with located(place):
         workspace = pyhf_json.read(document, measurement=measurement)
     names = [file.name for file in files]
-    return Analysis(workspace, {file.name if names.count(file.name) == 1 else str(file): file for file in files})
+    inputs = {file.name if names.count(file.name) == 1 else str(file): file for file in files}
+    measurements = [each["name"] for each in document["measurements"]]
+    measurements.remove(measurements[0] if measurement is None else measurement)
+    return Analysis(workspace, inputs, other_measurements=measurements)
 
 
 def patch_scan(

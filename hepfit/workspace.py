@@ -322,7 +322,8 @@ class Workspace(Displayed, Edits):
                 totals = [plain(values[masks[index]].sum()) for masks in regions.values()]
                 sums = ["blinded" if total is None and channel.data else number(total) for total in totals]
                 rows.append(["" if position else channel.name + " (masked)" * channel.masked, name, *sums])
-        title = f"Workspace: {sum(c.bins for c in self.channels)} bins, {len(self.parameters)} parameter"
+        bins = sum(channel.bins for channel in self.channels)
+        title = f"Workspace: {bins} bin{'s' * (bins != 1)}, {len(self.parameters)} parameter"
         title += "s" * (len(self.parameters) != 1)
         return Table(
             title + (f", for {self.poi}" if self.poi else "") + ", blinded" * self.blinded,

@@ -263,3 +263,28 @@ def test_an_interrupted_run_leaves_the_previous_output(cli):
     assert process.returncode == 130
     assert "Traceback" not in errors
     assert contents() == before
+
+
+def test_run_takes_a_method_for_its_tests(cli):
+    config = QUICK + "systematics: {lumi: 0.1}\nsteps: [impacts, significance, {upper_limit: {method: toys}}]\n"
+    ran = cli("run", "c.yaml", "--method", "asymptotic", config=config)
+    assert (ran.status, ran.out.count("(asymptotic)")) == (0, 2)
+    assert "--method asymptotic" in Path("hepfit-output/report.html").read_text()
+    assert "--method: unknown method 'asymtotic'" in cli("run", "c.yaml", "--method", "asymtotic").err
+
+
+def test_convert_names_the_measurements_that_it_leaves_out(cli):
+    assert "--measurement" not in cli("convert", "c.yaml", "one.json", config=COUNTS).err
+    spec = json.loads(Path("one.json").read_text())
+    spec["measurements"].append(spec["measurements"][0] | {"name": "second"})
+    Path("two.json").write_text(json.dumps(spec))
+    assert "leaves out 'second'" in cli("convert", "two.json", "out.json").err
+
+
+def test_a_window_is_shown_with_the_width_of_its_edges(cli):
+    ran = cli("best-window", "c.yaml", "--centre", 0.5, "--widths", 0.8, config=COUNTS)
+    assert "0 to 1 (width 1; 0.8 taken to bin edges)" in ran.out
+
+
+def test_a_yield_without_an_error_is_shown_without_one(cli):
+    assert re.search(r"background +150  ", cli("yields", "c.yaml", config=COUNTS).out)

@@ -246,3 +246,17 @@ def test_a_blinded_workspace_quotes_no_digit_of_a_bad_cell(tmp_path):
     (tmp_path / "t.csv").write_text("m;w\n1,5;2\n")
     with pytest.raises(HepfitError, match="'#,#'"):
         hepfit.Workspace(data=Events("t.csv"), variable="m", edges=[0, 1, 2, 3], window=(1, 2), blind=True)
+
+
+@pytest.mark.parametrize("file", ["none.root", "none.csv"])
+def test_a_file_without_events_is_named(file, tmp_path):
+    write("none.root", t=table(0, 1))
+    (tmp_path / "none.csv").write_text("m,w\n")
+    with pytest.warns(HepfitWarning, match=f"no events in '{file}'"):
+        assert not nominal(Events(file)).values.any()
+
+
+@pytest.mark.parametrize("slip", [{"cut": "n > 50"}, {"weight": 0}])
+def test_a_channel_without_events_is_named(slip):
+    with pytest.warns(HepfitWarning, match="channel 'main': no event falls in its bins"):
+        assert not nominal(Events("mc_a.root", tree="t", **slip)).values.any()

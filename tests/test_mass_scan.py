@@ -279,3 +279,10 @@ def test_the_figure_of_a_distribution():
     heights, edges, _ = ax.patches[0].get_data()
     assert heights[np.searchsorted(edges, marks[2]) - 1] == pytest.approx(poisson.pmf(7, 3), rel=0.01)
     assert ax.get_yscale() == "log"
+
+
+def test_the_mass_of_a_peak_is_scanned_by_default():
+    signal = hepfit.Shape("gaussian", mass=125, sigma=2, events=100)
+    workspace = hepfit.Workspace(signal=signal, background=(BACKGROUND, EDGES))
+    models = models_by_mass(workspace, masses=[110, 140])
+    assert [model.parameters["mass"].start for model in models.values()] == [110, 140]

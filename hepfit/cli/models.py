@@ -8,7 +8,7 @@ from hepfit import saving
 from hepfit.cli.figures import save_titled
 from hepfit.cli.screen import Screen
 from hepfit.config.analysis import Analysis
-from hepfit.errors import HepfitError
+from hepfit.errors import HepfitError, listing, warn
 from hepfit.json_files import patch_scan
 
 DESCRIPTIONS = {"pyhf": "pyhf JSON", "hepfit": "a saved workspace"}
@@ -19,6 +19,8 @@ def convert(analysis: Analysis, out: Path, format: str | None, show: Screen) -> 
     if out.exists() and any(file and file.exists() and out.samefile(file) for file in analysis.files.values()):
         raise HepfitError(f"'{out}' is an input of this model, and would be lost; give another name")
     written = saving.write(analysis.workspace(), out, format, prefer_pyhf=True)
+    if others := analysis.other_measurements:
+        warn(f"'{out}' holds one measurement, and leaves out {listing(others)}; convert each with --measurement")
     show(f"Wrote {out} as {DESCRIPTIONS[written]}.")
 
 

@@ -6,7 +6,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any, Unpack
 
-from hepfit.config.steps import FUNCTIONS, RNG, STEPS, checked_seed
+from hepfit.config.steps import FUNCTIONS, METHOD, RNG, STEPS, checked_seed
 from hepfit.errors import HepfitError, located
 from hepfit.execution.run import RunOptions
 from hepfit.inference.envelope import Envelope, envelope
@@ -51,6 +51,10 @@ class Analysis:
     """The config as it was written."""
     listed: Sequence[tuple[str, Mapping[str, Any]]] | None = None
     """The steps that the config lists, with their options."""
+    other_measurements: Sequence[str] = ()
+    """Those of the file that were not chosen."""
+    method: str | None = None
+    """Replaces the method of every test and limit."""
 
     @property
     def seed(self) -> int:
@@ -92,6 +96,8 @@ class Analysis:
         if FUNCTIONS in step.options and (functions := options.pop(FUNCTIONS.name, None)):
             first, *others = [functions] if isinstance(functions, str) else functions
             model = envelope(workspace, functions) if others else workspace.with_background(first)
+        if self.method and METHOD in step.options:
+            options["method"] = self.method
         if RNG in step.options:
             options["rng"] = checked_seed(options.get("rng", self.seed))
         return step.run(model, **options, **(how if step.long else {}))

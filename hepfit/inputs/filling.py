@@ -91,8 +91,11 @@ class _Source:
         return list(combinations(dict.fromkeys(fill.channel for fill in self.fills if fill.channel), 2))
 
     def stops(self) -> Indices:
-        """Where each histogram ends in a task's result, in which the counts of shared events follow."""
+        """Where each histogram ends in a task's result, in which the counts of shared events follow, then of all."""
         return np.cumsum([2 * (len(fill.edges) + 1) for fill in self.fills])
+
+    def zeros(self) -> Array:
+        return np.zeros(self.stops()[-1] + len(self.pairs()) + 1)
 
 
 class _Header(NamedTuple):
@@ -154,7 +157,7 @@ class Filling:
         for key, source in self.sources.items():
             with blaming(source.place), tables.opened(*key) as table:
                 tasks += [(*key, *span) for span in table.spans(sorted(source.names))]
-        totals = {key: np.zeros(source.stops()[-1] + len(source.pairs())) for key, source in self.sources.items()}
+        totals = {key: source.zeros() for key, source in self.sources.items()}
         for task, sums in zip(tasks, run.map(_fill_span, self, tasks, "Reading events"), strict=True):
             totals[task[:2]] += sums
         self._sums = {id(source): np.split(totals[key], source.stops()) for key, source in self.sources.items()}
@@ -164,11 +167,24 @@ class Filling:
         total: Array = np.sum([self._sums[id(source)][index] for source, index in booking], axis=0)
         return total.reshape(2, -1)
 
+    def empty_files(self) -> list[str]:
+        return list(dict.fromkeys(s.file for s in self.sources.values() if not self._sums[id(s)][-1][-1]))
+
+    def empty_channels(self) -> list[str]:
+        """Those with no event in any bin. Of a blinded one nothing is told."""
+        filled: dict[str, bool] = {}
+        for source in self.sources.values():
+            for fill, index in source.fills.items():
+                if fill.channel:
+                    found = bool(fill.blinded or self.sums([(source, index)])[1, 1:-1].any())
+                    filled[fill.channel] = found or filled.get(fill.channel, False)
+        return [name for name, has_events in filled.items() if not has_events]
+
     def shared(self) -> dict[tuple[str, str], list[str]]:
         """For channels that have events in common, the files in which those are."""
         found: dict[tuple[str, str], list[str]] = {}
         for source in self.sources.values():
-            for pair, count in zip(source.pairs(), self._sums[id(source)][-1], strict=True):
+            for pair, count in zip(source.pairs(), self._sums[id(source)][-1][:-1], strict=True):
                 if count:
                     found.setdefault(pair, []).append(source.file)
         return found
@@ -177,7 +193,7 @@ class Filling:
 def _fill_span(filling: Filling, task: tuple[str, str | None, int, int]) -> Array:
     file, tree, start, stop = task
     source = filling.sources[file, tree]
-    total = np.zeros(source.stops()[-1] + len(source.pairs()))
+    total = source.zeros()
     with blaming(source.place), tables.opened(file, tree) as table:
         for size, columns in table.chunks(sorted(source.names), source.texts, start, stop):
             columns[LOCAL_ENTRY] = Column(np.arange(start, start + size))
@@ -215,7 +231,7 @@ class _Chunk:
                     counted = (weights != 0) & ~np.isin(bins, (0, len(edges), *fill.blinded))
                     seen[fill.channel][loop.event_of_rows()[rows[counted]]] = True
         shared = [np.count_nonzero(seen[a] & seen[b]) for a, b in self.source.pairs()]
-        return np.concatenate([*(sums[fill] for fill in self.source.fills), shared])
+        return np.concatenate([*(sums[fill] for fill in self.source.fills), shared, [self.events.size]])
 
     def _evaluate(self, loop: Loop, term: Term) -> tuple[Array, Any]:
         with blaming(term.place, f"{term.text!r:.200}: "):

@@ -18,7 +18,7 @@ def split_source(source: str) -> tuple[str, str]:
         return f"{file}.root", key.strip()
     file, _, key = source.rpartition(":")
     if not file or key.startswith(("//", "\\")):
-        raise HepfitError(f"{source!r} names no object in a file; write 'file.root:name'")
+        raise HepfitError(f"{source!r} names no object in a file; write 'file.root:name', or `files` for events")
     return file, key.strip()
 
 

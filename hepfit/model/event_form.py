@@ -81,6 +81,14 @@ class EventForm:
                     "which a fit counts twice; make their cuts exclusive"
                     for (a, b), files in self._filling.shared().items()
                 ]
+                if empty := self._filling.empty_files():
+                    files = listing(Path(file).name for file in empty)
+                    self.notes.append(f"there are no events in {files}; check `files` and `tree`")
+                elif idle := self._filling.empty_channels():
+                    self.notes += [
+                        f"channel {name!r}: no event falls in its bins; check the cuts, the weights and the bins' units"
+                        for name in idle
+                    ]
         for note in self.notes:
             warn(note)
         filled: dict[str, Any] = replaced(form, (), self._histogram) if self._files or not self._sound else form

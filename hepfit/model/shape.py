@@ -166,7 +166,8 @@ class PlacedShape:
             starts = ", ".join(f"{name} = {value:.4g}" for name, value in self.starts.items())
             raise HepfitError(
                 f"the shape {str(self.source)!r} is undefined or not positive on its range at "
-                f"its start ({starts}); give its parameters other starts"
+                f"its start ({starts}); give its parameters other starts, in the units of the axis "
+                f"({self.edges[0]:g} to {self.edges[-1]:g})"
             )
         return np.asarray(integrals[: len(self.edges) - 1] / total)
 

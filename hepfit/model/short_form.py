@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
-from hepfit.errors import HepfitError, choose, located, suggestion
+from hepfit.errors import HepfitError, choose, listing, located, suggestion
 from hepfit.inputs import patterns, root
 from hepfit.inputs.events import is_events
 from hepfit.model.channel import MAIN, Channel, sideband_regions
@@ -122,10 +122,21 @@ def _check_systematics(systematics: Any, samples: list[str]) -> None:
         if isinstance(effects, Mapping) and not effects:
             raise HepfitError(f"systematic {name!r} names no sample; give its effect, or remove it")
         for sample in effects if names_samples(effects) else ():
-            if sample not in samples:
-                raise HepfitError(
-                    f"systematic {name!r} names sample {sample!r}, which does not exist; {suggestion(sample, samples)}"
-                )
+            if sample in samples or sample in (*SIDES, *TREATMENTS):
+                continue
+            if str(sample).lower() in ("up", "down", "dn", "high", "low"):
+                raise HepfitError(f"systematic {name!r} has the key {sample!r}; call its sides `hi` and `lo`")
+            if effects.keys() & set(SIDES):
+                with located(f"systematic {name!r}"):
+                    choose("key", sample, (*SIDES, *TREATMENTS))
+            raise HepfitError(
+                f"systematic {name!r} names sample {sample!r}, which does not exist; {suggestion(sample, samples)}"
+            )
+        if names_samples(effects) and (stray := [key for key in effects if key not in samples]):
+            raise HepfitError(
+                f"systematic {name!r} has {listing(stray)} where a sample's name belongs; "
+                "give `hi` and `lo`, with their options, for all samples or under each sample's name"
+            )
 
 
 def names_samples(effects: Any) -> bool:
@@ -186,9 +197,10 @@ def _modifier(name: str, effect: Any, nominal: Any, form: Mapping[str, Any], flo
     if not isinstance(symmetrise, bool | None):
         raise HepfitError(f"`symmetrise` is true or false, not {symmetrise!r:.60}")
     if not isinstance(effect, Mapping) or not _has_sides(effect) or not (symmetrise or effect.keys() >= set(SIDES)):
+        given = f"a mapping of {listing(effect)}" if effect and isinstance(effect, Mapping) else f"{effect!r:.60}"
         raise HepfitError(
             "give a relative uncertainty, both `hi` and `lo` (or one, with `symmetrise`), a `formula`, or 'free', "
-            f"not {effect!r:.60}"
+            f"not {given}"
         )
     sides = {key: effect[key] for key in SIDES if key in effect}
     kind: type[NormSys | HistoSys] = NormSys

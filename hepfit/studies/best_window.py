@@ -82,8 +82,9 @@ class BestWindow(Result):
 
     def _table(self) -> Table:
         error = self.background_uncertainty
+        used, asked = number(self.window.upper - self.window.lower), number(self.width)
         rows: list[Sequence[str]] = [
-            ["window", f"{self.window} (width {number(self.width)})"],
+            ["window", f"{self.window} (width {used}{f'; {asked} taken to bin edges' * (asked != used)})"],
             ["signal", number(self.signal)],
             ["background", with_error(self.background, error) if error else number(self.background)],
             ["local" if self.look_elsewhere else "expected", in_sigma(self.local_significance)],

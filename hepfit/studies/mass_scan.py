@@ -116,7 +116,7 @@ def mass_scan(
             several channels `{mass: {channel: histogram}}`. Or `{mass: Workspace}`, with no `workspace`.
         masses: where to test; by default, at the signals' own. Between them templates are interpolated.
         points: test at this many evenly spaced masses, from the first to the last.
-        parameter: in place of `signals`, a parameter to hold at each of the `masses`.
+        parameter: in place of `signals`, a parameter to hold at each of the `masses`; by default `mass`.
         limits: whether to find upper limits, at the confidence level `cl`.
         global_toys: how many background-only toys to fit at every mass, or 0 for no global significance.
             By default `toys`, or else 200 to 10,000 by the size of the model.

@@ -13,6 +13,7 @@ from hepfit.errors import HepfitError, choose, listing, located
 from hepfit.inference.envelope import Envelope
 from hepfit.inputs.histograms import numbers
 from hepfit.model.channel import Channel
+from hepfit.model.families import MASS
 from hepfit.model.histogram import BinMap, Histogram, finite
 from hepfit.model.model import Model
 from hepfit.model.modifiers import BinErrors, HistoSys, Modifier, NormFactor
@@ -42,6 +43,8 @@ def models_by_mass(
         return {m: Envelope({n: at[m] for n, at in each.items()}, workspace.penalty) for m in next(iter(each.values()))}
     if isinstance(workspace, Mapping) and signals is None:
         workspace, signals = None, workspace
+    if signals is None and parameter is None and isinstance(workspace, Workspace) and MASS in workspace.parameters:
+        parameter = MASS
     if (signals is None) == (parameter is None):
         raise HepfitError("a mass scan needs either `signals`, as {mass: histogram}, or the `parameter` to scan")
     given = {} if signals is None else _by_mass(signals)

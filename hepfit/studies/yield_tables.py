@@ -17,6 +17,10 @@ from hepfit.results import Array, Result, Table, number, plain, with_error
 from hepfit.studies.count_tails import most_likely_mean
 
 
+def _cell(value: float, error: float) -> str:
+    return with_error(value, error) if error else number(value)
+
+
 @dataclass(frozen=True, eq=False)
 class Yield:
     """A prediction in a channel, and in each of its bins."""
@@ -27,7 +31,7 @@ class Yield:
     errors: Array
 
     def __str__(self) -> str:
-        return with_error(self.value, self.error)
+        return _cell(self.value, self.error)
 
     def to_dict(self) -> dict[str, Any]:
         return dict(plain(vars(self)))
@@ -86,7 +90,7 @@ def _column(channel: ChannelYields, b: int | None) -> list[str]:
     """The cells of a channel, or of one of its bins."""
     parts = (*channel.samples.values(), channel.background, channel.total)
     data, sigmas = (channel.data, channel.significance) if b is None else (channel.counts[b], channel.significances[b])
-    cells = [str(part) if b is None else with_error(part.values[b], part.errors[b]) for part in parts]
+    cells = [str(part) if b is None else _cell(part.values[b], part.errors[b]) for part in parts]
     return [*cells, number(data, 6), "" if sigmas is None else f"{sigmas:+.1f} sigma"]
 
 

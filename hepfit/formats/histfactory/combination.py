@@ -18,8 +18,8 @@ from hepfit.workspace import Workspace
 
 def read(
     path: Path, content: bytes, *, measurement: str | None = None, data_dir: Path | None = None
-) -> tuple[Workspace, dict[str, Path | None]]:
-    """A workspace, and the files that went into it. The first measurement is the default."""
+) -> tuple[Workspace, dict[str, Path | None], list[str]]:
+    """A workspace, the files that went into it, and the other measurements. The first measurement is the default."""
     top = parsed(content, "Combination")
     inputs = [(element.text or "").strip() for element in top.findall("Input")]
     if not 0 < len(inputs) <= MAX_INPUTS:
@@ -75,7 +75,8 @@ def read(
         notes.append("BinLow and BinHigh are ignored, as in ROOT: every bin is used")
     for note in notes:
         warn(note)
-    return Workspace.of(model, settings, notes), reader.files.found
+    others = [each.attrib["Name"] for each in top.findall("Measurement") if each is not chosen]
+    return Workspace.of(model, settings, notes), reader.files.found, others
 
 
 def _measurement(top: Element, name: str | None) -> Element:
