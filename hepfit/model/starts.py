@@ -62,7 +62,7 @@ class _Spectrum:
         return {**values, **{name: float(column[winner]) for name, column in trials.items()}}
 
 
-def _candidates(parameter: Parameter, edges: Array) -> Array:
+def plausible_values(parameter: Parameter, edges: Array) -> Array:
     """Values of every size that a parameter may plausibly have: places on the axis, its lengths, their inverses."""
     length, (lower, upper) = edges[-1] - edges[0], parameter.bounds
     sizes = np.outer([1.0, length, 1 / length, 1 / length**2], 10.0 ** np.arange(-2.5, 1.8, 0.25)).ravel()
@@ -103,7 +103,7 @@ def find_starts(
     with np.errstate(all="ignore"):
         fits = [descend(values, list(free))]
         if searched:
-            candidates = {name: _candidates(free[name], shapes[0].edges) for name in searched}
+            candidates = {name: plausible_values(free[name], shapes[0].edges) for name in searched}
             rng = np.random.default_rng(0)
             settled = descend(values, [name for name in free if name not in searched])[1]
             scattered = spectrum.best(settled, {name: rng.choice(each, 600) for name, each in candidates.items()})

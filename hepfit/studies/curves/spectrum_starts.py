@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from hepfit.model.parameter import Parameter
-from hepfit.model.starts import _candidates, find_starts
+from hepfit.model.starts import find_starts, plausible_values
 from hepfit.studies.curves.mixture import Mixture
 from hepfit.studies.curves.observations import Observations
 
@@ -55,7 +55,7 @@ def _of_functions(mixture: Mixture, bins: Observations) -> dict[str, float]:
             return np.inf
 
     def moved(values: dict[str, float], name: str) -> dict[str, float]:
-        trials = _candidates(free[name], bins.places)
+        trials = plausible_values(free[name], bins.places)
         trials = trials[trials > 0] if values[name] > 0 and mixture.span.lower >= 0 else trials
         return min((values, *(values | {name: value} for value in trials)), key=height)
 
