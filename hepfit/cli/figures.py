@@ -1,15 +1,14 @@
 """Figures as files."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from hepfit.cli.output import writing
 from hepfit.config.analysis import Analysis
 from hepfit.errors import choose
 from hepfit.results import Displayed
-
-FORMATS = ("png", "pdf", "svg")
+from hepfit.results.figure_choices import FigureFormat
 
 
 def heading(analysis: Analysis) -> str:
@@ -22,12 +21,12 @@ def figure_settings(analysis: Analysis) -> dict[str, Any]:
     return {key: value for key, value in (analysis.config.get("figures") or {}).items() if value is not None}
 
 
-def save_figure(subject: Displayed, analysis: Analysis, paths: Iterable[Path], **options: Any) -> None:
+def save_figure(subject: Displayed, analysis: Analysis, paths: Sequence[Path], **options: Any) -> None:
     save_titled(subject, heading(analysis), figure_settings(analysis), paths, **options)
 
 
 def save_titled(
-    subject: Displayed, title: str, settings: dict[str, Any], paths: Iterable[Path], **options: Any
+    subject: Displayed, title: str, settings: dict[str, Any], paths: Sequence[Path], **options: Any
 ) -> None:
     """Draw a workspace or a result, without pyplot and so without a screen."""
     from matplotlib.figure import Figure
@@ -43,8 +42,8 @@ def save_titled(
         draw(subject, figure.add_subplot(), **chosen)
         figure.suptitle(literal(title), fontweight="bold", wrap=True)
     for path in paths:
-        choose("figure format", path.suffix[1:].lower(), FORMATS)
+        choose("figure format", path.suffix[1:].lower(), get_args(FigureFormat))
         with writing(path):
             figure.savefig(path, dpi=150)
-        for view in () if options else further_views(subject):
-            save_titled(subject, title, settings, [path.with_stem(f"{path.stem}_{view}")], show=view)
+    for view in () if options else further_views(subject):
+        save_titled(subject, title, settings, [path.with_stem(f"{path.stem}_{view}") for path in paths], show=view)

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 from hepfit.config.document import Document, Place
 from hepfit.config.steps import COMMON_OPTIONS, STEPS
 from hepfit.errors import suggestion
+from hepfit.results.figure_choices import Experiment, FigureFormat
 
 Pair = Annotated[list[float], Field(min_length=2, max_length=2)]
 
@@ -46,10 +47,10 @@ class ParameterKeys(Section):
 
 
 class FigureKeys(Section):
-    formats: list[Literal["png", "pdf", "svg"]] | None = None
+    formats: list[FigureFormat] | None = None
     x_range: Pair | None = None
     log: bool | None = None
-    style: Literal["ALICE", "ATLAS", "CMS", "DUNE", "LHCb", "ROOT"] | None = None
+    style: Experiment | None = None
 
 
 class ConfigKeys(ChannelKeys):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, get_args
 
 import matplotlib
 import mplhep
@@ -18,6 +18,7 @@ from matplotlib.ticker import ScalarFormatter
 
 from hepfit.errors import choose
 from hepfit.results import Array
+from hepfit.results.figure_choices import Experiment
 
 INK = "black"
 SIGNAL = "#e42536"
@@ -37,7 +38,6 @@ LARGE_TEXT = 12
 """In points."""
 RESIZABLE = "hepfit"
 """The id of a figure that was made for one plot, and may take the size of its content."""
-EXPERIMENTS = ("ALICE", "ATLAS", "CMS", "DUNE", "LHCb", "ROOT")
 
 
 @contextmanager
@@ -46,7 +46,7 @@ def experiment(name: str | None, ax: Axes | None = None) -> Iterator[None]:
     if name is None:
         yield
         return
-    choose("style", name, EXPERIMENTS)
+    choose("style", name, get_args(Experiment))
     with matplotlib.rc_context(getattr(mplhep.style, "LHCb2" if name == "LHCb" else name)):
         # A family such as "sans-serif" would be looked up only on saving, when the style is gone.
         typeface = [get_font(findfont(FontProperties())).family_name, "DejaVu Sans"]

@@ -1,0 +1,6 @@
+"""What a figure can be asked for. Configs are checked against these without importing matplotlib."""
+
+from typing import Literal
+
+Experiment = Literal["ALICE", "ATLAS", "CMS", "DUNE", "LHCb", "ROOT"]
+FigureFormat = Literal["png", "pdf", "svg"]
