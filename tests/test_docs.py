@@ -18,7 +18,7 @@ from hepfit.config.schema import ConfigKeys, json_schema
 from hepfit.config.steps import STEPS
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "analyses/README.md", *sorted((ROOT / "docs").glob("*.md"))]
 NUMBER = r"\d[\d,]*\.?\d*(?:e-?\d+)?"
 
 
