@@ -124,8 +124,8 @@ def test_cms_open_data_show_the_higgs_boson(cli, reference, extra, mu, sigmas):
     assert results["significance"]["observed"] == pytest.approx(sigmas, abs=0.15)
 
 
-NEED_MORE = ("mass_scan", "compare_functions", "spurious_signal", "recovery", "background_study")
-"""These steps need signals or functions, and their own tests run their commands."""
+NEED_MORE = ("mass_scan", "compare_functions", "spurious_signal", "recovery", "channel_compatibility")
+"""These steps need signals, functions or several channels, and have tests of their own."""
 
 
 @pytest.mark.parametrize("step", [step for step in STEPS if step not in NEED_MORE])
