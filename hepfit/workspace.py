@@ -11,7 +11,7 @@ import numpy as np
 from hepfit.edits import Edits
 from hepfit.errors import HepfitError, listing, located, warn
 from hepfit.formula.parser import parse
-from hepfit.model.channel import MAIN, Channel, runs
+from hepfit.model.channel import MAIN, Channel
 from hepfit.model.event_form import EventForm
 from hepfit.model.families import FAMILIES
 from hepfit.model.histogram import BinMap, finite
@@ -21,7 +21,8 @@ from hepfit.model.region import Region
 from hepfit.model.sample import Sample
 from hepfit.model.shape import Shape
 from hepfit.model.short_form import SIGNAL_STRENGTH, build_channels
-from hepfit.results import Array, Displayed, Table, number, plain
+from hepfit.model.summary import summary_dict, summary_table
+from hepfit.results import Array, Displayed, Table
 
 if TYPE_CHECKING:
     from hepfit.likelihood.binned import Likelihood
@@ -159,7 +160,7 @@ class Workspace(Displayed, Edits):
     @property
     def poi(self) -> str | None:
         """The name of the first parameter of interest."""
-        return next(iter(self.pois), None)
+        return self.model.poi
 
     @property
     def parameters(self) -> Mapping[str, Parameter]:
@@ -168,7 +169,7 @@ class Workspace(Displayed, Edits):
     @property
     def blinded(self) -> bool:
         """Whether the data of any bin were removed."""
-        return any(channel.blinded.any() for channel in self.channels)
+        return self.model.blinded
 
     @cached_property
     def likelihood(self) -> "Likelihood":
@@ -242,10 +243,7 @@ class Workspace(Displayed, Edits):
 
     def nominal(self, channel: Channel) -> dict[str, Array]:
         """Each sample's bins before any modifier; a shape's at the values that its parameters are set to."""
-        starts = {name: parameter.start for name, parameter in self.parameters.items()}
-        return {
-            s.name: (s.shape.starting(starts).histogram() if s.shape else s.histogram).values for s in channel.samples
-        }
+        return self.model.nominal(channel)
 
     def with_background(self, function: str | Shape) -> "Workspace":
         """In each channel, one shape with a free yield in place of every sample that is not signal."""
@@ -287,50 +285,10 @@ class Workspace(Displayed, Edits):
 
     def to_dict(self) -> dict[str, Any]:
         """A summary: each channel's bins, the regions' edges as used, and the nominal yields."""
-        channels = {
-            channel.name: {
-                "bins": channel.bins,
-                "range": channel.edges[[0, -1]],
-                "window": channel.window and channel.window.snapped(channel.edges),
-                "sidebands": channel.used_sidebands,
-                **({"blinded": runs(channel.blinded, channel.edges)} if self.blinded else {}),
-                "yields": {name: values.sum() for name, values in self.nominal(channel).items()},
-                "data": channel.counts.sum(),
-            }
-            for channel in self.channels
-        }
-        summary = {
-            "poi": self.poi,
-            "parameters": len(self.parameters),
-            "channels": channels,
-            "notes": self.notes,
-        }
-        return dict(plain(summary))
+        return summary_dict(self.model, self.notes)
 
     def table(self) -> Table:
-        regions = {"all bins": [np.ones(channel.bins, dtype=bool) for channel in self.channels]}
-        for name, masks in (
-            ("window", [channel.in_window for channel in self.channels]),
-            ("side-bands", [channel.in_sidebands for channel in self.channels]),
-        ):
-            if any(mask.any() for mask in masks):
-                regions[name] = masks
-        rows = []
-        for index, channel in enumerate(self.channels):
-            contents = self.nominal(channel).items()
-            for position, (name, values) in enumerate([*contents, ("data", channel.counts)]):
-                totals = [plain(values[masks[index]].sum()) for masks in regions.values()]
-                sums = ["blinded" if total is None and channel.data else number(total) for total in totals]
-                rows.append(["" if position else channel.name + " (masked)" * channel.masked, name, *sums])
-        bins = sum(channel.bins for channel in self.channels)
-        title = f"Workspace: {bins} bin{'s' * (bins != 1)}, {len(self.parameters)} parameter"
-        title += "s" * (len(self.parameters) != 1)
-        return Table(
-            title + (f", for {self.poi}" if self.poi else "") + ", blinded" * self.blinded,
-            rows,
-            ["channel", "sample", *regions],
-            self.notes,
-        )
+        return summary_table(self.model, self.notes)
 
 
 def _cut(channel: Channel, ends: Sequence[float]) -> Channel:

@@ -52,6 +52,20 @@ class Model:
                 self.parameters.update({n: self.parameters.pop(n) for n in names if n in self.local_parameters})
         self._configure(settings)
 
+    @property
+    def poi(self) -> str | None:
+        return next(iter(self.pois), None)
+
+    @property
+    def blinded(self) -> bool:
+        return any(channel.blinded.any() for channel in self.channels)
+
+    def nominal(self, channel: Channel) -> dict[str, Array]:
+        starts = {name: parameter.start for name, parameter in self.parameters.items()}
+        return {
+            s.name: (s.shape.starting(starts).histogram() if s.shape else s.histogram).values for s in channel.samples
+        }
+
     def parameters_by_bin(self, channel: Channel) -> list[tuple[str, ...]]:
         """For each of a channel's bins, the names of its per-bin factors; or nothing, if it has none."""
         lists = [names for (owner, _), names in self.bin_parameters.items() if owner == channel.name]
