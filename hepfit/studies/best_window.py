@@ -22,7 +22,7 @@ FEW_TOYS = 10
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class LookElsewhere(Result):
+class WindowLookElsewhere(Result):
     """How often the background alone gives, in any of the windows, an excess like the data's best."""
 
     p_value: float
@@ -58,7 +58,7 @@ class BestWindow(Result):
     significance: float | None
     """With `by="observed"` the global one, which has paid for the choice."""
     local_significance: float | None
-    look_elsewhere: LookElsewhere | None
+    look_elsewhere: WindowLookElsewhere | None
     windows: int
     """How many different ones were tried."""
     _widths: Array
@@ -150,7 +150,7 @@ def _different(windows: Windows) -> int:
     return len(np.unique(windows.starts * len(windows.edges) + windows.stops))
 
 
-def _look_elsewhere(windows: Windows, log_p: float, toys: int, seed: int) -> LookElsewhere:
+def _look_elsewhere(windows: Windows, log_p: float, toys: int, seed: int) -> WindowLookElsewhere:
     """A toy is as extreme as the data if any window reaches the count at which its p-value is as low."""
     hits = _hits(windows, windows.background().threshold(log_p * (1 - TIE)), toys, seed)
     log_global, warnings = max(math.log((hits or 3) / toys), log_p), []
@@ -160,7 +160,7 @@ def _look_elsewhere(windows: Windows, log_p: float, toys: int, seed: int) -> Loo
         quality = "rough" if hits else "a lower bound"
         warnings.append(f"{hits} of {toys} toys match the data, so the global significance is {quality}; add toys")
     p = math.exp(log_global)
-    return LookElsewhere(
+    return WindowLookElsewhere(
         p_value=p,
         error=math.sqrt(hits * (1 - hits / toys)) / toys if hits else p,
         significance=significance_of(log_global),
