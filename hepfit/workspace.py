@@ -310,5 +310,5 @@ def _flow_note(channel: Channel) -> str | None:
         return None
     return (
         f"channel {channel.name!r}: underflow and overflow are left out ({'; '.join(lost)}); "
-        "flow='fold' adds them to the outer bins"
+        "if the outer bins are meant to hold them, give flow='fold'"
     )

@@ -257,3 +257,12 @@ def test_the_manual_s_example_runs(capsys):
     (code,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     exec(code, {})
     assert capsys.readouterr().out.splitlines() == re.findall(r"^print.*# (.*)", code, re.MULTILINE)
+
+
+def test_the_limit_includes_the_signals_uncertainty():
+    from scipy import integrate
+
+    systematics = {"efficiency": {"signal": {"hi": 1.3, "lo": 1 / 1.3}}}
+    limit = hepfit.counting(hepfit.Workspace(data=[4], signal=[2], background=[3], systematics=systematics)).upper_limit
+    cl_sb, _ = integrate.quad(lambda a: stats.norm.pdf(a) * stats.poisson.cdf(4, 3 + 2 * limit * 1.3**a), -8, 8)
+    assert cl_sb / stats.poisson.cdf(4, 3) == pytest.approx(0.05, rel=1e-4)

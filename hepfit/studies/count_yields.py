@@ -80,6 +80,30 @@ class Count:
     events: float | None
     window: Region | None = None
     warnings: tuple[str, ...] = ()
+    signal_uncertainty: float = 0.0
+    """Relative and log-normal."""
+
+    def at_most(self, n: float, signal: float) -> float:
+        """ln P(N <= n) with this many signal events, averaged over their uncertainty."""
+        nodes, weights = np.polynomial.hermite_e.hermegauss(24 if self.signal_uncertainty else 1)
+        tails = [self.background.at_most(n, signal * factor) for factor in np.exp(self.signal_uncertainty * nodes)]
+        return float(np.logaddexp.reduce(np.log(weights / weights.sum()) + tails))
+
+
+def _signal_uncertainty(workspace: Workspace, rows: Mask) -> float:
+    """Half the change in the logarithm of these rows' signal over each constraint's two sigma, in quadrature."""
+    likelihood, shifts = workspace.likelihood, []
+    signals = {n for c in workspace.channels for s in c.samples if workspace.is_signal(s) for n in s.parameter_names()}
+
+    def signal(values: dict[str, float]) -> float:
+        on, off = (likelihood.predict(likelihood.point(values | dict.fromkeys(workspace.pois, mu))) for mu in (1, 0))
+        return max(float((on - off)[rows].sum()), 1e-300)
+
+    for p in workspace.parameters.values():
+        if p.constraint and not p.fixed and p.name.partition("[")[0] in signals:
+            up, down = (signal({p.name: p.start + side * p.constraint.width}) for side in (1, -1))
+            shifts.append(min(abs(np.log(up / down)) / 2, 1.0))
+    return float(np.linalg.norm(shifts))
 
 
 def window_count(workspace: Workspace) -> Count:
@@ -98,4 +122,5 @@ def window_count(workspace: Workspace) -> Count:
             "positive background and no negative signal, so move or widen the window"
         )
     background = yields.knowledge(mean, yields.covariance[0, 0])
-    return Count(signal or None, background, None if np.isnan(events) else events, window, yields.warnings)
+    spread = _signal_uncertainty(workspace, rows | (not counted))
+    return Count(signal or None, background, None if np.isnan(events) else events, window, yields.warnings, spread)

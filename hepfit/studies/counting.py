@@ -80,12 +80,12 @@ class Counting(Result):
         return Table(f"Count{f' in {self.window}' if self.window else ''} ({self.method})", rows)
 
 
-def _limit(background: Background, n: float, cl: float) -> float:
+def _limit(count: Count, n: float, cl: float) -> float:
     """The signal events at which P(N <= n | s + b) / P(N <= n | b) falls to 1 - cl."""
-    size = math.log(1 - cl)
+    background, size = count.background, math.log(1 - cl)
     target = float(background.at_most(n)) + size
     guess = max(n - background.mean, 0.0) + 2 * math.sqrt(n + background.uncertainty**2) + 3
-    return crossing(lambda s: target - float(background.at_most(n, s)), 0.0, size, guess, math.inf, 1e-6).position
+    return crossing(lambda s: target - count.at_most(n, s), 0.0, size, guess, math.inf, 1e-6).position
 
 
 def _background_of(given: dict[str, Any]) -> Background:
@@ -155,7 +155,7 @@ def counting_of(count: Count, rule: str, cl: float) -> Counting:
     seen: dict[str, Any] = {}
     if n is not None:
         log_p, log_cl_b = float(background.at_least(n)), float(background.at_most(n))
-        log_cl_sb = float(background.at_most(n, count.signal or 0.0))
+        log_cl_sb = count.at_most(n, count.signal or 0.0)
         seen = {
             "events": n,
             "observed": significance_of(log_p),
@@ -164,7 +164,7 @@ def counting_of(count: Count, rule: str, cl: float) -> Counting:
             "cl_sb": math.exp(log_cl_sb),
             "cl_b": math.exp(log_cl_b),
             "cls": math.exp(min(log_cl_sb - log_cl_b, 0.0)),
-            "upper_limit": _limit(background, n, cl) / unit,
+            "upper_limit": _limit(count, n, cl) / unit,
         }
     typical, typical_log_p = map(float, background.expected(unit, rule))
     quantiles = background.threshold(np.array([log_tail(band) for band in BANDS])) - 1
@@ -179,7 +179,7 @@ def counting_of(count: Count, rule: str, cl: float) -> Counting:
         expected=significance_of(typical_log_p) if count.signal else None,
         expected_p_value=math.exp(typical_log_p) if count.signal else None,
         cl=cl,
-        expected_limits=tuple(_limit(background, float(k), cl) / unit for k in quantiles),
+        expected_limits=tuple(_limit(count, float(k), cl) / unit for k in quantiles),
         warnings=count.warnings,
         _background=background,
         **seen,
