@@ -82,11 +82,12 @@ def test_reference_turn_on_of_ones_own(answers, model):
 @pytest.mark.parametrize(("offset", "unit"), [(0, 1), (0, 1e-9), (1e4, 1e6)])
 def test_scatter_gives_consistent_errors(model, offset, unit):
     fit, known = least_squares(X + offset, unit * Y, None, model), stats.linregress(X + offset, unit * Y)
+    t = stats.t.ppf(stats.norm.cdf(1), len(X) - 2)
     found = [fit["b"].value, fit["b"].error, hepfit.interval(fit, "b").error, fit.anova.p_value]
-    assert found == pytest.approx([known.slope, known.stderr, known.stderr, known.pvalue], rel=2e-3, abs=0)
+    assert found == pytest.approx([known.slope, known.stderr, t * known.stderr, known.pvalue], rel=2e-3, abs=0)
     assert hepfit.scan(fit, "b", [known.slope + 2 * known.stderr]).twice_delta_nll == pytest.approx([4], rel=5e-3)
     band = fit.band([5 + offset])
-    assert band.upper - band.value == pytest.approx([fit.scatter / 21**0.5], rel=2e-2, abs=0)
+    assert band.upper - band.value == pytest.approx([t * fit.scatter / 21**0.5], rel=2e-2, abs=0)
     assert fit.goodness_of_fit is None
 
 

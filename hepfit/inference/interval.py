@@ -45,7 +45,7 @@ class Interval(Result):
 
 
 def interval_of(profile: Profile, cl: float = ONE_SIGMA) -> Interval:
-    ends = profile.ends(central_sigmas(cl))
+    ends = profile.ends(central_sigmas(cl, profile.problem.scatter_ndof))
     warnings = tuple(
         f"the interval of {profile.name!r} has no {side} end: the data do not limit it"
         if math.isinf(end.position)

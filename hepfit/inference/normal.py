@@ -29,8 +29,12 @@ def checked_cl(cl: float) -> float:
     return float(cl)
 
 
-def central_sigmas(cl: float) -> float:
-    """The half-width of the central interval of this probability."""
+def central_sigmas(cl: float, ndof: int | None = None) -> float:
+    """The half-width of the central interval of this probability; given degrees of freedom, Student's."""
+    if ndof:
+        from scipy.special import stdtrit
+
+        return float(stdtrit(ndof, (1 + checked_cl(cl)) / 2))
     return sigmas(math.log((1 - checked_cl(cl)) / 2))
 
 

@@ -78,6 +78,8 @@ class Problem(ABC):
 
     noise: Noise
     """Of a problem that can make pseudo-data."""
+    scatter_ndof: int | None = None
+    """Where the data's errors are estimated from their scatter, with how many degrees of freedom."""
 
     def __init__(self, parameters: Iterable[Parameter], pois: Iterable[str], data: Array) -> None:
         self.parameters = tuple(parameters)

@@ -67,7 +67,9 @@ class PointsFit(Fit):
         y = self.curve(x)
         slopes = self._curve.slopes(x, self.values, dict(zip(self, 1e-5 * np.sqrt(matrix.diagonal()), strict=True)))
         variances = np.einsum("ix,ij,jx->x", slopes, matrix, slopes)
-        return Band(x, y, *self._ends(y, central_sigmas(cl) * np.sqrt(np.maximum(variances, 0.0))))
+        return Band(
+            x, y, *self._ends(y, central_sigmas(cl, self.likelihood.scatter_ndof) * np.sqrt(np.maximum(variances, 0.0)))
+        )
 
     def _ends(self, y: Array, reach: Array) -> tuple[Array, Array]:
         return y - reach, y + reach
