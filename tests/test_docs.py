@@ -137,12 +137,12 @@ def test_links_and_configs(page):
             titles = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
     for text in blocks(page, "yaml"):
-        jsonschema.validate(json.loads(json.dumps(YAML(typ="safe").load(text))), json_schema())
+        jsonschema.validate(json.loads(json.dumps(YAML(typ="safe", pure=True).load(text))), json_schema())
 
 
 def test_the_schema_takes_the_configs_and_marks_a_wrong_key():
     for path in (ROOT / "configs").glob("*.yaml"):
-        jsonschema.validate(YAML(typ="safe").load(path), json_schema())
+        jsonschema.validate(YAML(typ="safe", pure=True).load(path), json_schema())
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate({"steps": [{"upper_limit": {"level": 0.9}}]}, json_schema())
 
