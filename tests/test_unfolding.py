@@ -97,6 +97,7 @@ def test_weights_have_the_sandwich_covariance(unit):
 
 
 @pytest.mark.parametrize("smoothness", [1e3, 1e6])
+@pytest.mark.filterwarnings("ignore:Values in x were outside bounds")  # from the oracle, in older scipy
 def test_the_penalty_acts_on_fractions_that_sum_to_one(smoothness):
     table = np.diff(stats.norm.cdf(EDGES, FEW[:, None], 0.2)) + 1e-300
     best = optimize.minimize(

@@ -173,7 +173,7 @@ def descend(
         gain = violation - dot(slope, step)
         if not abs(gain) < math.inf:
             break
-        stuck = abs(gain) < max(tolerance, 0.01 * NOISE * (ridge > RIDGE)) + 1e-15 * abs(height) and violation == 0.0
+        stuck = abs(gain) < max(tolerance, min(10 * ridge, 0.9 * NOISE)) + 1e-15 * abs(height) and violation == 0.0
         merit, length, corrected = height + violation, 1.0, not walled
         new_height, best, growing = height, 0.0, True
         while not stuck:
