@@ -29,7 +29,7 @@ _NO_BATCH = Batch(_NO_LINES, _NO_LINES, *_NO_LIMITS, _NOTHING, _NOTHING, _NO_LIN
 class _Announcer(event.Listener):  # type: ignore[misc]
     def on_start(self, started: Any) -> None:
         if started.data["dispatcher"] is run:
-            print("hepfit: compiling the likelihood; this happens once and takes about 20 s", file=sys.stderr)
+            print("hepfit: compiling the likelihood; this happens once and takes about half a minute", file=sys.stderr)
 
     def on_end(self, ended: Any) -> None:
         pass
