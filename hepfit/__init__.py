@@ -33,7 +33,7 @@ from hepfit.model.modifiers import (
     ShapeSys,
     StatError,
 )
-from hepfit.model.parameter import Gaussian, Parameter, Poisson
+from hepfit.model.parameter import Gaussian, Parameter, Poisson, SplitGaussian
 from hepfit.model.sample import Sample
 from hepfit.model.shape import Shape
 from hepfit.saving import save
@@ -80,6 +80,7 @@ __all__ = [
     "Shape",
     "ShapeFactor",
     "ShapeSys",
+    "SplitGaussian",
     "StatError",
     "Workspace",
     "abcd",

@@ -11,13 +11,15 @@ from hepfit.model import editing
 from hepfit.model.channel import Channel
 from hepfit.model.histogram import Histogram, finite
 from hepfit.model.model import Model
-from hepfit.model.parameter import Gaussian
+from hepfit.model.parameter import Poisson
+from hepfit.options import methods_check_options
 
 if TYPE_CHECKING:
     from hepfit.likelihood.binned import Likelihood
     from hepfit.model.model import Settings
 
 
+@methods_check_options
 class Edits:
     """Each returns a new workspace."""
 
@@ -125,7 +127,7 @@ class Edits:
             for c in self.model.channels
         ]
         moved = {
-            p.name: {"constraint": replace(c, observed=value * (1.0 if isinstance(c, Gaussian) else c.scale))}
+            p.name: {"constraint": replace(c, observed=value * (c.scale if isinstance(c, Poisson) else 1.0))}
             for p, value in zip(likelihood.parameters, point.tolist(), strict=True)
             if (c := p.constraint) and abs(value - c.centre) > 1e-12
         }

@@ -3,8 +3,9 @@
 import difflib
 import sys
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
+from fnmatch import fnmatchcase
 from types import FrameType
 
 
@@ -48,6 +49,14 @@ def choose(what: str, name: object, known: Iterable[str]) -> None:
     """Refuse a name that is not among the known ones."""
     if not isinstance(name, str) or name not in known:
         raise HepfitError(f"unknown {what} {name!r}; {suggestion(name, known)}")
+
+
+def matching(what: str, pattern: str, known: Collection[str]) -> list[str]:
+    """The names that fit a shell pattern. One that fits none is refused."""
+    found = [name for name in known if name == pattern or fnmatchcase(name, pattern)]
+    if not found:
+        raise HepfitError(f"{pattern!r} matches no {what}; {suggestion(pattern, known)}")
+    return found
 
 
 @contextmanager

@@ -2,21 +2,25 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from hepfit import json_files
 from hepfit.config.analysis import Analysis
+from hepfit.disk import reading
 from hepfit.errors import HepfitError, listing, located, suggestion
-from hepfit.formats.json_text import require_size
+from hepfit.model.blinding import Blind
+from hepfit.options import checks_options
 from hepfit.workspace import Workspace
 
 PathLike = str | os.PathLike[str]
+Cards = Sequence[PathLike] | Mapping[str, PathLike]
 
 
+@checks_options
 def load(
-    path: PathLike,
+    path: PathLike | Cards,
     *,
     data_dir: PathLike | None = None,
     measurement: str | None = None,
@@ -26,20 +30,21 @@ def load(
     keywords: Mapping[str, object] | None = None,
     patch: Any = None,
     patchset: PathLike | None = None,
-    blind: bool = False,
+    blind: Blind = False,
 ) -> Workspace:
     """The workspace in a config (`.yaml`, `.yml`) or in pyhf JSON or a saved workspace (`.json`, `.hepfit`).
 
     Args:
+        path: the file. A list of datacards, or `{label: datacard}`, is joined as by Combine's combineCards.py.
         data_dir: the folder that a config's or a datacard's paths are relative to, in place of the file's own.
         measurement: which measurement of pyhf JSON or HistFactory XML (`.xml`) to take; the first by default.
-        mass: what $MASS stands for in a Combine datacard (`.txt`, `.dat`, `.card`).
+        mass: what $MASS stands for in a Combine datacard (`.txt`, `.dat`, `.card`, or one of these and `.gz`).
         mask: a datacard's channels to leave out of fits; wildcards are allowed.
         per_process: give each signal of a datacard its own strength, `r_<process>`, in place of `r`.
         keywords: what a datacard's other $WORDs stand for, as in `{"ERA": "2018"}`.
         patch: a JSON patch file to apply to pyhf JSON, or a list of them; with `patchset`, a patch's name or values.
         patchset: a pyhf patch set that was made for this workspace.
-        blind: blind a config's workspace, as its key `blind` does.
+        blind: `True` blinds the workspace, and the names of channels blind those; see `Workspace.blind`.
 
     An option that the file's format has no use for is an error.
     """
@@ -53,61 +58,101 @@ def load(
         keywords=keywords,
         patch=patch,
         patchset=patchset,
-        blind=blind or None,
+        blind=blind,
     ).workspace()
 
 
-def load_analysis(path: PathLike, **options: Any) -> Analysis:
+def load_analysis(path: PathLike | Cards, *, blind: Blind | None = None, **options: Any) -> Analysis:
     """A file's workspace together with its steps. The options are those of `load`."""
-    if not isinstance(path, str | os.PathLike):
-        raise HepfitError(f"load takes the path of a file, not {path!r:.60}")
-    path = Path(path).expanduser()
-    try:
-        if not path.exists():
-            near = [file.name for file in path.parent.glob("*") if file.suffix.lower() in FORMATS]
-            raise HepfitError(f"there is no file '{path}'; {suggestion(path.name, near) if near else 'check the path'}")
-        if path.suffix.lower() not in FORMATS:
-            raise HepfitError(f"'{path}' is no config or model; give a file that ends in one of {listing(FORMATS)}")
-        if FORMATS.get(path.suffix.lower()) is JSON:
-            with located(str(path)):
-                require_size(path.stat().st_size)
-        content = path.read_bytes()
-    except OSError as error:
-        raise HepfitError(f"cannot read '{path}' ({error.strerror}); give a file that you may read") from None
-    found = FORMATS[path.suffix.lower()]
+    source: Path | dict[str, Path]
+    if isinstance(path, str | os.PathLike):
+        source = Path(path).expanduser()
+        found, place = _format_of(source), str(source)
+    else:
+        source = _labelled_cards(path)
+        found, place = DATACARD, "the cards"
     given = {name: value for name, value in options.items() if value is not None}
-    if unused := [name for name in given if name not in found.options]:
-        raise HepfitError(f"{path}: {found.name} has no use for {listing(unused)}; leave it out")
-    return found.read(path, content, **given)
+    unused = [name for name in given if name not in found.options]
+    if unused:
+        raise HepfitError(f"{place}: {found.name} has no use for {listing(unused)}; leave it out")
+    if "data_dir" in given:
+        given["data_dir"] = _folder(given["data_dir"])
+    if found is CONFIG:  # its data are blinded as they are read
+        return found.read(source, blind=blind or False, **given)
+    analysis = found.read(source, **given)
+    if not blind:
+        return analysis
+    with located(place):
+        return replace(analysis, base=analysis.base.blind(blind))
 
 
-def _folder(data_dir: PathLike | None) -> Path | None:
-    folder = None if data_dir is None else Path(data_dir).expanduser()
-    if folder and not folder.is_dir():
+def _ending(path: Path) -> str:
+    endings = [suffix.lower() for suffix in path.suffixes]
+    return "".join(endings[-2:] if endings[-1:] == [".gz"] else endings[-1:])
+
+
+def _format_of(path: Path) -> "Format":
+    with reading(path):
+        if not path.exists():
+            near = [file.name for file in path.parent.glob("*") if _ending(file) in FORMATS]
+            raise HepfitError(f"there is no file '{path}'; {suggestion(path.name, near) if near else 'check the path'}")
+    if _ending(path) not in FORMATS:
+        raise HepfitError(f"'{path}' is no config or model; give a file that ends in one of {listing(FORMATS, 12)}")
+    return FORMATS[_ending(path)]
+
+
+def _labelled_cards(cards: Cards) -> dict[str, Path]:
+    """In a list, a card is `label=path`, or else a path, which gets the label ch1, ch2 and so on."""
+    entries = list(cards.values() if isinstance(cards, Mapping) else cards if isinstance(cards, Sequence) else ())
+    if not entries or not all(isinstance(entry, str | os.PathLike) for entry in entries):
+        raise HepfitError(f"load takes the path of a file, or a list of datacards, not {cards!r:.60}")
+    labels = list(cards) if isinstance(cards, Mapping) else [f"ch{n}" for n in range(1, len(entries) + 1)]
+    paths: dict[str, Path] = {}
+    for label, entry in zip(labels, [os.fspath(entry) for entry in entries], strict=True):
+        if "=" in entry and not isinstance(cards, Mapping) and not os.path.lexists(entry):
+            label, entry = entry.split("=", 1)
+        path = Path(entry).expanduser()
+        if _format_of(path) is not DATACARD:
+            raise HepfitError(f"'{path}' is no datacard, and only those are joined; load each, and `combine` them")
+        if label in paths or any(path.samefile(other) for other in paths.values()):
+            raise HepfitError(f"the card '{path}', or its label {label!r}, appears twice; give each once")
+        paths[str(label)] = path
+    return paths
+
+
+def _folder(data_dir: PathLike) -> Path:
+    folder = Path(data_dir).expanduser()
+    if not folder.is_dir():
         raise HepfitError(f"the data directory '{folder}' is no folder; give the one that holds the input files")
     return folder
 
 
-def _config(path: Path, content: bytes, data_dir: PathLike | None = None, blind: bool = False) -> Analysis:
+def _config(path: Path, data_dir: Path | None = None, blind: Blind = False) -> Analysis:
     from hepfit.config import building
 
-    return building.read(path, content, _folder(data_dir), blind)
+    return building.read(path, data_dir, blind)
 
 
-def _xml(path: Path, content: bytes, data_dir: PathLike | None = None, measurement: str | None = None) -> Analysis:
+def _xml(path: Path, **options: Any) -> Analysis:
     from hepfit.formats.histfactory import combination
 
     with located(str(path)):
-        workspace, files, others = combination.read(path, content, measurement=measurement, data_dir=_folder(data_dir))
+        workspace, files, others = combination.read(path, **options)
     return Analysis(workspace, files, other_measurements=others)
 
 
-def _datacard(path: Path, content: bytes, data_dir: PathLike | None = None, **options: Any) -> Analysis:
+def _datacard(source: Path | dict[str, Path], **options: Any) -> Analysis:
     from hepfit.formats import datacard
 
-    with located(str(path)):
-        workspace, files = datacard.read(content, Path(data_dir or path.parent).expanduser(), **options)
-    return Analysis(workspace, {path.name: path} | {file: None if "://" in file else Path(file) for file in files})
+    files: dict[str, Path | None]
+    if isinstance(source, Path):
+        files = {source.name: source}
+        with located(str(source)):
+            workspace, templates = datacard.read(source, **options)
+    else:
+        files = {f"{label}={path.name}": path for label, path in source.items()}
+        workspace, templates = datacard.read(source, **options)
+    return Analysis(workspace, files | {file: None if "://" in file else Path(file) for file in templates})
 
 
 @dataclass(frozen=True)
@@ -117,16 +162,15 @@ class Format:
     options: tuple[str, ...]
 
 
+CONFIG = Format("a config", _config, ("data_dir",))
 JSON = Format("a JSON model", json_files.read, ("measurement", "patch", "patchset"))
-CONFIG = Format("a config", _config, ("data_dir", "blind"))
+XML = Format("HistFactory XML", _xml, ("data_dir", "measurement"))
 DATACARD = Format("a datacard", _datacard, ("data_dir", "mass", "mask", "per_process", "keywords"))
 FORMATS = {
     ".yaml": CONFIG,
     ".yml": CONFIG,
     ".json": JSON,
     ".hepfit": JSON,
-    ".txt": DATACARD,
-    ".dat": DATACARD,
-    ".card": DATACARD,
+    ".xml": XML,
+    **dict.fromkeys((".txt", ".dat", ".card", ".txt.gz", ".dat.gz", ".card.gz"), DATACARD),
 }
-FORMATS[".xml"] = Format("HistFactory XML", _xml, ("data_dir", "measurement"))

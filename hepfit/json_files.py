@@ -11,16 +11,15 @@ from hepfit.errors import HepfitError, listing, located, warn
 from hepfit.formats import json_text, pyhf_json, saved
 from hepfit.formats.patches import PatchSet, applied
 from hepfit.inference.calculators.calculator import TestOptions
+from hepfit.options import checks_options
 from hepfit.studies.patch_scan import PatchScan, scan_patches
 
 
-def read(
-    path: Path, content: bytes, measurement: str | None = None, patch: Any = None, patchset: Any = None
-) -> Analysis:
+def read(path: Path, measurement: str | None = None, patch: Any = None, patchset: Any = None) -> Analysis:
     """The content tells the two formats apart."""
     files, place = [path], str(path)
     with located(place):
-        document = json_text.parse(content)
+        document = json_text.parse(json_text.read(path))
         if saved.is_saved(document):
             options = {"measurement": measurement, "patch": patch, "patchset": patchset}
             if unused := [name for name, value in options.items() if value is not None]:
@@ -31,14 +30,14 @@ def read(
     if patchset is not None:
         files.append(_path(patchset))
         with located(str(patchset)):
-            patches = PatchSet(_content(files[-1]), document)
+            patches = PatchSet(json_text.read(files[-1]), document)
             name = patches.name_of(patch)
             with located(f"patch {name!r}"):
                 document, place = patches.apply(name), f"{place} with patch {name!r}"
     elif patch is not None:
         for file in map(_path, patch if isinstance(patch, list | tuple) else [patch]):
             with located(f"patch file '{file}'"):
-                document = applied(json.dumps(document), json_text.parse(_content(file)))
+                document = applied(json.dumps(document), json_text.parse(json_text.read(file)))
             files, place = [*files, file], f"{place} with {file}"
     with located(place):
         workspace = pyhf_json.read(document, measurement=measurement)
@@ -49,6 +48,7 @@ def read(
     return Analysis(workspace, inputs, other_measurements=measurements)
 
 
+@checks_options
 def patch_scan(
     background: str | os.PathLike[str],
     patchset: str | os.PathLike[str],
@@ -70,9 +70,9 @@ def patch_scan(
     Other options are those of `exclusion` and `upper_limit`.
     """
     with located(str(background)):
-        document = json_text.parse(_content(_path(background)))
+        document = json_text.parse(json_text.read(_path(background)))
     with located(str(patchset)):
-        found = PatchSet(_content(_path(patchset)), document)
+        found = PatchSet(json_text.read(_path(patchset)), document)
         chosen = found.values if patches is None else [patches] if isinstance(patches, str) else patches
         workspaces = {}
         for name in map(found.name_of, chosen):
@@ -89,11 +89,3 @@ def _path(given: Any) -> Path:
     if not isinstance(given, str | os.PathLike):
         raise HepfitError(f"{given!r:.60} is no path; give a file, or with `patchset` a patch's name or values")
     return Path(given).expanduser()
-
-
-def _content(path: Path) -> bytes:
-    try:
-        json_text.require_size(path.stat().st_size)
-        return path.read_bytes()
-    except OSError as error:
-        raise HepfitError(f"cannot read it ({error.strerror}); check the path") from None

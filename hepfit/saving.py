@@ -2,19 +2,20 @@
 
 import json
 import os
-import shutil
-import tempfile
 from pathlib import Path
 from typing import Any
 
+from hepfit.disk import replacing
 from hepfit.errors import HepfitError, choose, listing, located, warn
 from hepfit.formats import json_text, pyhf_writer, saved
+from hepfit.options import checks_options
 from hepfit.workspace import Workspace
 
 FORMATS = ("hepfit", "pyhf")
 SUFFIXES = (".json", ".hepfit")
 
 
+@checks_options
 def save(workspace: Workspace, path: str | os.PathLike[str], *, format: str | None = None) -> str:
     """Write a workspace, so that `load` gives it back, and return the format used. A file there is replaced.
 
@@ -53,20 +54,8 @@ def write(workspace: Workspace, path: Path, format: str | None, *, prefer_pyhf: 
 
 
 def _replace(path: Path, document: dict[str, Any]) -> None:
-    """In one step, so that a failure leaves the old file."""
     content = (json.dumps(document, allow_nan=False, separators=(",", ":")) + "\n").encode()
-    with located(str(path)):
-        json_text.require_size(len(content))
-    try:
-        target = Path(os.path.realpath(path))
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".hepfit-") as folder:
-            draft = Path(folder, target.name)
-            with draft.open("wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            if target.is_file():
-                shutil.copymode(target, draft)
-            draft.replace(target)
-    except OSError as error:
-        raise HepfitError(f"cannot write to '{path}' ({error.strerror}); choose another place") from None
+    if len(content) > json_text.MOST_BYTES:
+        raise HepfitError(f"'{path}' would have more than {json_text.MOST_BYTES:,} bytes, the most for JSON; prune it")
+    with replacing(path) as draft:
+        draft.write_bytes(content)

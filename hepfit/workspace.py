@@ -11,10 +11,11 @@ import numpy as np
 from hepfit.edits import Edits
 from hepfit.errors import HepfitError, listing, located, warn
 from hepfit.formula.parser import parse
+from hepfit.model.blinding import LEFT_OPEN, Blind, blinded
 from hepfit.model.channel import MAIN, Channel
 from hepfit.model.event_form import EventForm
 from hepfit.model.families import FAMILIES
-from hepfit.model.histogram import BinMap, finite
+from hepfit.model.histogram import BinMap, Histogram, finite
 from hepfit.model.model import Model, Settings
 from hepfit.model.parameter import Parameter
 from hepfit.model.region import Region
@@ -47,7 +48,7 @@ class Workspace(Displayed, Edits):
         flow: `"drop"` reports and leaves out under- and overflow; `"fold"` adds it to the outer bins.
         label: the axis title, with its unit.
         fit_range: keep only this part of the axis.
-        blind: as `blind()`, but before anything looks at the data.
+        blind: `True`, or the names of channels: as `blind()`, but before anything looks at the data.
         poi: the parameter of interest, or several.
         parameters: `{name: {"start": ..., "bounds": ..., "fixed": ..., "constraint": ...}}`.
         variable, bins, edges, cut, luminosity: how `Events` are filled; `bins` is `(number, lower, upper)`.
@@ -76,7 +77,7 @@ class Workspace(Displayed, Edits):
         flow: str = "drop",
         label: str | None = None,
         fit_range: Sequence[float] | None = None,
-        blind: bool = False,
+        blind: Blind = False,
         poi: str | Sequence[str] | None = None,
         parameters: Settings | None = None,
         variable: str | None = None,
@@ -92,6 +93,7 @@ class Workspace(Displayed, Edits):
         common |= {"symmetrise": symmetrise, "prune": prune}
         filling = {"variable": variable, "bins": bins, "edges": edges, "cut": cut, "luminosity": luminosity}
         record: list[str] = []
+        observed = None
         single = {"data": data, "signal": signal, "background": background}
         if channels is not None and any(value is not None for value in single.values()):
             raise HepfitError("with `channels`, give `data`, `signal` and `background` inside each channel")
@@ -99,8 +101,8 @@ class Workspace(Displayed, Edits):
             events = EventForm({**single, **common, **filling, "channels": channels, "flow": flow, "blind": blind})
             form = events.filled(executor)
             forms = {MAIN: {role: form[role] for role in single}} if channels is None else form["channels"]
-            built, record = build_channels(forms, {key: form[key] for key in common}, mc_statistics, flow, blind)
-            record += events.notes
+            short = build_channels(forms, {key: form[key] for key in common}, mc_statistics, flow, bool(blind))
+            built, observed, record = short.channels, short.data, short.record + events.notes
         elif any(value is not None for value in (*common.values(), *filling.values(), mc_statistics)) or flow != "drop":
             raise HepfitError("with Channel objects, regions belong to a Channel and systematics to a Sample")
         elif isinstance(channels, str) or not isinstance(channels, Iterable | Channel):
@@ -109,16 +111,20 @@ class Workspace(Displayed, Edits):
             built = [channels] if isinstance(channels, Channel) else list(cast("Iterable[Channel]", channels))
         if not built or not all(isinstance(channel, Channel) for channel in built):
             raise HepfitError("`channels` must be a list of one or more Channel objects")
-        if blind:
-            built = _blinded(built)
-        if fit_range is not None:
-            built = [_cut(channel, fit_range) for channel in built]
         if poi is None:
             names = {name for channel in built for sample in channel.samples for name in sample.parameter_names()}
             poi = [SIGNAL_STRENGTH] if SIGNAL_STRENGTH in names else []
-        settings = dict(parameters or {})
-        model = Model(built, [poi] if isinstance(poi, str) else poi, settings)
-        notes = (*(filter(None, map(_flow_note, built)) if fit_range is None else ()), *model.notes)
+        pois, settings = [poi] if isinstance(poi, str) else list(poi), dict(parameters or {})
+        notes: list[str] = []
+        if blind:
+            done = blinded(Model(built, pois, settings), _data_of(built) if observed is None else observed, blind)
+            built, notes, record = done.channels, done.warnings, record + done.notes
+        if fit_range is None:
+            notes += filter(None, map(_flow_note, built))
+        else:
+            built = [_cut(channel, fit_range) for channel in built]
+        model = Model(built, pois, settings)
+        notes += model.notes
         vars(self).update(model=model, settings=settings, notes=(*notes, *record))
         for note in notes:
             warn(note)
@@ -195,12 +201,23 @@ class Workspace(Displayed, Edits):
         """Keep only the bins between the edges nearest to these ends."""
         return self._with_new_bins(lambda channel: _cut(channel, (lower, upper)))
 
-    def blind(self) -> "Workspace":
-        """Remove the data of every bin that overlaps a window, as asked or as snapped."""
-        channels = _blinded(self.channels)
-        renewed = dict(zip(map(_flow_note, self.channels), map(_flow_note, channels), strict=True))
-        notes = filter(None, (renewed.get(note, note) for note in self.notes))
-        return self.of(Model(channels, self.pois, self.settings), self.settings, notes, self.groups)
+    def blind(self, *channels: Blind) -> "Workspace":
+        """Remove the data of these channels, which may be patterns.
+
+        By default those of every bin that overlaps a window go, and of every channel that has no window but is
+        sensitive to the signal.
+        """
+        named: list[Any] = []
+        for each in channels:
+            named += each if isinstance(each, list | tuple) else [each]
+        done = blinded(self.model, _data_of(self.channels), named if channels else True)
+        renewed = dict(zip(map(_flow_note, self.channels), map(_flow_note, done.channels), strict=True))
+        kept = [renewed.get(note, note) for note in self.notes if not note.startswith(LEFT_OPEN)]
+        notes = dict.fromkeys(filter(None, [*kept, *done.warnings, *done.notes]))
+        for warning in done.warnings:
+            if warning not in self.notes:
+                warn(warning)
+        return self.of(Model(done.channels, self.pois, self.settings), self.settings, notes, self.groups)
 
     def scale_luminosity(self, factor: float) -> "Workspace":
         """A projection: scale every prediction, keep relative uncertainties, and drop the data."""
@@ -297,10 +314,8 @@ def _cut(channel: Channel, ends: Sequence[float]) -> Channel:
     return channel.mapped(BinMap(np.arange(bins.start, bins.stop + 1)))
 
 
-def _blinded(channels: Sequence[Channel]) -> list[Channel]:
-    if not any(channel.window for channel in channels):
-        raise HepfitError("blinding removes the data in the window, and there is none; give a `window`")
-    return [channel.blind() if channel.window else channel for channel in channels]
+def _data_of(channels: Sequence[Channel]) -> dict[str, Histogram]:
+    return {channel.name: channel.data for channel in channels if channel.data is not None}
 
 
 def _flow_note(channel: Channel) -> str | None:

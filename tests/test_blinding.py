@@ -63,10 +63,10 @@ def test_a_pickle_holds_nothing_of_the_window():
     assert first == second
 
 
-def test_the_flow_beside_a_blinded_bin_goes_too():
+def test_the_flow_of_the_data_goes_too():
     data = hepfit.Histogram([5, 6], flow=(3, 777))
     blinded = Workspace(data=data, background=[5, 5], window=(1, 2.2)).blind()
-    assert "data 3 and 0" in repr(blinded) and blinded.channels[0].data.flow == (3, 0)
+    assert "777" not in repr(blinded) and blinded.channels[0].data.flow == (0, 0)
 
 
 def test_estimates_and_expected_results_work_and_observed_ones_are_errors():
@@ -95,7 +95,7 @@ def test_a_fit_uses_the_remaining_bins_and_says_so():
 @pytest.mark.parametrize(
     ("build", "message"),
     [
-        (lambda: search(window=None).blind(), "give a `window`"),
+        (lambda: search(window=None, signal=None).blind(), "give a `window`"),
         (lambda: search(changed(np.nan), blind=True), "must be finite"),
         (lambda: search(sidebands=[(112, 119)]).blind().rebin(5), "all of its bins are blinded"),
         (lambda: Sample("s", search().blind().channels[0].data), "cannot be a prediction"),

@@ -153,7 +153,7 @@ def test_every_problem_is_listed_and_none_that_follows_from_another(load):
         ("", "a config is a list of keys"),
         ("title: nothing", "it has no bins"),
         ("label: é".encode("latin-1"), "UTF-8"),
-        ("#" * (document.MAX_BYTES + 1), "at most 1000000 bytes"),
+        ("#" * (document.MAX_BYTES + 1), "more than 1,000,000 bytes"),
         ("data: " + "[" * 25 + "]" * 25, "over 20 levels"),
         ("data: " + "[" * 700 + "]" * 700, "over 20 levels"),
         ("data: &loop [*loop]", "over 20 levels"),

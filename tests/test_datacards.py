@@ -130,7 +130,8 @@ def test_morphs(templated, kind, size, statistics):
     for a in (-1.4, 0.3, 0.8):
         x = size * a
         shape = back(forth(B) + x / 2 * (up - down + (up + down) * step(x / min(size, 1))))
-        shape *= 1 if statistics else 60.3 / shape.sum()
+        if not statistics or kind == "shapeN":
+            shape *= (60 if statistics else 60.3) / shape.sum()
         assert yields(ws, j=a) == pytest.approx(S + Q * 1.2**a + shape * 1.1**a * kappa(a, 1.1**size, 0.95**size))
 
 
@@ -154,12 +155,17 @@ def test_mc_statistics(templated):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("x param 0 -1/+2", "line 11: param 'x'.*two widths"),
-        ("x trG 1 1 1 1 1", "line 11: 'x' is a trG"),
+        ("x param 0 1/2", "line 11: param 'x'.*two widths"),
+        ("x dFD 1 1 1 1 1 1", "line 11: 'x' is a dFD"),
+        ("x gmM 0.1 0.2 - - -", "line 11.*one uncertainty"),
+        ("x unif 1 0 1 - - - -", "line 11.*lower end first"),
+        ("x rateParam a s @0*(1/2) r", "line 11.*1/2.*rounds down"),
+        ("x rateParam a s (@0>1)/2 r", "rounds down"),
+        ("x rateParam * bg 1\nx rateParam a bg 1", "line 12.*Combine would square"),
         ("x discrete", "line 11: 'x' is a discrete"),
-        ("x[nofloat] lnN 2 - - - -", "line 11.*nofloat"),
         ("x extArg f.root:w", "line 11.*RooWorkspace"),
-        ("nuisance edit merge * * x y", "line 11.*'merge'"),
+        ("nuisance edit merge * a x y", "line 11.*'y' matches no nuisance"),
+        ("x lnN 2 - - - -\nnuisance edit add s a x lnN 0.5 addq", "line 12.*opposite ways"),
         ("x lnn 2 - - - -", "line 11.*did you mean 'lnN'"),
         ("x lnN 1,1 - - - -", "line 11.*'1,1'"),
         ("x lnN 2 - - -", "4 entries for 5 columns"),

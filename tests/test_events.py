@@ -84,7 +84,7 @@ def test_tables_as_people_save_them(tmp_path, text):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("m;w\n1,5;2\n", "'1,5'"),
+        ("m w\n1,5 2\n", "line 2.*'1,5'"),
         ("m,w\n#DIV/0!,1\n1,2\n2,2\n", "#DIV"),
         ("m,w\n1,2\n,2\n", "'m' is NaN in entry 1"),
         ("m,w\n1,nan\n", "'w' is NaN"),
@@ -243,8 +243,8 @@ def test_real_files(reference, file, tree, variable, cut, expected):
 
 
 def test_a_blinded_workspace_quotes_no_digit_of_a_bad_cell(tmp_path):
-    (tmp_path / "t.csv").write_text("m;w\n1,5;2\n")
-    with pytest.raises(HepfitError, match="'#,#'"):
+    (tmp_path / "t.csv").write_text("m;w\n1,5 GeV;2\n")
+    with pytest.raises(HepfitError, match="column 'm' in one line is no number; write"):
         hepfit.Workspace(data=Events("t.csv"), variable="m", edges=[0, 1, 2, 3], window=(1, 2), blind=True)
 
 

@@ -151,7 +151,7 @@ REFUSED = [
     ("top.xml", "</POI>", "</POI><ConstraintTerm Type='NoConstraint'>rate</ConstraintTerm>", "NoConstraint"),
     ("top.xml", "</POI>", "</POI><ConstraintTerm Type='Gamma' RelativeUncertainty='1'>jes</ConstraintTerm>", "only"),
     ("top.xml", "mu*pow(k,2)", "1/2*mu", "rounds down"),
-    ("top.xml", "mu*pow(k,2)", "mu*q", "unknown dependent 'q'"),
+    ("top.xml", "mu*pow(k,2)", "mu*q", "uses 'q', but lists"),
     ("top.xml", "mu*pow(k,2)", "system(mu)", "unknown function 'system'"),
     ("top.xml", "mu*pow(k,2)", "-" * 200 + "mu", "levels of operations"),
     ("top.xml", "b.xml", "a.xml", "appears twice"),

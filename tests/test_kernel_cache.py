@@ -13,7 +13,26 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import hepfit
 
 FIT = "import hepfit; print(round(hepfit.fit(hepfit.Workspace(data=[7], signal=[2], background=[3]))['mu'].value, 4))"
-CACHE_NAME = "from hepfit.likelihood.kernels.entry import run; print(run.__qualname__, type(run._cache).__name__)"
+CACHE_NAME = "from hepfit.likelihood.kernels.entry import run; print(run.__qualname__)"
+SMALL = """
+from hepfit.likelihood.kernels.compiler import entry_point
+
+
+@entry_point
+def twice(x):
+    return 2 * x
+
+
+print(twice(1.5))
+"""
+NO_LOCKS = """
+import errno, fcntl
+
+def refuse(*arguments):
+    raise OSError(errno.ENOLCK, "No locks available")
+
+fcntl.lockf = fcntl.flock = refuse
+"""
 
 
 def python(*arguments, cwd=None, **environment):
@@ -45,12 +64,42 @@ def test_editing_a_callee_changes_the_cache_key(tmp_path):
     assert python("-c", CACHE_NAME, cwd=tmp_path).stdout != before
 
 
-def test_without_a_writable_folder_the_kernels_are_uncached(tmp_path):
-    shutil.copytree(Path(hepfit.__file__).parent, tmp_path / "hepfit", ignore=shutil.ignore_patterns("__pycache__"))
-    blocked = tmp_path / "hepfit/likelihood/kernels/__pycache__"
+def test_a_damaged_file_counts_as_none_and_is_replaced(tmp_path):
+    """On a small function, which compiles at once. Its file is cut short, emptied, and zeroed in the middle."""
+    (tmp_path / "small.py").write_text(SMALL)
+    cache = {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    assert "compiling" in python("small.py", cwd=tmp_path, **cache).stderr
+    (file,) = (tmp_path / "cache").rglob("*.kernel")
+    intact = file.read_bytes()
+    for damaged in (intact[: len(intact) // 2], b"", intact[:500] + bytes(500) + intact[1000:]):
+        file.write_bytes(damaged)
+        rebuilt, again = (python("small.py", cwd=tmp_path, **cache) for _ in range(2))
+        assert (rebuilt.stdout, again.stdout, again.stderr) == ("3.0\n", "3.0\n", "")
+        assert "compiling" in rebuilt.stderr
+
+
+@pytest.mark.parametrize(
+    ("trouble", "said"),
+    [
+        ("import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))", "File too large"),
+        (NO_LOCKS, "compiling"),
+    ],
+    ids=["full quota", "no locks"],
+)
+def test_trouble_with_the_disk_still_gives_a_result(tmp_path, trouble, said):
+    (tmp_path / "small.py").write_text(f"{trouble}\n{SMALL}")
+    done = python("small.py", cwd=tmp_path, NUMBA_CACHE_DIR=str(tmp_path / "cache"))
+    assert done.stdout == "3.0\n" and said in done.stderr
+
+
+def test_without_a_writable_folder_there_is_a_result_and_the_remedy(tmp_path):
+    (tmp_path / "small.py").write_text(SMALL)
+    blocked = tmp_path / "__pycache__"
     blocked.touch()
-    places = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), str(blocked))
-    assert "NullCache" in python("-c", CACHE_NAME, cwd=tmp_path, **places).stdout
+    done = python(
+        "small.py", cwd=tmp_path, **dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), str(blocked))
+    )
+    assert done.stdout == "3.0\n" and "NUMBA_CACHE_DIR" in done.stderr
 
 
 def test_blas_threads_are_restored():

@@ -14,10 +14,10 @@ import hepfit
 from hepfit import Channel, Gaussian, HepfitError, Histogram, Sample, Shape, Workspace
 from hepfit.cli import main
 from hepfit.formats import json_text, saved
+from hepfit.model.histogram import BlindedHistogram
 
 pytestmark = pytest.mark.usefixtures("quiet")
 VERSION_1 = Path(__file__).parent / "data/workspace_version_1.json"
-SECRET = 7919
 
 
 def everything():
@@ -29,11 +29,11 @@ def everything():
             Sample("continuum", Shape("exponential")),
             Sample("tail", Shape("1 + a * x / 100", a={"constraint": Gaussian(0.5, 0.1)}, events=5)),
         ],
-        Histogram([310, 220, SECRET, 115, 80, 61], edges, flow=(3.0, 1.0)),
+        BlindedHistogram([310, 220, math.nan, 115, 80, 61], edges, flow=(3.0, 1.0)),
         window=(121, 129),
         sidebands=[(100, 120), (130, 160)],
         label="m [GeV]",
-    ).blind()
+    )
 
     def counts(*values):
         return Histogram(values, variances=[1.0, 2.0], labels=["ee", "mm"])
@@ -71,7 +71,6 @@ def test_everything_survives(tmp_path, name):
     assert_identical(workspace, again)
     assert (again.blinded, again.notes, again.pois) == (True, workspace.notes, ("mu", "nu"))
     assert again.channels[2].edges.grid[1].tolist() == [5, 6, 7]
-    assert str(SECRET) not in (tmp_path / name).read_text()
 
 
 def test_a_cut_and_scaled_shape_survives(tmp_path):
@@ -118,7 +117,7 @@ def test_a_bad_file_is_refused(tmp_path, old, new, message):
 def test_size_is_limited(tmp_path):
     with (tmp_path / "w.json").open("wb") as file:
         file.truncate(json_text.MOST_BYTES + 1)
-    with pytest.raises(HepfitError, match="larger than 256 MiB"):
+    with pytest.raises(HepfitError, match="more than 268,435,456 bytes"):
         hepfit.load(tmp_path / "w.json")
 
 

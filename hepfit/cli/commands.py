@@ -27,7 +27,8 @@ from hepfit.studies.check import check as check_inputs
 NOT_VALID, BAD_INPUT = 1, 2
 
 Model = Annotated[
-    Path, typer.Argument(metavar="MODEL", help="A config, a saved workspace or a model of another program.")
+    list[Path],
+    typer.Argument(metavar="MODEL", help="A config, a saved workspace, another program's model, or several datacards."),
 ]
 Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder for the results.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on standard output.")]
@@ -80,13 +81,13 @@ def schema() -> None:
 @app.command()
 def demo(out: Out = Path("hepfit-demo")) -> None:
     """Simulate a four-lepton search, and run it."""
-    run(simulation.write(out), out)
+    run([simulation.write(out)], out)
 
 
 @app.command()
 @reads_model
 def run(
-    config: Annotated[Path, typer.Argument(metavar="CONFIG", help="A config, or any other model.")],
+    config: Annotated[list[Path], typer.Argument(metavar="CONFIG", help="A config, or any other model.")],
     out: Out = Path("hepfit-output"),
     *,
     reading: ModelOptions,

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, get_args
 
-from hepfit.cli.output import writing
 from hepfit.config.analysis import Analysis
+from hepfit.disk import replacing
 from hepfit.errors import choose
 from hepfit.results import Displayed
 from hepfit.results.figure_choices import FigureFormat
@@ -43,7 +43,7 @@ def save_titled(
         figure.suptitle(literal(title), fontweight="bold", wrap=True)
     for path in paths:
         choose("figure format", path.suffix[1:].lower(), get_args(FigureFormat))
-        with writing(path):
-            figure.savefig(path, dpi=150)
+        with replacing(path) as draft:
+            figure.savefig(draft, format=path.suffix[1:].lower(), dpi=150)
     for view in () if options else further_views(subject):
         save_titled(subject, title, settings, [path.with_stem(f"{path.stem}_{view}") for path in paths], show=view)

@@ -23,7 +23,7 @@ PerProcess = Annotated[bool, typer.Option("--per-process", help="Give each signa
 Keywords = Annotated[
     list[str] | None, typer.Option(metavar="WORD=VALUE[,...]", help="What other $WORDs stand for in a datacard.")
 ]
-Blind = Annotated[bool, typer.Option("--blind", help="Remove the data in the window, as `blind: true` does.")]
+Blind = Annotated[bool, typer.Option("--blind", help="Remove the data in the window and in sensitive channels.")]
 
 
 @dataclass(frozen=True)
@@ -40,13 +40,13 @@ class ModelOptions:
     keywords: Keywords = None
     blind: Blind = False
 
-    def load(self, path: Path) -> Analysis:
+    def load(self, paths: list[Path]) -> Analysis:
         pairs = [word.partition("=") for word in words(self.keywords)]
         if bare := [word for word, sign, _ in pairs if not sign]:
             raise HepfitError(f"--keywords: {bare[0]!r} has no value; write WORD=VALUE")
         options = {name: None if value is False else value for name, value in vars(self).items()}
         options |= {"mask": words(self.mask) or None, "keywords": {word: value for word, _, value in pairs} or None}
-        return load_analysis(path, **options)
+        return load_analysis(paths if len(paths) > 1 else paths[0], **options)
 
     def repeatable(self) -> dict[str, object]:
         """By their names on the command line, and without the folders of this user's."""

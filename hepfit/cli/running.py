@@ -5,7 +5,7 @@ import json
 import platform
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from importlib.metadata import version
@@ -27,29 +27,38 @@ PACKAGES = ("hepfit", "numpy", "scipy", "numba", "iminuit", "uproot", "matplotli
 MOST_ROWS = 10
 
 
-def command_line(config: Path, options: Mapping[str, object]) -> str:
+def command_line(models: Sequence[Path], options: Mapping[str, object]) -> str:
     """The command that repeats a run, from the options that make its model. It names no folder of this user's."""
-    words = ["hepfit", "run", config.name]
+    words = ["hepfit", "run", *(_without_folder(model) for model in models)]
     for name, value in options.items():
         if value is not False and value not in (None, ""):
             words += [f"--{name}"] if value is True else [f"--{name}", str(value)]
     return shlex.join(words)
 
 
+def _without_folder(model: Path) -> str:
+    """Its name, after the label that one of several datacards may have."""
+    label, sign, path = str(model).partition("=")
+    return f"{label}={Path(path).name}" if sign and not model.exists() else model.name
+
+
 def run(analysis: Analysis, out: Path, show: Screen, how: RunOptions, command: str) -> bool:
     """Run every step, show each as it ends, and write the output. Returns whether all went well."""
     workspace = analysis.checked_workspace()
-    output.prepare(out)
+    place = output.Output(out, workspace.blinded)
     if named := how.get("checkpoint"):
         Checkpoint(named)  # a bad one is bad input, not a failure of each step
-        return _run(analysis, workspace, out, show, how, command)
-    with output.own_checkpoint(out) as checkpoint:
-        if valid := _run(analysis, workspace, out, show, {**how, "checkpoint": checkpoint}, command):
+        return _run(analysis, workspace, place, show, how, command)
+    with place.own_checkpoint() as checkpoint:
+        valid = _run(analysis, workspace, place, show, {**how, "checkpoint": checkpoint}, command)
+        if valid:
             checkpoint.unlink(missing_ok=True)
         return valid
 
 
-def _run(analysis: Analysis, workspace: Workspace, out: Path, show: Screen, how: RunOptions, command: str) -> bool:
+def _run(
+    analysis: Analysis, workspace: Workspace, out: output.Output, show: Screen, how: RunOptions, command: str
+) -> bool:
     from hepfit.report import page
 
     inputs = _inputs(analysis, workspace)
@@ -73,7 +82,7 @@ def _run(analysis: Analysis, workspace: Workspace, out: Path, show: Screen, how:
     with attempt("check"):
         checked = check(workspace)
         suspects = checked.table() if checked.findings else None
-    with output.staged(out) as stage:
+    with out.staged() as stage:
         formats = figure_settings(analysis).get("formats", ["png"])
         pictures: dict[str, bytes] = {}
         for name, subject, options in _figures(workspace, outcomes) if formats else ():
@@ -118,13 +127,13 @@ def _run(analysis: Analysis, workspace: Workspace, out: Path, show: Screen, how:
         for name, text in texts.items():
             (stage / name).write_text(text, encoding="utf-8", errors="backslashreplace")
     count = f"{len(figures)} figure{'s' * (len(figures) != 1)}"
-    show(f"\nWrote {out / output.REPORT}, with {results.NAME}, tables and {count} beside it.")
+    show(f"\nWrote {out.folder / output.REPORT}, with {results.NAME}, tables and {count} beside it.")
     return valid
 
 
 def _inputs(analysis: Analysis, workspace: Workspace) -> dict[str, str | None]:
     """The files' hashes. Any file may hold the window's data, so a blinded run has its workspace's in their place."""
-    if not analysis.config.get("blind"):
+    if not workspace.blinded:
         return {name: _sha256(path) if path else None for name, path in analysis.files.items()}
     digest = hashlib.sha256(b"".join(c.edges.tobytes() + c.counts.tobytes() for c in workspace.channels))
     if all(channel.samples for channel in workspace.channels):

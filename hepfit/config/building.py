@@ -12,11 +12,14 @@ from typing import Any
 import numpy as np
 
 from hepfit.config.analysis import Analysis
-from hepfit.config.document import Document, Place
+from hepfit.config.document import Document
 from hepfit.config.schema import ChannelKeys, validate
+from hepfit.config.secrets import may_be_blinded, refuse_strays, without_counts
 from hepfit.config.sources import ROLES, Sources
 from hepfit.config.steps import COMMON_OPTIONS, STEPS
 from hepfit.errors import HepfitError, HepfitWarning
+from hepfit.inputs.bookings import Place
+from hepfit.model.blinding import Blind
 from hepfit.model.families import MASS
 from hepfit.model.histogram import Histogram
 from hepfit.model.region import Region
@@ -49,11 +52,13 @@ _UNREADABLE = "it is no histogram of finite counts; give 'file.root:name', count
 Entry = tuple[Place, Any, list[Any]]
 
 
-def read(path: Path, content: bytes, data_dir: Path | None, blind: bool = False) -> Analysis:
+def read(path: Path, data_dir: Path | None, blind: Blind = False) -> Analysis:
     """The analysis that a config describes. `blind` blinds it, whatever it says."""
-    document = Document(path, content)
+    document = Document(path)
     if blind:
-        document.data["blind"] = True
+        document.data["blind"] = _both(document.data.get("blind"), blind)
+    if may_be_blinded(document.data):
+        refuse_strays(document)
     config = validate(document)
     sources = Sources(document, data_dir or path.parent, config.get("flow", "drop"))
     config = sources.channel(config, ())
@@ -75,18 +80,17 @@ def read(path: Path, content: bytes, data_dir: Path | None, blind: bool = False)
     document.raise_problems()
     assert analysis is not None
     files = {path.name: path, **sources.files}
-    written = _without_counts(document.data) if config.get("blind") else document.data
+    written = without_counts(document.data) if config.get("blind") else document.data
     base = Workspace.of(analysis.base.model, analysis.base.settings, (*analysis.base.notes, *config["notes"]))
     return Analysis(base, files, written, None if steps is None else list(steps.values()))
 
 
-def _without_counts(form: dict[str, Any]) -> dict[str, Any]:
-    """A config, or a channel of one, without the data that are written in it."""
-    if isinstance(form.get("data"), list | int | float):
-        form = form | {"data": "blinded"}
-    if form.get("channels"):
-        form = form | {"channels": {name: _without_counts(each) for name, each in form["channels"].items()}}
-    return form
+def _both(written: Any, asked: Blind) -> Any:
+    """Blinding that is asked for from outside adds to the config's own, and never opens what that hides."""
+    parts: list[Any] = []
+    for each in (written or [], asked):
+        parts += each if isinstance(each, list | tuple) else [each]
+    return True if all(part is True for part in parts) else parts
 
 
 def _analysis(config: dict[str, Any]) -> Analysis:
@@ -105,7 +109,7 @@ def _build(document: Document, config: dict[str, Any]) -> Analysis | None:
         except HepfitError as error:
             refusal = _message(error)
     analysis, kept = None, {"flow": config.get("flow", "drop")}
-    for place, value, names in _blind_entries(document, config) if document.data.get("blind") else _entries(config):
+    for place, value, names in _blind_entries(document, config) if may_be_blinded(document.data) else _entries(config):
         axis_lost = _has_no_axis(kept, place) or (isinstance(value, Shape) and _lost(document, ["data"]))
         if not document.sound(place) or _lost(document, names) or axis_lost:
             if document.faults:
@@ -151,7 +155,7 @@ def _entries(config: dict[str, Any]) -> Iterator[Entry]:
     yield from _parts(forms, ("window", "sidebands", "label", "symmetrise", "prune"))
     yield from _parts(forms, ("systematics",))
     if config.get("blind"):
-        yield ("blind",), True, ["window"]
+        yield ("blind",), config["blind"], ["window", "signal"]
     for key in ("mc_statistics", "fit_range", "poi", "parameters", "mask", "rebin", "fix"):
         if isinstance(config.get(key), dict):
             yield from (((key, name), item, [name]) for name, item in config[key].items())

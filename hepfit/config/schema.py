@@ -8,9 +8,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
-from hepfit.config.document import Document, Place
+from hepfit.config.document import Document, is_numeric
 from hepfit.config.steps import COMMON_OPTIONS, STEPS
 from hepfit.errors import suggestion
+from hepfit.inputs.bookings import Place
 from hepfit.results.figure_choices import Experiment, FigureFormat
 
 Pair = Annotated[list[float], Field(min_length=2, max_length=2)]
@@ -60,7 +61,7 @@ class ConfigKeys(ChannelKeys):
     mc_statistics: bool | None = None
     flow: Literal["drop", "fold"] | None = None
     fit_range: Pair | None = None
-    blind: bool | None = None
+    blind: bool | list[str | Literal[True]] | None = None
     mask: str | list[str] | None = None
     poi: str | list[str] | None = None
     parameters: dict[str, Any] | None = None
@@ -128,7 +129,7 @@ def _step(document: Document, item: Any, place: Place) -> tuple[Place, tuple[str
 def _section(document: Document, keys: type[Section], given: Any, place: Place) -> dict[str, Any]:
     if not isinstance(given, dict):
         if given is not None:
-            document.report(place, f"{given!r:.60} has no keys; {suggestion('', keys.model_fields)}")
+            document.report(place, f"it needs keys with values; {suggestion('', keys.model_fields)}")
         return {}
     wanted: dict[Place, list[str]] = defaultdict(list)
     try:
@@ -136,7 +137,9 @@ def _section(document: Document, keys: type[Section], given: Any, place: Place) 
     except ValidationError as failure:
         for error in failure.errors():
             key = error["loc"][0]
-            if error["type"] == "extra_forbidden":
+            if error["type"] == "extra_forbidden" and is_numeric(str(key)):
+                document.report((*place, key), "a number stands where a key belongs; put a list in square brackets")
+            elif error["type"] == "extra_forbidden":
                 document.report((*place, key), f"unknown key; {suggestion(key, keys.model_fields)}")
             else:
                 wanted[_inside(given, error["loc"])[0]].append(error["msg"])
@@ -145,12 +148,21 @@ def _section(document: Document, keys: type[Section], given: Any, place: Place) 
         if not any(other != inner and other[: len(inner)] == inner for other in wanted):
             expected = " or ".join(dict.fromkeys(messages)).replace(" or Input should be", " or")
             expected = expected.replace("Input should", "it should").replace(" after validation", "")
-            document.report((*place, *inner), f"found {_inside(given, inner)[1]!r:.60}, but {expected.lower()}")
+            document.report((*place, *inner), f"found {_described(_inside(given, inner)[1])}, but {expected.lower()}")
     return {
         key: value
         for key, value in given.items()
         if value is not None and key in keys.model_fields and not any(inner[0] == key for inner in wanted)
     }
+
+
+def _described(value: Any) -> str:
+    """A value for a message. One that could hold misplaced data is not quoted."""
+    if isinstance(value, list | dict):
+        return f"a {'list' if isinstance(value, list) else 'mapping'} of {len(value)}"
+    if isinstance(value, str) and "data" in value:
+        return "text"
+    return f"{value!r:.60}"
 
 
 def _inside(value: Any, location: Place) -> tuple[Place, Any]:

@@ -4,9 +4,11 @@ import os
 from pathlib import Path
 from typing import Any
 
-from hepfit.config.document import Document, Place
+from hepfit.config.document import Document
 from hepfit.errors import HepfitError
+from hepfit.inputs.bookings import Place
 from hepfit.inputs.events import is_change, is_events
+from hepfit.inputs.histograms import is_numbers
 from hepfit.inputs.patterns import Pattern, is_pattern
 from hepfit.inputs.root import kept_open, split_source
 from hepfit.model.event_form import EventForm
@@ -61,7 +63,7 @@ class Sources:
                 return None
         if isinstance(value, dict):
             return {key: self.resolved(item, (*place, key)) for key, item in value.items()}
-        if isinstance(value, list):
+        if isinstance(value, list) and not is_numbers(value):  # counts stay the object that an alias may share
             return [self.resolved(item, (*place, index)) for index, item in enumerate(value)]
         # A systematic's effect may be a word or a formula, which the workspace judges.
         if not isinstance(value, str) or ("systematics" in place and (":" not in value or place[-1] == "formula")):

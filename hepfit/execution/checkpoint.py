@@ -1,9 +1,11 @@
 """The results of finished tasks, in an SQLite file, each under a hash of all that it depends on."""
 
+import errno
 import hashlib
 import io
 import os
 import sqlite3
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
@@ -14,7 +16,8 @@ from typing import Any
 
 import numpy as np
 
-from hepfit.errors import HepfitError
+from hepfit.disk import try_lock
+from hepfit.errors import HepfitError, warn
 from hepfit.results import Array
 
 FORMAT_VERSION = 1
@@ -57,20 +60,37 @@ def _digest(value: Any) -> bytes:
     return hashlib.sha256(kind.encode() + b"\0" + content).digest()
 
 
+class _DiskTrouble(Exception):
+    """The checkpoint is the right file, but the disk will not take it."""
+
+
+def _is_disk_trouble(error: OSError | sqlite3.OperationalError) -> bool:
+    if isinstance(error, OSError):
+        return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.ESTALE)
+    troubles = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_BUSY", "SQLITE_READONLY_DBMOVED")
+    return getattr(error, "sqlite_errorname", "").startswith(troubles)
+
+
 class Checkpoint:
-    """A file of results. It is made, or else checked, at once, and several runs may share it."""
+    """A file of results. It is made, or else checked, at once, and several runs may share it.
+
+    It only saves time. If the disk is full or failing, it warns, and from then on holds and keeps nothing.
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         if not isinstance(path, str | os.PathLike):
             raise HepfitError(f"checkpoint must be the path of a file, not {path!r:.60}")
         self.path = Path(path).expanduser().absolute()
-        with self._opened():
+        self._is_lost = False
+        with self._tolerating_the_disk(), self._opened():
             pass
 
     def load(self, keys: Iterable[bytes]) -> dict[int, Array]:
         """The results that it has, by the position of their keys."""
-        found = {}
-        with self._opened() as database:
+        found: dict[int, Array] = {}
+        if self._is_lost:
+            return found
+        with self._tolerating_the_disk(), self._opened() as database:
             database.execute("BEGIN")
             for position, key in enumerate(keys):
                 for npy, checksum in database.execute("SELECT npy, checksum FROM results WHERE key = ?", [key]):
@@ -81,7 +101,9 @@ class Checkpoint:
 
     def save(self, results: Iterable[tuple[bytes, float, Array]]) -> None:
         """Add results, each with its key and the seconds that it took: all of them, or if killed, none."""
-        with self._opened() as database:
+        if self._is_lost:
+            return
+        with self._tolerating_the_disk(), self._opened() as database:
             for key, seconds, result in results:
                 np.save(file := io.BytesIO(), result, allow_pickle=False)
                 row = key, seconds, file.getvalue(), _digest((key, file.getvalue()))
@@ -90,8 +112,19 @@ class Checkpoint:
     @property
     def seconds(self) -> float:
         """How long its results took on one core."""
-        with self._opened() as database:
-            return float(database.execute("SELECT total(seconds) FROM results").fetchone()[0])
+        seconds = 0.0
+        if not self._is_lost:
+            with self._tolerating_the_disk(), self._opened() as database:
+                [seconds] = database.execute("SELECT total(seconds) FROM results").fetchone()
+        return float(seconds)
+
+    @contextmanager
+    def _tolerating_the_disk(self) -> Iterator[None]:
+        try:
+            yield
+        except _DiskTrouble as trouble:
+            self._is_lost = True
+            warn(f"cannot keep work in the checkpoint ({trouble}); the run goes on, but could not be resumed")
 
     @contextmanager
     def _opened(self) -> Iterator[sqlite3.Connection]:
@@ -110,6 +143,8 @@ class Checkpoint:
                 yield database
         except (OSError, sqlite3.OperationalError) as error:
             cause = getattr(error, "strerror", error)
+            if _is_disk_trouble(error):
+                raise _DiskTrouble(cause) from None
             raise HepfitError(
                 f"cannot use checkpoint '{self.path}' ({cause}); name a file in a folder that exists and is writable"
             ) from None
@@ -117,12 +152,15 @@ class Checkpoint:
             raise self._damaged(str(error)) from None
 
     def _connect(self) -> sqlite3.Connection:
-        if self.path.exists():
-            with self.path.open("rb") as file:
-                header = file.read(72)
-            if header and header[68:] != MAGIC:
-                raise HepfitError(f"'{self.path}' is not a hepfit checkpoint, and is left as it is; use another path")
-        return sqlite3.connect(self.path, timeout=60)
+        with self.path.open("a+b") as file:
+            file.seek(0)
+            header = file.read(72)
+            has_locks = try_lock(file) is not None
+        if header and header[68:] != MAGIC:
+            raise HepfitError(f"'{self.path}' is not a hepfit checkpoint, and is left as it is; use another path")
+        if has_locks or sys.platform == "win32":
+            return sqlite3.connect(self.path, timeout=60)
+        return sqlite3.connect(f"{self.path.as_uri()}?nolock=1", uri=True)
 
     def _damaged(self, cause: str) -> HepfitError:
         return HepfitError(f"checkpoint '{self.path}' is damaged ({cause}); delete it to start afresh")

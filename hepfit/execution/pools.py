@@ -20,9 +20,15 @@ Submit = Callable[[Sequence[Any]], Future[list[Timed]]]
 
 
 def usable_cores() -> int:
-    """Those that this process may run on, within its container's quota."""
+    """Those that this process may run on, within its container's quota and what a batch system grants."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, _quota() or cores)
+    return min(cores, _quota() or cores, _granted() or cores)
+
+
+def _granted() -> int | None:
+    """OMP_NUM_THREADS, whose first number is for the outermost threads."""
+    first = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return int(first) if first.isdecimal() else None
 
 
 @cache
@@ -46,6 +52,10 @@ class Pool:
 
     def workers(self) -> int:
         return getattr(self.executor, "_max_workers", None) or usable_cores()
+
+    def holds_this_thread(self) -> bool:
+        """Whether the caller is itself one of the workers, who would then wait for each other for ever."""
+        return threading.current_thread() in getattr(self.executor, "_threads", ())
 
     @contextmanager
     def job(self, function: Function, shared: Any) -> Iterator[Submit]:
@@ -98,6 +108,14 @@ class Cluster(Processes):
     def workers(self) -> int:
         with self._failures():
             return sum(self.executor.nthreads().values())
+
+    def holds_this_thread(self) -> bool:
+        from distributed import get_worker
+
+        try:
+            return bool(get_worker().scheduler.address == self.executor.scheduler.address)
+        except ValueError:
+            return False
 
     @contextmanager
     def job(self, function: Function, shared: Any) -> Iterator[Submit]:

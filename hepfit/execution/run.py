@@ -102,7 +102,8 @@ class Run:
         return [results[i] for i in range(len(tasks))]
 
     def _do(self, function: Function, shared: Any, tasks: dict[int, Any]) -> Finished:
-        if len(tasks) < 2 or is_worker() or (self._pool.executor is None and self._pool.workers() == 1):
+        has_one_core = self._pool.executor is None and self._pool.workers() == 1
+        if len(tasks) < 2 or has_one_core or is_worker() or self._pool.holds_this_thread():
             for i, task in tasks.items():
                 yield {i: do_task(function, shared, task)}
             return

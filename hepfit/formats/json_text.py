@@ -3,17 +3,22 @@
 import json
 import math
 from collections import Counter
+from pathlib import Path
 from typing import Any
 
+from hepfit.disk import read_at_most
 from hepfit.errors import HepfitError
 
 MOST_BYTES = 256 * 2**20
 MOST_LEVELS = 64
 
 
+def read(path: Path) -> bytes:
+    return read_at_most(path, MOST_BYTES, "split or prune the model")
+
+
 def parse(content: bytes) -> Any:
     """The value in a file. Python's parser alone would take NaN, and keep the last of two equal keys."""
-    require_size(len(content))
     too_deep = HepfitError(f"it is nested more than {MOST_LEVELS} levels deep, as no model is; export it again")
     try:
         value = json.loads(content, object_pairs_hook=_object, parse_constant=_constant)
@@ -30,11 +35,6 @@ def parse(content: bytes) -> Any:
     if level:
         raise too_deep
     return value
-
-
-def require_size(size: int) -> None:
-    if size > MOST_BYTES:
-        raise HepfitError(f"it is larger than {MOST_BYTES >> 20} MiB, the limit for JSON; split or prune the model")
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -1,13 +1,16 @@
 """pyhf's JSON workspaces."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
+
+import numpy as np
 
 from hepfit.errors import HepfitError, choose, listing, located, warn
 from hepfit.inputs.histograms import numbers
 from hepfit.model.channel import Channel
 from hepfit.model.histogram import Histogram
-from hepfit.model.model import Model
+from hepfit.model.model import Model, bin_totals
 from hepfit.model.modifiers import (
     POSITIVE,
     HistoSys,
@@ -58,9 +61,10 @@ def build(spec: Any, *, measurement: str | None = None) -> Workspace:
         poi = required(config, "poi", str)
     sigmas = entries.get("lumi", {}).get("sigmas")
     lumi = Lumi("lumi", None if sigmas is None else float(numbers(sigmas, "lumi's sigmas")[0]) or 1.0)
-    model = Model([_channel(name, item, observations, lumi) for name, item in specs.items()], [], {})
+    channels = [_channel(name, item, observations, lumi, poi) for name, item in specs.items()]
+    model = Model(channels, [], {})
 
-    notes = list(model.notes)
+    notes = [*model.notes, *_negative_yield_notes(model)]
     if stray := [name for name in observations if name not in specs]:
         notes.append(f"the observations {listing(stray)} belong to no channel and are ignored")
     names = {name: [name] for name in model.parameters}
@@ -68,9 +72,11 @@ def build(spec: Any, *, measurement: str | None = None) -> Workspace:
         names[modifier] = list(dict.fromkeys(names.get(modifier, []) + members))
     if stray := [name for name in entries if name not in names]:
         notes.append(f"the settings for {listing(stray)} name no parameter of the model and are ignored")
-    if poi and poi not in model.parameters:
+    if len(names.get(poi, ())) > 1:
+        raise HepfitError(f"the parameter of interest {poi!r} has {len(names[poi])} bins; name a single parameter")
+    pois = [name for name in names.get(poi, ()) if name in model.parameters]
+    if poi and not pois:
         notes.append(f"the parameter of interest {poi!r} is not in the model and is ignored")
-    pois = [poi] if poi in model.parameters else []
 
     settings = default_bounds(model, pois)
     for name in entries:
@@ -79,6 +85,17 @@ def build(spec: Any, *, measurement: str | None = None) -> Workspace:
                 for member, changes in _settings(entries[name], names[name], model).items():
                     settings[member] = settings.get(member, {}) | changes
     return Workspace.of(model.configured(pois, settings), settings, notes)
+
+
+def _negative_yield_notes(model: Model) -> Iterator[str]:
+    for channel in model.channels:
+        for name, (modifier, contents, variances) in bin_totals(channel).items():
+            negative = np.flatnonzero((contents < 0) & (variances > 0)).tolist()
+            if negative:
+                yield (
+                    f"channel {channel.name!r}: the {type(modifier).__name__.lower()} {name!r} keeps its error on the "
+                    f"negative yield in bin {listing(negative)}; pyhf drops it, so its results would differ"
+                )
 
 
 def default_bounds(model: Model, pois: list[str]) -> dict[str, dict[str, Any]]:
@@ -92,7 +109,7 @@ def required(item: Any, key: str, kind: type[Any]) -> Any:
     if not isinstance(item, dict) or key not in item:
         raise HepfitError(f"{key!r} is missing; pyhf's format requires it here")
     if not isinstance(item[key], kind):
-        raise HepfitError(f"{key!r} must be a {kind.__name__}, not {item[key]!r:.60}")
+        raise HepfitError(f"{key!r} must be a {kind.__name__}, not a {type(item[key]).__name__}")
     return item[key]
 
 
@@ -104,18 +121,20 @@ def _by_name(parent: Any, key: str) -> dict[str, Any]:
     return dict(zip(names, items, strict=True))
 
 
-def _channel(name: str, spec: Any, observations: dict[str, Any], lumi: Lumi) -> Channel:
+def _channel(name: str, spec: Any, observations: dict[str, Any], lumi: Lumi, poi: str) -> Channel:
     with located(f"channel {name!r}"):
         if name not in observations:
             raise HepfitError("it has no entry in 'observations'; add its data")
         samples = []
         for sample_name, sample in _by_name(spec, "samples").items():
             with located(f"sample {sample_name!r}"):
-                histogram = Histogram(required(sample, "data", list))
+                histogram = Histogram(required(sample, "data", list), origins=())
                 modifiers = [_modifier(modifier, lumi) for modifier in required(sample, "modifiers", list)]
+            if len(histogram) == 1:  # there a shapefactor is a normfactor, and the parameter of interest keeps its name
+                modifiers = [NormFactor(poi) if type(m) is ShapeFactor and m.name == poi else m for m in modifiers]
             samples.append(Sample(sample_name, histogram, modifiers))
         with located("observation"):
-            data = Histogram(required(observations[name], "data", list))
+            data = Histogram(required(observations[name], "data", list), origins=())
     return Channel(name, samples, data)
 
 
@@ -125,7 +144,7 @@ def _modifier(spec: Any, lumi: Lumi) -> Modifier:
         if kind == "normsys":
             return NormSys(name, data["hi"], data["lo"])
         if kind == "histosys":
-            return HistoSys(name, numbers(data["hi_data"], "hi_data"), numbers(data["lo_data"], "lo_data"))
+            return HistoSys(name, numbers(data["hi_data"], "hi_data"), numbers(data["lo_data"], "lo_data"), origins=())
     except (KeyError, TypeError):
         raise HepfitError(
             f"the modifier {spec!r:.100} is incomplete; it needs 'name', 'type' and 'data', "

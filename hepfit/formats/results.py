@@ -6,20 +6,18 @@ from typing import Any
 
 from hepfit.errors import HepfitError, located
 from hepfit.formats import json_text
+from hepfit.options import checks_options
 
 FORMAT, VERSION = "hepfit-results", 1
 NAME = "results.json"
 
 
+@checks_options
 def load_results(path: str | os.PathLike[str]) -> dict[str, Any]:
     """What a run recorded, from its results.json or its output folder, in today's format."""
     path = Path(path) / NAME if Path(path).is_dir() else Path(path)
     with located(str(path)):
-        try:
-            json_text.require_size(path.stat().st_size)
-            record = json_text.parse(path.read_bytes())
-        except OSError as error:
-            raise HepfitError(f"cannot read it ({error.strerror}); give a run's output folder") from None
+        record = json_text.parse(json_text.read(path))
         if not isinstance(record, dict) or record.get("format") != FORMAT:
             raise HepfitError(f"it holds no results of hepfit; give the {NAME} that `hepfit run` wrote")
         if (version := record.get("format_version")) != VERSION:

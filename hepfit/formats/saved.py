@@ -20,7 +20,7 @@ from hepfit.model.channel import Channel
 from hepfit.model.edges import described, grid_of
 from hepfit.model.histogram import BlindedHistogram, Histogram, finite
 from hepfit.model.model import Model
-from hepfit.model.parameter import Gaussian, Parameter, Poisson
+from hepfit.model.parameter import Gaussian, Parameter, Poisson, SplitGaussian
 from hepfit.model.sample import Sample
 from hepfit.model.shape import PlacedShape, Shape
 from hepfit.workspace import Workspace
@@ -59,6 +59,9 @@ def _workspace(channels: Any, pois: Any, parameters: Any, settings: Any, notes: 
         raise HepfitError("it needs one or more channels, and notes that are text")
     model = Model(channels, pois, {})
     stated = {parameter.name: parameter for parameter in parameters}
+    held = _unlisted_shape_factors(model, stated)
+    settings = settings | {name: {"fixed": True} for name in held}
+    stated |= {name: model.parameters[name].changed({"fixed": True}) for name in held}
     if odd := sorted(stated.keys() ^ model.parameters.keys()):
         raise HepfitError(f"its parameters and its channels disagree about {listing(odd)}")
     for name, changes in settings.items():
@@ -67,6 +70,20 @@ def _workspace(channels: Any, pois: Any, parameters: Any, settings: Any, notes: 
             choose("setting", key, [field.name for field in fields(Parameter)])
     model.parameters.update(stated)
     return Workspace.of(model, settings, notes, **others)
+
+
+def _unlisted_shape_factors(model: Model, stated: Mapping[str, Parameter]) -> list[str]:
+    """Version 0.1 gave a shapefactor no parameter in a bin that only a variation fills. Held, it does nothing."""
+    names = []
+    for channel in model.channels:
+        for sample in channel.samples:
+            for modifier in sample.modifiers:
+                if isinstance(modifier, modifiers.ShapeFactor):
+                    members = model.bin_parameters[channel.name, modifier.name]
+                    names += [
+                        name for name, content in zip(members, sample.histogram.values, strict=True) if not content
+                    ]
+    return [name for name in names if name in model.parameters and name not in stated]
 
 
 def _encoded(value: Any) -> Any:
@@ -88,7 +105,8 @@ def _encoded(value: Any) -> Any:
     kind = type(value)
     if not is_dataclass(value) or _CLASSES.get(kind.__name__) is not kind:
         raise HepfitError(f"a {kind.__name__} cannot be saved, since a file holds no code; use hepfit's own classes")
-    return {"type": kind.__name__, **{field.name: _encoded(getattr(value, field.name)) for field in fields(value)}}
+    stored = [field.name for field in fields(value) if field.name != "origins"]  # they hold only in this process
+    return {"type": kind.__name__, **{name: _encoded(getattr(value, name)) for name in stored}}
 
 
 def _decoded(value: Any) -> Any:
@@ -105,7 +123,7 @@ def _decoded(value: Any) -> Any:
         )
     choose("type", kind, _BUILDERS)
     with located(f"{kind} {value['name']!r:.60}" if "name" in value else kind):
-        given = {key: _decoded(item) for key, item in value.items() if key != "type"}
+        given = {key: _decoded(item) for key, item in value.items() if key not in ("type", "origins")}
         for field in fields(_CLASSES[kind]) if kind in _CLASSES else ():
             if field.name not in given:
                 continue
@@ -175,7 +193,8 @@ _CONTENTS = ("nominal", "data", "hi", "lo", "errors")
 _CLASSES: dict[str, type] = {
     kind.__name__: kind
     for kind in (
-        *(Channel, Sample, Histogram, BlindedHistogram, Shape, PlacedShape, Parameter, Gaussian, Poisson),
+        *(Channel, Sample, Histogram, BlindedHistogram, Shape, PlacedShape),
+        *(Parameter, Gaussian, SplitGaussian, Poisson),
         *(kind for kind in vars(modifiers).values() if isinstance(kind, type) and issubclass(kind, modifiers.Modifier)),
     )
     if kind.__name__ not in ("Modifier", "Factor", "Systematic", "BinFactor", "BinErrors")

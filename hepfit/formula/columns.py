@@ -18,6 +18,8 @@ from hepfit.formula.parser import LOGICAL
 from hepfit.formula.tree import Node
 
 ITERATION = "Iteration$"
+LARGEST_EXACT = 2**53
+"""From here on, a float does not hold every integer."""
 _OPERATIONS = FUNCTIONS | COLUMN_FUNCTIONS
 _BITWISE = ("bitwise_and", "bitwise_or", "left_shift", "right_shift")
 _FINITE_ONLY = ("divide", "log", "log10", "log2", "arctanh")

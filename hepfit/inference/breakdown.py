@@ -13,6 +13,7 @@ from hepfit.inference.fit import Fit
 from hepfit.inference.profile import Profile
 from hepfit.inference.pulls import valid_fit
 from hepfit.likelihood.problem import Problem
+from hepfit.options import checks_options
 from hepfit.results import Array, Result, Table, with_error
 
 BREAKDOWN_METHODS = ("freeze", "global")
@@ -83,6 +84,7 @@ def _frozen_errors(fit: Fit, target: int, held: Iterable[int]) -> Array:
     return np.array([abs(end.position - fit.point[target]) for end in ends])
 
 
+@checks_options
 def breakdown(
     workspace: Any, groups: Mapping[str, Iterable[str]] | None = None, *, poi: str | None = None, method: str = "freeze"
 ) -> Breakdown:

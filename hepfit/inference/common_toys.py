@@ -54,21 +54,22 @@ def common_toy(problems: Sequence[Problem], means: Sequence[Array], source: int)
     name: a Gaussian one keeps its pull where the widths differ, and counts of different samples are independent.
     """
     shared: dict[Hashable, int] = {}
-    data: list[tuple[bool, float, float]] = []
+    data: list[tuple[bool, float, float, float]] = []
     views = {}
     for index in sorted(range(len(problems)), key=lambda index: index != source):
         problem, mean = problems[index], means[index]
-        rows, (is_count, widths) = bins_of(problem), problem.noise
+        rows, (is_count, widths, skews) = bins_of(problem), problem.noise
         constrained = [parameter for parameter in problem.parameters if parameter.constraint]
         keys: list[Hashable] = [*range(rows)]
-        keys += [(p.name, p.fixed, c and p.constraint) for p, c in zip(constrained, is_count[rows:], strict=True)]
-        for key, *datum in zip(keys, is_count.tolist(), widths.tolist(), mean.tolist(), strict=True):
+        for parameter, counted, skew in zip(constrained, is_count[rows:], skews[rows:], strict=True):
+            keys.append((parameter.name, parameter.fixed, skew, counted and parameter.constraint))
+        for key, *datum in zip(keys, is_count.tolist(), widths.tolist(), skews.tolist(), mean.tolist(), strict=True):
             if shared.setdefault(key, len(shared)) == len(data):
                 data.append(tuple(datum))
         columns = np.array([shared[key] for key in keys])
-        _, common_widths, common_mean = np.array(data)[columns].T
+        _, common_widths, _, common_mean = np.array(data)[columns].T
         pulled = ~is_count & (np.arange(len(keys)) >= rows)
         scales = np.divide(widths, common_widths, out=np.ones(len(keys)), where=pulled)
         views[index] = View(columns, scales, np.where(pulled, mean - scales * common_mean, 0.0))
-    counts, common_widths, common_mean = np.array(data).T
-    return Noise(counts > 0, common_widths), common_mean, [views[index] for index in range(len(problems))]
+    counts, common_widths, common_skews, common_mean = np.array(data).T
+    return Noise(counts > 0, common_widths, common_skews), common_mean, [views[index] for index in range(len(problems))]

@@ -13,6 +13,7 @@ from hepfit.inference.calculators.outcomes import BACKGROUND, SIGNAL
 from hepfit.inference.exclusion import checked_strength
 from hepfit.inference.normal import BANDS, log_tail, sigmas
 from hepfit.inference.tested import Tested, measured, shared_fields
+from hepfit.options import checks_options
 from hepfit.results import NO_DATA, Array, Observed, Table, plain
 
 TOYS = 10_000
@@ -111,6 +112,7 @@ def _distribution(test: str, value: float, calculator: Calculator) -> Distributi
     )
 
 
+@checks_options
 def distribution(
     workspace: Any, value: float = 1.0, *, test: str = "discovery", **options: Unpack[TestOptions]
 ) -> Distribution:

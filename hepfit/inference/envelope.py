@@ -19,6 +19,7 @@ from hepfit.model.histogram import finite
 from hepfit.model.parameter import Parameter
 from hepfit.model.sample import refuse_repeats
 from hepfit.model.shape import Shape
+from hepfit.options import checks_options
 from hepfit.results import Displayed, Table
 from hepfit.workspace import Workspace
 
@@ -109,6 +110,7 @@ class EnvelopeFit(Fit):
         return replace(table, title="Fit of an envelope", rows=rows, shown={*(table.shown or ()), len(table.rows)})
 
 
+@checks_options
 def envelope(
     workspace: Workspace | Mapping[str, Workspace],
     functions: Sequence[str | Shape] | None = None,

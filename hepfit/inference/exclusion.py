@@ -14,6 +14,7 @@ from hepfit.inference.calculators.outcomes import BACKGROUND, SIGNAL
 from hepfit.inference.normal import BANDS, log_tail
 from hepfit.inference.tested import Tested, measured, shared_fields
 from hepfit.model.histogram import finite
+from hepfit.options import checks_options
 from hepfit.results import NO_DATA, Observed, Table, number
 
 POOR_BACKGROUND = 1e-3
@@ -128,6 +129,7 @@ def checked_strength(value: float) -> float:
     return float(value)
 
 
+@checks_options
 def exclusion(workspace: Any, value: float = 1.0, **options: Unpack[TestOptions]) -> Exclusion:
     """CLs for one signal strength, for the data and for background-only experiments.
 

@@ -14,6 +14,7 @@ from hepfit.inference.hypotheses import Hypotheses
 from hepfit.inference.interval import Interval, interval_of
 from hepfit.inference.normal import ONE_SIGMA, central_sigmas, excess_sigmas
 from hepfit.inference.tested import shared_fields
+from hepfit.options import checks_options
 
 PRECISION = 0.04
 GRID = 60
@@ -39,6 +40,7 @@ def _outermost(calculator: Calculator, cl: float, centre: float, far: float) -> 
     return float(inner)
 
 
+@checks_options
 def feldman_cousins(
     workspace: Any, name: str | None = None, *, cl: float = ONE_SIGMA, **options: Unpack[TestOptions]
 ) -> Interval:

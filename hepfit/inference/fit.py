@@ -15,6 +15,7 @@ from hepfit.inference.interval import Interval, interval_of
 from hepfit.inference.profile import Profile, missing_data, problem_of
 from hepfit.inference.toys import seed_of
 from hepfit.likelihood.problem import Inverse, Limits, Mask, Minimum, Problem
+from hepfit.options import checks_options
 from hepfit.results import Array, Result, Table, number, plain, with_error
 
 MOST_SHOWN = 12
@@ -212,6 +213,7 @@ def fit_of(
     )
 
 
+@checks_options
 def fit(workspace: Any, *, rng: Any = None, **run: Unpack[RunOptions]) -> Fit:
     """Fit all free parameters to the data. `rng` and the options of a long run are for the goodness of fit.
 
@@ -219,8 +221,6 @@ def fit(workspace: Any, *, rng: Any = None, **run: Unpack[RunOptions]) -> Fit:
     """
     problem = problem_of(workspace)
     problem.require_data()
-    for option in run:
-        choose("option", option, RunOptions.__annotations__)
     if hasattr(workspace, "fitted"):  # an envelope, whose fit is that of its best model
         return cast(Fit, workspace.fitted(seed_of(rng), **run)).announced()
     notes = missing_data(problem)

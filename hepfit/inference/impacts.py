@@ -12,6 +12,8 @@ from hepfit.execution.run import Run, RunOptions
 from hepfit.inference.fit import Fit
 from hepfit.inference.pulls import MOST_ROWS, Pull, pull_of, valid_fit
 from hepfit.likelihood.problem import Limits, Problem
+from hepfit.model.parameter import Poisson, width_at
+from hepfit.options import checks_options
 from hepfit.results import Array, Result, Table, number
 
 IMPACT_METHODS = ("refit", "covariance", "global")
@@ -87,16 +89,20 @@ def _move(fit: Fit, pull: Pull, datum: int, method: str) -> Move:
     """Shifts stop just short of the parameter's bounds, which may be forbidden, and an auxiliary count at zero."""
     problem, index = fit.likelihood, fit.likelihood.index[pull.name]
     prior, column = problem.parameters[index].constraint, fit.inverse.times(np.eye(1, len(fit.point), index)[0])
-    if method == "global" and prior:
-        scale = getattr(prior, "scale", 1.0)
-        shifts = np.array([prior.width, -min(prior.width, prior.centre if hasattr(prior, "scale") else math.inf)])
-        return -1, datum, shifts * scale, column / prior.width**2 / scale
-    shifts = np.outer([pull.error, *([prior.width] if prior else [])], [1, -1]).ravel()
+    shifts = np.array([pull.error, -pull.error])
+    if prior:
+        below, above = prior.widths
+        if method == "global":
+            scale, most = (prior.scale, prior.centre) if isinstance(prior, Poisson) else (1.0, math.inf)
+            slope = column / width_at(prior, pull.value) ** 2 / scale
+            return -1, datum, np.array([above, -min(below, most)]) * scale, slope
+        shifts = np.append(shifts, [above, -below])
     room = problem.limits.lower[index] - pull.value, problem.limits.upper[index] - pull.value
     tangent = column / column[index] if column[index] else np.eye(1, len(column), index)[0]
     return index, -1, np.clip(shifts, *(0.999999 * side for side in room)), tangent
 
 
+@checks_options
 def impacts(workspace: Any, *, poi: str | None = None, method: str = "refit", **options: Unpack[RunOptions]) -> Impacts:
     """Every nuisance parameter's pull, and its impacts on the parameter of interest.
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from hepfit.inference.normal import ONE_SIGMA, central_sigmas
 from hepfit.inference.profile import Profile, missing_data, problem_of
+from hepfit.options import checks_options
 from hepfit.results import Result, Table, number, with_error
 
 
@@ -72,6 +73,7 @@ def observed_profile(workspace: Any, name: str | None) -> Profile:
     return Profile(problem, problem.free_index(name), problem.limits, problem.data)
 
 
+@checks_options
 def interval(workspace: Any, name: str | None = None, *, cl: float = ONE_SIGMA) -> Interval:
     """The range in which -2 ln L, with all other parameters refitted, stays within the chi-squared quantile.
 

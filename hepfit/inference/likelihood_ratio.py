@@ -8,6 +8,7 @@ from hepfit.errors import HepfitError, choose
 from hepfit.inference.hypotheses import Hypotheses, q0, q_mu
 from hepfit.inference.profile import Profile
 from hepfit.model.histogram import finite
+from hepfit.options import checks_options
 from hepfit.results import Result, Table, number
 
 
@@ -26,6 +27,7 @@ class LikelihoodRatio(Result):
         return Table(f"Likelihood ratio at {self.poi} = {self.value:g}", rows)
 
 
+@checks_options
 def likelihood_ratio(
     workspace: Any, value: float = 0.0, kind: str = "t_mu", *, poi: str | None = None
 ) -> LikelihoodRatio:

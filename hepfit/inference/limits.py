@@ -15,6 +15,7 @@ from hepfit.inference.exclusion import BAND_GOALS, deficit_warnings, describe_ba
 from hepfit.inference.normal import central_sigmas, checked_cl, excess_sigmas, log_tail
 from hepfit.inference.roots import crossing
 from hepfit.inference.tested import Tested, measured, shared_fields
+from hepfit.options import checks_options
 from hepfit.results import NO_DATA, Array, Observed, Table, number
 
 PRECISION = 0.02
@@ -121,6 +122,7 @@ def _upper_limit(cl: float, calculator: Calculator) -> UpperLimit:
     )
 
 
+@checks_options
 def upper_limit(workspace: Any, cl: float = 0.95, **options: Unpack[TestOptions]) -> UpperLimit:
     """The CLs upper limit on the signal strength, with its expected bands. It finds its own range.
 

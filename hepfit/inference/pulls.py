@@ -10,6 +10,8 @@ from hepfit.errors import HepfitError, listing, suggestion
 from hepfit.inference.fit import Estimate, Fit, fit_of
 from hepfit.inference.profile import problem_of
 from hepfit.model.histogram import finite
+from hepfit.model.parameter import width_at
+from hepfit.options import checks_options
 from hepfit.results import Array, Result, Table, number, plain, with_error
 
 MOST_ROWS = 15
@@ -51,7 +53,8 @@ def pull_of(fit: Fit, name: str) -> Pull:
     estimate, prior = fit[name], fit.likelihood.parameters[fit.likelihood.index[name]].constraint
     if prior is None:
         return Pull(**vars(estimate), pull=None, constraint=None, significance=None)
-    pull, ratio = (estimate.value - prior.centre) / prior.width, estimate.error / prior.width
+    width = width_at(prior, estimate.value)
+    pull, ratio = (estimate.value - prior.centre) / width, estimate.error / width
     significance = pull / math.sqrt(1 - ratio**2) if ratio < 0.9999 else None
     return Pull(**vars(estimate), pull=pull, constraint=ratio, significance=significance)
 
@@ -73,6 +76,7 @@ class Pulls(Result):
         return Table("Pulls", rows, ["parameter", "pull ± constraint", "significance"], shown=range(MOST_ROWS))
 
 
+@checks_options
 def pulls(workspace: Any) -> Pulls:
     """Each parameter's shift from its auxiliary measurement and its fitted error, both in units of that one's error."""
     fit = valid_fit(workspace)
@@ -99,6 +103,7 @@ class Correlations(Result):
         return Table("Largest correlations", rows, ["parameter", "with", "correlation"], shown=range(MOST_ROWS))
 
 
+@checks_options
 def correlations(workspace: Any, *, threshold: float = 0.2) -> Correlations:
     """Among at most 40 parameters. Of more than 12, those without a correlation above `threshold` are left out."""
     fit = valid_fit(workspace)

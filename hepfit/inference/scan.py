@@ -1,7 +1,7 @@
 """Profile-likelihood scans of one or two parameters."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence, Sized
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -15,8 +15,10 @@ from hepfit.inference.interval import Interval, interval_of, observed_profile
 from hepfit.inference.profile import LOWER_MINIMUM, Profile, missing_data
 from hepfit.inputs.histograms import numbers
 from hepfit.likelihood.problem import Minimum, Problem
+from hepfit.options import checks_options
 from hepfit.results import Array, Result, Table, number
 
+MOST_POINTS = 1_000_000
 RANGE_SIGMAS = {1: 3.0, 2: 3.7}
 """How far an automatic range goes; in two dimensions, a little beyond the 99.7% contour."""
 CHAIN_SECONDS = 0.1
@@ -56,6 +58,7 @@ class Scan(Result):
         return Table("Profile-likelihood scan", rows, ["parameter", "best fit", "points"])
 
 
+@checks_options
 def scan(
     workspace: Any,
     name: str | Sequence[str] | None = None,
@@ -78,6 +81,7 @@ def scan(
     given = [values] if len(names) == 1 else [None, None] if values is None else values
     if not isinstance(given, list | tuple | np.ndarray) or len(given) != len(names):
         raise HepfitError("a scan of two parameters takes a list of values for each")
+    _refuse_too_many(given, points)
     profiles = tuple(observed_profile(workspace, name) for name in names)  # type: ignore[arg-type]
     axes = [_axis(profile, axis, len(names), points) for profile, axis in zip(profiles, given, strict=True)]
     heights, lowest = _grid(profiles, axes, run)
@@ -94,6 +98,12 @@ def scan(
         warnings=missing_data(first.problem),
         _profiles=profiles,
     ).announced()
+
+
+def _refuse_too_many(values: Iterable[Any], points: int | None) -> None:
+    count = math.prod(len(axis) if isinstance(axis, Sized) else int(points or 1) for axis in values)
+    if count > MOST_POINTS:
+        raise HepfitError(f"a scan has at most {MOST_POINTS:,} points in all, not {count:,}; ask for fewer")
 
 
 def _axis(profile: Profile, values: Any, dimensions: int, points: int | None) -> Array:

@@ -11,6 +11,7 @@ from hepfit.inference.calculators.outcomes import BACKGROUND, SIGNAL
 from hepfit.inference.hypotheses import q0
 from hepfit.inference.normal import log_tail, sigmas
 from hepfit.inference.tested import Tested, measured, shared_fields
+from hepfit.options import checks_options
 from hepfit.results import NO_DATA, Observed, Table, number
 
 PRECISION = 0.05
@@ -90,6 +91,7 @@ def _significance(calculator: Calculator) -> Significance:
     )
 
 
+@checks_options
 def significance(workspace: Any, **options: Unpack[TestOptions]) -> Significance:
     """The observed significance, and the median one for a signal strength of 1.
 

@@ -6,8 +6,10 @@ from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any
 
 from hepfit.errors import HepfitError
+from hepfit.options import methods_check_options
 
 
+@methods_check_options
 @dataclass(frozen=True)
 class Events:
     """Events to be filled into a channel's bins. It stands wherever the short form takes a histogram.

@@ -41,7 +41,7 @@ def expanded(effect: Any, **names: str) -> Any:
     """A systematic's effect, with its patterns filled in for one sample."""
 
     def filled(source: Any, side: str) -> Any:
-        if isinstance(source, list | tuple) and not histograms.is_pair(source):
+        if isinstance(source, list | tuple) and not (histograms.is_pair(source) or histograms.is_numbers(source)):
             return [filled(part, side) for part in source]
         source = Pattern(source) if is_pattern(source) else source
         return source.filled(names, side) if isinstance(source, Pattern) else source

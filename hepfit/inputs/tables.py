@@ -1,23 +1,26 @@
-"""Columns of events, a chunk at a time, from TTrees, RNTuples, Parquet and CSV."""
+"""Columns of events, a chunk at a time, from TTrees, RNTuples, Parquet and text files."""
 
 import glob
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from hepfit.errors import HepfitError, listing, suggestion
-from hepfit.formula.columns import Column
-from hepfit.inputs import root
+from hepfit.disk import decoding
+from hepfit.errors import HepfitError, listing, located, suggestion
+from hepfit.formula.columns import LARGEST_EXACT, Column
+from hepfit.inputs import root, text_tables
 
 CHUNK = 200_000
 """The events that a worker reads at a time, unless the file stores them in larger blocks."""
 
 TEXT_ENDINGS = (".csv", ".tsv", ".txt", ".dat")
+PARQUET_ENDINGS = (".parquet", ".pq")
 
 Chunks = Iterator[tuple[int, dict[str, Column]]]
 """The number of events, and their columns."""
@@ -36,34 +39,37 @@ def expanded(patterns: Sequence[str], folder: Path) -> list[str]:
         if not found:
             raise HepfitError(f"no file matches {str(folder / path)!r}; check the path, and name a tree with `tree`")
         files += [str((folder / file).resolve()) for file in found]
-    if len(set(files)) < len(files):
-        twice = next(file for file in files if files.count(file) > 1)
-        raise HepfitError(f"the file {twice!r} is named twice, which would count its events twice; name it once")
+    file, count = Counter(files).most_common(1)[0]
+    if count > 1:
+        raise HepfitError(f"the file {file!r} is named twice, which would count its events twice; name it once")
     return files
 
 
-def _column(name: str, array: Any) -> Column:
-    import awkward as ak
+class Contents(NamedTuple):
+    """What a file offers to formulas."""
 
-    if array.ndim == 1 and "string" in str(array.type.content):
-        return Column(ak.to_numpy(ak.fill_none(array, "")).astype(str))
-    if array.ndim > 2 or array.fields:
-        raise HepfitError(f"column {name!r} holds {array.type.content!s:.80}; use numbers, or one array an event")
-    offsets = None
-    if array.ndim == 2:
-        offsets = np.append(0, np.cumsum(ak.to_numpy(ak.fill_none(ak.num(array), 0))))
-        array = ak.flatten(array)
-    values = ak.to_numpy(array)
-    if values.dtype.kind not in "biuf":
-        raise HepfitError(f"column {name!r} holds {values.dtype}; use a column of numbers")
-    return Column(values.astype(float).filled(np.nan) if np.ma.is_masked(values) else np.asarray(values), offsets)
+    names: Collection[str]
+    tree: str | None = None
+    ambiguous: Mapping[str, Sequence[str]] = {}
+    """Short names that several columns have, with their full ones."""
+    aliases: Mapping[str, str] = {}
+    weight: float = 1.0
+    """Of every event."""
+
+    def require(self, name: str, file: str) -> None:
+        if name in self.names:
+            return
+        if name in self.ambiguous:
+            raise HepfitError(f"{file!r} has several columns {name!r}; name one of {listing(self.ambiguous[name])}")
+        if is_text(file) and not any(self.names):
+            raise HepfitError(f"{file!r} has no header with {name!r}; write the columns' names above the rows")
+        raise HepfitError(f"{file!r} has no column {name!r}; {suggestion(name, [*self.names, *self.aliases])}")
 
 
 class Table(ABC):
     """The events of one open file."""
 
-    names: Sequence[str]
-    tree: str | None = None
+    contents: Contents
 
     @abstractmethod
     def entries(self) -> int: ...
@@ -86,32 +92,136 @@ def _spans(blocks: Sequence[int]) -> list[tuple[int, int]]:
     return list(pairwise(cuts))
 
 
+def _column(name: str, array: Any) -> Column:
+    """From an awkward array."""
+    import awkward as ak
+
+    if array.ndim > 2 or array.fields:
+        raise HepfitError(f"column {name!r} holds {array.type.content!s:.80}; use numbers, or one array an event")
+    if array.ndim == 1 and "string" in str(array.type.content):
+        return Column(ak.to_numpy(ak.fill_none(array, "")).astype(str))
+    offsets = None
+    if array.ndim == 2:
+        offsets = np.append(0, np.cumsum(ak.to_numpy(ak.fill_none(ak.num(array), 0))))
+        array = ak.flatten(array)
+    values = ak.to_numpy(array)
+    if values.dtype.kind not in "biuf":
+        raise HepfitError(f"column {name!r} holds {values.dtype}; use a column of numbers")
+    if not np.ma.is_masked(values):
+        return Column(np.asarray(values), offsets)
+    filled = values.astype(float).filled(np.nan)
+    if values.dtype.kind in "iu" and np.any(np.abs(filled) >= LARGEST_EXACT):
+        raise HepfitError(
+            f"column {name!r} has gaps, and integers too large for a float to keep exactly; fill the gaps"
+        )
+    return Column(filled, offsets)
+
+
+class _Leaf(NamedTuple):
+    """Where a column is: in a branch, or in one field of a branch that is a list of leaves."""
+
+    branch: Any
+    field: str | None = None
+
+    def array(self, start: int, stop: int) -> Any:
+        array = self.branch.array(entry_start=start, entry_stop=stop, array_cache=None)
+        return array[self.field] if self.field else array
+
+
+def _leaves(parent: Any, path: str = "") -> Iterator[tuple[list[str], _Leaf]]:
+    """Each column of a TTree, with its full name as TTree::Draw has it, and then its shorter names."""
+    for branch in parent.branches:
+        name = branch.name
+        outer = path.rstrip(".")
+        if name.startswith(f"{parent.name.rstrip('.')}.") and outer:  # the name begins with its parent's already
+            outer = outer.removesuffix(parent.name.rstrip(".")).rstrip(".")
+        full = f"{outer}.{name}" if outer else name
+        yield [full, name], _Leaf(branch)
+        leaves = [leaf.member("fName") for leaf in branch.member("fLeaves")]
+        if branch.classname == "TBranch" and leaves != [name]:
+            for leaf in leaves:
+                yield [f"{full}.{leaf}", leaf], _Leaf(branch, leaf if len(leaves) > 1 else None)
+        yield from _leaves(branch, full)
+
+
 class _Tree(Table):
-    def __init__(self, directory: Any, tree: str | None) -> None:
-        if tree is None:
-            kinds = directory.classnames(cycle=False)
-            trees = [key for key, kind in kinds.items() if kind.endswith(("TTree", "RNTuple", "TNtuple", "TNtupleD"))]
-            if len(trees) != 1:
-                raise HepfitError(f"{directory.file_path!r} has the trees {listing(trees) or 'none'}; give `tree`")
-            tree = trees[0]
-        self.tree, self._tree = tree, root.find(directory, tree)
-        if not hasattr(self._tree, "num_entries"):
-            raise HepfitError(f"{tree!r} in {directory.file_path!r} holds no events; name a TTree or an RNTuple")
-        self._is_rntuple = hasattr(self._tree, "cluster_summaries")
-        self.names = self._tree.keys(full_paths=self._is_rntuple)
+    def __init__(self, tree: Any, name: str) -> None:
+        self._tree = tree
+        self._columns: dict[str, _Leaf] = {}
+        by_short_name: dict[str, list[str]] = {}
+        for (full, short), leaf in _leaves(tree):
+            self._columns.setdefault(full, leaf)
+            by_short_name.setdefault(short, []).append(full)
+        for short, (full, *others) in by_short_name.items():
+            if not others:
+                self._columns.setdefault(short, self._columns[full])
+        ambiguous = {short: names for short, names in by_short_name.items() if len(names) > 1}
+        aliases = {alias: formula for alias, formula in tree.aliases.items() if alias not in self._columns}
+        self.contents = Contents(set(self._columns), name, ambiguous, aliases, float(tree.member("fWeight")))
 
     def entries(self) -> int:
         return int(self._tree.num_entries)
 
     def spans(self, names: Collection[str]) -> list[tuple[int, int]]:
-        if self._is_rntuple:
-            return _spans([*(cluster.num_first_entry for cluster in self._tree.cluster_summaries), self.entries()])
-        offsets = [self._tree[name].entry_offsets for name in names]
+        offsets = [self._columns[name].branch.entry_offsets for name in names]
         return _spans(min(offsets, key=len, default=[*range(0, self.entries(), CHUNK), self.entries()]))
 
     def chunks(self, names: Collection[str], texts: Collection[str], start: int, stop: int) -> Chunks:
-        span = {"entry_start": start, "entry_stop": stop, "array_cache": None}
-        yield stop - start, {name: _column(name, self._tree[name].array(**span)) for name in names}
+        yield stop - start, {name: _column(name, self._columns[name].array(start, stop)) for name in names}
+
+
+class _RNTuple(Table):
+    def __init__(self, tree: Any, name: str) -> None:
+        self._tree = tree
+        self.contents = Contents(set(tree.keys(full_paths=True)), name)
+
+    def entries(self) -> int:
+        return int(self._tree.num_entries)
+
+    def spans(self, names: Collection[str]) -> list[tuple[int, int]]:
+        return _spans([*(cluster.num_first_entry for cluster in self._tree.cluster_summaries), self.entries()])
+
+    def chunks(self, names: Collection[str], texts: Collection[str], start: int, stop: int) -> Chunks:
+        yield stop - start, {name: _column(name, _Leaf(self._tree[name]).array(start, stop)) for name in names}
+
+
+def _root_table(directory: Any, name: str | None) -> Table:
+    if name is None:
+        kinds = directory.classnames(cycle=False)
+        trees = [key for key, kind in kinds.items() if kind.endswith(("TTree", "RNTuple", "TNtuple", "TNtupleD"))]
+        if len(trees) != 1:
+            raise HepfitError(f"{directory.file_path!r} has the trees {listing(trees) or 'none'}; give `tree`")
+        (name,) = trees
+    tree = root.find(directory, name)
+    if not hasattr(tree, "num_entries") or hasattr(tree, "interpretation"):
+        raise HepfitError(f"{name!r} in {directory.file_path!r} holds no events; name a TTree or an RNTuple")
+    return _RNTuple(tree, name) if hasattr(tree, "cluster_summaries") else _Tree(tree, name)
+
+
+def _fields(kind: Any, path: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
+    """The path to each field of an Arrow type, through records and lists of records."""
+    import pyarrow as pa
+
+    if pa.types.is_struct(kind):
+        for field in kind:
+            yield from _fields(field.type, (*path, field.name))
+    elif isinstance(kind, pa.BaseExtensionType):
+        yield from _fields(kind.storage_type, path)
+    elif pa.types.is_nested(kind) and hasattr(kind, "value_type"):
+        yield from _fields(kind.value_type, path)
+    else:
+        yield path
+
+
+def _without_categories(kind: Any) -> Any:
+    """An Arrow type with the values of each category in place of its codes."""
+    import pyarrow as pa
+
+    if pa.types.is_dictionary(kind):
+        return kind.value_type
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_without_categories(field.type)) for field in kind])
+    return kind
 
 
 class _Parquet(Table):
@@ -119,7 +229,9 @@ class _Parquet(Table):
         from pyarrow import parquet
 
         self._file = parquet.ParquetFile(stream)
-        self.names = self._file.schema_arrow.names
+        paths = [path for field in self._file.schema_arrow for path in _fields(field.type, (field.name,))]
+        self._paths = {".".join(path): path for path in sorted(paths, key=len, reverse=True)}
+        self.contents = Contents(set(self._paths))
         sizes = [self._file.metadata.row_group(i).num_rows for i in range(self._file.num_row_groups)]
         self._blocks = np.cumsum([0, *sizes]).tolist()
 
@@ -130,85 +242,73 @@ class _Parquet(Table):
         return _spans(self._blocks)
 
     def chunks(self, names: Collection[str], texts: Collection[str], start: int, stop: int) -> Chunks:
+        import awkward as ak
+
         groups = [i for i, entry in enumerate(self._blocks[:-1]) if start <= entry < stop]
-        return _batches(self._file.iter_batches(CHUNK, groups, list(names), use_threads=False), names)
+        outermost = list(dict.fromkeys(self._paths[name][0] for name in names))
+        for batch in self._file.iter_batches(CHUNK, groups, outermost, use_threads=False):
+            columns = {}
+            for name in names:
+                outer, *inner = self._paths[name]
+                array = ak.from_arrow(batch[outer].cast(_without_categories(batch[outer].type)))
+                for field in inner:
+                    array = array[field]
+                columns[name] = _column(name, array)
+            yield batch.num_rows, columns
 
 
 class _Text(Table):
-    """DuckDB finds the dialect. Cells are read as text, since a type guessed from the first rows can round others."""
-
-    def __init__(self, connection: Any, file: str) -> None:
-        rows = connection.read_csv(glob.escape(file), header=True, all_varchar=True, comment="")  # '#N/A' is a cell
-        self.names = rows.columns
-        self._rows = rows.filter(f"coalesce({', '.join(map(_quoted, self.names))}) IS NOT NULL")
+    def __init__(self, file: str, names: Collection[str]) -> None:
+        self._file = file
+        with text_tables.open_text(file) as stream:
+            self._header = text_tables.find_header(stream, names)
+        for name in names:
+            if len(self._header.positions(name)) > 1:
+                raise HepfitError(f"the header has the column {name!r} more than once; rename the others")
+        self.contents = Contents({*self._header.cells, *filter(self._header.positions, names)})
 
     def entries(self) -> int:
-        return int(self._rows.count("*").fetchone()[0])
+        return sum(size for size, _ in self.chunks((), (), 0, -1))
 
     def spans(self, names: Collection[str]) -> list[tuple[int, int]]:
         return [(0, -1)]
 
     def chunks(self, names: Collection[str], texts: Collection[str], start: int, stop: int) -> Chunks:
-        number = "CASE lower({0}) WHEN 'true' THEN 1 WHEN 'false' THEN 0 ELSE CAST({0} AS DOUBLE) END AS {0}"
-        cells = [("{0}" if name in texts else number).format(_quoted(name)) for name in names]
-        return _batches(self._rows.project(", ".join(cells) or "1").to_arrow_reader(CHUNK), names)
-
-
-def _quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
-
-
-def _batches(batches: Any, names: Collection[str]) -> Chunks:
-    import awkward as ak
-
-    for batch in batches:
-        yield batch.num_rows, {name: _column(name, ak.from_arrow(batch[name])) for name in names}
+        with text_tables.open_text(self._file) as stream, located(repr(self._file)):
+            for block in text_tables.blocks(stream, self._header, names):
+                yield block.rows, {name: block.column(name, is_text=name in texts) for name in names}
 
 
 def _ending(file: str) -> str:
-    return Path(file.lower().removesuffix(".gz")).suffix
+    return Path(file.lower().partition("?")[0] if "://" in file else file.lower().removesuffix(".gz")).suffix
+
+
+def is_text(file: str) -> bool:
+    return _ending(file) in TEXT_ENDINGS
 
 
 @contextmanager
-def opened(file: str, tree: str | None) -> Iterator[Table]:
-    """A file's events. The ending of its name gives its format, which is ROOT's unless it says otherwise."""
-    ending = _ending(file)
-    is_parquet = ending in (".parquet", ".pq")
-    if not is_parquet and ending not in TEXT_ENDINGS:
-        with root.opened(file) as directory:
-            yield _Tree(directory, tree)
-        return
-    if tree is not None:
-        raise HepfitError(f"{file!r} is a table, which has no tree {tree!r}; leave `tree` out")
-    if "://" in file and not is_parquet:
-        raise HepfitError(f"a CSV file is read from disk, not from {file!r}; download it")
-    try:
-        if is_parquet:
-            import fsspec
+def opened(file: str, tree: str | None, names: Collection[str]) -> Iterator[Table]:
+    """A file's events. The ending of its name gives its format, which is ROOT's unless it says otherwise.
 
+    `names` are the columns that are wanted, by which a text file's header is found.
+    """
+    if _ending(file) not in (*TEXT_ENDINGS, *PARQUET_ENDINGS):
+        with root.opened(file) as directory:
+            yield _root_table(directory, tree)
+    elif tree is not None:
+        raise HepfitError(f"{file!r} is a table, which has no tree {tree!r}; leave `tree` out")
+    elif not is_text(file):
+        import fsspec
+
+        with decoding(file, "Parquet"):
             filesystem, path = fsspec.url_to_fs(file)
             with filesystem.open(path) as stream:
                 yield _Parquet(stream)
-        else:
-            import duckdb
-
-            with duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False}) as connection:
-                yield _Text(connection, file)
-    except HepfitError:
-        raise
-    except Exception as error:  # a damaged file can fail anywhere in its reader
-        lines = str(error).partition("Possible")[0].partition("The search space")[0].partition("LINE ")[0].splitlines()
-        # A quoted row could be a blinded event.
-        cause = " ".join(line.strip() for line in lines if line and not line.startswith("Original Line"))
-        remedy = (
-            "copy it again"
-            if is_parquet
-            else "save it in UTF-8, with one header, one kind of line end, equal rows and plain numbers like 1234.5"
-        )
-        raise HepfitError(f"cannot read {file!r} ({cause:.300}); {remedy}") from error
-
-
-def require_column(names: Sequence[str], name: str, file: str) -> None:
-    if name not in names:
-        header = " (is the header its first full row, and are all rows as long?)" * (_ending(file) in TEXT_ENDINGS)
-        raise HepfitError(f"{file!r} has no column {name!r}{header}; {suggestion(name, names)}")
+    elif "://" in file:
+        raise HepfitError(f"a text file is read from disk, not from {file!r}; download it")
+    else:
+        with decoding(file, "text"):
+            with located(repr(file)):
+                table = _Text(file, names)
+            yield table

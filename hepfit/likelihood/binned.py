@@ -11,7 +11,7 @@ import numpy as np
 from hepfit.errors import HepfitError, listing
 from hepfit.likelihood.engine import Engine
 from hepfit.likelihood.hessian import Blocks
-from hepfit.likelihood.layout import Cost, Status, Task
+from hepfit.likelihood.layout import Cost, Packed, Status, Task
 from hepfit.likelihood.minuit import to_minuit
 from hepfit.likelihood.noise import Noise
 from hepfit.likelihood.packing import pack
@@ -19,6 +19,7 @@ from hepfit.likelihood.problem import Limits, Mask, Minimum, Problem
 from hepfit.likelihood.solver import Solver
 from hepfit.model.model import Model
 from hepfit.model.modifiers import BinShift, HistoSys
+from hepfit.options import methods_check_options
 from hepfit.results import Array
 
 NEGLIGIBLE_COUNT = 1e-9
@@ -35,6 +36,7 @@ class Rows(NamedTuple):
     """The errors of Gaussian rows, or the trials of binomial ones."""
 
 
+@methods_check_options
 class Likelihood(Problem):
     """Poisson terms for the bins, or else these `rows`, and the constraints.
 
@@ -65,14 +67,10 @@ class Likelihood(Problem):
             used = {name for channel in fitted for sample in channel.samples for name in sample.parameter_names()}
             used.update(name for channel in fitted for names in model.parameters_by_bin(channel) for name in names)
             self.limits.held[self.unconstrained & ~np.isin(self.names, list(used))] = True
-        terms = self.packed.rows, self.packed.constraints
         self._can_draw = bool((self.packed.rows["cost"] <= Cost.GAUSSIAN.value).all())
         self._last_origin = b"", self.data
         """Batches come in runs with one origin: its bytes, and its mean data."""
-        self.noise = Noise(
-            np.concatenate([term["cost"] == Cost.POISSON for term in terms]),
-            np.concatenate([term["scale"] for term in terms]),
-        )
+        self.noise = _noise(self.packed)
 
     def point(self, values: Mapping[str, float] | None = None) -> Array:
         if isinstance(values, Mapping) and self.model.inert:
@@ -192,6 +190,16 @@ class Likelihood(Problem):
         tapes = model.tapes[model.tapes["parameters"] > 0]
         gradient += (tapes["points"] * (10 + tapes["gradient_stop"] / 2)).sum() / 1000
         return float(gradient * (8 + np.sqrt(len(self.names))) + len(self.names) ** 2 / 500) * 1e-6
+
+
+def _noise(packed: Packed) -> Noise:
+    rows, constraints = packed.rows, packed.constraints
+    widths = (constraints["above"] + constraints["below"]) / 2
+    return Noise(
+        is_count=np.concatenate([rows["cost"], constraints["cost"]]) == Cost.POISSON.value,
+        widths=np.concatenate([rows["scale"], widths]),
+        skews=np.concatenate([np.zeros(len(rows)), constraints["above"] / widths - 1]),
+    )
 
 
 def _refuse_impossible_data(model: Model) -> None:

@@ -1,14 +1,8 @@
-"""Calling the kernels: their scratch arrays, their compilation and their BLAS."""
+"""Calling the kernels: their scratch arrays and their BLAS."""
 
-import sys
 import threading
-from contextlib import AbstractContextManager, nullcontext
-from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numba import typeof
-from numba.core import event
 
 from hepfit.errors import HepfitError
 from hepfit.likelihood.kernels.algebra import single_thread
@@ -24,31 +18,6 @@ _NOTHING = np.empty(0)
 _NO_LIMITS = Limits(_NOTHING, _NOTHING, np.empty(0, dtype=bool))
 _NO_LINES = np.empty((0, 0))
 _NO_BATCH = Batch(_NO_LINES, _NO_LINES, *_NO_LIMITS, _NOTHING, _NOTHING, _NO_LINES, np.empty(0, dtype=np.int64))
-
-
-class _Announcer(event.Listener):  # type: ignore[misc]
-    def on_start(self, started: Any) -> None:
-        if started.data["dispatcher"] is run:
-            print("hepfit: compiling the likelihood; this happens once and takes about half a minute", file=sys.stderr)
-
-    def on_end(self, ended: Any) -> None:
-        pass
-
-
-_kernel: Any = run
-
-
-def _compiling_alone() -> AbstractContextManager[Any]:
-    """Of processes that start together, one compiles while the others wait, and then read its cache."""
-    folder = _kernel._cache.cache_path
-    if folder is None or any(Path(folder).glob(f"*{run.__qualname__}*.nbc")):
-        return nullcontext()
-    from filelock import FileLock
-
-    return FileLock(Path(folder, "hepfit.lock"))
-
-
-event.register("numba:compile", _Announcer())
 
 
 class Engine(threading.local):
@@ -154,9 +123,6 @@ class Engine(threading.local):
     def _call(self, task: Task, batch: Batch) -> Batch:
         """Every array must be a writable, contiguous one: any other kind would compile the kernels anew."""
         arguments = (task.value, self.patience, self.model, self.state, self.search, self.own, self.shared, batch)
-        if not _kernel.signatures:
-            with _compiling_alone():
-                _kernel.compile(tuple(map(typeof, arguments)))
         with single_thread:
-            _kernel(*arguments)
+            run(*arguments)
         return batch

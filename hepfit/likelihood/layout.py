@@ -62,7 +62,8 @@ SHIFT = _record("row parameter share shares")
 """A term parameter * sqrt(sum of (size * error)^2) in a row's total. With one share, the root keeps its sign."""
 SHARE = _record("sample", "error")
 ROW = _record("cost channel local locals block", "scale size")
-CONSTRAINT = _record("parameter cost", "scale factor")  # the prediction is factor * parameter
+CONSTRAINT = _record("parameter cost", "below above factor")
+"""The prediction is factor * parameter. A Gaussian's width is `below` or `above`, as that lies to the datum."""
 TAPE = _record(
     "code gradient_stop curvature_stop parameter parameters inputs output result rows points column target total"
 )

@@ -8,11 +8,9 @@ import numpy as np
 from hepfit.errors import HepfitError
 from hepfit.formula.tape import column
 from hepfit.formula.tree import Node, call, name
-from hepfit.model.modifiers import HistoSys, Morph
+from hepfit.model.modifiers import HistoSys, Morph, can_go_negative
 from hepfit.results import Array
 
-REACH = 5.0
-"""A linear morph that cannot empty a bin within this many sigma needs no floor, and so no formula."""
 SOFTNESS = 1e-3
 """The floor at zero is rounded over this fraction of a bin's variations, so that the likelihood has no kink."""
 
@@ -39,8 +37,7 @@ def morph_formula(nominal: Array, modifiers: Sequence[HistoSys]) -> tuple[Node, 
         shifts = np.log(np.where(usable, ends, 1.0) / np.where(usable, nominal, 1.0))
     else:
         shifts = ends - nominal
-    fall = np.sqrt(np.sum(np.minimum(shifts.min(axis=1), 0.0) ** 2, axis=0))
-    if not logarithmic and np.all(nominal >= REACH * fall):
+    if not logarithmic and not can_go_negative(nominal, morphs):
         return None
     width = SOFTNESS * np.abs(shifts).max(axis=(0, 1))  # zero where nothing varies, so that an empty bin stays empty
     columns, terms = [nominal, width, np.divide(0.25, width, out=np.zeros(len(width)), where=width > 1e-100)], []

@@ -17,6 +17,8 @@ class Noise(NamedTuple):
     is_count: NDArray[np.bool_]
     widths: Array
     """The errors of the data that are not counts."""
+    skews: Array
+    """A split Gaussian has the error width * (1 + skew) below its mean, and width * (1 - skew) above. Others have 0."""
 
     def draw(self, mean: Array, count: int, rng: Any) -> Array:
         """`count` lines of data. A seed's first lines are the same whatever the count."""
@@ -24,7 +26,11 @@ class Noise(NamedTuple):
         counts, others = self.is_count & ~np.isnan(mean), ~self.is_count
         data = np.full((count, len(mean)), np.nan)
         data[:, counts] = counting.poisson(mean[counts], (count, counts.sum()))
-        data[:, others] = mean[others] + self.widths[others] * measuring.standard_normal((count, others.sum()))
+        pulls = measuring.standard_normal((count, others.sum()))
+        split = np.flatnonzero(self.skews[others])
+        if len(split):
+            pulls[:, split] = _skewed(pulls[:, split], self.skews[others][split])
+        data[:, others] = mean[others] + self.widths[others] * pulls
         return data
 
     def natural(self, mean: Array) -> Array:
@@ -41,6 +47,11 @@ class Noise(NamedTuple):
         slopes = self.natural(means) - self.natural(means[0])
         offsets = np.nansum(np.where(self.is_count, means - means[0], 0.5 * slopes * (means + means[0])), axis=1)
         ratios: Array = np.einsum("ij,kj->ik", np.nan_to_num(data), slopes) - offsets
+        for column in np.flatnonzero(self.skews):  # so far, they count as Gaussians of their mean width
+            pulls = (data[:, column, None] - means[:, column]) / self.widths[column]
+            true_pulls = pulls / (1 - self.skews[column] * np.sign(pulls))
+            corrections = 0.5 * (pulls**2 - true_pulls**2)
+            ratios += corrections - corrections[:, :1]
         return ratios
 
     def tilted(self, mean: Array, slopes: Array, target: float) -> Array:
@@ -62,3 +73,12 @@ class Noise(NamedTuple):
                 break
             lower, upper = (t, upper) if gap > 0 else (lower, t)
         return tilted
+
+
+def _skewed(pulls: Array, skews: Array) -> Array:
+    """The values of split Gaussians that have the same quantiles as these values of a unit Gaussian."""
+    from scipy.special import ndtr, ndtri
+
+    below, above = 1 + skews, 1 - skews  # each side's width, which is also twice its probability
+    is_below = ndtr(pulls) < below / 2
+    return np.where(is_below, below * ndtri(ndtr(pulls) / below), -above * ndtri(ndtr(-pulls) / above))

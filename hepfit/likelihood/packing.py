@@ -17,7 +17,7 @@ from hepfit.likelihood.morphs import morph_formula
 from hepfit.model.channel import Channel
 from hepfit.model.model import Model
 from hepfit.model.modifiers import BinFactor, BinShift, Factor, HistoSys, LogNormal, Morph, NormSys
-from hepfit.model.parameter import Gaussian
+from hepfit.model.parameter import Poisson
 from hepfit.model.quadrature import sufficient_grid
 from hepfit.model.sample import Sample
 from hepfit.model.shape import PlacedShape
@@ -217,7 +217,7 @@ class _Packer:
         norms = joined("norms", layout.NORM)
         _interpolate(norms, norms["log_hi"].copy(), norms["log_lo"].copy())
         constraints = [
-            (i, Cost.GAUSSIAN, c.width, 1.0) if isinstance(c, Gaussian) else (i, Cost.POISSON, 1.0, c.scale)
+            (i, Cost.POISSON, 1.0, 1.0, c.scale) if isinstance(c, Poisson) else (i, Cost.GAUSSIAN, *c.widths, 1.0)
             for name, i in self.index.items()
             if (c := self.model.parameters[name].constraint)
         ]

@@ -12,24 +12,23 @@ from numpy.typing import NDArray
 from hepfit.errors import HepfitError, located
 from hepfit.inputs.histograms import numbers
 from hepfit.model.edges import Edges
-from hepfit.model.histogram import BinMap, Histogram, require
+from hepfit.model.histogram import BinMap, Histogram
 from hepfit.model.modifiers import Formula, NormFactor
 from hepfit.model.region import Region
 from hepfit.model.sample import Sample, checked_name, refuse_repeats
 from hepfit.model.shape import PlacedShape, Shape
 from hepfit.model.starts import find_starts
+from hepfit.options import methods_check_options
 from hepfit.results import Array
 
 MAIN = "main"
 """The name of the short form's only channel."""
 
 
+@methods_check_options
 @dataclass(frozen=True, eq=False, init=False)
 class Channel:
-    """Samples and, if there are any, data, all with the same bins.
-
-    With `blind`, the window's data are removed before anything looks at them.
-    """
+    """Samples and, if there are any, data, all with the same bins."""
 
     name: str
     samples: tuple[Sample, ...]
@@ -51,7 +50,6 @@ class Channel:
         label: str = "",
         *,
         masked: bool = False,
-        blind: bool = False,
     ) -> None:
         with located(f"channel {checked_name(name, 'channel')!r}"):
             samples = tuple(samples)
@@ -62,10 +60,12 @@ class Channel:
             window = None if window is None else Region.of(window, "the window")
             if data is not None:
                 with located("data"):
-                    data = Histogram.read(data)
-                histograms["data"] = data = data.without(window.touched(data.edges)) if blind and window else data
-                with located("data"):
-                    require(~(data.values < 0), data.values, "counts cannot be negative; subtract nothing from data")
+                    histograms["data"] = data = Histogram.read(data)
+                    negative = np.flatnonzero(data.values < 0)
+                    if len(negative):
+                        raise HepfitError(
+                            f"bin {negative[0]} is below 0, but counts cannot be negative; subtract nothing from data"
+                        )
             for sample in samples:
                 if isinstance(sample.nominal, Shape) and sample.nominal.edges is not None:
                     edges = numbers(sample.nominal.edges, "edges")
@@ -143,11 +143,6 @@ class Channel:
     def blinded(self) -> NDArray[np.bool_]:
         """The bins whose data were removed."""
         return np.isnan(self.counts) & (self.data is not None)
-
-    def blind(self) -> "Channel":
-        return Channel(
-            self.name, self.samples, self.data, self.window, self.sidebands, self.label, masked=self.masked, blind=True
-        )
 
     def _inside(self, regions: Iterable[Region]) -> NDArray[np.bool_]:
         inside = np.zeros(self.bins, dtype=bool)

@@ -12,14 +12,19 @@ import numpy as np
 from hepfit.errors import HepfitError, listing, suggestion, warn
 from hepfit.execution.run import Run
 from hepfit.formula.tree import constant
+from hepfit.inputs.bookings import Fill, Part, Place, PlacedError, Role, Term, blaming
 from hepfit.inputs.events import Events, is_change, is_events
-from hepfit.inputs.filling import Booking, Fill, Filling, Place, PlacedError, Term, blaming
+from hepfit.inputs.filling import Booked, Filling
 from hepfit.inputs.tables import expanded
 from hepfit.model.channel import MAIN
+from hepfit.model.event_notes import notes_of
 from hepfit.model.event_values import Given, count_events, edges_of, given_keys, positive, replaced, term_of
 from hepfit.model.histogram import Histogram
+from hepfit.model.origins import Origin, SharedEvents
 from hepfit.model.region import Region
 from hepfit.model.short_form import EVENT_KEYS, SIDES, Varied, names_samples, samples_by_name
+
+ROLES = {"data": Role.DATA, "signal": Role.SAMPLE, "background": Role.SAMPLE}
 
 
 def _refuse(place: Place, message: str) -> None:
@@ -30,10 +35,10 @@ def _refuse(place: Place, message: str) -> None:
 class _Booked:
     """A histogram that is still to be filled."""
 
-    booking: Booking
+    parts: list[Booked]
     fill: Fill
     scale: float
-    generated: tuple[Booking, Term] | None
+    generated: tuple[list[Booked], Term] | None
 
 
 class EventForm:
@@ -51,13 +56,15 @@ class EventForm:
         sound: bool = True,
     ) -> None:
         self._form, self._folder, self._report = dict(form), folder, report
-        self._filling, self._sound = Filling(), sound
+        self._filling, self._sound = Filling(folds=form.get("flow") == "fold"), sound
         self._files: dict[tuple[str, ...], list[str]] = {}
         self._unused: dict[Place, tuple[bool, set[str]]] = {}
         self._channels: dict[str, Place] = {MAIN: ()}
         if isinstance(channels := form.get("channels"), Mapping):
             self._form["channels"] = dict(channels)
             self._channels = {name: ("channels", name) for name, each in channels.items() if isinstance(each, Mapping)}
+        self._origins: dict[tuple[int, Fill], list[Origin]] = {}
+        """The events that a histogram shares with some data, by the identity of their source and by its fill."""
         self.notes: list[str] = []
         self.unfilled: list[Place] = []
 
@@ -76,19 +83,6 @@ class EventForm:
         if self._sound and self._filling.sources:
             with self._checking(()):
                 self._fill(executor)
-                self.notes = [
-                    f"channels {a!r} and {b!r} share events of {listing(Path(file).name for file in files)}, "
-                    "which a fit counts twice; make their cuts exclusive"
-                    for (a, b), files in self._filling.shared().items()
-                ]
-                if empty := self._filling.empty_files():
-                    files = listing(Path(file).name for file in empty)
-                    self.notes.append(f"there are no events in {files}; check `files` and `tree`")
-                elif idle := self._filling.empty_channels():
-                    self.notes += [
-                        f"channel {name!r}: no event falls in its bins; check the cuts, the weights and the bins' units"
-                        for name in idle
-                    ]
         for note in self.notes:
             warn(note)
         filled: dict[str, Any] = replaced(form, (), self._histogram) if self._files or not self._sound else form
@@ -104,12 +98,20 @@ class EventForm:
             self._report(error.place, str(error))
 
     def _fill(self, executor: Any) -> None:
+        blind = bool(self._form.get("blind"))
         try:
             self._filling.run(Run(executor))
         except HepfitError as error:
-            if self._form.get("blind"):  # a cell that a message quotes could be a blinded event's
-                error.args = (re.sub(r"(?<=string )'[^']*'", lambda cell: re.sub(r"\d", "#", cell[0]), str(error)),)
+            if blind:  # a cell may be a blinded event's, and the number of a row counts those before it
+                message = re.sub(r"(?<!header in )\b(entry|line) \d+", r"one \1", str(error))
+                error.args = (re.sub(r" \(it holds .*\);", ";", message),)
             raise
+        self.notes = notes_of(self._filling, blind)
+        for source, (data, part, other, other_part) in self._filling.overlaps():
+            if other_part is Part.OPEN:
+                shared = SharedEvents(in_window=part is Part.WINDOW)
+                for fill in (data, other):
+                    self._origins.setdefault((id(source), fill), []).append(shared)
 
     def _at(self, place: Place) -> Mapping[str, Any]:
         form: Mapping[str, Any] = self._form["channels"][place[1]] if place else self._form
@@ -119,9 +121,9 @@ class EventForm:
         """The top level or one channel, with its events booked."""
         form = dict(self._at(at))
         channels = [name for name, place in self._channels.items() if place[: len(at)] == at]
-        for role in ("data", "signal", "background"):
+        for role in ROLES:
             if role in form and at in self._channels.values():
-                form[role] = self._source(form[role], (*at, role), channels[0], {}, nominal=True)
+                form[role] = self._source(form[role], (*at, role), channels[0], {}, ROLES[role])
 
         def side(value: Any, place: Place) -> Any:
             if isinstance(value, Varied):  # filled already, by a config
@@ -171,19 +173,18 @@ class EventForm:
             return Varied(sources)
         return Varied({})
 
-    def _source(self, source: Any, place: Place, channel: str, change: Given, nominal: bool = False) -> Any:
+    def _source(self, source: Any, place: Place, channel: str, change: Given, role: Role = Role.VARIATION) -> Any:
         def leaf(value: Any, place: Place) -> Any:
             if not is_events(value):
                 return value
             with self._checking(place):
-                return self._book(given_keys(value, place), change, channel, place, nominal)
+                return self._book(given_keys(value, place), change, channel, place, role)
             return Varied({})  # it becomes None, like all that is left unfilled
 
         return replaced(source, place, leaf)
 
-    def _book(self, own: Given, change: Given, name: str, place: Place, nominal: bool) -> _Booked:
+    def _book(self, own: Given, change: Given, name: str, place: Place, role: Role) -> _Booked:
         at = self._channels[name]
-        is_data = place[len(at)] == "data"
         channel: Given = {}
         cuts = []
         for level in dict.fromkeys([(), at]):
@@ -200,37 +201,46 @@ class EventForm:
         weights = [given["weight"]] if "weight" in given else []
         weights += [each["reweight"] for each in (own, change) if "reweight" in each]
         fill = Fill(
+            role,
+            name,
             term_of(*given["variable"]),
             edges_of(channel),
             tuple(term_of(*cut) for cut in cuts),
             tuple(term_of(*weight) for weight in weights),
-            name if nominal else None,
         )
+        files, tree = self._files_of(given)
         for each in (own, change):
-            fill = self._with_columns(fill, *each["columns"]) if "columns" in each else fill
-        if is_data and self._form.get("blind") and "window" in channel:
+            if "columns" in each:
+                fill = self._with_columns(fill, *each["columns"], files[0], tree)
+        if role is Role.DATA and "window" in channel:
             with blaming(channel["window"][1]):
-                hidden = Region.of(channel["window"][0], "the window").touched(np.array(fill.edges))
-            fill = fill._replace(blinded=tuple((np.flatnonzero(hidden) + 1).tolist()))
-        booking = self._book_files(given, fill)
+                hidden = np.flatnonzero(Region.of(channel["window"][0], "the window").touched(np.array(fill.edges)))
+            fill = fill._replace(window=range(hidden[0] + 1, hidden[-1] + 2))
+        parts = self._book_files(given, fill)
         if "files" in change and "generated" not in change and not isinstance(own.get("generated", ("",))[0], str):
             with blaming(change["files"][1]):
                 raise HepfitError("other files have their own number of generated events; give `generated` here too")
         # Another tree of the same files holds the same generated events, though it may keep other ones.
         counted = given if change.keys() & {"files", "generated"} else own
-        return _Booked(booking, fill, *self._normalisation(given, counted, "luminosity" in own | change))
+        return _Booked(parts, fill, *self._normalisation(given, counted, "luminosity" in own | change))
 
-    def _with_columns(self, fill: Fill, columns: Any, place: Place) -> Fill:
+    def _with_columns(self, fill: Fill, columns: Any, place: Place, file: str, tree: str | None) -> Fill:
         with blaming(place):
             if not isinstance(columns, Mapping):
                 raise HepfitError(f"write {{name: formula}}, as in {{pt: pt_up}}, not {columns!r:.60}")
-            names = {name for term in fill.terms() for name in term.formula.names()}
+            fill = self._filling.without_aliases(file, tree, fill, kept=columns)
+            names = fill.names()
             for name in columns:
                 used, known = self._unused.get((*place, name), (False, set()))
                 self._unused[*place, name] = used or name in names, known | names
             return fill.substituted({name: term_of(text, (*place, name)).formula for name, text in columns.items()})
 
-    def _book_files(self, given: Given, fill: Fill) -> Booking:
+    def _book_files(self, given: Given, fill: Fill) -> list[Booked]:
+        _, place = given["tree" if "tree" in given else "files"]
+        return self._filling.book(*self._files_of(given), fill, place)
+
+    def _files_of(self, given: Given) -> tuple[list[str], str | None]:
+        """The files, and the tree in them."""
         files, place = given["files"]
         with blaming(place):
             patterns = tuple(Events(files).patterns())
@@ -240,11 +250,11 @@ class EventForm:
         with blaming(place):
             if not isinstance(tree, str | None):
                 raise HepfitError(f"the name of a tree is text, not {tree!r:.60}; quote it")
-        return self._filling.book(self._files[patterns], tree, fill, place)
+        return self._files[patterns], tree
 
     def _normalisation(
         self, given: Given, counted: Given, own_luminosity: bool
-    ) -> tuple[float, tuple[Booking, Term] | None]:
+    ) -> tuple[float, tuple[list[Booked], Term] | None]:
         """The scale, and the sum that is still to divide it."""
         keys = ("cross_section", "luminosity", "generated")
         if not own_luminosity and not given.keys() & {"cross_section", "generated"}:
@@ -260,7 +270,8 @@ class EventForm:
             with blaming(term.place):
                 raise HepfitError("write a number without quotes, Entries$, or a formula of columns")
         one = replace(term, formula=constant(1))
-        total = Fill(one, (0.0, 2.0), (), (one if counted_only else term,))
+        role, weight = (Role.ENTRIES, one) if counted_only else (Role.SUM_OF_WEIGHTS, term)
+        total = Fill(role, "", one, (0.0, 2.0), (), (weight,))
         return scale, (self._book_files(counted, total), term)
 
     def _histogram(self, booked: Any, place: Place) -> Any:
@@ -270,12 +281,16 @@ class EventForm:
         if not isinstance(booked, _Booked):
             return booked
         with self._checking(place):
-            scale, sums = booked.scale, self._filling.sums(booked.booking)
+            scale, sums = booked.scale, self._filling.sums(booked.parts)
             if booked.generated:
                 scale /= positive(self._filling.sums(booked.generated[0])[0].sum(), booked.generated[1].place)
             if self._form.get("flow") == "fold":
                 sums = np.pad(np.add.reduceat(sums, [0, *range(2, sums.shape[1] - 1)], axis=1), [(0, 0), (1, 1)])
             (below, *values, above), variances = sums[0], sums[1, 1:-1]
             flow = float(below), float(above)
-            return Histogram(values, booked.fill.edges, variances, booked.fill.variable.text, flow) * scale
+            origins = tuple(each for source, fill in booked.parts for each in self._origins.get((id(source), fill), ()))
+            return (
+                Histogram(values, booked.fill.edges, variances, booked.fill.variable.text, flow, origins=origins)
+                * scale
+            )
         return None

@@ -8,9 +8,9 @@ import numpy as np
 from hepfit.errors import HepfitError, choose
 from hepfit.formula.parser import parse_columns
 from hepfit.formula.tree import constant
+from hepfit.inputs.bookings import Place, Term, blaming
 from hepfit.inputs.events import KEYS, Events, is_events
-from hepfit.inputs.filling import Place, Term, blaming
-from hepfit.inputs.histograms import numbers
+from hepfit.inputs.histograms import is_numbers, numbers
 from hepfit.model.histogram import finite
 from hepfit.model.short_form import Varied
 
@@ -69,7 +69,7 @@ def replaced(value: Any, place: Place, leaf: Callable[[Any, Place], Any]) -> Any
         return new
     if isinstance(value, dict):
         return {key: replaced(item, (*place, key), leaf) for key, item in value.items()}
-    if type(value) in (list, tuple):
+    if type(value) in (list, tuple) and not is_numbers(value):  # counts keep their identity, for blinding
         return type(value)(replaced(item, (*place, i), leaf) for i, item in enumerate(value))
     return Varied(replaced(value.sources, place, leaf)) if isinstance(value, Varied) else value
 

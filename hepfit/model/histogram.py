@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from numbers import Integral, Real
 from typing import Any
@@ -15,6 +15,8 @@ from hepfit.errors import HepfitError, choose, located
 from hepfit.inputs import histograms, root
 from hepfit.model.edges import EDGE_TOLERANCE as EDGE_TOLERANCE
 from hepfit.model.edges import described, grid_of, labels_of, require_same
+from hepfit.model.origins import Origin, inputs_of
+from hepfit.options import methods_check_options
 from hepfit.results import Array
 
 
@@ -41,14 +43,14 @@ class BinMap:
     cuts: NDArray[np.intp]
     scale: float = 1.0
 
-    def _sum(self, values: Array) -> Array:
+    def gathered(self, values: Array) -> Array:
         return np.add.reduceat(values[: self.cuts[-1]], self.cuts[:-1])
 
     def values(self, values: Array) -> Array:
-        return self.scale * self._sum(values)
+        return self.scale * self.gathered(values)
 
     def variances(self, variances: Array) -> Array:
-        return self.scale**2 * self._sum(variances)
+        return self.scale**2 * self.gathered(variances)
 
     @classmethod
     def rebinning(cls, edges: Array, by: int | Sequence[float] | Array) -> "BinMap":
@@ -71,6 +73,7 @@ class BinMap:
         return cls(cuts)
 
 
+@methods_check_options
 @dataclass(frozen=True, eq=False, init=False)
 class Histogram:
     """Bin contents with their edges and, where known, their variances.
@@ -89,6 +92,8 @@ class Histogram:
     source: str
     labels: tuple[str, ...]
     """The name of each bin, if they have names."""
+    origins: tuple[Origin, ...] = field(repr=False)
+    """What it was made from. By default that is its `source`, or else the object that holds its values."""
 
     def __init__(
         self,
@@ -99,7 +104,9 @@ class Histogram:
         flow: tuple[float, float] = (0.0, 0.0),
         source: str = "",
         labels: Sequence[str] | None = None,
+        origins: tuple[Origin, ...] | None = None,
     ) -> None:
+        origins = inputs_of(source or values) if origins is None else origins
         labels, grid = tuple(map(str, labels_of(edges) if labels is None else labels)), grid_of(edges)
         values = histograms.numbers(values, "a histogram")
         present = np.isfinite(values) | (isinstance(self, BlindedHistogram) & np.isnan(values))
@@ -119,7 +126,7 @@ class Histogram:
         if labels and len(labels) != len(values):
             raise HepfitError(f"{len(values)} bins need as many labels, not {len(labels)}")
         vars(self).update(values=values, edges=described(edges, labels, grid), variances=variances)
-        vars(self).update(label=label, flow=flow, source=source, labels=labels)
+        vars(self).update(label=label, flow=flow, source=source, labels=labels, origins=origins)
 
     @classmethod
     def read(cls, source: Any, *, flow: str = "drop") -> "Histogram":
@@ -155,8 +162,9 @@ class Histogram:
         outside = (0.0, 0.0) if flow == "fold" else (float(below), float(above))
         values = inner(whole)
         edges = described(np.arange(len(values) + 1.0), (), contents.grid) if contents.grid else contents.edges
+        origins = inputs_of(contents.source or (source[0] if histograms.is_pair(source) else source))
         with located(contents.source) if contents.source else nullcontext():
-            return cls(values, edges, variances, contents.label, outside, contents.source, contents.labels)
+            return cls(values, edges, variances, contents.label, outside, contents.source, contents.labels, origins)
 
     def __len__(self) -> int:
         return len(self.values)
@@ -174,7 +182,8 @@ class Histogram:
         known = [part.variances for part in (self, other) if part.variances is not None]
         flow = (self.flow[0] + other.flow[0], self.flow[1] + other.flow[1])
         variances = sum(known) if known else None
-        return Histogram(self.values + other.values, self.edges, variances, self.label or other.label, flow)
+        label, origins = self.label or other.label, self.origins + other.origins
+        return Histogram(self.values + other.values, self.edges, variances, label, flow, origins=origins)
 
     def mapped(self, bins: BinMap) -> "Histogram":
         variances = None if self.variances is None else bins.variances(self.variances)
@@ -183,9 +192,9 @@ class Histogram:
         return replace(self, values=bins.values(self.values), edges=edges, variances=variances, labels=labels)
 
     def without(self, bins: NDArray[np.bool_]) -> "BlindedHistogram":
-        """With these bins blinded, and with them the flow next to them."""
-        flow = (0.0 if bins[0] else self.flow[0], 0.0 if bins[-1] else self.flow[1])
-        return BlindedHistogram(np.where(bins, np.nan, self.values), self.edges, None, self.label, flow, self.source)
+        """With these bins blinded, and without its under- and overflow."""
+        values = np.where(bins, np.nan, self.values)
+        return BlindedHistogram(values, self.edges, label=self.label, source=self.source, origins=())
 
     def require_edges(self, edges: Array) -> None:
         """Refuse to be used beside a histogram with other edges or labels."""

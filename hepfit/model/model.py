@@ -152,7 +152,7 @@ class Model:
         """A staterror's bins are numbered on through its channels, in the order of their names, as in pyhf."""
         seen: dict[str, tuple[type, int]] = {}
         for channel in sorted(self.channels, key=lambda channel: channel.name):
-            for name, (modifier, contents, variances) in _bin_totals(channel).items():
+            for name, (modifier, contents, variances) in bin_totals(channel).items():
                 with located(f"channel {channel.name!r}: modifier {name!r}"):
                     kind, count = seen.get(name, (type(modifier), 0))
                     first = count if kind in (StatError, BinShift) else 0
@@ -173,8 +173,11 @@ class Model:
                     )
 
 
-def _bin_totals(channel: Channel) -> dict[str, tuple[BinFactor, Array, Array]]:
-    """For each per-bin modifier, the summed contents and variances of the samples that carry it."""
+def bin_totals(channel: Channel) -> dict[str, tuple[BinFactor, Array, Array]]:
+    """For each per-bin modifier, the summed contents and variances of the samples that carry it.
+
+    For a free factor, a bin has contents if any variation gives it some.
+    """
     totals: dict[str, tuple[BinFactor, Array, Array]] = {}
     zeros = np.zeros(channel.bins)
     for sample in channel.samples:
@@ -196,5 +199,5 @@ def _bin_totals(channel: Channel) -> dict[str, tuple[BinFactor, Array, Array]]:
                     variances + modifier.errors**2,
                 )
             else:
-                totals[modifier.name] = first, contents + np.abs(sample.histogram.values), variances
+                totals[modifier.name] = first, contents + sample.reach, variances
     return totals

@@ -4,7 +4,8 @@ Modifiers with the same name share their parameter, across samples and channels.
 """
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -14,10 +15,15 @@ from hepfit.formula import tree
 from hepfit.formula.parser import parse
 from hepfit.inputs.histograms import numbers
 from hepfit.model.histogram import BinMap, Histogram, finite
+from hepfit.model.origins import Origin, inputs_of
 from hepfit.model.parameter import Gaussian, Parameter, Poisson
+from hepfit.options import methods_check_options
 from hepfit.results import Array
 
 POSITIVE = (0.0, math.inf)
+MORPH_REACH = 5.0
+POLYNOMIAL_DIP = 0.15
+"""How far a morph's polynomial lies below |a| at most. So a bin that both variations raise can still fall."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +60,7 @@ class Factor(Modifier):
         return tree.name(self.name)
 
 
+@methods_check_options
 @dataclass(frozen=True, eq=False)
 class Formula(Factor):
     """A factor such as `Formula("B * C / D")` or `Formula("1 + 0.3 * c + 2 * c^2")`.
@@ -73,6 +80,7 @@ class Formula(Factor):
         return self.formula.names()
 
 
+@methods_check_options
 @dataclass(frozen=True, eq=False)
 class NormFactor(Factor):
     """A free factor on the sample."""
@@ -81,6 +89,7 @@ class NormFactor(Factor):
         return (Parameter(self.name, 1.0, POSITIVE),)
 
 
+@methods_check_options
 @dataclass(frozen=True, eq=False)
 class Lumi(Factor):
     """A factor with a Gaussian constraint of this relative uncertainty."""
@@ -105,6 +114,7 @@ class Systematic(Modifier):
         return (Parameter(self.name, 0.0, constraint=Gaussian()),)
 
 
+@methods_check_options
 @dataclass(frozen=True, eq=False)
 class NormSys(Systematic):
     """A factor, polynomial within one sigma and exponential beyond (HistFactory's code 4)."""
@@ -118,18 +128,25 @@ class NormSys(Systematic):
         return self
 
 
+@methods_check_options
 @dataclass(frozen=True, eq=False)
 class LogNormal(NormSys):
     """Combine's lnN: a factor hi^a above 0 and lo^-a below, with its logarithm smoothed within half a sigma."""
 
 
+@methods_check_options
 @dataclass(frozen=True, eq=False)
 class HistoSys(Systematic):
     """Two varied histograms, polynomial within one sigma and linear beyond (HistFactory's code 4p)."""
 
+    origins: tuple[Origin, ...] | None = field(default=None, kw_only=True, repr=False)
+    """What the two were made from; by default, what they are given as."""
+
     def attached(self, nominal: Histogram) -> Self:
-        attached = object.__new__(type(self))
-        vars(attached).update(vars(self), hi=_contents(self.hi, nominal), lo=_contents(self.lo, nominal))
+        (hi, hi_origins), (lo, lo_origins) = _contents(self.hi, nominal), _contents(self.lo, nominal)
+        origins = hi_origins + lo_origins if self.origins is None else self.origins
+        attached = object.__new__(type(self))  # quicker than `replace`, for models with very many
+        vars(attached).update(vars(self), hi=hi, lo=lo, origins=origins)
         return attached
 
     def arrays(self) -> tuple[Array, ...]:
@@ -139,6 +156,7 @@ class HistoSys(Systematic):
         return replace(self, hi=bins.values(self.hi), lo=bins.values(self.lo))
 
 
+@methods_check_options
 @dataclass(frozen=True, eq=False)
 class Morph(HistoSys):
     """Combine's shape and shapeN: a `HistoSys` under which no bin of the sample goes negative.
@@ -155,6 +173,17 @@ class Morph(HistoSys):
     """Whether the morphed sample is scaled back to its nominal total."""
 
 
+def can_go_negative(nominal: Array, morphs: Sequence[HistoSys]) -> bool:
+    """Whether these linear morphs, with no floor, could take a bin below zero within `MORPH_REACH` sigma in all."""
+    falls, dips = np.zeros((2, len(nominal)))
+    for morph in morphs:
+        up, down = morph.hi - nominal, morph.lo - nominal
+        falls += np.minimum(np.minimum(up, down), 0.0) ** 2
+        smooth_range = morph.smooth_range if isinstance(morph, Morph) else 1.0
+        dips += POLYNOMIAL_DIP * smooth_range * np.maximum(up + down, 0.0) / 2
+    return bool(np.any(nominal < MORPH_REACH * np.sqrt(falls) + dips))
+
+
 @dataclass(frozen=True, eq=False)
 class BinFactor(Modifier):
     """A modifier with one parameter a bin, `name[i]`."""
@@ -164,6 +193,7 @@ class BinFactor(Modifier):
         raise NotImplementedError
 
 
+@methods_check_options
 @dataclass(frozen=True, eq=False)
 class ShapeFactor(BinFactor):
     """A free factor in each bin."""
@@ -177,16 +207,20 @@ class BinErrors(BinFactor):
     """A constrained factor in each bin. `errors` are absolute; left out, they are the histogram's own."""
 
     errors: Any = None
+    sigmas: float | None = field(default=None, kw_only=True)
+    """How many standard deviations its parameters may move; by default, any number."""
 
     def attached(self, nominal: Histogram) -> Self:
+        if self.sigmas is not None and finite(self.sigmas, "sigmas") <= 0:
+            raise HepfitError(f"sigmas must be positive, not {self.sigmas}")
         if self.errors is not None:
-            return type(self)(self.name, _contents(self.errors, nominal))
+            return replace(self, errors=_contents(self.errors, nominal)[0])
         if nominal.variances is None:
             raise HepfitError(
                 f"the variances of {nominal.source or 'the histogram'} are unknown (it is scaled or weighted, "
                 "and holds no sum of squared weights); give `errors`, or fill it with Sumw2"
             )
-        return type(self)(self.name, numbers(np.sqrt(nominal.variances), "errors"))
+        return replace(self, errors=numbers(np.sqrt(nominal.variances), "errors"))
 
     def arrays(self) -> tuple[Array, ...]:
         return (self.errors,)
@@ -195,6 +229,7 @@ class BinErrors(BinFactor):
         return replace(self, errors=np.sqrt(bins.variances(self.errors**2)))
 
 
+@methods_check_options
 @dataclass(frozen=True, eq=False)
 class StatError(BinErrors):
     """MC statistics: a Gaussian factor a bin, common to the channel's samples that carry this name."""
@@ -204,9 +239,12 @@ class StatError(BinErrors):
     def bin_parameter(self, name: str, content: float, variance: float) -> Parameter | None:
         if not content or not variance:
             return None
-        return Parameter(name, 1.0, POSITIVE, constraint=Gaussian(1.0, math.sqrt(variance) / abs(content)))
+        width = math.sqrt(variance) / abs(content)
+        reach = width * (self.sigmas or math.inf)
+        return Parameter(name, 1.0, (max(1 - reach, 0.0), 1 + reach), constraint=Gaussian(1.0, width))
 
 
+@methods_check_options
 @dataclass(frozen=True, eq=False)
 class BinShift(BinErrors):
     """Combine's autoMCStats: a unit Gaussian a bin, which adds to the bin's total.
@@ -216,9 +254,11 @@ class BinShift(BinErrors):
     """
 
     def bin_parameter(self, name: str, content: float, variance: float) -> Parameter | None:
-        return Parameter(name, 0.0, constraint=Gaussian()) if variance else None
+        reach = self.sigmas or math.inf
+        return Parameter(name, 0.0, (-reach, reach), constraint=Gaussian()) if variance else None
 
 
+@methods_check_options
 @dataclass(frozen=True, eq=False)
 class ShapeSys(BinErrors):
     """A factor a bin on one sample, constrained by a Poisson count of (content / error)^2."""
@@ -227,16 +267,25 @@ class ShapeSys(BinErrors):
         if not content or not variance:
             return None
         count = content**2 / variance
-        return Parameter(name, 1.0, POSITIVE, constraint=Poisson(count, count))
+        bounds = _poisson_bounds(count, self.sigmas) if self.sigmas else POSITIVE
+        return Parameter(name, 1.0, bounds, constraint=Poisson(count, count))
 
 
-def _contents(source: Any, nominal: Histogram) -> Array:
-    """One number for each of the sample's bins, from bare numbers or from a histogram."""
+def _poisson_bounds(count: float, sigmas: float) -> tuple[float, float]:
+    """The central interval for the mean of a Poisson count, as factors on that count."""
+    from scipy import special
+
+    tail = float(special.ndtr(-sigmas))
+    return float(special.gammaincinv(count, tail) / count), float(special.gammainccinv(count + 1, tail) / count)
+
+
+def _contents(source: Any, nominal: Histogram) -> tuple[Array, tuple[Origin, ...]]:
+    """One number for each of the sample's bins, from bare numbers or from a histogram, and what they came from."""
     if isinstance(source, np.ndarray) or (type(source) is list and set(map(type, source)) <= {float, int}):
         values = numbers(source, "its contents")
         if len(values) != len(nominal.values):
             raise HepfitError(f"it has {len(values)} bins where the sample has {len(nominal)}; give one for each")
-        return values
+        return values, inputs_of(source)
     histogram = Histogram.read(source)
     histogram.require_edges(nominal.edges)
-    return histogram.values
+    return histogram.values, histogram.origins

@@ -6,8 +6,10 @@ from typing import Any
 
 from hepfit.errors import HepfitError
 from hepfit.model.histogram import finite
+from hepfit.options import methods_check_options
 
 
+@methods_check_options
 @dataclass(frozen=True, slots=True)
 class Gaussian:
     """An auxiliary measurement `observed` of the parameter, with the error `width`."""
@@ -24,7 +26,41 @@ class Gaussian:
     def centre(self) -> float:
         return self.observed
 
+    @property
+    def widths(self) -> tuple[float, float]:
+        """One sigma below the centre, and above it."""
+        return self.width, self.width
 
+
+@methods_check_options
+@dataclass(frozen=True, slots=True)
+class SplitGaussian:
+    """An auxiliary measurement `observed` of the parameter, with the errors -`below` and +`above`."""
+
+    observed: float
+    below: float
+    above: float
+
+    def __post_init__(self) -> None:
+        finite(self.observed, "an auxiliary measurement")
+        if min(finite(width, "a constraint's width") for width in self.widths) <= 0:
+            raise HepfitError(f"both widths of {self} must be positive; leave out the sign of the lower one")
+
+    @property
+    def centre(self) -> float:
+        return self.observed
+
+    @property
+    def width(self) -> float:
+        """The mean of the two."""
+        return (self.below + self.above) / 2
+
+    @property
+    def widths(self) -> tuple[float, float]:
+        return self.below, self.above
+
+
+@methods_check_options
 @dataclass(frozen=True, slots=True)
 class Poisson:
     """An auxiliary count `observed`, whose mean is `scale` times the parameter."""
@@ -44,7 +80,21 @@ class Poisson:
     def width(self) -> float:
         return math.sqrt(max(self.observed, 1.0)) / self.scale
 
+    @property
+    def widths(self) -> tuple[float, float]:
+        return self.width, self.width
 
+
+Constraint = Gaussian | SplitGaussian | Poisson
+
+
+def width_at(constraint: Constraint, value: float) -> float:
+    """The constraint's width on the side of its centre where this value lies."""
+    below, above = constraint.widths
+    return below if value < constraint.centre else above
+
+
+@methods_check_options
 @dataclass(frozen=True, slots=True)
 class Parameter:
     """A parameter of a model. Modifiers make them; `Workspace(parameters=...)` changes their fields."""
@@ -53,7 +103,7 @@ class Parameter:
     start: float = 1.0
     bounds: tuple[float, float] = (-math.inf, math.inf)
     fixed: bool = False
-    constraint: Gaussian | Poisson | None = None
+    constraint: Constraint | None = None
 
     def changed(self, changes: dict[str, Any]) -> "Parameter":
         """With other fields. A bound of `None` is no bound; a default start moves inside new bounds."""
@@ -73,9 +123,9 @@ class Parameter:
         constraint = changes.get("constraint", self.constraint)
         if isinstance(constraint, dict) and constraint.keys() == {"observed", "width"}:
             constraint = Gaussian(**constraint)
-        if not isinstance(constraint, Gaussian | Poisson | None):
+        if not isinstance(constraint, Constraint | None):
             raise HepfitError(
-                f"a constraint is a Gaussian, a Poisson or None, not {constraint!r}; "
+                f"a constraint is a Gaussian, a SplitGaussian, a Poisson or None, not {constraint!r}; "
                 "a Gaussian may be written {observed: 0, width: 1}"
             )
         return Parameter(self.name, start, (lower, upper), fixed or lower == upper, constraint)

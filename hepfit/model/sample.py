@@ -11,6 +11,8 @@ from hepfit.errors import HepfitError, located
 from hepfit.model.histogram import BinMap, BlindedHistogram, Histogram, require
 from hepfit.model.modifiers import HistoSys, Modifier
 from hepfit.model.shape import PlacedShape, Shape
+from hepfit.options import methods_check_options
+from hepfit.results import Array
 
 
 def checked_name(name: Any, what: str) -> str:
@@ -25,6 +27,7 @@ def refuse_repeats(names: list[str], what: str) -> None:
         raise HepfitError(f"{what} {twice!r} appears twice; merge the two, or rename one")
 
 
+@methods_check_options
 @dataclass(frozen=True, eq=False)
 class Sample:
     """A named prediction and the modifiers that act on it.
@@ -69,6 +72,12 @@ class Sample:
         if isinstance(self.nominal, Shape):
             raise HepfitError(f"the shape of sample {self.name!r} has no bins until it is in a channel")
         return self.shape.histogram() if self.shape else Histogram.read(self.nominal)
+
+    @property
+    def reach(self) -> Array:
+        """The largest size of each bin, in the nominal histogram or a varied one. A bin of 0 stays empty."""
+        varied = [side for modifier in self.modifiers if isinstance(modifier, HistoSys) for side in modifier.arrays()]
+        return np.asarray(np.abs([self.histogram.values, *varied]).max(axis=0))
 
     def parameter_names(self) -> set[str]:
         """The names of all that acts on it. A per-bin modifier has one."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
@@ -16,12 +17,14 @@ from hepfit.model.histogram import BinMap, Histogram, finite
 from hepfit.model.parameter import Parameter
 from hepfit.model.quadrature import FINEST, Grid
 from hepfit.model.region import Region
+from hepfit.options import methods_check_options
 from hepfit.results import Array
 
 EVENTS = "events"
 SETTINGS = ("name", "start", "bounds", "fixed", "constraint")
 
 
+@methods_check_options
 @dataclass(frozen=True, eq=False, init=False)
 class Shape:
     """A function of the axis, to use wherever a sample takes a histogram.
@@ -108,10 +111,21 @@ class Shape:
         )
 
 
+def _number_or_name(key: str, text: str) -> float | dict[str, str]:
+    with suppress(ValueError):
+        return float(text)
+    if not text.strip().isidentifier():
+        raise HepfitError(
+            f"{key} is {text!r:.60}, which is neither a number nor a name; write a number like 2.5, in the units of "
+            "the axis, or a name of letters, digits and _"
+        )
+    return {"name": text.strip()}
+
+
 def _settings(key: str, given: Any) -> dict[str, Any]:
     if isinstance(given, str):
-        given = {"name": given}
-    elif isinstance(given, Real):
+        given = _number_or_name(key, given)
+    if isinstance(given, Real):
         given = {"start": finite(given, key), "fixed": True}
     elif not isinstance(given, Mapping):
         raise HepfitError(f"{key} must be a number, a parameter's name, or like {{'start': 1}}, not {given!r:.60}")

@@ -5,7 +5,9 @@ from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
-from hepfit.errors import HepfitError, choose, listing, located, suggestion
+import numpy as np
+
+from hepfit.errors import HepfitError, choose, listing, located, suggestion, warn
 from hepfit.inputs import patterns, root
 from hepfit.inputs.events import is_events
 from hepfit.model.channel import MAIN, Channel, sideband_regions
@@ -19,6 +21,7 @@ from hepfit.model.variations import treated
 SIGNAL_STRENGTH = "mu"
 BACKGROUND_SCALE = "alpha"
 SIDES = ("hi", "lo")
+SUSPECT_FACTOR, IMPLAUSIBLE_FACTOR = 5.0, 20.0
 TREATMENTS = ("symmetrise", "prune")
 EVENT_KEYS = ("variable", "bins", "edges", "cut", "luminosity")
 CHANNEL_KEYS = ("data", "signal", "background", "window", "sidebands", "systematics", "label", *TREATMENTS)
@@ -34,17 +37,25 @@ class Varied:
     sources: dict[tuple[str, str], Any]
 
 
+@dataclass(frozen=True)
+class Built:
+    channels: list[Channel]
+    data: dict[str, Histogram]
+    record: list[str]
+    """What was symmetrised and pruned."""
+
+
 @root.kept_open()
 def build_channels(
     forms: Mapping[str, Mapping[str, Any]],
     common: Mapping[str, Any],
     mc_statistics: bool | None,
     flow: str,
-    blind: bool,
-) -> tuple[list[Channel], list[str]]:
-    """Channels from their short forms, and a record of symmetrising and pruning.
+    withhold_data: bool,
+) -> Built:
+    """Channels from their short forms. `common` holds what they all share, unless they say otherwise.
 
-    `common` holds what they all share, unless they say otherwise.
+    Data that are withheld, to be blinded, lend the channels only their bins.
     """
     roles: dict[str, dict[str, dict[str, Any]]] = {}
     for name, form in forms.items():
@@ -60,7 +71,7 @@ def build_channels(
         [s for channel in roles.values() for role in channel.values() for s in role],
     )
     scaled = any(sideband_regions((dict(common) | dict(form)).get("sidebands")) for form in forms.values())
-    channels = []
+    channels, observed = [], {}
     record: Record = {}
     for name, form in forms.items():
         systematics = [*(common.get("systematics") or {}).items(), *(form.get("systematics") or {}).items()]
@@ -73,22 +84,17 @@ def build_channels(
                     samples.append(
                         _as_signal(sample) if role == "signal" else _as_background(sample, scaled, mc_statistics)
                     )
-            with located("data"):
-                data = None if form.get("data") is None else _data(form["data"], flow, blind)
+            data = None
+            if form.get("data") is not None:
+                with located("data"):
+                    data = observed[name] = Histogram.read(form["data"], flow=flow)
+                if withhold_data:
+                    data = Histogram(np.zeros(len(data)), data.edges, label=data.label, source=data.source, origins=())
         channels.append(
-            Channel(
-                name, samples, data, form.get("window"), form.get("sidebands"), form.get("label") or "", blind=blind
-            )
+            Channel(name, samples, data, form.get("window"), form.get("sidebands"), form.get("label") or "")
         )
-    return channels, [f"systematic {name!r} is {done} for {', '.join(where)}" for (name, done), where in record.items()]
-
-
-def _data(source: Any, flow: str, blind: bool) -> Histogram:
-    try:
-        return Histogram.read(source, flow=flow)
-    except HepfitError as error:
-        # A message about a malformed list quotes it.
-        raise HepfitError(str(error).partition(", not ")[0] if blind else str(error)) from None
+    done = [f"systematic {name!r} is {what} for {', '.join(where)}" for (name, what), where in record.items()]
+    return Built(channels, observed, done)
 
 
 def is_shape(source: Any) -> bool:
@@ -206,9 +212,21 @@ def _modifier(name: str, effect: Any, nominal: Any, form: Mapping[str, Any], flo
     kind: type[NormSys | HistoSys] = NormSys
     if not all(isinstance(side, Real) for side in sides.values()):
         kind, sides = HistoSys, {k: s if _is_counts(s) else Histogram.read(s, flow=flow) for k, s in sides.items()}
+    if kind is NormSys:
+        _check_factors(name, sides)
     if not symmetrise and prune is None:
         return kind(name, **sides), ""
     return treated(kind, name, sides, nominal, bool(symmetrise), prune)
+
+
+def _check_factors(name: str, factors: Mapping[str, float]) -> None:
+    """Percentages, yields and relative uncertainties are often written where factors belong."""
+    given = " and ".join(f"{side} = {factor:g}" for side, factor in factors.items())
+    remedy = "a factor multiplies the sample, so write 1.05 for 5% more, or [105] for a yield of 105 in one bin"
+    if max(factors.values()) >= IMPLAUSIBLE_FACTOR:
+        raise HepfitError(f"{given} would be far too large; {remedy}. A NormSys takes any factor")
+    if max(factors.values()) >= SUSPECT_FACTOR or 0 < max(factors.values()) <= 1 / SUSPECT_FACTOR:
+        warn(f"systematic {name!r} has {given}; {remedy}")
 
 
 def _is_counts(source: Any) -> bool:

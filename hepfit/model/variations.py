@@ -27,7 +27,10 @@ def treated(
     if not symmetrise or (len(sides) == 2 and np.allclose(sum(shifted.values()), 2 * central, rtol=1e-12, atol=0)):
         return kind(name, **sides), ""
     hi, lo, how = _symmetrised(central, shifted.get("hi"), shifted.get("lo"))
-    return NormSys(name, hi.item(), lo.item()) if kind is NormSys else HistoSys(name, hi, lo), f"symmetrised ({how})"
+    if kind is NormSys:
+        return NormSys(name, hi.item(), lo.item()), f"symmetrised ({how})"
+    given = HistoSys(name, sides.get("hi", nominal), sides.get("lo", nominal)).attached(nominal)
+    return HistoSys(name, hi, lo, origins=given.origins), f"symmetrised ({how})"
 
 
 def _symmetrised(nominal: Array, hi: Array | None, lo: Array | None) -> tuple[Array, Array, str]:

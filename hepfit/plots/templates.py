@@ -19,7 +19,7 @@ def draw_templates(workspace: Workspace, ax: Axes, systematic: str, sample: str 
     moved = {name: prior for name, prior in priors.items() if systematic in (name, name.partition("[")[0])}
     spectra = []
     for sigmas, _, _ in LOOKS.values():
-        values = {name: prior.centre + sigmas * prior.width for name, prior in moved.items()}
+        values = {name: prior.centre + sigmas * prior.widths[sigmas > 0] for name, prior in moved.items()}
         yields = likelihood.expected_by_sample(dict.fromkeys(model.pois, 1.0) | values)
         spectra.append(spectrum_of(model, yields, view))
     nominal = spectra[0]

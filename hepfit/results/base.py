@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hepfit.errors import HepfitError, warn
+from hepfit.options import methods_check_options
 from hepfit.results.table import Table
 
 Array = NDArray[np.float64]
@@ -61,6 +62,9 @@ def plain(value: Any) -> Any:
 
 class Displayed:
     """Something that shows as a table, in text and in a notebook, and may have a figure."""
+
+    def __init_subclass__(cls) -> None:
+        methods_check_options(cls)
 
     def table(self) -> Table:
         raise NotImplementedError

@@ -15,6 +15,7 @@ from hepfit.model.modifiers import Formula, Modifier, NormFactor, ShapeFactor
 from hepfit.model.parameter import Gaussian
 from hepfit.model.sample import Sample
 from hepfit.model.short_form import SIGNAL_STRENGTH
+from hepfit.options import checks_options
 from hepfit.results import NO_DATA, Observed, Result, Table, number
 from hepfit.workspace import Workspace
 
@@ -53,6 +54,7 @@ class ABCD(Result):
         return Table("ABCD estimate of region A", rows)
 
 
+@checks_options
 def abcd(
     b: Any,
     c: Any,

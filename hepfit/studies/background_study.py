@@ -11,6 +11,7 @@ from hepfit.inference.envelope import Envelope, envelope
 from hepfit.inference.normal import ONE_SIGMA
 from hepfit.inference.toys import checked_toys, seed_of
 from hepfit.model.families import MASS
+from hepfit.options import checks_options
 from hepfit.results import Array, Result, Table, number, with_error
 from hepfit.studies.compare_functions import LEVEL, POOR_FIT, FunctionComparison, FunctionFit, Functions, comparison_of
 from hepfit.studies.pulls import Pulls
@@ -165,6 +166,7 @@ def _recommend(
     )
 
 
+@checks_options
 def background_study(
     workspace: Workspace,
     families: Functions = FAMILIES,

@@ -10,6 +10,7 @@ import numpy as np
 from hepfit.errors import HepfitError, choose
 from hepfit.inference.toys import blocks, checked_toys, seed_of
 from hepfit.model.region import Region
+from hepfit.options import checks_options
 from hepfit.results import Array, Result, Table, number, with_error
 from hepfit.studies.count_background import RULES
 from hepfit.studies.counting import in_sigma, significance_of
@@ -95,6 +96,7 @@ class BestWindow(Result):
         return Table(f"Best of {self.windows} windows ({self.by})", rows)
 
 
+@checks_options
 def best_window(
     workspace: Workspace,
     *,

@@ -13,6 +13,7 @@ from hepfit.inference.hypotheses import Hypotheses, q0
 from hepfit.model.channel import Channel
 from hepfit.model.histogram import BinMap, finite
 from hepfit.model.modifiers import BinErrors
+from hepfit.options import checks_options
 from hepfit.results import Array, Result, Table, number
 from hepfit.studies.sideband_fit import checked_workspace
 from hepfit.workspace import Workspace
@@ -127,6 +128,7 @@ def _binning(bare: Workspace, channel: Channel, bins: BinMap) -> Binning:
     ).announced()
 
 
+@checks_options
 def binning(workspace: Workspace, by: int | Sequence[float] | Array = 1, *, channel: str | None = None) -> Binning:
     """What `workspace.rebin(by)` would cost against its present bins, with all its systematics."""
     bare, chosen = _predictions(workspace, channel)
@@ -142,6 +144,7 @@ def _asimov_q0(s: Array, b: Array, variance: Array) -> Array:
     )
 
 
+@checks_options
 def best_binning(
     workspace: Workspace, bins: int | None = None, *, floor: float = FLOOR, channel: str | None = None
 ) -> Binning:

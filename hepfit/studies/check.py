@@ -10,6 +10,7 @@ from hepfit.errors import HepfitError
 from hepfit.model.channel import Channel
 from hepfit.model.modifiers import BinErrors, HistoSys, NormSys, Systematic
 from hepfit.model.sample import Sample
+from hepfit.options import checks_options
 from hepfit.results import Array, Result, Table
 from hepfit.workspace import Workspace
 
@@ -120,6 +121,7 @@ def _acting(sample: Sample) -> set[str]:
     return names
 
 
+@checks_options
 def check(workspace: Workspace) -> Check:
     """Negative bins, huge and one-sided variations, thin simulation and parameters that do nothing. Reads no data."""
     if not isinstance(workspace, Workspace):

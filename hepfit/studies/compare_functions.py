@@ -15,6 +15,7 @@ from hepfit.inference.yields import yield_covariance
 from hepfit.model.families import FAMILIES, split_order
 from hepfit.model.histogram import finite
 from hepfit.model.shape import Shape
+from hepfit.options import checks_options
 from hepfit.results import Array, Result, Table, number, with_error
 from hepfit.studies.sideband_fit import SidebandFit, checked_workspace, sideband_rows, window_rows
 from hepfit.workspace import Workspace
@@ -245,6 +246,7 @@ def comparison_of(workspace: Workspace, functions: Any, region: str, level: floa
     )
 
 
+@checks_options
 def compare_functions(
     workspace: Workspace, families: Functions = (), *, region: str = "sidebands", level: float = LEVEL, rng: Any = None
 ) -> FunctionComparison:

@@ -14,6 +14,7 @@ from hepfit.inference.interval import Interval
 from hepfit.inference.pulls import valid_fit
 from hepfit.model import editing
 from hepfit.model.model import Model
+from hepfit.options import checks_options
 from hepfit.results import Result, Table, number
 from hepfit.workspace import Workspace
 
@@ -75,6 +76,7 @@ def _split(workspace: Workspace, poi: str, names: Mapping[str, str]) -> Workspac
     return Workspace.of(Model(channels, pois, settings), settings, workspace.notes)
 
 
+@checks_options
 def channel_compatibility(
     workspace: Workspace, *, poi: str | None = None, groups: Groups | None = None
 ) -> ChannelCompatibility:

@@ -101,7 +101,8 @@ def _signal_uncertainty(workspace: Workspace, rows: Mask) -> float:
 
     for p in workspace.parameters.values():
         if p.constraint and not p.fixed and p.name.partition("[")[0] in signals:
-            up, down = (signal({p.name: p.start + side * p.constraint.width}) for side in (1, -1))
+            below, above = p.constraint.widths
+            up, down = signal({p.name: p.start + above}), signal({p.name: p.start - below})
             shifts.append(min(abs(np.log(up / down)) / 2, 1.0))
     return float(np.linalg.norm(shifts))
 

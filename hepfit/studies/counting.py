@@ -11,6 +11,7 @@ from hepfit.inference.normal import BANDS, checked_cl, log_tail, sigmas
 from hepfit.inference.roots import crossing
 from hepfit.model.histogram import finite
 from hepfit.model.region import Region
+from hepfit.options import checks_options
 from hepfit.results import Observed, Result, Table, number, with_error
 from hepfit.studies.count_background import RULES, Background, GaussianBackground, OnOffBackground
 from hepfit.studies.count_yields import Count, window_count
@@ -104,6 +105,7 @@ def _background_of(given: dict[str, Any]) -> Background:
     return GaussianBackground(mean, error / mean) if error else Background(mean)
 
 
+@checks_options
 def counting(
     workspace: Workspace | None = None,
     *,

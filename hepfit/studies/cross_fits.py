@@ -101,7 +101,7 @@ def _block(problems: Problems, task: tuple[Noise, Array, Array, Array, tuple[_Fi
     lines = np.tile(common, (len(means), 1))
     lines[:, : means.shape[1]] = means
     # Toys that each have their own mean are drawn as one long toy.
-    noise = Noise(np.tile(noise.is_count, len(lines)), np.tile(noise.widths, len(lines)))
+    noise = Noise._make(np.tile(field, len(lines)) for field in noise)
     toys = noise.draw(lines.ravel(), block.size // len(lines), block.rng).reshape(block.size, -1)
     fits = [fitter.fits(problem, toys, strengths, pull) for problem, fitter in zip(problems.each, fitters, strict=True)]
     return np.column_stack([toys[:, : bins_of(problems.each[0])].sum(axis=1), *(part for fit in fits for part in fit)])

@@ -14,6 +14,7 @@ from hepfit.inference.roots import crossing
 from hepfit.inference.significance import significance
 from hepfit.model.histogram import finite
 from hepfit.model.region import Region
+from hepfit.options import checks_options
 from hepfit.results import Array, Result, Table, number
 from hepfit.studies.count_background import RULES, Background
 from hepfit.studies.count_yields import window_count
@@ -69,6 +70,7 @@ class DiscoveryLuminosity(Result):
         return Table(f"Luminosity for {self.target:g} sigma ({self.statistic}, {self.rule})", rows)
 
 
+@checks_options
 def discovery_luminosity(
     workspace: Workspace,
     *,

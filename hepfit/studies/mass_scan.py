@@ -13,6 +13,7 @@ from hepfit.inference.calculators.calculator import TestOptions
 from hepfit.inference.common_toys import Problems
 from hepfit.inference.normal import checked_cl
 from hepfit.inference.toys import checked_toys
+from hepfit.options import checks_options
 from hepfit.results import NO_DATA, Array, Observed, Result, Table, number
 from hepfit.studies.batch import Batch
 from hepfit.studies.look_elsewhere import LookElsewhere, look_elsewhere
@@ -97,6 +98,7 @@ def _with_global(scan: MassScan, problems: Problems, toys: int | None, run: Run)
     return replace(scan, look_elsewhere=found, failed_toys=failed, warnings=scan.warnings + notes)
 
 
+@checks_options
 def mass_scan(
     workspace: Any = None,
     signals: Mapping[Any, Any] | None = None,

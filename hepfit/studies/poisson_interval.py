@@ -10,6 +10,7 @@ from hepfit.errors import HepfitError, choose
 from hepfit.inference.interval import Interval
 from hepfit.inference.normal import ONE_SIGMA, central_sigmas, checked_cl
 from hepfit.inference.roots import crossing
+from hepfit.options import checks_options
 from hepfit.results import Array
 from hepfit.studies.count_background import deviance
 from hepfit.studies.count_tails import first, poisson_tail
@@ -131,6 +132,7 @@ CONSTRUCTIONS: dict[str, Callable[[float, float, float], Ends]] = {
 }
 
 
+@checks_options
 def poisson_interval(
     n: float | Workspace, *, cl: float = ONE_SIGMA, method: str = "garwood", background: float | None = None
 ) -> Interval:

@@ -15,6 +15,7 @@ from hepfit.inference.common_toys import bins_of
 from hepfit.inference.toys import checked_toys, seed_of
 from hepfit.likelihood.problem import Problem
 from hepfit.model.shape import Shape
+from hepfit.options import checks_options
 from hepfit.results import Array, Result, Table, with_error
 from hepfit.studies.cross_fits import STREAM, CrossFits, cross_fits, measures
 from hepfit.studies.pulls import HEADER, PULLS, Pulls, fraction_error, pulls_of
@@ -152,6 +153,7 @@ def _envelope_models(envelope: Any, measuring: Sequence[str]) -> tuple[str, ...]
     return tuple(name for name in measuring if name in envelope)
 
 
+@checks_options
 def recovery(
     models: Mapping[str, Workspace],
     *,

@@ -15,6 +15,7 @@ from hepfit.model.histogram import BinMap
 from hepfit.model.region import Region
 from hepfit.model.shape import Shape
 from hepfit.model.short_form import BACKGROUND_SCALE
+from hepfit.options import checks_options
 from hepfit.results import NO_DATA, Array, Observed, Result, Table, number, plain
 from hepfit.studies.sideband_fit import SidebandFit, backgrounds_of, checked_workspace, sideband_rows, window_rows
 from hepfit.workspace import Workspace
@@ -117,6 +118,7 @@ def _scale(bands: SidebandFit, background: Interval, window_nominal: float) -> I
     return replace(background, name="scale", **ends)
 
 
+@checks_options
 def sideband_estimate(workspace: Workspace, function: str | Shape | None = None) -> SidebandEstimate:
     """Fit the side-bands at a signal strength of 0, and give the window's background with its profile interval.
 

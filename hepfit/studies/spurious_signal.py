@@ -12,6 +12,7 @@ from hepfit.model.channel import Channel
 from hepfit.model.families import MASS
 from hepfit.model.histogram import Histogram, finite
 from hepfit.model.shape import Shape
+from hepfit.options import checks_options
 from hepfit.results import Array, Result, Table, number, with_error
 from hepfit.studies.sideband_fit import checked_workspace, with_blind_starts
 from hepfit.studies.signals import models_by_mass
@@ -198,6 +199,7 @@ def spurious_signal_of(
     )
 
 
+@checks_options
 def spurious_signal(
     workspace: Workspace,
     function: str | Shape | None = None,

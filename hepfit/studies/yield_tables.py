@@ -13,6 +13,7 @@ from hepfit.inference.propagation import prefit_covariance, propagated
 from hepfit.inference.pulls import LARGE_PULL, valid_fit
 from hepfit.likelihood.problem import Inverse
 from hepfit.model.channel import Channel
+from hepfit.options import checks_options
 from hepfit.results import Array, Result, Table, number, plain, with_error
 from hepfit.studies.count_tails import most_likely_mean
 
@@ -142,6 +143,7 @@ def _stage(likelihood: Any, point: Array, inverse: Inverse) -> dict[str, Channel
     return {c.name: _with_data(c, [next(found) for _ in range(len(c.samples) + 2)]) for c in channels}
 
 
+@checks_options
 def yields(workspace: Any, *, by_bin: bool = False) -> Yields:
     """Pre- and post-fit yields of a workspace or its fit, with errors propagated linearly from all parameters.
 

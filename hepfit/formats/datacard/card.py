@@ -1,7 +1,7 @@
-"""What a datacard says, and the spelling of its words."""
+"""What a datacard says. A `place` is where it says so, as in "line 12"."""
 
-import math
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from hepfit.errors import HepfitError
@@ -9,8 +9,13 @@ from hepfit.errors import HepfitError
 Column = tuple[str, str]
 """A channel and a process."""
 
-MORPHS = tuple(f"shape{kind}{maybe}" for kind in ("", "N", "U", "2", "N2") for maybe in ("", "?"))
-FACTORS = ("lnN", "lnU")
+LOG_NORMALS = ("lnN", "lnU")
+"""The kinds of nuisance whose factor is entry^parameter."""
+LINEAR = ("trG", "unif")
+"""Those whose factor is 1 + entry * parameter."""
+GAMMAS = ("gmN", "gmM")
+"""Those whose factor is the parameter itself."""
+MORPHS = tuple(f"shape{kind}{maybe}" for kind in ("", "N", "U", "1", "2", "2a", "N2", "N2a") for maybe in ("", "?"))
 
 
 class Effect(NamedTuple):
@@ -22,28 +27,47 @@ class Effect(NamedTuple):
     systematic: str
     """What $SYSTEMATIC stands for. It keeps the name that the line was written with."""
 
+    @property
+    def factors(self) -> tuple[float, float]:
+        """Of a log-normal: the factors at +1 and at -1 sigma."""
+        return self.value, self.down or 1 / self.value
+
 
 @dataclass
 class Nuisance:
     name: str
     kind: str
-    line: int
+    place: str
     effects: dict[Column, Effect]
     count: float = 0.0
     """The events in a gmN's control region."""
+    ends: tuple[float, float] = (0.0, 0.0)
+    """The range of a unif."""
 
 
 class Shapes(NamedTuple):
-    line: int
+    place: str
+    folder: Path
+    """What the file is relative to."""
     file: str
     nominal: str = ""
     varied: str = ""
+    channel: str = ""
+    """What $CHANNEL stands for, if the channel has been renamed."""
+
+
+COUNTED = Shapes("", Path(), "FAKE")
+
+
+class Rate(NamedTuple):
+    place: str
+    value: float
 
 
 class Expression(NamedTuple):
     """A rateParam's formula, in which @0, @1, ... are the arguments."""
 
-    line: int
+    place: str
     text: str
     arguments: tuple[str, ...]
 
@@ -51,7 +75,7 @@ class Expression(NamedTuple):
 class Statistics(NamedTuple):
     """A channel's autoMCStats."""
 
-    line: int
+    place: str
     threshold: float
     include_signal: bool
     separate_norms: bool
@@ -62,8 +86,7 @@ class Statistics(NamedTuple):
 class Card:
     channels: list[str] = field(default_factory=list)
     observed: dict[str, float] = field(default_factory=dict)
-    rates: dict[Column, float] = field(default_factory=dict)
-    rate_line: int = 0
+    rates: dict[Column, Rate] = field(default_factory=dict)
     is_signal: dict[str, bool] = field(default_factory=dict)
     shapes: dict[Column, Shapes] = field(default_factory=dict)
     nuisances: list[Nuisance] = field(default_factory=list)
@@ -77,10 +100,37 @@ class Card:
     frozen: list[str] = field(default_factory=list)
     groups: dict[str, list[str]] = field(default_factory=dict)
     statistics: dict[str, Statistics] = field(default_factory=dict)
+    global_edits: list[tuple[str, list[str]]] = field(default_factory=list)
+    """The place and words of each edit that names no channel, and so acts on every card of a list."""
     notes: list[str] = field(default_factory=list)
 
     def parameter_names(self) -> list[str]:
         return [*(nuisance.name for nuisance in self.nuisances), *self.constrained, *self.free]
+
+    def shapes_of(self, column: Column) -> Shapes | None:
+        """The `shapes` line that holds for a process; `None` where events are only counted."""
+        if not self.shapes:
+            return None
+        channel, process = column
+        for key in (column, (channel, "*"), ("*", process), ("*", "*")):
+            if key in self.shapes:
+                return None if self.shapes[key].file == COUNTED.file else self.shapes[key]
+        raise HepfitError(f"no 'shapes' line covers {process!r}; add one, or 'shapes * {channel} FAKE' to count events")
+
+    def add_param(self, name: str, settings: dict[str, Any]) -> None:
+        if name in self.expressions or self.constrained.setdefault(name, settings) != settings:
+            raise _defined_twice()
+
+    def add_free(self, place: str, name: str, settings: dict[str, Any]) -> None:
+        if name in self.expressions:
+            raise _defined_twice()
+        if self.free.setdefault(name, settings) != settings:
+            self.notes.append(f"{place}: {name!r} keeps the start and range of its first line, as in Combine")
+
+    def add_expression(self, name: str, expression: Expression) -> None:
+        first = self.expressions.setdefault(name, expression)
+        if name in self.parameter_names() or (first.text, first.arguments) != (expression.text, expression.arguments):
+            raise _defined_twice()
 
     def rename(self, old: str, new: str) -> None:
         for nuisance in self.nuisances:
@@ -96,46 +146,5 @@ class Card:
             self.expressions[name] = expression._replace(arguments=arguments)
 
 
-def number(word: str, what: str) -> float:
-    try:
-        if "_" not in word and abs(value := float(word)) < 1e100:
-            return value
-    except ValueError:
-        pass
-    raise HepfitError(f"{what} must be a finite number, not {word!r:.40}; write it like 1.05 or 1e3")
-
-
-def checked(name: str) -> str:
-    """A name, unless some of its bytes were no text."""
-    if "\ufffd" in name:
-        raise HepfitError(f"the name {name!r:.40} has bytes that are not UTF-8; save the card as UTF-8")
-    return name
-
-
-def bounds(word: str) -> tuple[float, float]:
-    ends = word[1:-1].split(",")
-    if word[0] + word[-1] != "[]" or len(ends) != 2:
-        raise HepfitError(f"{word!r:.40} is no range; write [min,max]")
-    lower, upper = (
-        math.copysign(math.inf, float(end)) if end in ("-inf", "inf", "+inf") else number(end, "the end of a range")
-        for end in ends
-    )
-    return lower, upper
-
-
-def effect(word: str, kind: str, systematic: str) -> Effect | None:
-    """An entry of a nuisance's line. A dash or a zero is no effect."""
-    if not word.strip("-"):
-        return None
-    down, slash, up = word.rpartition("/")
-    entry = Effect(number(up, "an entry"), number(down, "an entry") if slash else None, systematic)
-    if entry.down is not None and kind not in FACTORS and not kind.endswith("?"):
-        raise HepfitError(f"{kind} takes one number, not {word!r}; only lnN and lnU take down/up")
-    if entry.value < 0 or (entry.down is not None and min(entry.down, entry.value) <= 0):
-        raise HepfitError(f"the entry {word!r} must be positive; write - for no effect, and 0.9 for a fall of 10%")
-    return entry if entry.value and not (kind == "lnN" and entry[:2] == (1, None)) else None
-
-
-def require_words(words: list[str], fewest: int, most: float, form: str) -> None:
-    if not fewest <= len(words) <= most:
-        raise HepfitError(f"it has too {'few' if len(words) < fewest else 'many'} words; write '{form}'")
+def _defined_twice() -> HepfitError:
+    return HepfitError("an earlier line defines it otherwise; keep one, or rename one")

@@ -1,99 +1,250 @@
 """A datacard's `nuisance edit` lines. Each acts on the lines above it."""
 
+import math
 import re
 import warnings
-from collections.abc import Iterable
+from collections.abc import Collection, Iterator
+from dataclasses import replace
 
-from hepfit.errors import HepfitError, choose, suggestion
-from hepfit.formats.datacard.card import FACTORS, MORPHS, Card, Column, Nuisance, checked, effect, require_words
+from hepfit.errors import HepfitError, choose, listing, suggestion
+from hepfit.formats.datacard.card import LINEAR, LOG_NORMALS, MORPHS, Card, Column, Effect, Nuisance
+from hepfit.formats.datacard.words import checked, effect, require_words
 
-
-def edit(card: Card, line: int, words: list[str]) -> None:
-    action, *words = words or [""]
-    if refused := next((word for word in (action, *words[5:]) if word in ("merge", "split", "addq")), None):
-        raise HepfitError(f"hepfit has no {refused!r}; write its outcome into the nuisances' own lines")
-    choose("edit", action, EDITS)
-    optional = words[-1:] == ["ifexists"]
-    try:
-        EDITS[action](card, line, words[: len(words) - optional])
-    except _NoMatch:
-        if not optional:
-            raise
+IF_EXISTS = "ifexists"
 
 
-class _NoMatch(HepfitError):
+class NoMatch(HepfitError):
     """An edit found nothing to act on."""
 
 
-def _matching(pattern: str, names: Iterable[str], what: str) -> set[str]:
+def edit(card: Card, place: str, words: list[str]) -> None:
+    """An edit that matches nothing is an error where it is one in Combine, and otherwise leaves a note."""
+    action, *arguments = [word for word in words if word != IF_EXISTS] or [""]
+    choose("edit", action, EDITS)
+    if action in ("freeze", "changepdf") or (action == "rename" and len(arguments) == 2):
+        card.global_edits.append((place, [action, *arguments]))
+    try:
+        EDITS[action](card, place, arguments)
+    except NoMatch as error:
+        if IF_EXISTS in words:
+            return
+        in_all_channels = action in ("drop", "merge", "split", "flip") and arguments[1] == "*"
+        if not in_all_channels and action not in ("add", "changepdf"):
+            raise
+        card.notes.append(f"{place}: the edit changes nothing, since {error}")
+
+
+def _matching(what: str, pattern: str, names: Collection[str]) -> set[str]:
     """The names that fit a regular expression, or * for all."""
     try:
         with warnings.catch_warnings(action="error"):
             expression = re.compile(".*" if pattern == "*" else pattern)
     except (re.error, Warning, RecursionError, OverflowError) as error:
         raise HepfitError(f"{pattern!r:.60} is no regular expression ({error}); write .* for any text") from None
-    if found := {name for name in names if expression.fullmatch(name)}:
-        return found
-    raise _NoMatch(f"{pattern!r} matches no {what}; {suggestion(pattern, names)}")
+    found = {name for name in names if expression.fullmatch(name)}
+    if not found:
+        raise NoMatch(f"{pattern!r} matches no {what}; {suggestion(pattern, names)}")
+    return found
 
 
 def _columns(card: Card, process: str, channel: str) -> list[Column]:
-    processes = _matching(process, card.is_signal, "process")
-    channels = _matching(channel.replace("+", r"\+"), card.channels, "channel")
-    if columns := [column for column in card.rates if column[0] in channels and column[1] in processes]:
-        return columns
-    raise _NoMatch(f"channel {channel!r} has no process {process!r}; mend the names, or add 'ifexists'")
+    processes = _matching("process", process, card.is_signal)
+    channels = _matching("channel", channel.replace("+", r"\+"), card.channels)
+    columns = [column for column in card.rates if column[0] in channels and column[1] in processes]
+    if not columns:
+        raise NoMatch(f"channel {channel!r} has no process {process!r}; mend the names, or add {IF_EXISTS!r}")
+    return columns
 
 
 def _nuisances(card: Card, pattern: str) -> list[Nuisance]:
-    names = _matching(pattern, [nuisance.name for nuisance in card.nuisances], "nuisance")
+    names = _matching("nuisance", pattern, [nuisance.name for nuisance in card.nuisances])
     return [nuisance for nuisance in card.nuisances if nuisance.name in names]
 
 
-def _add(card: Card, line: int, words: list[str]) -> None:
-    overwrite = words[5:] == ["overwrite"]
-    require_words(words, 5, 5 + overwrite, "nuisance edit add process channel name kind value [overwrite]")
-    name, kind = checked(words[2]), words[3]
-    choose("kind", kind, (*FACTORS, *MORPHS))
-    columns, entry = _columns(card, *words[:2]), effect(words[4], kind, name)
-    for earlier in (nuisance for nuisance in card.nuisances if entry and nuisance.name == name):
+def _entries(card: Card, process: str, channel: str, name: str) -> Iterator[tuple[Nuisance, Column]]:
+    """Where the nuisances that match have an effect on the columns that match."""
+    columns = _columns(card, process, channel)
+    for nuisance in _nuisances(card, name):
         for column in columns:
-            if earlier.effects.pop(column, None) and not overwrite:
-                raise HepfitError(f"{name!r} acts on {column[1]!r} in channel {column[0]!r} already; add 'overwrite'")
-    card.nuisances.append(Nuisance(name, kind, line, dict.fromkeys(columns, entry) if entry else {}))
+            if column in nuisance.effects:
+                yield nuisance, column
 
 
-def _drop(card: Card, line: int, words: list[str]) -> None:
+def _require_log_normal(kind: str, action: str) -> None:
+    if kind not in LOG_NORMALS:
+        raise HepfitError(f"{action} acts on lnN and lnU, not on {kind}; write its outcome into the nuisance's line")
+
+
+def _line_for(card: Card, place: str, name: str, kind: str) -> Nuisance:
+    """The last line of this name and kind, or a new one."""
+    for nuisance in reversed(card.nuisances):
+        if (nuisance.name, nuisance.kind) == (name, kind):
+            return nuisance
+    card.nuisances.append(Nuisance(checked(name), kind, place, {}))
+    return card.nuisances[-1]
+
+
+def _in_quadrature(first: Effect, second: Effect) -> Effect:
+    def combined(a: float, b: float) -> float:
+        if math.log(a) * math.log(b) < 0:
+            raise HepfitError(f"{a:g} and {b:g} go opposite ways, so they cannot be added in quadrature; flip one")
+        return math.exp(math.copysign(math.hypot(math.log(a), math.log(b)), math.log(a) + math.log(b)))
+
+    up, down = map(combined, first.factors, second.factors)
+    return first._replace(value=up, down=None if first.down is None and second.down is None else down)
+
+
+def _put(nuisance: Nuisance, column: Column, entry: Effect, option: str) -> None:
+    """Give a column its entry. The option says what becomes of one that it has."""
+    if column in nuisance.effects and option == "addq":
+        _require_log_normal(nuisance.kind, "addq")
+        entry = _in_quadrature(nuisance.effects[column], entry)
+    elif column in nuisance.effects and option != "overwrite":
+        raise HepfitError(
+            f"{nuisance.name!r} acts on {column[1]!r} in channel {column[0]!r} already; add 'overwrite' or 'addq'"
+        )
+    nuisance.effects[column] = entry
+
+
+def _add_entry(card: Card, place: str, columns: list[Column], name: str, kind: str, word: str, option: str) -> None:
+    choose("kind", kind, (*LOG_NORMALS, "gmM", "trG", *MORPHS))
+    entry = effect(word, kind, name)
+    if entry is None:
+        return
+    if entry.value == 1 and entry.down is None and kind != "lnU":
+        card.notes.append(f"{place}: {name!r} is added with the entry 1; Combine skips it, so its results would differ")
+    nuisance = _line_for(card, place, name, kind)
+    for column in columns:
+        _put(nuisance, column, entry, option)
+
+
+def _add(card: Card, place: str, words: list[str]) -> None:
+    require_words(words, 5, 6, "nuisance edit add process channel name kind value [overwrite or addq]")
+    process, channel, name, kind, word = words[:5]
+    option = "".join(words[5:])
+    if option:
+        choose("option", option, ("overwrite", "addq"))
+    _add_entry(card, place, _columns(card, process, channel), name, kind, word, option)
+
+
+def _drop(card: Card, place: str, words: list[str]) -> None:
     require_words(words, 3, 3, "nuisance edit drop process channel name [ifexists]")
-    for nuisance in _nuisances(card, words[2]):
-        for column in _columns(card, *words[:2]):
-            nuisance.effects.pop(column, None)
+    for nuisance, column in _entries(card, *words):
+        del nuisance.effects[column]
 
 
-def _rename(card: Card, line: int, words: list[str]) -> None:
+def _merge(card: Card, place: str, words: list[str]) -> None:
+    require_words(words, 4, 4, "nuisance edit merge process channel kept merged [ifexists]")
+    process, channel, kept, merged = words
+    for nuisance, column in _entries(card, process, channel, merged):
+        _require_log_normal(nuisance.kind, "merge")
+        if nuisance.name == kept:
+            raise HepfitError(f"{merged!r} matches {kept!r} too, which Combine would remove; narrow the pattern")
+        _put(_line_for(card, place, kept, nuisance.kind), column, nuisance.effects.pop(column), "addq")
+
+
+def _split(card: Card, place: str, words: list[str]) -> None:
+    require_words(words, 7, 7, "nuisance edit split process channel old new1 new2 value1 value2 [ifexists]")
+    process, channel, old, first, second, first_word, second_word = words
+    for nuisance, column in list(_entries(card, process, channel, old)):
+        _require_log_normal(nuisance.kind, "split")
+        _add_entry(card, place, [column], first, nuisance.kind, first_word, "overwrite")
+        _add_entry(card, place, [column], second, nuisance.kind, second_word, "overwrite")
+        del nuisance.effects[column]
+
+
+def _flip(card: Card, place: str, words: list[str]) -> None:
+    """p2n turns a rise with the parameter into a fall, and n2p a fall into a rise."""
+    require_words(words, 4, 5, "nuisance edit flip process channel name p2n', or n2p, or 'p2n n2p")
+    for direction in words[3:]:
+        choose("direction", direction, ("p2n", "n2p"))
+    for nuisance, column in _entries(card, *words[:3]):
+        _require_log_normal(nuisance.kind, "flip")
+        entry = nuisance.effects[column]
+        _, down = entry.factors
+        if (down < 1 and "p2n" in words[3:]) or (down > 1 and "n2p" in words[3:]):
+            nuisance.effects[column] = entry._replace(value=1 / entry.value, down=entry.down and 1 / entry.down)
+
+
+def _rename(card: Card, place: str, words: list[str]) -> None:
     if len(words) == 2:
-        _matching(re.escape(words[0]), card.parameter_names(), "nuisance")
-        if words[0] != words[1]:
-            card.rename(words[0], checked(words[1]))
+        _rename_everywhere(card, place, *words)
         return
     require_words(words, 4, 4, "nuisance edit rename [process channel] old new [ifexists]")
-    columns = _columns(card, *words[:2])
-    for old in _nuisances(card, re.escape(words[2])):
-        moved = {column: old.effects.pop(column) for column in columns if column in old.effects}
-        card.nuisances.append(Nuisance(checked(words[3]), old.kind, line, moved, old.count))
+    process, channel, old, new = words
+    columns = _columns(card, process, channel)
+    sources = _nuisances(card, re.escape(old))
+    for source in sources:
+        others = [nuisance for nuisance in card.nuisances if nuisance.name == new and nuisance is not source]
+        if any(other.kind == source.kind and not other.effects.keys().isdisjoint(columns) for other in others):
+            card.notes.append(
+                f"{place}: {new!r} keeps its entries, and gains those of {old!r}; Combine overwrites them, "
+                "with empty ones too, so its results would differ"
+            )
+        moved = {column: source.effects.pop(column) for column in columns if column in source.effects}
+        card.nuisances.append(replace(source, name=checked(new), place=place, effects=moved))
 
 
-def _change_kind(card: Card, line: int, words: list[str]) -> None:
+def _rename_everywhere(card: Card, place: str, old: str, new: str) -> None:
+    _matching("nuisance", re.escape(old), card.parameter_names())
+    if old == new:
+        return
+
+    def morphed(name: str) -> set[Column]:
+        return {column for n in card.nuisances if n.name == name and n.kind in MORPHS for column in n.effects}
+
+    if morphed(old) & morphed(new):
+        card.notes.append(
+            f"{place}: {new!r} keeps its histograms, and gains those of {old!r}; Combine takes those of {old!r} "
+            "twice, so its results would differ"
+        )
+    card.rename(old, checked(new))
+
+
+def _change_kind(card: Card, place: str, words: list[str]) -> None:
     require_words(words, 2, 2, "nuisance edit changepdf name kind")
-    for nuisance in _nuisances(card, words[0]):
-        if not any(nuisance.kind in family and words[1] in family for family in (FACTORS, MORPHS)):
-            raise HepfitError(f"a {nuisance.kind} cannot become a {words[1]}; rewrite line {nuisance.line}")
-        nuisance.kind = words[1]
+    pattern, kind = words
+    for nuisance in _nuisances(card, pattern):
+        if nuisance.kind in LOG_NORMALS and kind == "trG":
+            if any(entry.down is not None for entry in nuisance.effects.values()):
+                raise HepfitError(f"a trG cannot have down/up, as {nuisance.name!r} has; rewrite {nuisance.place}")
+            nuisance.effects = {c: e._replace(value=math.log(e.value)) for c, e in nuisance.effects.items()}
+        elif nuisance.kind in LINEAR and kind in LOG_NORMALS:
+            if any(abs(entry.value) > 100 for entry in nuisance.effects.values()):
+                raise HepfitError(f"an entry of {nuisance.name!r} is too large for an exponent; mend {nuisance.place}")
+            nuisance.effects = {c: e._replace(value=math.exp(e.value)) for c, e in nuisance.effects.items()}
+        elif not _is_alike(nuisance.kind, kind):
+            raise HepfitError(f"a {nuisance.kind} cannot become a {kind}; rewrite {nuisance.place}")
+        nuisance.kind = kind
 
 
-def _freeze(card: Card, line: int, words: list[str]) -> None:
+def _is_alike(old: str, new: str) -> bool:
+    """Whether the entries of one kind serve the other as they are."""
+    if old == new or (old, new) == ("unif", "trG"):
+        return True
+    return any(old in family and new in family for family in (LOG_NORMALS, MORPHS))
+
+
+def _freeze(card: Card, place: str, words: list[str]) -> None:
+    """As in Combine, a pattern that matches a free parameter holds no other kind."""
     require_words(words, 1, 1, "nuisance edit freeze name [ifexists]")
-    card.frozen += sorted(_matching(words[0], card.parameter_names(), "parameter"))
+    found = _matching("parameter", words[0], [*card.parameter_names(), *card.flat])
+    free = found.intersection([*card.free, *card.flat])
+    if free and free != found:
+        card.notes.append(
+            f"{place}: {words[0]!r} matches free parameters, so, as in Combine, it does not hold "
+            f"{listing(sorted(found - free))}; give those a line of their own"
+        )
+    card.frozen += sorted(free or found)
 
 
-EDITS = {"add": _add, "drop": _drop, "rename": _rename, "changepdf": _change_kind, "freeze": _freeze}
+EDITS = {
+    "add": _add,
+    "drop": _drop,
+    "rename": _rename,
+    "merge": _merge,
+    "split": _split,
+    "flip": _flip,
+    "changepdf": _change_kind,
+    "freeze": _freeze,
+}

@@ -7,6 +7,7 @@ import numpy as np
 
 from hepfit.errors import HepfitError
 from hepfit.formats.datacard.card import Card
+from hepfit.formats.datacard.parameters import SIGMAS
 from hepfit.formula.functions import evaluate
 from hepfit.model.modifiers import BinErrors, BinShift, Factor, ShapeSys
 from hepfit.model.sample import Sample
@@ -27,11 +28,12 @@ def with_statistics(card: Card, channel: str, samples: Sequence[Sample], starts:
     def completed(sample: Sample, content: Array, error: Array) -> Sample:
         events = _events(content, error)
         counted = apart & (error > 0) & (content >= 0.999 * error) & (events <= statistics.threshold)
+        count_error = content / np.sqrt(np.maximum(events, 1))
         name = f"prop_bin{channel}"
         added: list[BinErrors] = [
-            BinShift(name, error * summed),
-            BinShift(f"{name}_{sample.name}", error * (apart & ~counted)),
-            ShapeSys(f"{name}_{sample.name}_poisson", content * counted / np.sqrt(np.maximum(events, 1))),
+            BinShift(name, error * summed, sigmas=SIGMAS),
+            BinShift(f"{name}_{sample.name}", error * (apart & ~counted), sigmas=SIGMAS),
+            ShapeSys(f"{name}_{sample.name}_poisson", counted * count_error, sigmas=SIGMAS),
         ]
         return replace(sample, modifiers=[*sample.modifiers, *(m for m in added if m.errors.any())])
 

@@ -1,91 +1,131 @@
 """A datacard's parameters: their settings, and the formulas of rateParams."""
 
-import re
+import math
 from collections.abc import Sequence
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from hepfit.errors import HepfitError, choose, listing, located
-from hepfit.formats.datacard.card import Card, Expression, Nuisance
-from hepfit.formula.parser import parse
+from hepfit.formats.datacard.card import LINEAR, Card, Nuisance
+from hepfit.formula.roofit import expand, identifier
 from hepfit.model.parameter import Gaussian, Poisson
+
+SIGMAS = 7.0
+"""The range of most constrained parameters."""
+SHAPE_SIGMAS = 4.0
 
 
 def settings_of(card: Card, pois: Sequence[str]) -> dict[str, dict[str, Any]]:
-    """Where several lines name a parameter, a constraint comes before a rateParam's start and range."""
+    """Where several lines name a parameter, a param comes first, then the first nuisance, and a rateParam last."""
     settings: dict[str, dict[str, Any]] = {}
     for nuisance in card.nuisances:
-        own = _settings(nuisance)
-        first = card.constrained.get(nuisance.name) or settings.setdefault(nuisance.name, own)
-        if first["constraint"] != own["constraint"] or nuisance.name in (*pois, *card.expressions):
-            raise HepfitError(
-                f"line {nuisance.line}: {nuisance.name!r} is also a parameter of another kind, and one parameter "
-                "cannot be both; rename one"
-            )
+        if not nuisance.effects:
+            continue
+        with located(nuisance.place):
+            own = _settings(nuisance)
+            first = card.constrained.get(nuisance.name) or settings.setdefault(nuisance.name, own)
+            if first["constraint"] != own["constraint"] or nuisance.name in (*pois, *card.expressions):
+                raise HepfitError(
+                    f"{nuisance.name!r} is also a parameter of another kind, and one parameter cannot be both; "
+                    "rename one"
+                )
     free = {name: changes for name, changes in card.free.items() if name not in pois}
     settings = {**free, **settings, **card.constrained}
     return settings | {name: {**settings.get(name, {}), "fixed": True} for name in card.frozen}
 
 
 def _settings(nuisance: Nuisance) -> dict[str, Any]:
-    if nuisance.kind == "gmN":
-        return {"start": nuisance.count + 1, "bounds": (0.0, None), "constraint": Poisson(nuisance.count, 1.0)}
-    if "U" in nuisance.kind:
-        return {"start": 0.0, "bounds": (-1.0, 1.0), "constraint": None}
-    reach = 4.0 if nuisance.kind == "shape" else 7.0
-    return {"start": 0.0, "bounds": (-reach, reach), "constraint": Gaussian()}
+    entries = {entry.value for entry in nuisance.effects.values()}
+    match nuisance.kind:
+        case "gmN":
+            count = nuisance.count
+            return {"start": count + 1, "bounds": _count_bounds(count), "constraint": Poisson(count, 1.0)}
+        case "gmM":
+            return _gamma_settings(entries)
+        case "trG":  # no factor may go negative
+            lower = max([-SIGMAS, *(-1 / entry for entry in entries if entry > 0)])
+            upper = min([SIGMAS, *(-1 / entry for entry in entries if entry < 0)])
+            return {"start": 0.0, "bounds": (lower, upper), "constraint": Gaussian()}
+        case "unif":
+            return {"start": sum(nuisance.ends) / 2, "bounds": nuisance.ends, "constraint": None}
+        case "lnU" | "shapeU":
+            return {"start": 0.0, "bounds": (-1.0, 1.0), "constraint": None}
+        case "shape":
+            return {"start": 0.0, "bounds": (-SHAPE_SIGMAS, SHAPE_SIGMAS), "constraint": Gaussian()}
+    return {"start": 0.0, "bounds": (-SIGMAS, SIGMAS), "constraint": Gaussian()}
+
+
+def _count_bounds(count: float) -> tuple[float, float]:
+    """Combine's seven sigma for a gmN: it steps outwards by 20% until the count's probability is below 1e-12."""
+
+    def is_likely(mean: float) -> bool:
+        return count * math.log(mean) - mean - math.lgamma(count + 1) > math.log(1e-12)
+
+    lower, upper = count + 1, count + 1
+    while is_likely(upper):
+        upper *= 1.2
+    if count == 0:
+        return 0.0, upper
+    while is_likely(lower):
+        lower *= 0.8
+    return lower, upper
+
+
+def _gamma_settings(entries: set[float]) -> dict[str, Any]:
+    """A gamma density of mean 1 and this relative error, which is the likelihood of a count of 1 / error^2 - 1."""
+    if len(entries) > 1:
+        raise HepfitError(f"a gmM has one uncertainty, not {listing(sorted(entries))}; give each its own line and name")
+    (error,) = entries
+    if error < 1e-100:
+        raise HepfitError(f"the uncertainty {error:g} is as good as none; write - in its place")
+    constraint = Poisson(max(error**-2 - 1, 0.0), error**-2)
+    return {"start": 1.0, "bounds": (max(0.01, 1 - 5 * error), 1 + 5 * error), "constraint": constraint}
 
 
 def formulas_of(card: Card, pois: Sequence[str], mass: float | None) -> dict[str, str]:
-    """Each rateParam that is a formula, written out in parameters. Names that a formula cannot hold are changed."""
-    for name in dict.fromkeys(card.parameter_names()):
-        if name in card.free and any(nuisance.name == name for nuisance in card.nuisances):
-            card.expressions[f"{name} as a factor"] = Expression(card.rate_line, "@0", (name,))
-            for names in card.rate_parameters.values():
-                names[:] = [f"{name} as a factor" if each == name else each for each in names]
-    used = {argument for expression in card.expressions.values() for argument in expression.arguments}
-    for name in sorted(used.intersection(card.parameter_names())):
-        if (plain := identifier(name)) != name:
-            if plain in (*card.parameter_names(), *card.expressions, *pois):
-                raise HepfitError(f"a formula cannot hold the name {name!r}, and {plain!r} is taken; rename one")
-            card.rename(name, plain)
-            card.notes.append(f"{name!r} is called {plain!r}, since a formula uses it")
+    """Each rateParam that is not a plain free factor, as a formula of parameters.
+
+    Parameters whose names a formula cannot hold are renamed in the card.
+    """
+    _rename_for_formulas(card, pois)
     texts = {name: name for name in (*card.parameter_names(), *pois)}
     if mass is not None:
         texts.setdefault("MH", f"({mass!r})")
+    for name in _in_order_of_use(card):
+        expression = card.expressions[name]
+        with located(f"{expression.place}: rateParam {name!r}"):
+            for argument in expression.arguments:
+                if argument == "MH" and argument not in texts:
+                    raise HepfitError("it depends on MH; give mass (--mass)")
+                choose("parameter", argument, texts)
+            texts[name] = expand(expression.text, expression.arguments, texts)
+    return {name: texts[name] for name in (*card.expressions, *_free_nuisances(card))}
+
+
+def _free_nuisances(card: Card) -> set[str]:
+    """The names that are both a rateParam and a nuisance."""
+    return card.free.keys() & {nuisance.name for nuisance in card.nuisances}
+
+
+def _rename_for_formulas(card: Card, pois: Sequence[str]) -> None:
+    used = {argument for expression in card.expressions.values() for argument in expression.arguments}
+    used |= _free_nuisances(card) | {nuisance.name for nuisance in card.nuisances if nuisance.kind in LINEAR}
+    for name in sorted(used.intersection(card.parameter_names())):
+        plain = identifier(name)
+        if plain == name:
+            continue
+        if plain in (*card.parameter_names(), *card.expressions, *pois):
+            raise HepfitError(f"a formula cannot hold the name {name!r}, and {plain!r} is taken; rename one")
+        card.rename(name, plain)
+        card.notes.append(f"{name!r} is called {plain!r}, since a formula uses it")
+
+
+def _in_order_of_use(card: Card) -> list[str]:
+    """The names of the formulas, each after those that it uses."""
+    arguments = {name: expression.arguments for name, expression in card.expressions.items()}
     try:
-        order = list(TopologicalSorter({name: e.arguments for name, e in card.expressions.items()}).static_order())
+        return [name for name in TopologicalSorter(arguments).static_order() if name in card.expressions]
     except CycleError as error:
-        line = card.expressions[error.args[1][0]].line
-        raise HepfitError(f"line {line}: {listing(error.args[1][1:])} depend on themselves; break the circle") from None
-    for name in (name for name in order if name in card.expressions):
-        with located(f"line {card.expressions[name].line}: rateParam {name!r}"):
-            texts[name] = _written_out(card.expressions[name], texts)
-    return {name: texts[name] for name in card.expressions}
-
-
-def identifier(name: str) -> str:
-    """The nearest name that a formula can hold."""
-    plain = re.sub(r"\W", "_", name)
-    return f"_{plain}" if plain in ("pi", "and", "or", "not") or plain[0].isdigit() else plain
-
-
-def _written_out(expression: Expression, texts: dict[str, str]) -> str:
-    for argument in expression.arguments:
-        if argument == "MH" and argument not in texts:
-            raise HepfitError("it depends on MH; give mass (--mass)")
-        choose("parameter", argument, texts)
-    places = {f"_{index}": argument for index, argument in enumerate(expression.arguments)}
-    places |= {argument: argument for argument in expression.arguments}
-    text = re.sub(r"@(\d+)|\bx\[(\d+)\]", lambda found: f"_{found[1] or found[2]}", expression.text)
-    if stray := [re.sub(r"^_(?=\d+$)", "@", name) for name in parse(text).names() if name not in places]:
-        raise HepfitError(
-            f"its formula uses {listing(stray)}, but lists {listing(expression.arguments)}; add to the list"
-        )
-    text = re.sub(
-        r"(?<![\w.:])[^\W\d]\w*(?![\w(:.])",
-        lambda found: texts[places[found[0]]] if found[0] in places else found[0],
-        text,
-    )
-    parse(f"({text})")
-    return f"({text})"
+        circle = error.args[1][1:]
+        place = card.expressions[circle[0]].place
+        raise HepfitError(f"{place}: {listing(circle)} depend on themselves; break the circle") from None

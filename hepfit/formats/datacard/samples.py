@@ -1,123 +1,99 @@
-"""One column of a datacard as a sample, with Combine's interpolation."""
+"""One column of a datacard as a sample."""
 
-from collections.abc import Mapping
-
-import numpy as np
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from hepfit.errors import HepfitError, located
-from hepfit.formats.datacard.card import MORPHS, Card, Column, Nuisance
+from hepfit.formats.datacard.card import GAMMAS, LINEAR, MORPHS, Card, Column, Nuisance
+from hepfit.formats.datacard.morphing import Morphed, Morphing
 from hepfit.formats.datacard.templates import Templates
 from hepfit.model.histogram import Histogram
-from hepfit.model.modifiers import Formula, LogNormal, Modifier, Morph, NormFactor
+from hepfit.model.modifiers import Formula, LogNormal, Modifier, NormFactor
 from hepfit.model.sample import Sample
-from hepfit.results import Array
-
-NEGLIGIBLE = 1e-3
-"""Combine leaves out a variation's change of the total where it is less than this, both up and down."""
 
 
 def sample_of(
     card: Card, column: Column, templates: Templates, formulas: Mapping[str, str], strength: str | None
 ) -> Sample | None:
-    """`None` for a process whose rate is zero."""
+    """`None` for a process whose rate is zero. `strength` names the parameter that scales a signal."""
     acting = [nuisance for nuisance in card.nuisances if column in nuisance.effects]
     counted = [nuisance for nuisance in acting if nuisance.kind == "gmN"]
-    if not card.rates[column] and not counted:
+    if not card.rates[column].value and not counted:
         return None
     template, rate = _template(card, column, templates)
-    names = [*([strength] if strength else []), *card.rate_parameters.get(column, ())]
-    modifiers: list[Modifier] = [NormFactor(name) for name in names if name not in formulas]
+    names = [strength] if strength else []
+    names += card.rate_parameters.get(column, ())
     factors = [formulas[name] for name in names if name in formulas]
-    for nuisance in counted:
-        with located(f"line {nuisance.line}: gmN {nuisance.name!r}"):
-            weight, count = nuisance.effects[column].value, nuisance.count
-            if len(counted) > 1:
-                raise HepfitError("the process has more than one gmN; keep one")
-            if abs(weight * count - rate) > max(0.05 * max(rate, 1), weight):
-                raise HepfitError(f"{count:g} events of weight {weight:g} do not give the rate {rate:g}; mend either")
-        rate = weight * max(count, 1)
-        modifiers.append(NormFactor(nuisance.name))
-        factors += [f"(1/{count:.0f})"] if count > 1 else []
+    names = [name for name in names if name not in formulas]
+    if counted:
+        rate, count = _control_region(counted, column, rate)
+        if count > 1:
+            factors.append(f"(1/{count:.0f})")
+
+    morphing, norms = [], []
+    for nuisance in acting:
+        entry = nuisance.effects[column]
+        if nuisance.kind in GAMMAS:
+            names.append(nuisance.name)
+        elif nuisance.kind in LINEAR:
+            factors.append(f"(1 + {entry.value!r} * {nuisance.name})")
+        elif nuisance.kind in MORPHS and (not nuisance.kind.endswith("?") or templates.has(column, entry.systematic)):
+            morphing.append(nuisance)
+        else:
+            norms.append(LogNormal(nuisance.name, *entry.factors))
+
+    if template is None:
+        if morphing:
+            with located(f"{morphing[0].place}: {morphing[0].kind} {morphing[0].name!r}"):
+                raise HepfitError("no 'shapes' line names its varied histograms; add one, or use lnN")
+        shape = Morphed(Histogram([rate]), [], [])
+    else:
+        if rate < 0 and morphing and column[0] not in card.statistics:  # a morph cannot go below zero
+            factors.append("(-1)")
+            rate = -rate
+        shape = Morphing(card, templates, column, morphing).morphed(template, rate)
+    modifiers: list[Modifier] = [NormFactor(name) for name in names]
     if factors:
         modifiers.append(Formula("*".join(factors)))
-
-    morphing = [
-        nuisance
-        for nuisance in acting
-        if nuisance.kind in MORPHS
-        and (not nuisance.kind.endswith("?") or templates.has(column, nuisance.effects[column].systematic))
-    ]
-    nominal, morphs, norms = _morphed(card, column, templates, template, rate, morphing)
-    for nuisance in (n for n in acting if not any(n is other for other in (*counted, *morphing))):
-        value, down, _ = nuisance.effects[column]
-        hi, lo = norms.get(nuisance.name, (1.0, 1.0))  # the logarithms of factors of one name add up
-        norms[nuisance.name] = hi * value, lo * (down or 1 / value)
-    modifiers += [LogNormal(name, hi, lo) for name, (hi, lo) in norms.items() if (hi, lo) != (1, 1)]
-    return Sample(column[1], nominal, [*modifiers, *morphs])
+    return Sample(column[1], shape.nominal, [*modifiers, *_one_of_each([*shape.norms, *norms]), *shape.morphs])
 
 
-def _template(card: Card, column: Column, templates: Templates) -> tuple[Histogram, float]:
-    """The nominal histogram, which for counting is one bin, and the rate."""
-    rate = card.rates[column]
-    if not templates.line_of(column):
-        if rate < 0:
-            raise HepfitError(f"line {card.rate_line}: a rate of -1 needs a histogram; give the rate, or 'shapes'")
-        return Histogram([1.0]), rate
+def _template(card: Card, column: Column, templates: Templates) -> tuple[Histogram | None, float]:
+    """The nominal histogram, unless events are only counted, and the rate."""
+    place, rate = card.rates[column]
+    subject = f"{place}: {column[1]!r} in channel {column[0]!r}"
+    if not card.shapes_of(column):
+        if rate == -1:
+            card.notes.append(f"{subject} has no histogram, so its rate is minus one event, as in Combine")
+        return None, rate
     template = templates.histogram(column)
     total = float(template.values.sum())
-    if total <= 0:
-        raise HepfitError(f"{template.source} has a total of {total:g}; set its rate to 0 to leave it out")
+    if rate == -1:
+        return template, total
     if rate > 0 and abs(total - rate) > 0.01 * max(rate, 1):
         raise HepfitError(
-            f"line {card.rate_line}: its rate is {rate:g}, but {template.source} holds {total:g}; "
-            "mend the rate, or write -1"
+            f"{place}: its rate is {rate:g}, but {template.source} holds {total:g}; mend the rate, or write -1"
         )
-    return template, total if rate < 0 else rate
+    if rate < 0 < total and column[0] in card.statistics:
+        card.notes.append(f"{subject} is positive: under autoMCStats the rate {rate:g} has no effect, as in Combine")
+    return template, rate
 
 
-def _morphed(
-    card: Card, column: Column, templates: Templates, template: Histogram, rate: float, morphing: list[Nuisance]
-) -> tuple[Histogram, list[Morph], dict[str, tuple[float, float]]]:
-    """The nominal histogram, its morphs, and the factors by which they change its total.
+def _control_region(lines: Sequence[Nuisance], column: Column, rate: float) -> tuple[float, float]:
+    """The rate that a gmN gives the process, and its count. Without events, the rate is that of one."""
+    with located(f"{lines[0].place}: gmN {lines[0].name!r}"):
+        if len(lines) > 1:
+            raise HepfitError("the process has more than one gmN; keep one")
+        weight, count = lines[0].effects[column].value, lines[0].count
+        if abs(weight * count - rate) > max(0.05 * max(rate, 1), weight):
+            raise HepfitError(f"{count:g} events of weight {weight:g} do not give the rate {rate:g}; mend either")
+    return weight * max(count, 1), count
 
-    A channel with autoMCStats takes its templates as they are. Elsewhere a template is scaled to the rate, and
-    scaled back to it after morphing.
-    """
-    statistics = card.statistics.get(column[0]) if templates.line_of(column) else None
-    separate = not statistics or statistics.separate_norms
-    logarithmic = any("N" in nuisance.kind for nuisance in morphing)
-    values = template.values
-    if (values < 0).any():
-        card.notes.append(f"the negative bins of {template.source} count as zero, as in Combine")
-    kept = values if morphing and not logarithmic else np.maximum(values, 0)  # a linear morph is floored afterwards
-    scale = 1.0 if statistics else rate / kept.sum()
-    smallest = min([1.0, *(nuisance.effects[column].value for nuisance in morphing)])
 
-    def varied(name: str, size: float) -> tuple[Array, float]:
-        """The bins at one sigma, and the factor on the total. `size` is the part of the variation that one sigma is."""
-        histogram = templates.histogram(column, name)
-        with located(histogram.source):
-            histogram.require_edges(template.edges)
-            if (ratio := float(histogram.values.sum() / values.sum())) <= 0:
-                raise HepfitError("its total must be positive; mend it, or write - for this process")
-        end = histogram.values / ratio if separate else histogram.values
-        if logarithmic:
-            return scale * kept * np.divide(
-                end, kept, out=np.ones(len(kept)), where=(end > 0) & (kept > 0)
-            ) ** size, ratio
-        return scale * (kept + size * (end - kept)), ratio
-
-    morphs, norms = [], {}
-    for nuisance in morphing:
-        size, down, systematic = nuisance.effects[column]
-        with located(f"line {nuisance.line}: {nuisance.kind} {nuisance.name!r}"):
-            if ("N" in nuisance.kind) != logarithmic:
-                raise HepfitError("the process has both shape and shapeN; make them all alike")
-            if down is not None:
-                raise HepfitError("it has histograms, so its entry is their scale; give one number, such as 1")
-            (hi, rise), (lo, fall) = varied(f"{systematic}Up", size), varied(f"{systematic}Down", size)
-        morphs.append(Morph(nuisance.name, hi, lo, logarithmic, smallest / size, normalised=not statistics))
-        if separate and max(abs(rise - 1), abs(fall - 1)) >= NEGLIGIBLE:
-            norms[nuisance.name] = float(np.power(rise, size)), float(np.power(fall, size))
-    variances = None if template.variances is None else scale**2 * template.variances
-    return Histogram(scale * kept, template.edges, variances, template.label, source=template.source), morphs, norms
+def _one_of_each(norms: Iterable[LogNormal]) -> list[LogNormal]:
+    """Log-normals of one name multiply, since the interpolation is linear in their logarithms."""
+    by_name: dict[str, LogNormal] = {}
+    for norm in norms:
+        earlier = by_name.get(norm.name)
+        by_name[norm.name] = replace(norm, hi=earlier.hi * norm.hi, lo=earlier.lo * norm.lo) if earlier else norm
+    return [norm for norm in by_name.values() if (norm.hi, norm.lo) != (1, 1)]

@@ -1,6 +1,5 @@
 """The channels of a HistFactory model, with what they say about parameters."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 from xml.etree.ElementTree import Element
@@ -9,8 +8,10 @@ import numpy as np
 
 from hepfit.errors import HepfitError, choose, listing, located
 from hepfit.formats.histfactory.elements import Files, flag, number, only, title
-from hepfit.formats.histfactory.formulas import shifted
-from hepfit.formats.pyhf_json import SYSTEMATIC_BOUNDS
+from hepfit.formats.histfactory.formulas import ConstraintTerm, shifted
+from hepfit.formats.histfactory.names import LUMINOSITY, Names, bin_factor, statistics, systematic
+from hepfit.formula.roofit import identifier
+from hepfit.inputs import root
 from hepfit.model.channel import Channel
 from hepfit.model.edges import grid_of
 from hepfit.model.histogram import Histogram, require
@@ -25,13 +26,17 @@ from hepfit.model.modifiers import (
     ShapeFactor,
     ShapeSys,
     StatError,
+    can_go_negative,
 )
-from hepfit.model.parameter import Poisson
+from hepfit.model.parameter import Gaussian, Poisson
 from hepfit.model.sample import Sample
 from hepfit.results import Array
 
 STAT_THRESHOLD = "0.05"
 CONSTRAINTS = ("Gaussian", "Gauss", "Poisson", "Pois")
+
+Parents = tuple[Element, Element]
+"""A sample and its channel."""
 
 
 @dataclass
@@ -39,14 +44,15 @@ class ChannelReader:
     """Reads channels one by one, and gathers their settings."""
 
     files: Files
+    names: Names
     luminosity: float
     functions: dict[str, str]
-    settings: dict[str, dict[str, Any]]
-    shifts: dict[str, str]
+    terms: dict[str, ConstraintTerm]
+    settings: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """By hepfit's names."""
     notes: list[str] = field(default_factory=list)
-    root_names: dict[str, str] = field(default_factory=dict)
-    """hepfit's name of each parameter that ROOT names otherwise."""
-    _shape_systematics: set[str] = field(default_factory=set)
+    _bin_factors: dict[str, str] = field(default_factory=dict)
+    """For each name, whether it is a ShapeSys or a ShapeFactor."""
 
     def channel(self, element: Element) -> Channel:
         name = element.attrib["Name"]
@@ -59,7 +65,8 @@ class ChannelReader:
                 data = None if found is None else self._histogram(found, element)
             config = only(element, "StatErrorConfig")
             with located("StatErrorConfig"):
-                self._configure_statistics(Element("") if config is None else config, f"staterror_{name}", samples)
+                config = Element("StatErrorConfig") if config is None else config
+                self._configure_statistics(config, self.names[statistics(name)], samples)
         if lost := [h.source.rpartition(":")[2] for h in (data, *(s.histogram for s in samples)) if h and any(h.flow)]:
             self.notes.append(f"channel {name!r}: underflow and overflow of {listing(lost)} are left out, as in ROOT")
         return Channel(name, samples, data)
@@ -68,11 +75,17 @@ class ChannelReader:
         """The histogram that an element names. Its file and folder default to those of the elements around it."""
         files = [element.get(f"HistoFile{side}"), *(each.get("InputFile") for each in (element, *parents))]
         folders = [element.get(f"HistoPath{side}"), *(each.get("HistoPath") for each in parents)]
+        if element.tag == "StatError" and not folders[0]:  # only here does ROOT take an empty path as none
+            folders[0] = None
         if not any(files):
             raise HepfitError("it names no ROOT file; give InputFile here or on the channel")
         file, folder = next(filter(None, files)), next((each for each in folders if each is not None), "")
         key = f"{folder.strip('/')}/{element.attrib[f'HistoName{side}']}".lstrip("/")
-        return Histogram.read(f"{self.files.root(file)}:{key}")
+        path = self.files.root(file)
+        histogram = Histogram.read(f"{path}:{key}")
+        with root.opened(path) as directory:
+            self.notes += root.cycle_notes(directory, key)
+        return histogram
 
     def _sample(self, element: Element, channel: Element) -> Sample:
         with located(title(element)):
@@ -80,84 +93,100 @@ class ChannelReader:
             only(element, "StatError")
             modifiers: list[Modifier] = []
             if flag(element, "NormalizeByTheory", True):
-                modifiers.append(Lumi(uncertainty=1.0))  # the measurement's settings replace this constraint
+                modifiers.append(Lumi(self.names[LUMINOSITY], 1.0))  # the measurement replaces this constraint
             elif self.luminosity != 1:
                 modifiers.append(Formula(repr(self.luminosity)))
             for child in element:
                 with located(title(child)):
-                    modifiers += self._modifiers(child, (element, channel), nominal)
-        if formulas := [f"({m.name})" for m in modifiers if isinstance(m, Formula)]:
-            modifiers = [*(m for m in modifiers if not isinstance(m, Formula)), Formula(" * ".join(formulas))]
-        varied = any(
-            np.any((nominal.values == 0) & ((m.hi > 0) | (m.lo > 0))) for m in modifiers if type(m) is HistoSys
-        )
-        if varied and any(child.tag in ("ShapeSys", "ShapeFactor") for child in element):
-            self.notes.append(
-                f"{nominal.source} has an empty bin that a HistoSys fills; unlike in ROOT, the sample's ShapeSys "
-                "or ShapeFactor has no parameter there"
-            )
-        return Sample(element.attrib["Name"], nominal, _kept_positive(modifiers, nominal.values))
+                    if child.tag != "StatError" or flag(child, "Activate", False):
+                        modifiers.append(self._modifier(child, (element, channel), nominal))
+        return Sample(element.attrib["Name"], nominal, _kept_positive(_one_formula(modifiers), nominal.values))
 
-    def _modifiers(self, element: Element, parents: tuple[Element, Element], nominal: Histogram) -> Iterator[Modifier]:
-        def contents(side: str = "") -> Array:
-            histogram = self._histogram(element, *parents, side=side)
-            histogram.require_edges(nominal.edges)
-            return histogram.values
-
-        def errors() -> Array:
-            relative = contents()
-            require(relative >= 0, relative, "a relative error cannot be negative; mend the histogram")
-            return relative * np.abs(nominal.values)
-
-        name = element.get("Name", "")
-        if name == "lumi":
-            raise HepfitError("'lumi' is the name of the measurement's luminosity; rename this one")
+    def _modifier(self, element: Element, parents: Parents, nominal: Histogram) -> Modifier:
         match element.tag:
             case "NormFactor":
-                yield Formula(self.functions[name]) if name in self.functions else self._norm_factor(element)
+                return self._norm_factor(element)
             case "OverallSys":
-                systematic = NormSys(name, number(element, "High"), number(element, "Low")).attached(nominal)
-                self.root_names[f"alpha_{name}"] = name
-                yield Formula(shifted(systematic, self.shifts[name])) if name in self.shifts else systematic
+                return self._overall_sys(element, nominal)
             case "HistoSys":
-                if name in self.shifts:
-                    raise HepfitError("a Gamma or LogNormal ConstraintTerm can act on an OverallSys only; remove it")
-                self.root_names[f"alpha_{name}"] = name
-                yield HistoSys(name, contents("High"), contents("Low"))
+                return self._histo_sys(element, parents, nominal)
             case "ShapeFactor":
-                self._name_bins(f"gamma_{name}", name, nominal)
-                yield ShapeFactor(name)
+                return ShapeFactor(self._bin_factor(element, nominal))
             case "ShapeSys":
-                if name in self._shape_systematics:
-                    raise HepfitError("another ShapeSys has this name, and hepfit cannot share one; rename it")
-                self._shape_systematics.add(name)
-                self._name_bins(f"gamma_{name}", name, nominal)
-                yield (ShapeSys if _is_poisson(element, "Gaussian") else StatError)(name, errors())
-            case "StatError" if flag(element, "Activate", False):
-                channel = parents[1].attrib["Name"]
-                self._name_bins(f"gamma_stat_{channel}", f"staterror_{channel}", nominal)
-                absolute = errors() if element.get("HistoName") else self._own_errors(nominal)
-                yield StatError(f"staterror_{channel}", absolute)
+                return self._shape_sys(element, parents, nominal)
+        name = self._name_bins(statistics(parents[1].attrib["Name"]), nominal)
+        if not element.get("HistoName"):
+            return StatError(name, self._own_errors(nominal))
+        return StatError(name, self._relative_errors(element, parents, nominal) * np.abs(nominal.values))
 
-    def _norm_factor(self, element: Element) -> NormFactor:
-        name = element.attrib["Name"]
+    def _norm_factor(self, element: Element) -> Modifier:
+        """It may name a function, or a parameter that ROOT has made for the luminosity or a systematic."""
+        theirs = element.attrib["Name"]
+        if theirs in self.functions:
+            return Formula(self.functions[theirs])
+        name = self.names[theirs]
+        if theirs in self.names.constrained:
+            return Formula(name)
         low, high = number(element, "Low", "0"), number(element, "High") if "High" in element.attrib else None
         stated = {"start": number(element, "Val", "1"), "bounds": (low, high)}
         if self.settings.setdefault(name, stated) != stated:
-            self.notes.append(f"NormFactor {name!r} is set up in several ways; the first holds, as in ROOT")
+            self.notes.append(f"NormFactor {theirs!r} is set up in several ways; the first holds, as in ROOT")
         if flag(element, "Const", False):
-            self.notes.append(f"Const of NormFactor {name!r} is ignored, as in ROOT; a ParamSetting would fix it")
+            self.notes.append(f"Const of NormFactor {theirs!r} is ignored, as in ROOT; a ParamSetting would fix it")
         return NormFactor(name)
+
+    def _overall_sys(self, element: Element, nominal: Histogram) -> Modifier:
+        name = self.names[systematic(element.attrib["Name"])]
+        plain = NormSys(name, number(element, "High"), number(element, "Low")).attached(nominal)
+        term = self.terms.get(element.attrib["Name"])
+        return Formula(shifted(plain, term.shift(name))) if term and term.is_shifted else plain
+
+    def _histo_sys(self, element: Element, parents: Parents, nominal: Histogram) -> HistoSys:
+        term = self.terms.get(element.attrib["Name"])
+        if term and term.is_shifted:
+            raise HepfitError("a Gamma or LogNormal ConstraintTerm can act on an OverallSys only; remove it")
+        hi, lo = (self._histogram(element, *parents, side=side) for side in ("High", "Low"))
+        return HistoSys(self.names[systematic(element.attrib["Name"])], hi, lo).attached(nominal)
+
+    def _shape_sys(self, element: Element, parents: Parents, nominal: Histogram) -> Modifier:
+        name, poisson = self._bin_factor(element, nominal), _is_poisson(element, "Gaussian")
+        relative = self._relative_errors(element, parents, nominal)
+        if parents[0].find("HistoSys") is None or not relative[nominal.values == 0].any():
+            return (ShapeSys if poisson else StatError)(name, relative * np.abs(nominal.values))
+        # A HistoSys may fill an empty bin, whose relative error no absolute one can stand for.
+        for index, error in enumerate(relative.tolist()):
+            self.settings[f"{name}[{index}]"] = (
+                {"constraint": _constraint(error, poisson)} if error else {"fixed": True}
+            )
+        return ShapeFactor(name)
+
+    def _bin_factor(self, element: Element, nominal: Histogram) -> str:
+        """The name of a ShapeSys or a ShapeFactor. Only the second can stand on several samples."""
+        theirs = element.attrib["Name"]
+        earlier = self._bin_factors.get(theirs)
+        if earlier and "ShapeSys" in (earlier, element.tag):
+            raise HepfitError(f"another {earlier} has this name, and hepfit cannot share a ShapeSys; rename one")
+        self._bin_factors[theirs] = element.tag
+        return self._name_bins(bin_factor(theirs), nominal)
+
+    def _relative_errors(self, element: Element, parents: Parents, nominal: Histogram) -> Array:
+        """ROOT takes them by the number of the bin, whatever their edges."""
+        errors = self._histogram(element, *parents)
+        if _shape(errors) != _shape(nominal):
+            raise HepfitError(
+                f"{errors.source} has {len(errors)} bins, laid out otherwise than the sample's; match them"
+            )
+        require(errors.values >= 0, errors.values, "a relative error cannot be negative; mend the histogram")
+        return errors.values
 
     def _own_errors(self, nominal: Histogram) -> Array:
         if nominal.variances is None:
             self.notes.append(f"{nominal.source} is scaled and has no Sumw2; its errors are sqrt(content), as in ROOT")
         return np.sqrt(np.abs(nominal.values) if nominal.variances is None else nominal.variances)
 
-    def _name_bins(self, theirs: str, ours: str, nominal: Histogram) -> None:
-        shape = [len(edges) - 1 for edges in grid_of(nominal.edges)] or [len(nominal)]
-        for index, cell in enumerate(np.ndindex(*shape)):
-            self.root_names[f"{theirs}_bin_{'_'.join(map(str, cell))}"] = f"{ours}[{index}]"
+    def _name_bins(self, theirs: str, nominal: Histogram) -> str:
+        self.names.add_bins(theirs, _shape(nominal))
+        return self.names[theirs]
 
     def _configure_statistics(self, config: Element, name: str, samples: list[Sample]) -> None:
         """A bin whose relative error is below the threshold is fixed, as is one whose total is negative."""
@@ -170,8 +199,36 @@ class ChannelReader:
         for index in np.flatnonzero(totals * errors):
             relative = float(errors[index] / totals[index])
             changes: dict[str, Any] = {"fixed": True} if relative < max(threshold, 0.0) else {}
-            if changes := changes | ({"constraint": Poisson(relative**-2, relative**-2)} if poisson else {}):
+            if poisson:
+                changes["constraint"] = _constraint(relative, poisson)
+            if changes:
                 self.settings[f"{name}[{index}]"] = changes
+
+
+def _shape(histogram: Histogram) -> list[int]:
+    """The number of bins on each axis."""
+    return [len(edges) - 1 for edges in grid_of(histogram.edges)] or [len(histogram)]
+
+
+def _constraint(relative_error: float, poisson: bool) -> Gaussian | Poisson:
+    return Poisson(relative_error**-2, relative_error**-2) if poisson else Gaussian(1.0, relative_error)
+
+
+def _one_formula(modifiers: list[Modifier]) -> list[Modifier]:
+    """With all formulas, and each repetition of a factor, multiplied into one formula."""
+    kept: list[Modifier] = []
+    factors = []
+    for modifier in modifiers:
+        repeated = type(modifier) is NormFactor and any(type(m) is NormFactor and m.name == modifier.name for m in kept)
+        if repeated and identifier(modifier.name) != modifier.name:
+            raise HepfitError(
+                f"NormFactor {modifier.name!r} stands twice; to square it, use only letters, digits and _"
+            )
+        if repeated or isinstance(modifier, Formula):
+            factors.append(f"({modifier.name})")
+        else:
+            kept.append(modifier)
+    return [*kept, Formula(" * ".join(factors))] if factors else kept
 
 
 def _is_poisson(element: Element, default: str) -> bool:
@@ -181,7 +238,8 @@ def _is_poisson(element: Element, default: str) -> bool:
 
 def _kept_positive(modifiers: list[Modifier], nominal: Array) -> list[Modifier]:
     """ROOT stops a morphed bin at zero. That takes a `Morph`, where a bin can get there."""
-    falls = [np.minimum(np.minimum(m.hi, m.lo) - nominal, 0.0) for m in modifiers if isinstance(m, HistoSys)]
-    if np.all(nominal >= SYSTEMATIC_BOUNDS[1] * np.sqrt(sum(fall**2 for fall in falls))):
+    morphs = [modifier for modifier in modifiers if isinstance(modifier, HistoSys)]
+    if not morphs or not can_go_negative(nominal, morphs):
         return modifiers
-    return [Morph(m.name, m.hi, m.lo, normalised=False) if isinstance(m, HistoSys) else m for m in modifiers]
+    floored = {m: Morph(m.name, m.hi, m.lo, normalised=False, origins=m.origins) for m in morphs}
+    return [floored[modifier] if isinstance(modifier, HistoSys) else modifier for modifier in modifiers]

@@ -1,101 +1,159 @@
 """The top file of a HistFactory model: its channels under one of its measurements."""
 
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element
 
 from hepfit.errors import HepfitError, choose, listing, located, warn
-from hepfit.formats.histfactory import formulas
 from hepfit.formats.histfactory.channels import ChannelReader
 from hepfit.formats.histfactory.elements import MAX_INPUTS, Files, flag, number, parsed, title, words
+from hepfit.formats.histfactory.formulas import ConstraintTerm, Functions, constraint_terms
+from hepfit.formats.histfactory.names import LUMINOSITY, Names, systematic
 from hepfit.formats.pyhf_json import default_bounds
 from hepfit.inputs import root
 from hepfit.model.model import Model
+from hepfit.model.modifiers import Lumi
 from hepfit.model.parameter import Gaussian
 from hepfit.model.sample import refuse_repeats
 from hepfit.workspace import Workspace
 
+Changes = tuple[str, Mapping[str, Any]]
+"""A parameter, by hepfit's name, and settings for it."""
+
 
 def read(
-    path: Path, content: bytes, *, measurement: str | None = None, data_dir: Path | None = None
+    path: Path, *, measurement: str | None = None, data_dir: Path | None = None
 ) -> tuple[Workspace, dict[str, Path | None], list[str]]:
     """A workspace, the files that went into it, and the other measurements. The first measurement is the default."""
-    top = parsed(content, "Combination")
+    top, files = parsed(path, "Combination"), Files(path, data_dir)
+    chosen = _Measurement(_chosen(top, measurement))
+    functions = Functions(top.findall("Function"))
+    inputs = _inputs(top, files)
+    shifted = [systematic(name) for name, term in chosen.terms.items() if term.is_shifted]
+    names = Names(list(inputs.values()), functions.elements, [*functions.declared], shifted)
+    reader = ChannelReader(files, names, chosen.luminosity, functions.formulas(names), chosen.terms)
+    reader.settings = {names[name]: settings for name, settings in functions.declared.items()}
+    channels = []
+    with root.kept_open():
+        for name, element in inputs.items():
+            with located(name):
+                channels.append(reader.channel(element))
+    model = Model(channels, [], {})
+
+    with located(title(chosen.element)):
+        pois = list(dict.fromkeys(chosen.parameter(name, names) or name for name in chosen.pois))
+        settings = default_bounds(model, [poi for poi in pois if poi not in reader.settings])
+        for name, changes in (*chosen.constraints(names), *reader.settings.items(), *chosen.settings(names)):
+            if name in model.parameters:
+                settings[name] = {**settings.get(name, {}), **changes}
+        model = model.configured(pois, settings)
+
+    notes = list(dict.fromkeys([*reader.notes, *model.notes, *chosen.notes(names), *_luminosity_notes(model, names)]))
+    for note in notes:
+        warn(note)
+    others = [each.attrib["Name"] for each in top.findall("Measurement") if each is not chosen.element]
+    return Workspace.of(model, settings, notes), files.found, others
+
+
+def _inputs(top: Element, files: Files) -> dict[str, Element]:
+    """The channels, by the names of their files."""
     inputs = [(element.text or "").strip() for element in top.findall("Input")]
     if not 0 < len(inputs) <= MAX_INPUTS:
         raise HepfitError(f"it has {len(inputs):,} <Input> elements; give between 1 and {MAX_INPUTS:,}")
     refuse_repeats(inputs, "the Input")
-    chosen = _measurement(top, measurement)
-    with located(title(chosen)):
-        luminosity = _luminosity(chosen)
-        shifts, constraints = formulas.constraint_terms(chosen.findall("ConstraintTerm"))
-    functions, declared = formulas.functions(top.findall("Function"))
-    reader = ChannelReader(Files(path, data_dir), luminosity["start"], functions, declared, shifts)
-    channels = []
-    with root.kept_open():
-        for name in inputs:
-            with located(name):
-                channels.append(reader.channel(parsed(reader.files.xml(name), "Channel")))
-    model = Model(channels, [], {})
-
-    names = reader.root_names | {"Lumi": "lumi"}
-    stray = [name for name in constraints if f"alpha_{name}" not in names]
-    for name in constraints.keys() - stray:
-        reader.settings[name] = constraints[name]
-        if name in shifts and constraints[name]["start"]:  # ROOT's name for a parameter with a Gamma constraint
-            names[f"beta_{name}"] = names.pop(f"alpha_{name}")
-    names |= {name: name for name in model.parameters}
-    pois = list(dict.fromkeys(names.get(name, name) for name in words(chosen.findall("POI"))))
-    settings = default_bounds(model, [poi for poi in pois if poi not in reader.settings])
-    with located(title(chosen)):
-        stated = [*reader.settings.items(), ("lumi", luminosity)]
-        for element in chosen.findall("ParamSetting"):
-            stray += [name for name in words([element]) if name not in names]
-            stated += [(names[name], _setting(element)) for name in words([element]) if name in names]
-        for name, changes in stated:
-            if name in model.parameters:
-                settings[name] = settings.get(name, {}) | changes
-        model = model.configured(pois, settings)
-
-    notes = [*dict.fromkeys(reader.notes), *model.notes]
-    if stray:
-        notes.append(f"the settings for {listing(stray)} name no parameter of the model and are ignored")
-    apart = [s.name for channel in channels for s in channel.samples if "lumi" not in s.parameter_names()]
-    if apart and "lumi" in model.parameters and not model.parameters["lumi"].fixed:
-        notes.append(
-            f"{listing(dict.fromkeys(apart))}: NormalizeByTheory='False' leaves out the luminosity's uncertainty, "
-            "as documented; ROOT 6.40 applies it all the same, so its results differ"
-        )
-    if any(f"beta_{name}" in names for name in shifts):
-        notes.append(
-            "a Gamma constraint has the count 1 / RelativeUncertainty^2; ROOT 6.40 cuts it off at 10, "
-            "so its results differ"
-        )
-    if chosen.attrib.keys() & {"BinLow", "BinHigh"}:
-        notes.append("BinLow and BinHigh are ignored, as in ROOT: every bin is used")
-    for note in notes:
-        warn(note)
-    others = [each.attrib["Name"] for each in top.findall("Measurement") if each is not chosen]
-    return Workspace.of(model, settings, notes), reader.files.found, others
+    channels = {}
+    for name in inputs:
+        with located(name):
+            channels[name] = parsed(files.xml(name), "Channel")
+    return channels
 
 
-def _measurement(top: Element, name: str | None) -> Element:
+def _chosen(top: Element, name: str | None) -> Element:
     names = [element.attrib["Name"] for element in top.findall("Measurement")]
     if not names:
         raise HepfitError("it has no <Measurement>; add one, with the luminosity and the POI")
     refuse_repeats(names, "the Measurement")
-    choose("measurement", name := names[0] if name is None else name, names)
+    name = names[0] if name is None else name
+    choose("measurement", name, names)
     return top.findall("Measurement")[names.index(name)]
 
 
-def _luminosity(measurement: Element) -> dict[str, Any]:
-    """The settings of the parameter `lumi`, which is the luminosity itself."""
-    value, error = number(measurement, "Lumi"), number(measurement, "LumiRelErr")
-    if value <= 0 or error < 0:
-        raise HepfitError(f"Lumi must be positive and LumiRelErr not negative; they are {value:g} and {error:g}")
-    return {"start": value, "fixed": not error, "constraint": Gaussian(value, value * error) if error else None}
+class _Measurement:
+    """What a <Measurement> says about parameters, which it calls by ROOT's names."""
+
+    def __init__(self, element: Element) -> None:
+        self.element = element
+        self.pois = words(element.findall("POI"))
+        with located(title(element)):
+            self.luminosity, self.error = number(element, "Lumi"), number(element, "LumiRelErr")
+            if self.luminosity <= 0 or self.error < 0:
+                raise HepfitError(
+                    f"Lumi must be positive and LumiRelErr not negative; they are {self.luminosity:g} and "
+                    f"{self.error:g}"
+                )
+            self.terms: dict[str, ConstraintTerm] = constraint_terms(element.findall("ConstraintTerm"))
+        self._gammas = [name for name, term in self.terms.items() if term.kind == "Gamma"]
+
+    def parameter(self, name: str, names: Names) -> str | None:
+        """hepfit's name for a parameter. Under a Gamma constraint, ROOT's begins with beta in place of alpha."""
+        for gamma in self._gammas:
+            if name == f"beta_{gamma}":
+                return names.parameter(systematic(gamma))
+            if name == systematic(gamma):
+                return None
+        return names.parameter(name)
+
+    def constraints(self, names: Names) -> Iterator[Changes]:
+        """Those of the luminosity, and of the systematics that have a ConstraintTerm."""
+        constraint = Gaussian(self.luminosity, self.luminosity * self.error) if self.error else None
+        yield names[LUMINOSITY], {"start": self.luminosity, "fixed": not self.error, "constraint": constraint}
+        for name, term in self.terms.items():
+            if systematic(name) in names.constrained:
+                yield names[systematic(name)], term.settings()
+
+    def settings(self, names: Names) -> Iterator[Changes]:
+        for element in self.element.findall("ParamSetting"):
+            changes: dict[str, Any] = {}
+            if "Val" in element.attrib:
+                changes["start"] = number(element, "Val")
+            if flag(element, "Const", False):
+                changes["fixed"] = True
+            for name in words([element]):
+                ours = self.parameter(name, names)
+                if ours:
+                    yield ours, changes
+
+    def notes(self, names: Names) -> Iterator[str]:
+        settings = self.element.findall("ParamSetting")
+        stray = [name for name in self.terms if systematic(name) not in names.constrained]
+        stray += [name for name in words(settings) if not self.parameter(name, names)]
+        if stray:
+            yield (
+                f"the settings for {listing(stray)} name no parameter of the model and are ignored, as in ROOT, "
+                "whose names are like 'Lumi', 'alpha_jes' and 'gamma_stat_sr_bin_0'"
+            )
+        lower_case = words(element for element in settings if element.get("Const") == "true")
+        if lower_case:
+            yield (
+                f'Const="true" fixes {listing(lower_case)}; ROOT ignores it unless it is spelt "True", '
+                "so its results would differ"
+            )
+        if any(systematic(name) in names.constrained for name in self._gammas):
+            yield (
+                "a Gamma constraint has the count 1 / RelativeUncertainty^2; ROOT 6.40 cuts it off at 10, "
+                "so its results differ"
+            )
+        if self.element.attrib.keys() & {"BinLow", "BinHigh"}:
+            yield "BinLow and BinHigh are ignored, as in ROOT: every bin is used"
 
 
-def _setting(element: Element) -> dict[str, Any]:
-    start = {"start": number(element, "Val")} if "Val" in element.attrib else {}
-    return start | ({"fixed": True} if flag(element, "Const", False) else {})
+def _luminosity_notes(model: Model, names: Names) -> Iterator[str]:
+    luminosity = model.parameters.get(names[LUMINOSITY])
+    samples = (sample for channel in model.channels for sample in channel.samples)
+    apart = [sample.name for sample in samples if not any(isinstance(m, Lumi) for m in sample.modifiers)]
+    if apart and luminosity and not luminosity.fixed:
+        yield (
+            f"{listing(dict.fromkeys(apart))}: NormalizeByTheory='False' leaves out the luminosity's uncertainty, "
+            "as documented; ROOT 6.40 applies it all the same, so its results differ"
+        )

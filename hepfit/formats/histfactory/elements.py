@@ -8,6 +8,7 @@ from xml.etree.ElementTree import Element, ParseError
 
 from defusedxml import DefusedXmlException, ElementTree
 
+from hepfit.disk import read_at_most
 from hepfit.errors import HepfitError, choose, listing, located, suggestion
 
 MAX_BYTES = 50_000_000
@@ -44,10 +45,9 @@ SCHEMA = {
 """For each element: the attributes that it needs, those that it may have, and what it may hold."""
 
 
-def parsed(content: bytes, tag: str) -> Element:
+def parsed(path: Path, tag: str) -> Element:
     """The checked top element of a file. The DTD that it names is never read."""
-    if len(content) > MAX_BYTES:
-        raise HepfitError(f"it has more than {MAX_BYTES:,} bytes; split the channel into several")
+    content = read_at_most(path, MAX_BYTES, "split the channel into several")
     try:
         top: Element = ElementTree.fromstring(content)
     except DefusedXmlException:
@@ -124,13 +124,8 @@ class Files:
         self.found: dict[str, Path | None] = {top.name: top}
         """Each file as the model spells it, and where it is. A URL has no path."""
 
-    def xml(self, name: str) -> bytes:
-        path = self._find(name, self._data_dir + self._folders)
-        try:
-            with path.open("rb") as file:
-                return file.read(MAX_BYTES + 1)
-        except OSError as error:
-            raise HepfitError(f"cannot read '{path}' ({error.strerror}); give a file that you may read") from None
+    def xml(self, name: str) -> Path:
+        return self._find(name, self._data_dir + self._folders)
 
     def root(self, name: str) -> str:
         if "://" in name:

@@ -2,46 +2,60 @@
 
 import math
 import re
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element
 
 import numpy as np
 
 from hepfit.errors import HepfitError, choose, located
 from hepfit.formats.histfactory.elements import as_number, number, title, words
+from hepfit.formats.histfactory.names import Names
 from hepfit.formats.pyhf_json import SYSTEMATIC_BOUNDS
-from hepfit.formula import tree
-from hepfit.formula.parser import parse
+from hepfit.formula.roofit import expand
 from hepfit.model.modifiers import POSITIVE, NormSys
 from hepfit.model.parameter import Gaussian, Poisson
 
 DEPENDENT = re.compile(r"\s*([^\W\d]\w*)\s*(?:\[([^\[\]]*)\])?\s*(?:,|$)")
-REFERENCE = re.compile(r"@(\d{1,9})|\bx\[(\d{1,9})\]|(?<![\w.:])[^\W\d]\w*(?![\w(:])")
-INTEGER = re.compile(r"(?<![\w.])(?<![\d.][eE][-+])[0-9]+(?![\w.])")
 UNIFORM_WIDTH = 100.0
 """ROOT's uniform constraint is a Gaussian this wide."""
 
 
-def functions(elements: Iterable[Element]) -> tuple[dict[str, str], dict[str, dict[str, Any]]]:
-    """Each function as a formula of parameters alone, and the settings of these parameters."""
-    formulas: dict[str, str] = {}
-    settings: dict[str, dict[str, Any]] = {}
-    for element in elements:
-        with located(title(element)):
-            if (name := element.attrib["Name"]) in formulas or name in settings:
-                raise HepfitError("a function or parameter has this name already; rename one")
-            text, names = element.attrib["Dependents"], []
-            if DEPENDENT.sub("", text):
-                raise HepfitError(f"Dependents must be like 'mu[1,0,5],k[0,2]', not {text!r:.60}")
-            for dependent, limits in DEPENDENT.findall(text):
-                names.append(dependent)
-                if limits:
-                    settings.setdefault(dependent, _declared(dependent, limits))
-                elif dependent not in settings and dependent not in formulas:
-                    raise HepfitError(f"{dependent!r} is not yet defined; write it as {dependent}[start,low,high]")
-            formulas[name] = _written_out(element.attrib["Expression"], names, formulas)
-    return formulas, settings
+class Functions:
+    """The <Function> elements. All names are ROOT's."""
+
+    def __init__(self, elements: Iterable[Element]) -> None:
+        self.elements: dict[str, Element] = {}
+        self.declared: dict[str, dict[str, Any]] = {}
+        """The settings of the parameters among their Dependents."""
+        for element in elements:
+            with located(title(element)):
+                name = element.attrib["Name"]
+                if name in self.elements or name in self.declared:
+                    raise HepfitError("a function or parameter has this name already; rename one")
+                self._declare(element.attrib["Dependents"])
+                self.elements[name] = element
+
+    def _declare(self, dependents: str) -> None:
+        if DEPENDENT.sub("", dependents):
+            raise HepfitError(f"Dependents must be like 'mu[1,0,5],k[0,2]', not {dependents!r:.60}")
+        for name, limits in DEPENDENT.findall(dependents):
+            if name in self.elements or name in self.declared:
+                continue
+            if not limits:
+                raise HepfitError(f"{name!r} is not yet defined; write it as {name}[start,low,high]")
+            self.declared[name] = _declared(name, limits)
+
+    def formulas(self, names: Names) -> dict[str, str]:
+        """Each function as a formula of hepfit's parameters."""
+        texts = {name: names[name] for name in self.declared}
+        for name, element in self.elements.items():
+            with located(title(element)):
+                if name in names.constrained:
+                    raise HepfitError("ROOT gives this name to a parameter; rename the function")
+                arguments = [dependent for dependent, _ in DEPENDENT.findall(element.attrib["Dependents"])]
+                texts[name] = expand(element.attrib["Expression"], arguments, texts)
+        return {name: texts[name] for name in self.elements}
 
 
 def _declared(name: str, limits: str) -> dict[str, Any]:
@@ -56,66 +70,56 @@ def _declared(name: str, limits: str) -> dict[str, Any]:
     raise HepfitError(f"{name}[{limits}] has too many numbers; write {name}[start,low,high]")
 
 
-def _written_out(expression: str, dependents: list[str], formulas: dict[str, str]) -> str:
-    def replacement(match: re.Match[str]) -> str:
-        name = match[0]
-        if position := match[1] or match[2]:
-            if int(position) >= len(dependents):
-                raise HepfitError(f"{name} counts from 0, and there are {len(dependents)} Dependents; add one")
-            name = dependents[int(position)]
-        if name in dependents and name in formulas:
-            return f"({formulas[name]})"
-        return _named(name) if name in dependents else name
+class ConstraintTerm(NamedTuple):
+    """Another constraint for a systematic than the unit Gaussian."""
 
-    for name in parse(re.sub(r"@\d+|\bx\[\d+\]", "1.", expression)).names():
-        choose("dependent", name, dependents)
-    text = REFERENCE.sub(replacement, expression)
-    parse(text)
-    for node in parse(INTEGER.sub("int.eger", text)).walk():
-        if node.operation == "divide" and _is_integer(node):
-            raise HepfitError(f"{expression!r:.100} divides whole numbers, which ROOT rounds down; write 1./2 for 1/2")
-    return text
+    kind: str
+    error: float = 0.0
 
+    @property
+    def is_shifted(self) -> bool:
+        """Whether the systematic's shift in sigma is a formula of its parameter, and not the parameter itself."""
+        return self.kind != "Uniform"
 
-def _is_integer(node: tree.Node) -> bool:
-    if node.operation in ("add", "subtract", "multiply", "divide", "negative"):
-        return all(map(_is_integer, node.arguments))
-    return bool(node.value == "int.eger")
+    def shift(self, parameter: str) -> str:
+        if self.kind == "Gamma":
+            return f"(({parameter} - 1) / {self.error!r})"
+        return f"((exp({math.log1p(self.error)!r} * {parameter}) - 1) / {self.error!r})"
+
+    def settings(self) -> Mapping[str, Any]:
+        if self.kind == "Uniform":
+            return {"constraint": Gaussian(0.0, UNIFORM_WIDTH)}
+        if self.kind == "Gamma":
+            return {"start": 1.0, "bounds": POSITIVE, "constraint": Poisson(self.error**-2, self.error**-2)}
+        return {"start": 0.0, "bounds": SYSTEMATIC_BOUNDS, "constraint": Gaussian()}
 
 
-def _named(name: str) -> str:
-    if not name.isidentifier() or parse(name) != tree.name(name):
-        raise HepfitError(f"{name!r} cannot stand in a formula; rename it, using letters, digits and _")
-    return name
-
-
-def constraint_terms(elements: Iterable[Element]) -> tuple[dict[str, str], dict[str, dict[str, Any]]]:
-    """For systematics with another constraint: the shift in sigma as a formula, where it is one, and the settings."""
-    shifts: dict[str, str] = {}
-    settings: dict[str, dict[str, Any]] = {}
+def constraint_terms(elements: Iterable[Element]) -> dict[str, ConstraintTerm]:
+    """The terms, by the name of their systematic."""
+    terms: dict[str, ConstraintTerm] = {}
     for element in elements:
         for name in words([element]):
             with located(f"ConstraintTerm of {name!r}"):
-                if (kind := element.attrib["Type"]) == "NoConstraint":
-                    raise HepfitError(
-                        "NoConstraint frees the parameter in old versions of ROOT and removes the systematic in "
-                        "new ones; write Type='Uniform' to free it, or remove the systematic"
-                    )
-                choose("Type", kind, ("Gamma", "LogNormal", "Uniform"))
-                if name in settings:
+                if name in terms:
                     raise HepfitError("it has two constraint terms; keep one")
-                if kind == "Uniform":
-                    settings[name] = {"constraint": Gaussian(0.0, UNIFORM_WIDTH)}
-                    continue
-                if not 1e-100 < (error := number(element, "RelativeUncertainty")) < 1e100:
-                    raise HepfitError(f"RelativeUncertainty must be positive, such as 0.3, not {error:g}")
-                if kind == "Gamma":
-                    shifts[name] = f"(({_named(name)} - 1) / {error!r})"
-                    settings[name] = {"start": 1.0, "bounds": POSITIVE, "constraint": Poisson(error**-2, error**-2)}
-                else:
-                    shifts[name] = f"((exp({math.log1p(error)!r} * {_named(name)}) - 1) / {error!r})"
-                    settings[name] = {"start": 0.0, "bounds": SYSTEMATIC_BOUNDS, "constraint": Gaussian()}
-    return shifts, settings
+                terms[name] = _constraint_term(element)
+    return terms
+
+
+def _constraint_term(element: Element) -> ConstraintTerm:
+    kind = element.attrib["Type"]
+    if kind == "NoConstraint":
+        raise HepfitError(
+            "NoConstraint frees the parameter in old versions of ROOT and removes the systematic in "
+            "new ones; write Type='Uniform' to free it, or remove the systematic"
+        )
+    choose("Type", kind, ("Gamma", "LogNormal", "Uniform"))
+    if kind == "Uniform":
+        return ConstraintTerm(kind)
+    error = number(element, "RelativeUncertainty")
+    if not 1e-100 < error < 1e100:
+        raise HepfitError(f"RelativeUncertainty must be positive, such as 0.3, not {error:g}")
+    return ConstraintTerm(kind, error)
 
 
 def shifted(systematic: NormSys, shift: str) -> str:

@@ -7,6 +7,8 @@ from typing import Any, TypeVar, cast
 
 import numba
 
+from hepfit.likelihood.kernels.cache import cache_on_disk
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS = {
@@ -27,8 +29,7 @@ def kernel(function: Function) -> Function:
 def entry_point(function: Function) -> Function:
     """A compiled function that Python calls, cached on disk wherever something is writable.
 
-    numba's cache notices changes to the function's own file alone, so its name carries a hash of
-    every source that goes into it.
+    Its name, and so that of its cache, carries a hash of every source that goes into it.
     """
     here = Path(__file__).parent
     sources = [
@@ -38,7 +39,6 @@ def entry_point(function: Function) -> Function:
     ]
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
     function.__qualname__ += f"_{digest[:16]}"
-    try:
-        return cast(Function, numba.njit(function, nogil=True, cache=True, **_OPTIONS))
-    except RuntimeError:
-        return cast(Function, numba.njit(function, nogil=True, **_OPTIONS))
+    compiled = numba.njit(function, nogil=True, **_OPTIONS)
+    cache_on_disk(compiled)
+    return cast(Function, compiled)

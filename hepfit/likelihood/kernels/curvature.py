@@ -238,7 +238,8 @@ def curvature(
     for i in range(len(model.constraints)):
         term = model.constraints[i]
         mean, datum = term.factor * point[term.parameter], data[len(model.rows) + i]
-        out.diagonal[term.parameter] += term.factor**2 * weight(term.cost, mean, datum, term.scale, floor, exact)
+        sigma = term.below if mean < datum else term.above
+        out.diagonal[term.parameter] += term.factor**2 * weight(term.cost, mean, datum, sigma, floor, exact)
     for i in range(len(out.dense)):
         out.dense[i, i] += out.diagonal[i]
         out.diagonal[i] = out.dense[i, i]

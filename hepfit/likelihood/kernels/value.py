@@ -126,7 +126,9 @@ def value(model: Packed, state: State, point: Array, data: Array, floor: float) 
     auxiliary, slopes = data[len(model.rows) :], state.slopes[len(model.rows) :]
     for i in range(len(model.constraints)):
         c = model.constraints[i]
-        term, slope = cost(c.cost, c.factor * point[c.parameter], auxiliary[i], c.scale, floor)
+        mean = c.factor * point[c.parameter]
+        width = c.below if mean < auxiliary[i] else c.above
+        term, slope = cost(c.cost, mean, auxiliary[i], width, floor)
         total += term
         slopes[i] = c.factor * slope
     return total

@@ -14,6 +14,7 @@ from hepfit.inference.normal import ONE_SIGMA
 from hepfit.likelihood.layout import Cost
 from hepfit.model.histogram import finite
 from hepfit.model.shape import Shape
+from hepfit.options import checks_options
 from hepfit.results import Array, Result, Table, number
 from hepfit.studies.curves.curve import Curve, Observations, curve_of
 from hepfit.studies.curves.least_squares import anova_of, fit_with_scatter
@@ -150,6 +151,7 @@ def _ratios_result(fit: PointsFit) -> EfficiencyFit:
     return EfficiencyFit(**fit.shared_fields(), method="ratios", constant_test=test)
 
 
+@checks_options
 def efficiency_fit(
     x: Any = None,
     passed: Any = None,

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from hepfit.errors import HepfitError
+from hepfit.options import checks_options
 from hepfit.results import Array, Result, Table, number
 from hepfit.studies.curves.curve import Curve, Observations, curve_of
 from hepfit.studies.curves.points import PointsFit, column, fit_points, require_points
@@ -112,6 +113,7 @@ class LeastSquaresFit(PointsFit):
         return Table("Least-squares fit", rows)
 
 
+@checks_options
 def least_squares(
     x: Any,
     y: Any,

@@ -15,7 +15,7 @@ from hepfit.model.channel import MAIN, Channel, sideband_regions
 from hepfit.model.histogram import Histogram
 from hepfit.model.model import Model
 from hepfit.model.modifiers import NormFactor
-from hepfit.model.parameter import Gaussian
+from hepfit.model.parameter import Poisson, width_at
 from hepfit.model.quadrature import Grid
 from hepfit.model.region import Region
 from hepfit.results import Array
@@ -194,9 +194,10 @@ def _with_constraints(observations: Observations, mixture: Mixture, grid: Grid, 
     values = dict(zip(parameters, point, strict=True))
     total = observations.twice_nll(mixture, grid, values)
     for name, parameter in parameters.items():
-        if isinstance(term := parameter.constraint, Gaussian):
-            total += ((values[name] - term.observed) / term.width) ** 2
-        elif term:
+        term = parameter.constraint
+        if isinstance(term, Poisson):
             mean, count = term.scale * values[name], term.observed
             total += 2 * (mean - count - (count * np.log(mean / count) if count else 0.0))
+        elif term:
+            total += ((values[name] - term.observed) / width_at(term, values[name])) ** 2
     return total

@@ -15,6 +15,7 @@ from hepfit.inputs.histograms import numbers
 from hepfit.model.channel import sideband_regions
 from hepfit.model.histogram import Histogram
 from hepfit.model.quadrature import FINEST
+from hepfit.options import checks_options
 from hepfit.results import Array, Result, Table, number
 from hepfit.studies.curves.mixture import Mixture
 from hepfit.studies.curves.observations import Events, Observations, over_bins
@@ -154,6 +155,7 @@ def _result(
     ).announced()
 
 
+@checks_options
 def unbinned_fit(
     events: Any,
     model: Any,
@@ -183,6 +185,7 @@ def unbinned_fit(
     return _result(Mixture.of(model, source.span, bool(extended), start), source, source.outside, notes)
 
 
+@checks_options
 def binned_fit(histogram: Any, model: Any, *, extended: bool = False, start: Any = None) -> SpectrumFit:
     """Fit a density, integrated over each bin, to a histogram: multinomial, or Poisson if `extended`.
 

@@ -9,12 +9,14 @@ import numpy as np
 from hepfit.errors import HepfitError, choose, listing
 from hepfit.model.histogram import finite
 from hepfit.model.sample import refuse_repeats
+from hepfit.options import checks_options
 from hepfit.studies.unfolding.components import Components
 from hepfit.studies.unfolding.events import Events, rising
 from hepfit.studies.unfolding.mixture import Mixture
 from hepfit.studies.unfolding.result import Unfolding
 
 
+@checks_options
 def unfold(
     measured: Any = None,
     error: Any = None,

@@ -1,0 +1,101 @@
+"""The counts that a config writes out as its data, which a blinded run must never show."""
+
+import difflib
+from collections.abc import Iterator
+from numbers import Real
+from typing import Any
+
+from hepfit.config.document import Document
+from hepfit.inputs.bookings import Place
+from hepfit.inputs.histograms import is_pair
+
+HISTOGRAM_KEYS = ("data", "signal", "background", "systematics")
+HIDDEN = "blinded"
+
+
+def may_be_blinded(config: dict[str, Any]) -> bool:
+    """Whether it asks for blinding, if only with a slip."""
+    keys = difflib.get_close_matches("blind", [key.lower() for key in config], cutoff=0.7)
+    return any(value is not False and value is not None for key, value in config.items() if key.lower() in keys)
+
+
+def refuse_strays(document: Document) -> None:
+    """Stop at data that stand, or that an alias repeats, where a message or a result would quote them."""
+    for place, value in _entries(document.data, ()):
+        if place[-1] in ("data", "Data") and not _is_own_place(place) and _is_histogram(value):
+            document.report(place, "data belong at the top level or directly in a channel; mend the indentation")
+    for place, counts in _counts(document.data):
+        for other in _stray_copies(document, place, counts):
+            document.report(other, "an alias repeats blinded data here, which would show them; write another value")
+    document.raise_problems()
+
+
+def _stray_copies(document: Document, place: Place, counts: Any) -> list[Place]:
+    """Blinding follows a whole list of counts into a histogram, but not into other keys, and no single count."""
+    copies = document.places_of(place)
+    if not isinstance(counts, list):
+        return [copy for copy in copies if not _is_own_place(copy)]
+    strays = [copy for copy in copies if _key_of(copy) not in HISTOGRAM_KEYS]
+    for index in range(len(counts)):
+        strays += [copy for copy in document.places_of((*place, index)) if copy[:-1] not in copies]
+    return strays
+
+
+def without_counts(config: dict[str, Any]) -> dict[str, Any]:
+    """The config for an echo: without its data, wherever aliases have put them."""
+    secret = {id(counts) for _, counts in _counts(config) if isinstance(counts, list)}
+
+    def cleaned(value: Any, place: Place) -> Any:
+        if id(value) in secret or (_is_own_place(place) and isinstance(value, list | Real)):
+            return HIDDEN
+        if isinstance(value, dict):
+            return {key: cleaned(item, (*place, key)) for key, item in value.items()}
+        if isinstance(value, list):
+            return [cleaned(item, (*place, index)) for index, item in enumerate(value)]
+        return value
+
+    return dict(cleaned(config, ()))
+
+
+def _is_own_place(place: Place) -> bool:
+    return place == ("data",) or (len(place) == 3 and place[0] == "channels" and place[2] == "data")
+
+
+def _is_histogram(value: Any) -> bool:
+    """Whether a value under the key `data` may be counts, and is not a channel or a parameter of that name."""
+    return not isinstance(value, dict) or "files" in value
+
+
+def _key_of(place: Place) -> str | int:
+    """The key of the top level, or of a channel, that a place lies under."""
+    return place[2] if place[0] == "channels" and len(place) > 2 else place[0]
+
+
+def _entries(value: Any, place: Place) -> Iterator[tuple[Place, Any]]:
+    """Everything inside a value, with its place."""
+    if not isinstance(value, dict | list):
+        return
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        yield (*place, key), item
+        yield from _entries(item, (*place, key))
+
+
+def _counts(config: dict[str, Any]) -> Iterator[tuple[Place, Any]]:
+    """Each list of counts in the data, and each lone count."""
+    for place, value in _entries(config, ()):
+        if _is_own_place(place) and isinstance(value, Real):
+            yield place, value
+        elif _is_own_place(place):
+            yield from _lists_of_counts(value, place)
+
+
+def _lists_of_counts(value: Any, place: Place) -> Iterator[tuple[Place, Any]]:
+    if not isinstance(value, list) or not value:
+        return
+    if is_pair(value) and len(value[1]) == len(value[0]) + 1:  # the edges are no secret
+        yield (*place, 0), value[0]
+    elif isinstance(value[0], Real):
+        yield place, value
+    else:
+        for index, part in enumerate(value):
+            yield from _lists_of_counts(part, (*place, index))

@@ -1,0 +1,230 @@
+"""Which data to blind, and their removal from every place that they have reached."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hepfit.errors import HepfitError, listing, located, matching
+from hepfit.formula.functions import evaluate
+from hepfit.model.channel import Channel
+from hepfit.model.histogram import BinMap, Histogram
+from hepfit.model.model import Model
+from hepfit.model.modifiers import Factor, HistoSys
+from hepfit.model.origins import Input, Origin, SharedEvents, in_common
+from hepfit.model.sample import Sample
+from hepfit.results import Array
+
+Blind = bool | str | Sequence[bool | str]
+"""`True` for the windows and the sensitive channels, the name of a whole channel, or a list of these."""
+Bins = NDArray[np.bool_]
+
+LEFT_OPEN = "channels that are not blinded: "
+OPEN_SIGNIFICANCE = 1.0
+"""A channel without a window stays open only if it expects less than this."""
+OPEN_SHARE = 0.05
+"""The open channels together hold less than this part of the sum of s^2 / b."""
+
+
+@dataclass(frozen=True)
+class Blinded:
+    channels: list[Channel]
+    warnings: list[str]
+    """What was blinded besides the windows and the channels that were named."""
+    notes: list[str]
+
+
+def blinded(model: Model, data: Mapping[str, Histogram], blind: Blind) -> Blinded:
+    """The model's channels with these data, less the blinded ones. The model's own data are not looked at."""
+    channels = {channel.name: channel for channel in model.channels}
+    warnings, notes = [], []
+    hidden: dict[str, Bins] = {}
+    by_default, whole = _asked_for(blind, list(channels))
+    if by_default:
+        hidden = {name: c.window.touched(c.edges) for name, c in channels.items() if c.window}
+        sensitive = [name for name in _sensitive_channels(model, data) if name not in whole]
+        if sensitive:
+            warnings.append(f"channels with a signal but no window are blinded whole: {listing(sensitive, 100)}")
+        whole += sensitive
+    hidden |= {name: np.ones(channels[name].bins, dtype=bool) for name in whole}
+    if not hidden:
+        raise HepfitError(
+            "no bin would be blinded, since no channel has a window or a signal; give a `window`, or name the channels"
+        )
+    warnings += _follow_into_other_data(data, hidden)
+    left_open = [name for name in data if name not in hidden and not channels[name].blinded.any()]
+    if left_open:
+        notes.append(LEFT_OPEN + listing(left_open, 100))
+
+    secrets = {name: _Secret(data[name], bins) for name, bins in hidden.items() if name in data}
+    new_channels = []
+    for name, channel in channels.items():
+        samples = []
+        for sample in channel.samples:
+            with located(f"channel {name!r}, sample {sample.name!r}"):
+                samples.append(_without_secrets(sample, secrets))
+            if samples[-1] is not sample:
+                warnings.append(
+                    f"channel {name!r}: sample {sample.name!r} is made from the data's own histogram, so its blinded "
+                    "bins are interpolated from their neighbours; give a prediction that is independent of the data"
+                )
+        new_channels.append(_with_data(channel, samples, data.get(name), hidden.get(name)))
+    return Blinded(new_channels, warnings, notes)
+
+
+def _asked_for(blind: Blind, known: list[str]) -> tuple[bool, list[str]]:
+    """Whether the default is asked for, and which channels by name."""
+    by_default, names = False, []
+    for part in blind if isinstance(blind, list | tuple) else [blind]:
+        if isinstance(part, str):
+            with located("blind"):
+                names += matching("channel", part, known)
+        elif part == 1:
+            by_default = True
+        else:
+            raise HepfitError("`blind` is true, false, or a list of the names of channels")
+    return by_default, names
+
+
+def _with_data(channel: Channel, samples: list[Sample], data: Histogram | None, hidden: Bins | None) -> Channel:
+    """All data lose their under- and overflow, which may be another channel's window."""
+    if data is None:
+        return replace(channel, samples=tuple(samples))
+    if hidden is None:
+        return replace(channel, samples=tuple(samples), data=replace(data, flow=(0.0, 0.0)))
+    sidebands = () if hidden.all() else channel.sidebands
+    return replace(channel, samples=tuple(samples), data=data.without(hidden), sidebands=sidebands)
+
+
+# The choice of channels
+
+
+def _sensitive_channels(model: Model, data: Mapping[str, Histogram]) -> list[str]:
+    """The channels without a window, but for the least sensitive ones."""
+    observed = [origin for histogram in data.values() for origin in histogram.origins]
+    sensitivities = {channel.name: _sensitivity(model, channel, observed) for channel in model.channels}
+    total = sum(filter(math.isfinite, sensitivities.values()))
+    candidates = [channel.name for channel in model.channels if not channel.window]
+    left_open, open_sum = set(), 0.0
+    for name in sorted(candidates, key=lambda name: sensitivities[name]):
+        open_sum += sensitivities[name]
+        if open_sum > 0 and not (sensitivities[name] < OPEN_SIGNIFICANCE**2 and open_sum < OPEN_SHARE * total):
+            break
+        left_open.add(name)
+    return [name for name in candidates if name not in left_open]
+
+
+def _sensitivity(model: Model, channel: Channel, observed: Sequence[Origin]) -> float:
+    """The sum of s^2 / b over its bins. It is infinite for a signal whose size cannot be told without the data."""
+    per_bin = {name for names in model.parameters_by_bin(channel) for name in names}
+    if not per_bin.isdisjoint(model.pois):
+        return math.inf
+    signals = [sample for sample in channel.samples if not sample.parameter_names().isdisjoint(model.pois)]
+    if not any(sample.shape or sample.reach.any() for sample in signals):
+        return 0.0
+    for sample in channel.samples:
+        if (sample.shape and sample.shape.guessed) or in_common(sample.histogram.origins, observed):
+            return math.inf
+    try:
+        background = _prediction(model, channel, dict.fromkeys(model.pois, 0.0))
+        strengths = {poi: max(model.parameters[poi].start, 1.0, key=abs) for poi in model.pois}
+        signal = np.abs(_prediction(model, channel, strengths) - background)
+    except HepfitError:  # the parameter of interest belongs to a shape, which is undefined there
+        return math.inf
+    if not signal.any() or not np.isfinite(signal).all():
+        return math.inf
+    variances = np.where(background > 0, background, signal)[signal > 0]
+    return float(np.sum(signal[signal > 0] ** 2 / variances))
+
+
+def _prediction(model: Model, channel: Channel, values: Mapping[str, float]) -> Array:
+    """The samples with their factors, at these values and the other parameters' starts."""
+    values = {name: parameter.start for name, parameter in model.parameters.items()} | dict(values)
+    total = np.zeros(channel.bins)
+    for sample in channel.samples:
+        histogram = sample.shape.starting(values).histogram() if sample.shape else sample.histogram
+        factors = [evaluate(modifier.formula, values) for modifier in sample.modifiers if isinstance(modifier, Factor)]
+        with np.errstate(all="ignore"):
+            total += histogram.values * math.prod(factors)
+    return total
+
+
+# The other places that the data have reached
+
+
+@dataclass(frozen=True)
+class _Secret:
+    """A channel's data, and the bins that are to be blinded."""
+
+    data: Histogram
+    bins: Bins
+
+    def found_in(self, origins: Sequence[Origin]) -> list[Origin]:
+        """Those of these origins that hold some of the blinded data."""
+        common = in_common(self.data.origins, origins)
+        return [origin for origin in common if isinstance(origin, Input) or origin.in_window or self.bins.all()]
+
+    @property
+    def is_simulated(self) -> bool:
+        """Whether its open bins are no counts, as when a prediction stands in for the data."""
+        return bool(np.any(self.data.values[~self.bins] % 1 > 0))
+
+
+def _follow_into_other_data(data: Mapping[str, Histogram], hidden: dict[str, Bins]) -> list[str]:
+    """Blind the channels whose data hold blinded ones too, and say so."""
+    warnings = []
+    waiting = [name for name in hidden if name in data]
+    while waiting:
+        source = waiting.pop()
+        secret = _Secret(data[source], hidden[source])
+        for name, histogram in data.items():
+            found = secret.found_in(histogram.origins) if name != source else []
+            if not found:
+                continue
+            before = hidden.get(name, np.zeros(len(histogram), dtype=bool))
+            same_bins = len(histogram) == len(secret.bins) and all(isinstance(origin, Input) for origin in found)
+            hidden[name] = before | secret.bins if same_bins else np.ones_like(before)
+            if (hidden[name] != before).any():
+                warnings.append(f"channel {name!r} holds blinded data of channel {source!r}, and is blinded too")
+                waiting.append(name)
+    return warnings
+
+
+def _without_secrets(sample: Sample, secrets: Mapping[str, _Secret]) -> Sample:
+    """The sample itself, unless it is made from blinded data."""
+    varied = [origin for m in sample.modifiers if isinstance(m, HistoSys) for origin in m.origins or ()]
+    unknown = np.zeros(len(sample.histogram), dtype=bool)
+    for name, secret in secrets.items():
+        in_nominal, in_variation = secret.found_in(sample.histogram.origins), secret.found_in(varied)
+        has_events = any(isinstance(origin, SharedEvents) for origin in (*in_nominal, *in_variation))
+        if not has_events and (secret.is_simulated or not (in_nominal or in_variation)):
+            continue
+        if has_events or not in_nominal or len(secret.bins) != len(unknown) or (unknown | secret.bins).all():
+            raise HepfitError(
+                f"{'it' if in_nominal else 'a variation of it'} is made from the blinded data of channel {name!r}, "
+                "and would show them; give a prediction that is independent of those data"
+            )
+        unknown |= secret.bins
+    if not unknown.any():
+        return sample
+    interpolation = _Interpolation(np.arange(len(unknown) + 1), edges=sample.histogram.edges, unknown=unknown)
+    interpolated = sample.mapped(interpolation)
+    nominal = replace(interpolated.histogram, flow=(0.0, 0.0), origins=())
+    modifiers = [replace(m, origins=()) if isinstance(m, HistoSys) else m for m in interpolated.modifiers]
+    return Sample(sample.name, nominal, modifiers)
+
+
+@dataclass(frozen=True)
+class _Interpolation(BinMap):
+    """Keeps the bins, and gives the unknown ones a density that is linear between their known neighbours."""
+
+    edges: Array = field(kw_only=True)
+    unknown: Bins = field(kw_only=True)
+
+    def gathered(self, values: Array) -> Array:
+        widths, known = np.diff(self.edges), ~self.unknown
+        centres = self.edges[:-1] + widths / 2
+        estimates = widths * np.interp(centres, centres[known], values[known] / widths[known])
+        return np.where(known, values, estimates)
