@@ -1,5 +1,6 @@
 """Combine datacards, against the formulae that they stand for."""
 
+import gzip
 import json
 import random
 import subprocess
@@ -12,6 +13,7 @@ import uproot
 
 import hepfit
 from hepfit import HepfitError, HepfitWarning
+from hepfit.cli import main
 from hepfit.formats.datacard.parser import MAX_BYTES
 
 COUNTING = """imax 2 channels
@@ -236,3 +238,72 @@ def test_command_line(tmp_path):
     command = [sys.executable, "-m", "hepfit", "fit", tmp_path / "card.txt", *options]
     printed = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
     assert printed["parameters"]["r_s"]["value"] == pytest.approx(0.75, abs=1e-4)
+
+
+def test_cards_are_joined_as_by_combine_cards(tmp_path, capsys):
+    """The formula of one card uses the parameter of another, and an edit without a channel acts on both."""
+    single = "bin x\nobservation 7\nbin x x\nprocess s bg\nprocess 0 1\nrate 1 5\nk rateParam x bg 2\nu lnN - 1.5\n"
+    (tmp_path / "a.txt").write_text(COUNTING + "f rateParam b bg 3*@0 k\nu lnN - - 2 - -\nnuisance edit rename u v")
+    (tmp_path / "b.txt.gz").write_bytes(gzip.compress(single.encode()))
+    cards = [tmp_path / "a.txt", tmp_path / "b.txt.gz"]
+    ws = hepfit.load(cards)
+    assert [channel.name for channel in ws.channels] == ["ch1_a", "ch1_b", "ch2"]
+    assert yields(ws, v=1) == pytest.approx([19, 6000, 16])
+    for labelled in (dict(zip("mn", cards, strict=True)), [f"m={cards[0]}", f"n={cards[1]}"]):
+        assert [channel.name for channel in hepfit.load(labelled).channels] == ["m_a", "m_b", "n"]
+    with pytest.raises(SystemExit):
+        main(["check", *map(str, cards), "--json"])
+    assert list(json.loads(capsys.readouterr().out)["channels"]) == ["ch1_a", "ch1_b", "ch2"]
+    with pytest.raises(HepfitError, match="appears twice"):
+        hepfit.load([cards[0], cards[0]])
+    cards[1].write_bytes(gzip.compress(f"{single}u lnn 1 1".encode()))
+    with pytest.raises(HepfitError, match=r"b\.txt\.gz, line 9: unknown kind"):
+        hepfit.load(cards)
+
+
+def test_a_shape_on_two_lines_acts_twice(templated):
+    ws = templated("j shape - 1 -\nj shape - 1 -\nc autoMCStats -1 0 2")
+    assert yields(ws, j=1) == pytest.approx(S + Q + B + 2 * (UP - B))
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        ("x[nofloat] lnN 2 - - - -", "HybridNew's toys, whose results would differ"),
+        ("x lnN 2 - - - -\ny lnN - 3 - - -\nnuisance edit rename * a x y", "Combine overwrites them"),
+        ("nuisance edit add s a x trG 1", "Combine skips it"),
+        ("nuisance edit drop * * x", "changes nothing"),
+        ("k rateParam a s 1\nkappa lnN 2 - - - -\nnuisance edit freeze k.*", "does not hold 'kappa'"),
+    ],
+)
+def test_where_combine_has_a_quirk_a_note_says_so(load, lines, message):
+    with pytest.warns(HepfitWarning, match=message):
+        load(COUNTING + lines)
+
+
+def test_the_newest_cycle_is_read_and_a_note_says_that_combine_takes_the_first(templated, tmp_path):
+    with uproot.update(tmp_path / "h.root") as file:
+        file["c/q"] = 2 * Q, np.arange(4.0)
+    with pytest.warns(HepfitWarning, match="several cycles.*would differ"):
+        assert yields(templated("")) == pytest.approx(S + B * 60.3 / 60 + 2 * Q)
+
+
+def test_a_param_of_two_widths_in_fits_pulls_and_toys(load):
+    ws = load(COUNTING + "q rateParam a t 1\nq param 1 -0.1/+0.3").fix(r=0).mask("a")
+    interval = hepfit.interval(ws, "q")
+    assert (interval.lower, interval.upper) == pytest.approx((0.9, 1.3), abs=1e-4)
+    likelihood = ws.likelihood
+    means = np.array([likelihood.asimov(likelihood.point({"q": q})) for q in (1.0, 1.1)])
+    toys = likelihood.noise.draw(means[0], 100_000, rng=1)
+    measured = toys[:, -1]
+    assert np.mean(measured < 1) == pytest.approx(0.75, abs=0.005)
+    assert [np.sqrt(np.mean((side - 1) ** 2)) for side in (measured[measured < 1], measured[measured > 1])] == (
+        pytest.approx([0.3, 0.1], rel=0.02)
+    )
+
+    def log_density(q):
+        return -0.5 * ((q - measured) / np.where(q > measured, 0.3, 0.1)) ** 2
+
+    assert likelihood.noise.log_ratios(toys, means)[:, 1] == pytest.approx(
+        log_density(1.1) - log_density(1.0), abs=1e-9
+    )

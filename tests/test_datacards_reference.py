@@ -1,5 +1,7 @@
 """Combine's own cards, against its published results."""
 
+import json
+
 import pytest
 
 import hepfit
@@ -55,3 +57,17 @@ def test_toy_limits(reference, card, published, error):
 def test_a_roo_workspace_is_refused(reference):
     with pytest.raises(hepfit.HepfitError, match=r"line 6: 'w:sig' is in a RooWorkspace"):
         hepfit.load(reference / "combine/paper/datacard-3-parametric-analysis.txt")
+
+
+def test_every_template_card_has_combines_likelihood(reference):
+    """Two cards need Combine's floor on an empty bin's total, where hepfit's likelihood ends."""
+    cards = json.loads((reference / "cards/reference.json").read_text())["cards"]
+    floored = ("corners/mc_negtot.txt", "long_exercise/datacard_part3.txt")
+    for name, card in cards.items():
+        if card["kind"] != "template" or "quirk" in card:
+            continue
+        workspace = hepfit.load(reference / "cards" / name, mass=card["mass"])
+        twice_nll = workspace.fix(card.get("fix", {})).likelihood.twice_nll
+        for point in card.get("points", ()) if name not in floored else ():
+            rise, wanted = twice_nll(point["values"]) - twice_nll(card["start"]), point["twice_delta_nll"]
+            assert rise == pytest.approx(wanted, abs=0.005 + 2e-4 * abs(wanted)), name

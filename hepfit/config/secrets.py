@@ -15,8 +15,7 @@ HIDDEN = "blinded"
 
 def may_be_blinded(config: dict[str, Any]) -> bool:
     """Whether it asks for blinding, if only with a slip."""
-    keys = difflib.get_close_matches("blind", [key.lower() for key in config], cutoff=0.7)
-    return any(value is not False and value is not None for key, value in config.items() if key.lower() in keys)
+    return any(value is not False and value is not None for key, value in config.items() if _is_like("blind", key))
 
 
 def refuse_strays(document: Document) -> None:
@@ -58,7 +57,13 @@ def without_counts(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def _is_own_place(place: Place) -> bool:
-    return place == ("data",) or (len(place) == 3 and place[0] == "channels" and place[2] == "data")
+    """Whether this is the key `data`, even misspelt, at the top level or in a channel."""
+    is_key = len(place) == 1 or (len(place) == 3 and place[0] == "channels")
+    return is_key and _is_like("data", place[-1])
+
+
+def _is_like(word: str, key: object) -> bool:
+    return bool(difflib.get_close_matches(word, [str(key).lower()], cutoff=0.7))
 
 
 def _is_histogram(value: Any) -> bool:
@@ -80,10 +85,15 @@ def _entries(value: Any, place: Place) -> Iterator[tuple[Place, Any]]:
         yield from _entries(item, (*place, key))
 
 
+def _is_count(value: Any) -> bool:
+    """Whether it is a number, or text that names no histogram and so is a number with a slip."""
+    return isinstance(value, Real) or (isinstance(value, str) and ":" not in value)
+
+
 def _counts(config: dict[str, Any]) -> Iterator[tuple[Place, Any]]:
     """Each list of counts in the data, and each lone count."""
     for place, value in _entries(config, ()):
-        if _is_own_place(place) and isinstance(value, Real):
+        if _is_own_place(place) and _is_count(value):
             yield place, value
         elif _is_own_place(place):
             yield from _lists_of_counts(value, place)
@@ -94,7 +104,9 @@ def _lists_of_counts(value: Any, place: Place) -> Iterator[tuple[Place, Any]]:
         return
     if is_pair(value) and len(value[1]) == len(value[0]) + 1:  # the edges are no secret
         yield (*place, 0), value[0]
-    elif isinstance(value[0], Real):
+    elif _is_count(value[0]) or (
+        len(value) != 2 and any(map(_is_count, value))
+    ):  # two may be a histogram and its weight
         yield place, value
     else:
         for index, part in enumerate(value):

@@ -24,8 +24,8 @@ def split_source(source: str) -> tuple[str, str]:
     file, _, key = path.rpartition(":")
     if file and any(character.isalpha() for character in source):
         return front + file, key.strip()
-    if re.match(r"[\W\d]*\d", source) and ".root" not in source:  # counts, which may be blinded
-        raise HepfitError("this is text that begins with a number; write counts as a list, like [12, 15, 9]")
+    if re.search(r"\d", source) and not re.search(r"\.[a-z]{2}|://", source):  # counts, which may be blinded
+        raise HepfitError("this text is neither 'file.root:name' nor a count; write counts like [12, 15, 9]")
     raise HepfitError(f"{source!r} names no object in a file; write 'file.root:name', or `files` for events")
 
 

@@ -93,6 +93,8 @@ def _as_header(number: int, line: str, names: Collection[str]) -> Header:
     """The reading of a line in which most of the names are cells."""
     text = line.lstrip(" ").lstrip("#")
     separators = [*sorted((each for each in SEPARATORS if each in text), key=text.count, reverse=True), SPACES]
+    if re.search(r"[ \t]\t|\t ", text):  # tabs that only align the columns
+        separators.insert(separators.index("\t"), SPACES)
     readings = [Header(number, tuple(_cells(text, separator)), separator) for separator in separators]
     return max(readings, key=lambda header: header.count(names))
 
@@ -168,6 +170,7 @@ class Block:
         self.rows = int(self.cells.num_rows)
 
     def _rows_only(self, text: str) -> str:
+        text = text.replace("\ufeff", "")  # the byte-order mark of a second file
         if "#" in text:
             text = self._without_lines(text, re.compile("#"))
             text = COMMENT_AFTER_NUMBER.sub("", text)

@@ -162,9 +162,14 @@ class _Secret:
     bins: Bins
 
     def found_in(self, origins: Sequence[Origin]) -> list[Origin]:
-        """Those of these origins that hold some of the blinded data."""
-        common = in_common(self.data.origins, origins)
-        return [origin for origin in common if isinstance(origin, Input) or origin.in_window or self.bins.all()]
+        """The origins of the blinded data that are among these."""
+        found: list[Origin] = []
+        for origin in in_common(self.data.origins, origins):
+            if isinstance(origin, Input) or (
+                isinstance(origin, SharedEvents) and (origin.in_window or self.bins.all())
+            ):
+                found.append(origin)
+        return found
 
     @property
     def is_simulated(self) -> bool:
@@ -175,10 +180,8 @@ class _Secret:
 def _follow_into_other_data(data: Mapping[str, Histogram], hidden: dict[str, Bins]) -> list[str]:
     """Blind the channels whose data hold blinded ones too, and say so."""
     warnings = []
-    waiting = [name for name in hidden if name in data]
-    while waiting:
-        source = waiting.pop()
-        secret = _Secret(data[source], hidden[source])
+    secrets = {name: _Secret(data[name], bins) for name, bins in hidden.items() if name in data}
+    for source, secret in secrets.items():
         for name, histogram in data.items():
             found = secret.found_in(histogram.origins) if name != source else []
             if not found:
@@ -188,7 +191,6 @@ def _follow_into_other_data(data: Mapping[str, Histogram], hidden: dict[str, Bin
             hidden[name] = before | secret.bins if same_bins else np.ones_like(before)
             if (hidden[name] != before).any():
                 warnings.append(f"channel {name!r} holds blinded data of channel {source!r}, and is blinded too")
-                waiting.append(name)
     return warnings
 
 

@@ -20,7 +20,7 @@ from hepfit.model.channel import MAIN
 from hepfit.model.event_notes import notes_of
 from hepfit.model.event_values import Given, count_events, edges_of, given_keys, positive, replaced, term_of
 from hepfit.model.histogram import Histogram
-from hepfit.model.origins import Origin, SharedEvents
+from hepfit.model.origins import BorrowedEvents, Origin, SharedEvents
 from hepfit.model.region import Region
 from hepfit.model.short_form import EVENT_KEYS, SIDES, Varied, names_samples, samples_by_name
 
@@ -110,8 +110,8 @@ class EventForm:
         for source, (data, part, other, other_part) in self._filling.overlaps():
             if other_part is Part.OPEN:
                 shared = SharedEvents(in_window=part is Part.WINDOW)
-                for fill in (data, other):
-                    self._origins.setdefault((id(source), fill), []).append(shared)
+                self._origins.setdefault((id(source), data), []).append(shared)
+                self._origins.setdefault((id(source), other), []).append(BorrowedEvents(shared))
 
     def _at(self, place: Place) -> Mapping[str, Any]:
         form: Mapping[str, Any] = self._form["channels"][place[1]] if place else self._form

@@ -25,7 +25,7 @@ class Input:
 
 @dataclass(frozen=True, eq=False)
 class SharedEvents:
-    """Events that were filled into a channel's data, and into another histogram too."""
+    """Events of these data that were filled into another histogram too."""
 
     in_window: bool
     """Whether some of them lie in the window of those data."""
@@ -34,7 +34,17 @@ class SharedEvents:
         return id(self)
 
 
-Origin = Input | SharedEvents
+@dataclass(frozen=True, eq=False)
+class BorrowedEvents:
+    """The same events, as that other histogram has them."""
+
+    of: SharedEvents
+
+    def identity(self) -> int:
+        return id(self.of)
+
+
+Origin = Input | SharedEvents | BorrowedEvents
 
 
 def inputs_of(source: Any) -> tuple[Origin, ...]:

@@ -203,7 +203,11 @@ def _modifier(name: str, effect: Any, nominal: Any, form: Mapping[str, Any], flo
     if not isinstance(symmetrise, bool | None):
         raise HepfitError(f"`symmetrise` is true or false, not {symmetrise!r:.60}")
     if not isinstance(effect, Mapping) or not _has_sides(effect) or not (symmetrise or effect.keys() >= set(SIDES)):
-        given = f"a mapping of {listing(effect)}" if effect and isinstance(effect, Mapping) else f"{effect!r:.60}"
+        given = f"{effect!r:.60}"
+        if isinstance(effect, Mapping) and effect:
+            given = f"a mapping of {listing(effect)}"
+        elif isinstance(effect, list | tuple):
+            given = f"a list of {len(effect)}"
         raise HepfitError(
             "give a relative uncertainty, both `hi` and `lo` (or one, with `symmetrise`), a `formula`, or 'free', "
             f"not {given}"
