@@ -79,6 +79,20 @@ def test_a_scan_that_cannot_fit_in_memory_is_refused(options):
         hepfit.scan(SEARCH, **options)
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: Histogram(range(10**10)),
+        lambda: SEARCH.rebin(range(10**10)),
+        lambda: hepfit.unfold([1.0, 2.0], [0.1, 0.1], edges=np.linspace(0, 3, 10**7)),
+        lambda: hepfit.recovery(dict.fromkeys(map(str, range(100)), SEARCH), toys=10**8),
+    ],
+)
+def test_so_are_other_sizes(call):
+    with pytest.raises(HepfitError, match=r"the most is|GB of memory"):
+        call()
+
+
 @pytest.mark.parametrize("name", ["c.yaml", "c.json", "c.xml", "c.txt"])
 def test_a_huge_model_file_is_refused_unread(tmp_path, name):
     with (tmp_path / name).open("wb") as file:

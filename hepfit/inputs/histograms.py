@@ -12,6 +12,8 @@ from hepfit.inputs import root, root_histograms
 from hepfit.inputs.root_histograms import Axis, Bins
 from hepfit.results import Array
 
+LONGEST_RANGE = 100_000_000
+
 
 class Contents(NamedTuple):
     """`values` and `variances` have a flow bin at each end of each axis. One axis has `edges`, two a `grid`."""
@@ -27,6 +29,8 @@ class Contents(NamedTuple):
 
 def numbers(values: Any, what: str) -> Array:
     """A private, read-only copy of a list of numbers."""
+    if isinstance(values, range) and len(values) > LONGEST_RANGE:  # any other list is in memory already
+        raise HepfitError(f"{what} would be {len(values):,} numbers, and the most is {LONGEST_RANGE:,}; give fewer")
     try:
         if isinstance(values, bool | None):
             raise TypeError
@@ -65,9 +69,9 @@ def read(source: Any) -> Contents:
 
 def is_numbers(source: Any) -> bool:
     """Whether this is an array, or a flat list of numbers."""
-    if isinstance(source, list | tuple | range):
+    if isinstance(source, list | tuple):
         return all(isinstance(item, int | float | np.number) for item in source)
-    return isinstance(source, np.ndarray)
+    return isinstance(source, np.ndarray | range)
 
 
 def is_pair(source: Any) -> bool:

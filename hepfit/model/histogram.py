@@ -56,7 +56,7 @@ class BinMap:
     def rebinning(cls, edges: Array, by: int | Sequence[float] | Array) -> "BinMap":
         """Merge `by` bins into one, or keep the edges `by`."""
         bins = len(edges) - 1
-        if np.ndim(by) == 0:
+        if not isinstance(by, range) and np.ndim(by) == 0:
             if not isinstance(by, Integral) or isinstance(by, bool) or int(by) < 1:
                 raise HepfitError(f"rebin takes a whole number of bins to merge, or edges, not {by!r}")
             return cls(np.append(np.arange(0, bins, min(int(by), bins)), bins))

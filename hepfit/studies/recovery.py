@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hepfit.errors import HepfitError, choose, listing, located
+from hepfit.execution.memory import require_memory
 from hepfit.execution.run import Run, RunOptions
 from hepfit.inference.calculators.outcomes import TIE
 from hepfit.inference.common_toys import bins_of
@@ -182,6 +183,7 @@ def recovery(
         poi: the signal strength; by default the first free parameter of interest.
     """
     problems, toys, seed, runner = _problems(models), checked_toys(toys), seed_of(rng), Run(**run)
+    require_memory(10 * toys * len(problems) ** 2, f"{toys:,} toys of each model", "ask for fewer")
     choose("criterion", criterion, MODEL_CRITERIA)
     choose("pull", pull, PULLS)
     if poi is None:

@@ -116,7 +116,7 @@ def _centred(channel: Channel, centre: float, widths: Any, snap: str) -> tuple[I
     if widths is None:
         widths = np.unique(2 * np.abs(edges - centre))
         widths = widths[(widths > 0) & (widths / 2 <= min(centre - edges[0], edges[-1] - centre))]
-    widths = numbers(np.atleast_1d(widths), "`widths`")
+    widths = numbers(widths, "`widths`")
     if not len(widths) or not (np.isfinite(widths) & (widths > 0)).all():
         raise HepfitError("`widths` must be one or more positive numbers, in the units of the axis")
     lower, upper = np.interp([centre - widths / 2, centre + widths / 2], edges, np.arange(len(edges)))

@@ -10,12 +10,16 @@ from collections.abc import Mapping
 import numpy as np
 
 from hepfit.errors import FitError
+from hepfit.execution.memory import require_memory
 from hepfit.execution.run import Run
 from hepfit.inference.calculators.outcomes import Outcomes
 from hepfit.inference.calculators.trials import Linear, Ratio, Trial
 from hepfit.inference.toys import Block, blocks
 from hepfit.likelihood.problem import Problem
 from hepfit.results import Array
+
+FLOATS_A_TOY = 12
+"""Its line of three numbers, and the copies that joining and sorting make."""
 
 
 def _toys(problem: Problem, task: tuple[Ratio | Linear, Array, int, Array, Block]) -> Array:
@@ -49,6 +53,8 @@ class Sampler:
 
 def sample(wanted: Mapping[Sampler, int], run: Run) -> None:
     """Bring each sampler up to its number of toys a source, all in one job."""
+    total = sum(toys * len(sampler.starts) for sampler, toys in wanted.items())
+    require_memory(total * FLOATS_A_TOY, f"{total:,} toys in all", "ask for fewer, or for a `precision`")
     missing = [(s, block) for s, toys in wanted.items() for block in s.blocks(toys) if block not in s.done]
     tasks = [(s.trial.statistic, s.trial.means, b.stream[0], s.starts[b.stream[0]], b) for s, b in missing]
     for (sampler, block), lines in zip(

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from hepfit.errors import HepfitError, choose, listing
+from hepfit.execution.memory import require_memory
 from hepfit.model.histogram import finite
 from hepfit.model.sample import refuse_repeats
 from hepfit.options import checks_options
@@ -57,6 +58,8 @@ def unfold(
         flat = Components(rising(edges, "edges"), log=log)
         if log and flat.edges[0] <= 0:
             raise HepfitError(f"the edges start at {flat.edges[0]:g}, which has no logarithm; start above 0")
+    bins = len(flat.edges) - 1
+    require_memory(4 * bins * (bins + len(events.values)), f"{bins:,} bins", "give fewer edges")
     mixture = Mixture(events, replace(flat, hats=components == "hat"), smoothness)
     support, outside = _support(events, flat), events.outside(flat.edges)
     unsupported = tuple(np.flatnonzero(support < 1 - 1e-9).tolist())
