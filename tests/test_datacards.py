@@ -307,3 +307,47 @@ def test_a_param_of_two_widths_in_fits_pulls_and_toys(load):
     assert likelihood.noise.log_ratios(toys, means)[:, 1] == pytest.approx(
         log_density(1.1) - log_density(1.0), abs=1e-9
     )
+
+
+ONE_BIN = "imax *\njmax *\nkmax *\nbin a\nobservation 25\nbin a a\nprocess s b\nprocess 0 1\nrate 5 10\n"
+
+
+def loaded(tmp_path, *lines):
+    """One card for each of these endings."""
+    for index, ending in enumerate(lines):
+        (tmp_path / f"{index}.txt").write_text(ONE_BIN + ending)
+    return hepfit.load(sorted(tmp_path.glob("*.txt")) if lines[1:] else tmp_path / "0.txt")
+
+
+@pytest.mark.parametrize("formula", ["@0>0?@0:0.", "@0<0?1.:@0", "@0<0?2*@0:@0", "e>0?e:TMath::Abs(@0)"])
+def test_arguments_beside_a_colon_are_no_new_parameters(tmp_path, formula):
+    ws = loaded(tmp_path, f"e extArg 1.5 [const]\nf rateParam a b ({formula}) e\n")
+    assert set(ws.parameters) == {"r", "e"}
+    assert hepfit.fit(ws)["r"].value == pytest.approx((25 - 15) / 5, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("formula", "cause"), [("1<@0<2", "a < b && b < c"), ("0<(@0+1)<=2", "&&"), ("010*@0", "octal")]
+)
+def test_formulas_that_root_reads_otherwise_are_refused(tmp_path, formula, cause):
+    with pytest.raises(HepfitError, match=cause):
+        loaded(tmp_path, f"e extArg 1.5\nf rateParam a b ({formula}) e\n")
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["e extArg 1\ne extArg 1.5 [const]\n"],
+        ["e extArg 1 [const]\n", "e extArg 1.5 [const]\n"],
+        ["e extArg 1.5 [const]\ne rateParam a s 1\n"],
+    ],
+)
+def test_the_last_ext_arg_holds(tmp_path, lines):
+    with pytest.warns(HepfitWarning, match="extArg line, as in Combine"):
+        parameter = loaded(tmp_path, *(f"{each}f rateParam a b @0 e\n" for each in lines)).parameters["e"]
+    assert (parameter.start, parameter.fixed) == (1.5, True)
+
+
+def test_a_list_of_cards_keeps_both_lines_of_a_nuisance_and_says_that_the_script_does_not(tmp_path):
+    with pytest.warns(HepfitWarning, match="'x' on several lines.*would differ"):
+        loaded(tmp_path, "x lnN 1.1 -\nx lnN - 1.2\n", "")

@@ -123,3 +123,17 @@ def test_an_error_on_a_negative_yield_is_kept_and_the_note_says_that_pyhf_drops_
     with pytest.warns(HepfitWarning, match="negative yield in bin 1; pyhf drops it"):
         ws = pyhf_model(samples, [58, 50], "mu")
     assert np.isclose(ws.parameters["e[1]"].constraint.width, 0.5)
+
+
+def test_a_setting_over_several_lines_holds_and_says_that_root_misses_it(tmp_path):
+    top = (MODELS / "const_in_lower_case.xml").read_text().replace('"true">alpha_rate', '"True">Lumi\nalpha_rate')
+    (tmp_path / "top.xml").write_text(top)
+    with pytest.warns(HepfitWarning, match="ROOT misses names.*would differ"):
+        assert hepfit.load(tmp_path / "top.xml", data_dir=MODELS).parameters["rate"].fixed
+
+
+def test_a_function_of_a_systematic_with_a_gamma_constraint_is_refused(tmp_path):
+    term = '<ConstraintTerm Type="Gamma" RelativeUncertainty="0.3">rate</ConstraintTerm></Measurement>'
+    (tmp_path / "top.xml").write_text((MODELS / "function_of_alpha.xml").read_text().replace("</Measurement>", term))
+    with pytest.raises(HepfitError, match=r"'alpha_rate' is .* in a Function"):
+        hepfit.load(tmp_path / "top.xml", data_dir=MODELS)

@@ -9,8 +9,10 @@ from hepfit.formula.parser import parse
 from hepfit.formula.tree import Node
 
 POSITION = re.compile(r"@(\d{1,9})|\bx\[(\d{1,9})\]")
-NAME = re.compile(r"(?<![\w.:])[^\W\d]\w*(?![\w(:.])")
+NAME = re.compile(r"(?<![\w.])(?<!::)[^\W\d]\w*(?![\w(.]|::)")
 INTEGER = re.compile(r"(?<![\w.])(?<![\d.][eE][-+])[0-9]+(?![\w.])")
+INNERMOST_BRACKET = re.compile(r"\(([^()]*)\)")
+CHAIN = re.compile(r"[<>][^<>&|?:,]+[<>]")
 MARK = "#"
 """Starts the name that stands for an integer, which the parser would make a float."""
 KEEP_INTEGERS = ("add", "subtract", "multiply", "divide", "negative", "abs", "minimum", "maximum")
@@ -25,6 +27,8 @@ def expand(expression: str, arguments: Sequence[str], texts: Mapping[str, str]) 
         raise HepfitError(f"its formula uses {listing(stray)}, but lists {listing(arguments)}; add to the list")
     if _truncates(text):
         raise HepfitError(f"{expression!r:.100} divides whole numbers, which ROOT rounds down; write 1./2 for 1/2")
+
+    _refuse_other_meanings(expression)
 
     def replacement(found: re.Match[str]) -> str:
         return texts[by_name[found[0]]] if found[0] in by_name else found[0]
@@ -52,6 +56,21 @@ def _with_positions_as_names(expression: str, arguments: Sequence[str]) -> str:
         return f"_{position}"
 
     return POSITION.sub(name, expression)
+
+
+def _refuse_other_meanings(expression: str) -> None:
+    """C++ reads some formulas otherwise than a person does."""
+    for integer in INTEGER.findall(POSITION.sub("x", expression)):
+        if integer.startswith("0") and int(integer) > 7:
+            raise HepfitError(f"ROOT reads {integer:.20} as an octal number; write it without the 0 in front")
+    text = expression
+    while True:  # each bracket in turn, from the innermost
+        inner = INNERMOST_BRACKET.search(text)
+        if CHAIN.search(inner[1] if inner else text):
+            raise HepfitError(f"in {expression!r:.100}, ROOT reads a < b < c as (a < b) < c; write a < b && b < c")
+        if not inner:
+            return
+        text = f"{text[: inner.start()]}x{text[inner.end() :]}"
 
 
 def _truncates(text: str) -> bool:

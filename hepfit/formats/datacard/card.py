@@ -1,5 +1,6 @@
 """What a datacard says. A `place` is where it says so, as in "line 12"."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -90,10 +91,14 @@ class Card:
     is_signal: dict[str, bool] = field(default_factory=dict)
     shapes: dict[Column, Shapes] = field(default_factory=dict)
     nuisances: list[Nuisance] = field(default_factory=list)
+    nuisance_lines: Counter[str] = field(default_factory=Counter)
+    """How many lines each name was written on."""
     constrained: dict[str, dict[str, Any]] = field(default_factory=dict)
     """The settings of each param."""
     free: dict[str, dict[str, Any]] = field(default_factory=dict)
     """The settings of each extArg, and each rateParam that is no formula."""
+    external: list[str] = field(default_factory=list)
+    """Those of them that are extArgs."""
     expressions: dict[str, Expression] = field(default_factory=dict)
     rate_parameters: dict[Column, list[str]] = field(default_factory=dict)
     flat: list[str] = field(default_factory=list)
@@ -125,7 +130,16 @@ class Card:
         if name in self.expressions:
             raise _defined_twice()
         if self.free.setdefault(name, settings) != settings:
-            self.notes.append(f"{place}: {name!r} keeps the start and range of its first line, as in Combine")
+            line = "extArg" if name in self.external else "first"
+            self.notes.append(f"{place}: {name!r} keeps the start and range of its {line} line, as in Combine")
+
+    def add_external(self, place: str, name: str, settings: dict[str, Any]) -> None:
+        if name in self.expressions:
+            raise _defined_twice()
+        if self.free.get(name, settings) != settings:
+            self.notes.append(f"{place}: {name!r} takes the start and range of its last extArg line, as in Combine")
+        self.free[name] = settings
+        self.external.append(name)
 
     def add_expression(self, name: str, expression: Expression) -> None:
         first = self.expressions.setdefault(name, expression)
@@ -139,7 +153,7 @@ class Card:
         for settings in (self.constrained, self.free):
             if old in settings and settings.setdefault(new, settings[old]) != settings.pop(old):
                 raise HepfitError(f"{old!r} cannot become {new!r}, which is set up otherwise; make the two alike")
-        for names in (*self.rate_parameters.values(), *self.groups.values(), self.flat, self.frozen):
+        for names in (*self.rate_parameters.values(), *self.groups.values(), self.flat, self.frozen, self.external):
             names[:] = [new if name == old else name for name in names]
         for name, expression in self.expressions.items():
             arguments = tuple(new if argument == old else argument for argument in expression.arguments)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from hepfit.errors import HepfitError, located
+from hepfit.errors import HepfitError, listing, located
 from hepfit.formats.datacard.card import COUNTED, Card, Column
 from hepfit.formats.datacard.edits import IF_EXISTS, edit
 from hepfit.formats.datacard.templates import DATA
@@ -70,7 +70,8 @@ def _add_parameters(whole: Card, card: Card, label: str) -> None:
             whole.add_param(name, settings)
     for name, settings in card.free.items():
         with located(f"rateParam {name!r}"):
-            whole.add_free(f"card {label!r}", name, settings)
+            add = whole.add_external if name in card.external else whole.add_free
+            add(f"card {label!r}", name, settings)
     for name, expression in card.expressions.items():
         with located(f"rateParam {name!r}"):
             whole.add_expression(name, expression)
@@ -79,3 +80,9 @@ def _add_parameters(whole: Card, card: Card, label: str) -> None:
     whole.flat += card.flat
     whole.frozen += card.frozen
     whole.notes += card.notes
+    repeated = [name for name, count in card.nuisance_lines.items() if count > 1]
+    if repeated:
+        whole.notes.append(
+            f"card {label!r} has {listing(repeated)} on several lines, which all count; combineCards.py keeps only "
+            "the last, so its results would differ"
+        )

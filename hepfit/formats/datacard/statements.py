@@ -42,6 +42,7 @@ def read_statement(card: Card, place: str, words: list[str]) -> None:
             rest = re.sub(r"\[[^\[\]]*\]", lambda found: found[0].replace(" ", ""), " ".join(words[2:]))
             STATEMENTS[kind](card, place, name, rest.split())
         else:
+            card.nuisance_lines[name] += 1
             card.nuisances.append(_nuisance(card, Nuisance(name, kind, place, {}), words[2:]))
 
 
@@ -91,13 +92,17 @@ def _param_constraint(mean: float, width: str) -> Gaussian | SplitGaussian:
     return Gaussian(mean, above) if below == above else SplitGaussian(mean, below, above)
 
 
-def _free(card: Card, place: str, name: str, words: list[str]) -> None:
+def _external(card: Card, place: str, name: str, words: list[str]) -> None:
+    card.add_external(place, name, _free_settings(name, words))
+
+
+def _free_settings(name: str, words: list[str]) -> dict[str, Any]:
     if words and ":" in words[0]:
         raise HepfitError(f"it comes from a RooWorkspace ({words[0]}), which hepfit cannot read; give its value")
     require_words(words, 1, 2, "... value [min,max]")
     fixed = words[1:] == ["[const]"]
     ends = bounds(words[1]) if len(words) == 2 and not fixed else (None, None)
-    card.add_free(place, name, _checked_settings(name, start=number(words[0], "its value"), bounds=ends, fixed=fixed))
+    return _checked_settings(name, start=number(words[0], "its value"), bounds=ends, fixed=fixed)
 
 
 def _rate_parameter(card: Card, place: str, name: str, words: list[str]) -> None:
@@ -109,7 +114,7 @@ def _rate_parameter(card: Card, place: str, name: str, words: list[str]) -> None
     if len(words) == 4 and not words[3].startswith("["):
         card.add_expression(name, Expression(place, words[2], tuple(words[3].split(","))))
     else:
-        _free(card, place, name, words[2:])
+        card.add_free(place, name, _free_settings(name, words[2:]))
     for channel, process in columns:
         scaling = card.rate_parameters.setdefault((channel, process), [])
         if name in scaling:
@@ -149,7 +154,7 @@ def _edit(card: Card, place: str, name: str, words: list[str]) -> None:
 STATEMENTS: dict[str, Callable[[Card, str, str, list[str]], None]] = {
     "param": _param,
     "rateParam": _rate_parameter,
-    "extArg": _free,
+    "extArg": _external,
     "flatParam": _flat,
     "group": _group,
     "autoMCStats": _statistics,

@@ -126,6 +126,11 @@ class ChannelReader:
             return Formula(self.functions[theirs])
         name = self.names[theirs]
         if theirs in self.names.constrained:
+            if theirs != LUMINOSITY:
+                self.notes.append(
+                    f"NormFactor {theirs!r} is the parameter of a systematic, and has its start and range; ROOT takes "
+                    "Val, Low and High if the NormFactor comes first, so its results may differ"
+                )
             return Formula(name)
         low, high = number(element, "Low", "0"), number(element, "High") if "High" in element.attrib else None
         stated = {"start": number(element, "Val", "1"), "bounds": (low, high)}

@@ -1,6 +1,6 @@
 """The top file of a HistFactory model: its channels under one of its measurements."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element
@@ -32,6 +32,7 @@ def read(
     inputs = _inputs(top, files)
     shifted = [systematic(name) for name, term in chosen.terms.items() if term.is_shifted]
     names = Names(list(inputs.values()), functions.elements, [*functions.declared], shifted)
+    chosen.refuse_gammas_among(names.factors)
     reader = ChannelReader(files, names, chosen.luminosity, functions.formulas(names), chosen.terms)
     reader.settings = {names[name]: settings for name, settings in functions.declared.items()}
     channels = []
@@ -104,6 +105,14 @@ class _Measurement:
                 return None
         return names.parameter(name)
 
+    def refuse_gammas_among(self, factors: Collection[str]) -> None:
+        for gamma in self._gammas:
+            for name in {systematic(gamma), f"beta_{gamma}"}.intersection(factors):
+                raise HepfitError(
+                    f"{name!r} is a NormFactor or in a Function, and {gamma!r} has a Gamma constraint, whose parameter "
+                    "hepfit cannot share; rename one"
+                )
+
     def constraints(self, names: Names) -> Iterator[Changes]:
         """Those of the luminosity, and of the systematics that have a ConstraintTerm."""
         constraint = Gaussian(self.luminosity, self.luminosity * self.error) if self.error else None
@@ -139,6 +148,12 @@ class _Measurement:
                 f'Const="true" fixes {listing(lower_case)}; ROOT ignores it unless it is spelt "True", '
                 "so its results would differ"
             )
+        unspaced = [name for each in settings for name in words([each]) if name not in _parted_by_spaces(each)]
+        if unspaced:
+            yield (
+                f"the ParamSetting holds for {listing(unspaced)}; ROOT misses names that tabs or line ends part, "
+                "so its results would differ"
+            )
         if any(systematic(name) in names.constrained for name in self._gammas):
             yield (
                 "a Gamma constraint has the count 1 / RelativeUncertainty^2; ROOT 6.40 cuts it off at 10, "
@@ -146,6 +161,10 @@ class _Measurement:
             )
         if self.element.attrib.keys() & {"BinLow", "BinHigh"}:
             yield "BinLow and BinHigh are ignored, as in ROOT: every bin is used"
+
+
+def _parted_by_spaces(element: Element) -> list[str]:
+    return (element.text or "").strip().split(" ")
 
 
 def _luminosity_notes(model: Model, names: Names) -> Iterator[str]:

@@ -48,6 +48,8 @@ class Names:
                 raise HepfitError(f"in ROOT, {name!r} would share the parameters of a channel's StatError; rename it")
         factors = [name for name in (*_named(channels, "NormFactor"), *dependents) if name not in functions]
         self._refuse_single_bins(factors)
+        self.factors = set(factors)
+        """The names of the NormFactors, and of the functions' parameters."""
         self._bins: dict[str, str] = {}
 
         wanted = {name: name for name in factors if name not in self.constrained} | self.constrained | self._per_bin
