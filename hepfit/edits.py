@@ -113,8 +113,12 @@ class Edits:
             if rng is not None and (signal < 0).any():
                 raise HepfitError(f"channel {channel.name!r}: a negative signal cannot be drawn; leave `rng` out")
             added = Histogram(signal if rng is None else generator.poisson(signal), channel.edges)
-            summed = channel.data and Histogram(np.nan_to_num(channel.counts) + added.values, channel.edges)
-            channels.append(replace(channel, data=summed and summed.without(channel.blinded)))
+            summed = channel.data and Histogram(
+                np.nan_to_num(channel.counts) + added.values, channel.edges, origins=channel.data.origins
+            )
+            if summed and channel.blinded.any():
+                summed = summed.without(channel.blinded)
+            channels.append(replace(channel, data=summed))
         return self._edited(channels, f"a simulated signal of {poi} = {strength:g} is added to the data")
 
     def asimov(self, values: Mapping[str, float] | None = None, /, **named: float) -> Self:

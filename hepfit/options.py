@@ -42,7 +42,7 @@ def _refuse_unknown(function: Callable[..., Any], names: Iterable[str]) -> None:
         return
     for name in names:
         if name not in known:
-            call = function.__qualname__.removesuffix(".__init__")
+            call = function.__qualname__.removesuffix(".__init__").rpartition(".")[2]
             raise HepfitError(f"{call} has no option {name!r}; {suggestion(name, known)}")
 
 

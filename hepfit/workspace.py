@@ -116,7 +116,7 @@ class Workspace(Displayed, Edits):
             poi = [SIGNAL_STRENGTH] if SIGNAL_STRENGTH in names else []
         pois, settings = [poi] if isinstance(poi, str) else list(poi), dict(parameters or {})
         notes: list[str] = []
-        if blind:
+        if blind or isinstance(blind, list | tuple):
             done = blinded(Model(built, pois, settings), _data_of(built) if observed is None else observed, blind)
             built, notes, record = done.channels, done.warnings, record + done.notes
         if fit_range is None:

@@ -15,6 +15,7 @@ from test_cli import QUICK, cli  # noqa: F401
 
 import hepfit
 from hepfit import Events, HepfitError, HepfitWarning, Shape, Workspace
+from hepfit.formats import saved
 
 pytestmark = pytest.mark.usefixtures("quiet")
 COUNT = re.compile(r"(?<![\w.])7,?771(?!\w)")
@@ -127,6 +128,61 @@ def test_a_sample_may_come_from_other_events_of_the_datas_file(tmp_path):
     assert ws.channels[0].samples[0].histogram.values.tolist() == [0.5, 1]
     with pytest.raises(HepfitError, match="made from the blinded data"):
         Workspace(**form, background=Events(tmp_path / "data.csv", weight=0.5), blind=True)
+
+
+def test_a_sample_of_the_datas_file_shows_the_window_neither_as_overflow_nor_in_its_scale(tmp_path):
+    (tmp_path / "data.csv").write_text("m\n" + "0.5\n" * 7010 + "1.5\n" * 7771)
+    data = Events(tmp_path / "data.csv")
+    search = {"bins": (2, 0, 2), "data": data, "signal": [0, 200], "background": [7000, 7000], "window": (1, 2)}
+    channels = {"search": search, "control": {"bins": (1, 0, 1), "data": [7000], "background": data}}
+    for ws in (Workspace(channels, variable="m", blind=True), Workspace(channels, variable="m").blind()):
+        assert not COUNT.search(f"{ws} {saved.write(ws)}")
+    scaled = Events(tmp_path / "data.csv", cut="m < 1", cross_section=1, luminosity=1, generated="Entries$")
+    with pytest.raises(HepfitError, match="would sum over the blinded events"):
+        Workspace(**search | {"background": scaled}, variable="m", blind=True)
+
+
+@pytest.mark.parametrize(("scheme", "tree"), [("", "t;1"), ("", "/t"), ("", None), ("file://", "t")])
+def test_the_same_events_are_recognised_under_any_spelling(tmp_path, scheme, tree):
+    with uproot.recreate(tmp_path / "f.root") as file:
+        file.mktree("t", {"m": float}).extend({"m": [0.5, 1.5]})
+    data = Events(tmp_path / "f.root", tree="t")
+    search = {"bins": (2, 0, 2), "data": data, "signal": [0, 2], "background": [1, 1], "window": (1, 2)}
+    other = {"bins": (1, 0, 2), "data": Events(f"{scheme}{tmp_path}/f.root", tree=tree)}
+    other["background"] = [2], [0, 2]
+    assert whole(Workspace({"search": search, "other": other}, variable="m", blind=True)) == ["other"]
+
+
+def test_the_datas_histogram_is_followed_through_a_subtraction_and_an_injection():
+    counts = [7010, 7771, 6990]
+    form = {"signal": [0, 200, 0], "background": counts, "window": (1, 2)}
+    subtracted = Workspace(data=[counts, ([11, 12, 13], -0.1)], **form)
+    for ws in (subtracted, Workspace(data=counts, **form).inject(0.5)):
+        assert ws.blind().channels[0].samples[1].histogram.values.tolist() == [7010, 7000, 6990]
+
+
+NAMED_SLIPS = {
+    "blind:\ndata: [7771]": "blind: it is empty",
+    "blind: []\ndata: [7771]": "blind: it is empty",
+    "blind: true\nData: [7771]": "did you mean 'data'",
+    "blind: true\nchannels: {sr: {background: [7000], data:7771}}": "a number stands where a key belongs",
+    "blind: true\nchannels: {sr: {background: [7000], data 7771}}": "a number stands where a key belongs",
+    "blind: true\ntitle: >\n  A search\n  data: [7771]": "has become part of this text",
+    "blind: true\ntitle: >\n  A search\n  data: 7771": "has become part of this text",
+}
+
+
+@pytest.mark.parametrize("text", NAMED_SLIPS)
+def test_a_slip_is_named_and_opens_nothing(tmp_path, text):
+    (tmp_path / "c.yaml").write_text(f"{text}\nsignal: [200]\nbackground: [7000]\n")
+    with pytest.raises(HepfitError, match=NAMED_SLIPS[text]) as raised:
+        hepfit.load(tmp_path / "c.yaml")
+    assert not COUNT.search(str(raised.value))
+
+
+def test_an_empty_list_does_not_switch_blinding_off():
+    with pytest.raises(HepfitError, match="empty list"):
+        Workspace(**counting(300), blind=[])
 
 
 def test_a_blinded_run_moves_unblinded_ones_out_of_its_folder(cli):  # noqa: F811

@@ -164,3 +164,11 @@ def test_a_full_disk_is_named_and_leaves_the_old_file(tmp_path):
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, cwd=tmp_path)
     assert "HepfitError: cannot write to 'w.json' (File too large); files of this size" in done.stderr
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_misspelt_field_or_axes_gets_a_suggestion():
+    ws = hepfit.Workspace(data=[52], signal=[5], background=[50])
+    with pytest.raises(HepfitError, match="did you mean 'observed'"):
+        hepfit.significance(ws).has("obsrved")
+    with pytest.raises(HepfitError, match="did you mean 'ax'"):
+        ws.plot(axs=None)

@@ -1,5 +1,6 @@
 """What only ROOT writes, against what ROOT reads from it. data/write_root_inputs.py wrote the file."""
 
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -81,6 +82,18 @@ def test_pyroot_histograms():
     assert Histogram.read(PyRootHistogram("TH2F", cells, [0, 1, 2], [0, 1, 2, 3])).values.tolist() == [1, 3, 5, 2, 4, 6]
     with pytest.raises(HepfitError, match="TProfile is a profile"):
         Histogram.read(PyRootHistogram("TProfile", [0, 1, 0], [0, 1]))
+
+
+def test_parquet_decimals_gaps_and_a_record_for_each_event(tmp_path):
+    file = tmp_path / "events.parquet"
+    columns = {"d": [Decimal("0.5"), Decimal("1.0")], "flag": [True, None], "deep": [[[1]], [[2]]]}
+    parquet.write_table(pa.table(columns), file)
+    assert filled(file, "d") == [1, 1]
+    assert filled(file, "flag", cut="!isnan(flag)") == [0, 1]
+    with pytest.raises(HepfitError, match="one array of them an event"):
+        filled(file, "deep")
+    parquet.write_table(pa.table({"": [[{"pt": 0.5}, {"pt": 1.5}], [{"pt": 1.5}]]}), file)  # as ak.zip leaves it
+    assert filled(file, "pt") == [1, 2]
 
 
 def test_parquet_categories_and_nested_fields(tmp_path):

@@ -49,6 +49,8 @@ ALIKE = {
     "joined savetxt": "# m w\n0.5 2\n# m w\n1.5 3\n1.5 4\n",
     "apostrophes": "m,w,note\n0.5,2,'12\n1.5,3,m\n1.5,4,Z'\n",
     "spreadsheet errors": "note,m,w\n#N/A,0.5,2\n#DIV/0!,1.5,3\na,1.5,4\n",
+    "a comment of as many words": "run,m,w\n1,0.5,2\n# m and w\n1,1.5,3\n1,1.5,4\n",
+    "a comment like the header": "# w and m\nrun m w\n1 0.5 2\n1 1.5 3\n1 1.5 4\n",
     "index": ",m,w\n0,0.5,2\n1,1.5,3\n2,1.5,4\n",
 }
 
@@ -72,6 +74,11 @@ REFUSED = {
     "# m w\n0.5 2\n# w m\n3 1.5\n": "line 3 is a second header",
     "x,y\n0.5,2\nm,w\n1.5,3\n": "line 2 is a row of numbers above the header",
     "m,w\n0.5,2\n1.5\n": "line 3 has 1 cells",
+    "# m w\n0.5 2\n# pt w\n1.5 3\n": "line 3 is a second header, unlike",
+    "# run m w\n# m and w\n1 0.5 2\n": "lines 1 and 2 could each be the header",
+    "run m w\n# w of m\n1 0.5 2\n": "lines 1 and 2 could each be",
+    "m,w\n0.5,2\n########,3\n": "line 3 starts with #",
+    "lumi,139\n\nmm,ww\n0.5,2\n": "did you mean '(mm|ww)'",
     "m,w\n0,5,2\n": "line 2 has 3 cells",
     'm,w,note\n0.5,2,"a\n1.5,3,b\n1.5,4,c"\n': "line 2 opens a quote",
     "id,m,w\n#1,0.5,2\n": "line 2 starts with #",

@@ -21,8 +21,9 @@ MAX_VALUES = 100_000
 
 
 def is_numeric(key: str) -> bool:
-    """Whether a key is made of numbers. A slip in the brackets makes such keys of data, so no message quotes one."""
-    return any(character.isdigit() for character in key) and not any(character.isalpha() for character in key)
+    """Whether a key is made of numbers. A slip in the punctuation makes such keys of data, so no message quotes one."""
+    rest = re.sub(r"^data[\s:=]", "", key, flags=re.IGNORECASE)
+    return any(character.isdigit() for character in rest) and not any(character.isalpha() for character in rest)
 
 
 def _without_numbers(text: str | None) -> str:

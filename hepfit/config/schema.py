@@ -138,7 +138,10 @@ def _section(document: Document, keys: type[Section], given: Any, place: Place) 
         for error in failure.errors():
             key = error["loc"][0]
             if error["type"] == "extra_forbidden" and is_numeric(str(key)):
-                document.report((*place, key), "a number stands where a key belongs; put a list in square brackets")
+                document.report(
+                    (*place, key),
+                    "a number stands where a key belongs; write `key: value`, and put a list in square brackets",
+                )
             elif error["type"] == "extra_forbidden":
                 document.report((*place, key), f"unknown key; {suggestion(key, keys.model_fields)}")
             else:

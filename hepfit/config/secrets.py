@@ -1,6 +1,7 @@
 """The counts that a config writes out as its data, which a blinded run must never show."""
 
 import difflib
+import re
 from collections.abc import Iterator
 from numbers import Real
 from typing import Any
@@ -11,18 +12,23 @@ from hepfit.inputs.histograms import is_pair
 
 HISTOGRAM_KEYS = ("data", "signal", "background", "systematics")
 HIDDEN = "blinded"
+DATA_IN_TEXT = re.compile(r"\bdata\s*:\s*(\[|\d+\n)", re.IGNORECASE)
 
 
 def may_be_blinded(config: dict[str, Any]) -> bool:
     """Whether it asks for blinding, if only with a slip."""
-    return any(value is not False and value is not None for key, value in config.items() if _is_like("blind", key))
+    return any(value is not False for key, value in config.items() if _is_like("blind", key))
 
 
 def refuse_strays(document: Document) -> None:
     """Stop at data that stand, or that an alias repeats, where a message or a result would quote them."""
+    if document.data.get("blind", True) in (None, []):
+        document.report(("blind",), "it is empty; write true, false, or a list of the names of channels")
     for place, value in _entries(document.data, ()):
         if place[-1] in ("data", "Data") and not _is_own_place(place) and _is_histogram(value):
             document.report(place, "data belong at the top level or directly in a channel; mend the indentation")
+        if isinstance(value, str) and DATA_IN_TEXT.search(value):
+            document.report(place, "a line of data has become part of this text; mend the indentation")
     for place, counts in _counts(document.data):
         for other in _stray_copies(document, place, counts):
             document.report(other, "an alias repeats blinded data here, which would show them; write another value")
@@ -34,7 +40,7 @@ def _stray_copies(document: Document, place: Place, counts: Any) -> list[Place]:
     copies = document.places_of(place)
     if not isinstance(counts, list):
         return [copy for copy in copies if not _is_own_place(copy)]
-    strays = [copy for copy in copies if _key_of(copy) not in HISTOGRAM_KEYS]
+    strays = [copy for copy in copies if copy != place and _key_of(copy) not in HISTOGRAM_KEYS]
     for index in range(len(counts)):
         strays += [copy for copy in document.places_of((*place, index)) if copy[:-1] not in copies]
     return strays

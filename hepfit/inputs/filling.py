@@ -42,12 +42,16 @@ class Source:
     texts: set[str] = field(default_factory=set)
     place: Place = ()
 
+    @property
+    def holds_data(self) -> bool:
+        return any(fill.role is Role.DATA for fill in self.fills)
+
     @cached_property
     def overlaps(self) -> list[Overlap]:
         """Those to count, once all is booked: between channels, and between data and whatever could show them."""
         nominal = [fill for fill in self.fills if fill.role in (Role.DATA, Role.SAMPLE)]
         overlaps = [Overlap(a, Part.ALL, b, Part.ALL) for a, b in combinations(nominal, 2) if a.channel != b.channel]
-        if any(fill.role is Role.DATA for fill in nominal):
+        if self.holds_data:
             for data, other in permutations(self.fills, 2):
                 is_same = (data.role, data.channel) == (other.role, other.channel)
                 if data.role is Role.DATA and not is_same and other.role in (Role.DATA, Role.SAMPLE, Role.VARIATION):

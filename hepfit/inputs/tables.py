@@ -30,7 +30,9 @@ def expanded(patterns: Sequence[str], folder: Path) -> list[str]:
     """The files that these paths, globs and URLs name."""
     files = []
     for pattern in patterns:
-        if "://" in pattern:
+        if pattern.startswith("file://"):
+            pattern = pattern.removeprefix("file://")
+        elif "://" in pattern:
             files.append(pattern)
             continue
         path = Path(pattern).expanduser()
@@ -104,7 +106,11 @@ def _column(name: str, array: Any) -> Column:
     if array.ndim == 2:
         offsets = np.append(0, np.cumsum(ak.to_numpy(ak.fill_none(ak.num(array), 0))))
         array = ak.flatten(array)
-    values = ak.to_numpy(array)
+    return _column_of_numbers(name, ak.to_numpy(array), offsets)
+
+
+def _column_of_numbers(name: str, values: Any, offsets: Any) -> Column:
+    """Values that are masked become NaN."""
     if values.dtype.kind not in "biuf":
         raise HepfitError(f"column {name!r} holds {values.dtype}; use a column of numbers")
     if not np.ma.is_masked(values):
@@ -185,6 +191,12 @@ class _RNTuple(Table):
         yield stop - start, {name: _column(name, _Leaf(self._tree[name]).array(start, stop)) for name in names}
 
 
+def _plain_name(directory: Any, name: str) -> str:
+    """One spelling for one tree, so that events which are filled twice are recognised."""
+    path, _, cycle = name.strip("/").partition(";")
+    return path if not cycle or int(cycle) == directory.key(path).fCycle else f"{path};{cycle}"
+
+
 def _root_table(directory: Any, name: str | None) -> Table:
     if name is None:
         kinds = directory.classnames(cycle=False)
@@ -195,6 +207,7 @@ def _root_table(directory: Any, name: str | None) -> Table:
     tree = root.find(directory, name)
     if not hasattr(tree, "num_entries") or hasattr(tree, "interpretation"):
         raise HepfitError(f"{name!r} in {directory.file_path!r} holds no events; name a TTree or an RNTuple")
+    name = _plain_name(directory, name)
     return _RNTuple(tree, name) if hasattr(tree, "cluster_summaries") else _Tree(tree, name)
 
 
@@ -213,15 +226,35 @@ def _fields(kind: Any, path: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
         yield path
 
 
-def _without_categories(kind: Any) -> Any:
-    """An Arrow type with the values of each category in place of its codes."""
+def _arrow_column(name: str, array: Any, fields: Sequence[str]) -> Column:
+    """From an Arrow array, or from a field of its records. Awkward's conversion needs pandas with older pyarrows."""
     import pyarrow as pa
+    from pyarrow import compute
 
-    if pa.types.is_dictionary(kind):
-        return kind.value_type
-    if pa.types.is_struct(kind):
-        return pa.struct([field.with_type(_without_categories(field.type)) for field in kind])
-    return kind
+    offsets, remaining = None, list(fields)
+    while True:
+        if isinstance(array.type, pa.BaseExtensionType):
+            array = array.storage
+        elif pa.types.is_dictionary(array.type):
+            array = array.dictionary_decode()
+        elif pa.types.is_struct(array.type):
+            array = compute.struct_field(array, [remaining.pop(0)])
+        elif hasattr(array.type, "value_type") and offsets is None:
+            offsets = np.append(0, np.cumsum(compute.list_value_length(array).fill_null(0)))
+            array = array.flatten()
+        else:
+            break
+    if "string" in str(array.type) and not pa.types.is_nested(array.type) and offsets is None:
+        return Column(array.fill_null("").to_numpy(zero_copy_only=False).astype(str))
+    if pa.types.is_decimal(array.type):
+        array = array.cast(pa.string()).cast(pa.float64())  # the direct cast does not give the nearest float
+    if not (pa.types.is_integer(array.type) or pa.types.is_floating(array.type) or pa.types.is_boolean(array.type)):
+        raise HepfitError(f"column {name!r} holds {array.type!s:.80}; use numbers, or one array of them an event")
+    if not array.null_count:
+        return Column(array.to_numpy(zero_copy_only=False), offsets)
+    values = array.fill_null(pa.scalar(0).cast(array.type)).to_numpy(zero_copy_only=False)
+    gaps = array.is_null().to_numpy(zero_copy_only=False)
+    return _column_of_numbers(name, np.ma.masked_array(values, gaps), offsets)
 
 
 class _Parquet(Table):
@@ -230,7 +263,7 @@ class _Parquet(Table):
 
         self._file = parquet.ParquetFile(stream)
         paths = [path for field in self._file.schema_arrow for path in _fields(field.type, (field.name,))]
-        self._paths = {".".join(path): path for path in sorted(paths, key=len, reverse=True)}
+        self._paths = {".".join(filter(None, path)): path for path in sorted(paths, key=len, reverse=True)}
         self.contents = Contents(set(self._paths))
         sizes = [self._file.metadata.row_group(i).num_rows for i in range(self._file.num_row_groups)]
         self._blocks = np.cumsum([0, *sizes]).tolist()
@@ -242,18 +275,13 @@ class _Parquet(Table):
         return _spans(self._blocks)
 
     def chunks(self, names: Collection[str], texts: Collection[str], start: int, stop: int) -> Chunks:
-        import awkward as ak
-
         groups = [i for i, entry in enumerate(self._blocks[:-1]) if start <= entry < stop]
         outermost = list(dict.fromkeys(self._paths[name][0] for name in names))
         for batch in self._file.iter_batches(CHUNK, groups, outermost, use_threads=False):
             columns = {}
             for name in names:
                 outer, *inner = self._paths[name]
-                array = ak.from_arrow(batch[outer].cast(_without_categories(batch[outer].type)))
-                for field in inner:
-                    array = array[field]
-                columns[name] = _column(name, array)
+                columns[name] = _arrow_column(name, batch[outer], inner)
             yield batch.num_rows, columns
 
 

@@ -10,7 +10,7 @@ import io
 import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, TextIO
 
@@ -66,6 +66,7 @@ class Header:
     """Counted from 1."""
     cells: tuple[str, ...]
     separator: str
+    is_comment: bool = False
 
     def positions(self, name: str) -> list[int]:
         """The columns of this name: as it is written, or else without ROOT's type, or else in any letter case."""
@@ -83,7 +84,7 @@ class Header:
         """With the separator of the rows. ROOT has colons in the header, and commas or spaces below it."""
         if self.separator != ":" or ":" in row:
             return self
-        return Header(self.line, self.cells, "," if "," in row else SPACES)
+        return replace(self, separator="," if "," in row else SPACES)
 
     def fits(self, row: str) -> bool:
         return len(_cells(COMMENT_AFTER_NUMBER.sub("", row), self.above(row).separator)) == len(self.cells)
@@ -95,7 +96,7 @@ def _as_header(number: int, line: str, names: Collection[str]) -> Header:
     separators = [*sorted((each for each in SEPARATORS if each in text), key=text.count, reverse=True), SPACES]
     if re.search(r"[ \t]\t|\t ", text):  # tabs that only align the columns
         separators.insert(separators.index("\t"), SPACES)
-    readings = [Header(number, tuple(_cells(text, separator)), separator) for separator in separators]
+    readings = [Header(number, tuple(_cells(text, each)), each, _is_comment(line)) for each in separators]
     return max(readings, key=lambda header: header.count(names))
 
 
@@ -116,6 +117,7 @@ def find_header(stream: TextIO, names: Collection[str]) -> Header:
         elif complete and not _is_comment(line) and (_count_numbers(header.cells) or complete[-1].fits(line)):
             fitting = [each for each in complete if each.fits(line)]
             if fitting or _count_numbers(header.cells) > len(header.cells) / 2:  # the first row
+                _refuse_rivals(fitting, names)
                 complete = [(fitting or complete)[-1].above(line)]
                 break
         elif nearest is None or _is_nearer(header, nearest, names):
@@ -128,11 +130,24 @@ def find_header(stream: TextIO, names: Collection[str]) -> Header:
     return complete[-1]
 
 
+def _refuse_rivals(headers: Sequence[Header], names: Collection[str]) -> None:
+    """Of several lines that could head the rows, the last is taken, so the others must not say otherwise."""
+    for other in headers[:-1]:
+        last = headers[-1]
+        if other.is_comment and not last.is_comment:
+            continue
+        if any(other.positions(name) != last.positions(name) for name in names):
+            raise HepfitError(
+                f"lines {other.line} and {last.line} could each be the header; remove or reword the one that is not"
+            )
+
+
 def _is_nearer(header: Header, best: Header, names: Collection[str]) -> bool:
     """For a message's sake: whether a line is more like the header than the best one so far."""
     if header.count(names) != best.count(names):
         return header.count(names) > best.count(names)
-    return header.line == best.line + 1 and not header.count(names) and not _count_numbers(header.cells)
+    follows = header.line == best.line + 1 and not header.count(names)
+    return not _count_numbers(header.cells) and (follows or _count_numbers(best.cells) > 0)
 
 
 def _refuse_rows_above(header: Header, lines: Sequence[str]) -> None:
@@ -199,8 +214,7 @@ class Block:
         reading = _as_header(number, line, self.names)
         if reading.cells == self.header.cells:
             return False
-        has_names = self.names and reading.count(self.names) == len(self.names) and not _count_numbers(reading.cells)
-        if has_names and (not _is_comment(line) or len(reading.cells) == len(self.header.cells)):
+        if self._is_another_header(reading):
             raise HepfitError(
                 f"line {number} is a second header, unlike that in line {self.header.line}; "
                 "if two files were joined, list them apart"
@@ -208,12 +222,24 @@ class Block:
         if not _is_comment(line):
             return True
         cells = _cells(line, self.header.separator)
-        if re.match(r"\s*#[^\s#]", line) and len(cells) == len(self.header.cells) and _count_numbers(cells[1:]):
+        if re.match(r"\s*#+[^ #]", line) and len(cells) == len(self.header.cells) and _count_numbers(cells[1:]):
             raise HepfitError(
                 f"line {number} starts with #, but is like a row; put a space after # for a comment, "
                 "or else quotes around the cell"
             )
         return False
+
+    def _is_another_header(self, reading: Header) -> bool:
+        """A comment is one only if it is laid out like the first, and has some of its names."""
+        if not self.names or _count_numbers(reading.cells):
+            return False
+        has_names = reading.count(self.names) == len(self.names)
+        if not reading.is_comment:
+            return has_names
+        if len(reading.cells) != len(self.header.cells) or reading.separator != self.header.separator:
+            return False
+        shares_a_column = any(a == b for a, b in zip(reading.cells, self.header.cells, strict=True))
+        return has_names or (self.header.is_comment and shares_a_column)
 
     def _line_of(self, row: int) -> int:
         numbers = (number for number, line in enumerate(self.text.split("\n"), start=self.first) if line)

@@ -13,7 +13,7 @@ from hepfit.model.channel import Channel
 from hepfit.model.histogram import BinMap, Histogram
 from hepfit.model.model import Model
 from hepfit.model.modifiers import Factor, HistoSys
-from hepfit.model.origins import Input, Origin, SharedEvents, in_common
+from hepfit.model.origins import DataFile, Input, Origin, SharedEvents, in_common
 from hepfit.model.sample import Sample
 from hepfit.results import Array
 
@@ -76,6 +76,8 @@ def blinded(model: Model, data: Mapping[str, Histogram], blind: Blind) -> Blinde
 
 def _asked_for(blind: Blind, known: list[str]) -> tuple[bool, list[str]]:
     """Whether the default is asked for, and which channels by name."""
+    if isinstance(blind, list | tuple) and not blind:
+        raise HepfitError("`blind` is an empty list; name the channels, or give true or false")
     by_default, names = False, []
     for part in blind if isinstance(blind, list | tuple) else [blind]:
         if isinstance(part, str):
@@ -90,12 +92,19 @@ def _asked_for(blind: Blind, known: list[str]) -> tuple[bool, list[str]]:
 
 def _with_data(channel: Channel, samples: list[Sample], data: Histogram | None, hidden: Bins | None) -> Channel:
     """All data lose their under- and overflow, which may be another channel's window."""
+    samples = [_without_flow_of_data(sample) for sample in samples]
     if data is None:
         return replace(channel, samples=tuple(samples))
     if hidden is None:
         return replace(channel, samples=tuple(samples), data=replace(data, flow=(0.0, 0.0)))
     sidebands = () if hidden.all() else channel.sidebands
     return replace(channel, samples=tuple(samples), data=data.without(hidden), sidebands=sidebands)
+
+
+def _without_flow_of_data(sample: Sample) -> Sample:
+    if not any(isinstance(origin, DataFile) for origin in sample.histogram.origins):
+        return sample
+    return Sample(sample.name, replace(sample.histogram, flow=(0.0, 0.0)), sample.modifiers)
 
 
 # The choice of channels
@@ -171,10 +180,10 @@ class _Secret:
                 found.append(origin)
         return found
 
-    @property
-    def is_simulated(self) -> bool:
-        """Whether its open bins are no counts, as when a prediction stands in for the data."""
-        return bool(np.any(self.data.values[~self.bins] % 1 > 0))
+    def stands_in_for_data(self, sample: Sample) -> bool:
+        """Whether neither the data nor this sample, which share a histogram, hold counts in the open bins."""
+        histograms = [each for each in (self.data, sample.histogram) if len(each) == len(self.bins)]
+        return all(np.any(each.values[~self.bins] % 1 > 0) for each in histograms)
 
 
 def _follow_into_other_data(data: Mapping[str, Histogram], hidden: dict[str, Bins]) -> list[str]:
@@ -201,7 +210,7 @@ def _without_secrets(sample: Sample, secrets: Mapping[str, _Secret]) -> Sample:
     for name, secret in secrets.items():
         in_nominal, in_variation = secret.found_in(sample.histogram.origins), secret.found_in(varied)
         has_events = any(isinstance(origin, SharedEvents) for origin in (*in_nominal, *in_variation))
-        if not has_events and (secret.is_simulated or not (in_nominal or in_variation)):
+        if not has_events and (secret.stands_in_for_data(sample) or not (in_nominal or in_variation)):
             continue
         if has_events or not in_nominal or len(secret.bins) != len(unknown) or (unknown | secret.bins).all():
             raise HepfitError(

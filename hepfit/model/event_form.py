@@ -20,7 +20,7 @@ from hepfit.model.channel import MAIN
 from hepfit.model.event_notes import notes_of
 from hepfit.model.event_values import Given, count_events, edges_of, given_keys, positive, replaced, term_of
 from hepfit.model.histogram import Histogram
-from hepfit.model.origins import BorrowedEvents, Origin, SharedEvents
+from hepfit.model.origins import BorrowedEvents, DataFile, Origin, SharedEvents
 from hepfit.model.region import Region
 from hepfit.model.short_form import EVENT_KEYS, SIDES, Varied, names_samples, samples_by_name
 
@@ -107,6 +107,9 @@ class EventForm:
                 error.args = (re.sub(r" \(it holds .*\);", ";", message),)
             raise
         self.notes = notes_of(self._filling, blind)
+        for source in self._filling.sources.values():
+            if source.holds_data:
+                self._origins |= {(id(source), fill): [DataFile()] for fill in source.fills if fill.role is Role.SAMPLE}
         for source, (data, part, other, other_part) in self._filling.overlaps():
             if other_part is Part.OPEN:
                 shared = SharedEvents(in_window=part is Part.WINDOW)
@@ -283,6 +286,8 @@ class EventForm:
         with self._checking(place):
             scale, sums = booked.scale, self._filling.sums(booked.parts)
             if booked.generated:
+                if self._form.get("blind") and any(source.holds_data for source, _ in booked.generated[0]):
+                    raise HepfitError("`generated` would sum over the blinded events of this file too; give a number")
                 scale /= positive(self._filling.sums(booked.generated[0])[0].sum(), booked.generated[1].place)
             if self._form.get("flow") == "fold":
                 sums = np.pad(np.add.reduceat(sums, [0, *range(2, sums.shape[1] - 1)], axis=1), [(0, 0), (1, 1)])

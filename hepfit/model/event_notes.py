@@ -29,7 +29,7 @@ def _shared_events(filling: Filling, roles: set[Role]) -> Iterator[str]:
 def _empty_files(filling: Filling, blind: bool) -> list[str]:
     empty = []
     for source in filling.sources.values():
-        is_secret = blind and any(fill.role is Role.DATA for fill in source.fills)
+        is_secret = blind and source.holds_data
         if not is_secret and not filling.count_events(source):
             empty.append(Path(source.file).name)
     return [f"there are no events in {listing(dict.fromkeys(empty))}; check `files` and `tree`"] if empty else []

@@ -44,7 +44,15 @@ class BorrowedEvents:
         return id(self.of)
 
 
-Origin = Input | SharedEvents | BorrowedEvents
+@dataclass(frozen=True, eq=False)
+class DataFile:
+    """Marks a sample that is filled from a file of data. Its under- and overflow may hold blinded events."""
+
+    def identity(self) -> int:
+        return id(self)
+
+
+Origin = Input | SharedEvents | BorrowedEvents | DataFile
 
 
 def inputs_of(source: Any) -> tuple[Origin, ...]:

@@ -111,7 +111,7 @@ def draw(subject: object, ax: Axes | None = None, *, style: str | None = None, *
     """Draw a workspace or a result on `ax`, or in a new pyplot figure, and return the axes."""
     function = _function(subject)
     for name in options:
-        choose("option of this figure", name, options_of(subject))
+        choose("option of this figure", name, ["ax", *options_of(subject)])
     if not isinstance(ax, Axes | None):
         raise HepfitError(f"`ax` must be matplotlib axes, not {ax!r:.60}")
     with experiment(style, ax):

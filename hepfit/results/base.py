@@ -8,7 +8,7 @@ from typing import Any, Generic, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from hepfit.errors import HepfitError, warn
+from hepfit.errors import HepfitError, choose, warn
 from hepfit.options import methods_check_options
 from hepfit.results.table import Table
 
@@ -104,6 +104,7 @@ class Result(Displayed):
 
     def has(self, field: str = "observed") -> bool:
         """Whether there were data for this field."""
+        choose("field", field, [name for name in vars(self) if not name.startswith("_")])
         return vars(self)[field] is not NO_DATA
 
     def to_dict(self) -> dict[str, Any]:
