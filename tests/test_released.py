@@ -1,0 +1,48 @@
+"""What users stored with a released version opens, whole. Never write these files again."""
+
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+import hepfit
+
+STORED = Path(__file__).with_name("data") / "released/0.1"
+REFERENCE = json.loads((STORED / "reference.json").read_text())
+pytestmark = pytest.mark.usefixtures("quiet")
+
+
+@pytest.mark.parametrize("name", REFERENCE)
+def test_a_saved_workspace_keeps_its_likelihood_and_can_be_saved_again(name, tmp_path):
+    reference, first = REFERENCE[name], hepfit.load(STORED / f"{name}.hepfit")
+    hepfit.save(first, tmp_path / "again.hepfit")
+    for workspace in (first, hepfit.load(tmp_path / "again.hepfit")):
+        assert list(workspace.parameters) == reference["parameters"]
+        assert (workspace.poi, workspace.blinded) == (reference["poi"], reference["blinded"])
+        assert {group: list(names) for group, names in workspace.groups.items()} == reference["groups"]
+        expected = workspace.likelihood.expected(reference["point"])
+        assert expected.keys() == reference["expected"].keys()
+        for channel, yields in reference["expected"].items():
+            assert expected[channel] == pytest.approx(yields, rel=1e-10)
+        if all(channel.data is not None for channel in workspace.channels):
+            assert workspace.likelihood.twice_nll(reference["point"]) == pytest.approx(reference["twice_nll"], rel=1e-9)
+
+
+def test_results_open_whole():
+    assert hepfit.load_results(STORED) == json.loads((STORED / "results.json").read_text())
+
+
+def test_a_checkpoint_opens_and_keeps_its_results_but_they_are_not_reused(tmp_path):
+    def stored():
+        with closing(sqlite3.connect(tmp_path / "toys.checkpoint")) as database:
+            return set(database.execute("SELECT key, npy FROM results"))
+
+    shutil.copy(STORED / "toys.checkpoint", tmp_path)
+    before, workspace = stored(), hepfit.load(STORED / "short_form.hepfit")
+    options = {"method": "toys", "toys": 200, "rng": 1}
+    resumed = hepfit.significance(workspace, **options, checkpoint=tmp_path / "toys.checkpoint")
+    assert resumed.observed == hepfit.significance(workspace, **options).observed
+    assert stored() > before
