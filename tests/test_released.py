@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import hepfit
+from hepfit.cli import main
 
 STORED = Path(__file__).with_name("data") / "released/0.1"
 REFERENCE = json.loads((STORED / "reference.json").read_text())
@@ -46,3 +47,23 @@ def test_a_checkpoint_opens_and_keeps_its_results_but_they_are_not_reused(tmp_pa
     resumed = hepfit.significance(workspace, **options, checkpoint=tmp_path / "toys.checkpoint")
     assert resumed.observed == hepfit.significance(workspace, **options).observed
     assert stored() > before
+
+
+def key_paths(value, path=()):
+    if isinstance(value, dict):
+        return {found for key, item in value.items() for found in key_paths(item, (*path, key))} | {path}
+    return {path}
+
+
+def test_a_run_of_the_same_config_still_records_every_key(tmp_path):
+    released = hepfit.load_results(STORED)
+    (tmp_path / "search.yaml").write_text(json.dumps(released["config"]))
+    with pytest.raises(SystemExit, match="0"):
+        main(["run", str(tmp_path / "search.yaml"), "--out", str(tmp_path / "out")])
+    today = hepfit.load_results(tmp_path / "out")
+    assert released.keys() <= today.keys()
+    assert key_paths(released["results"]) <= key_paths(today["results"])
+
+
+def test_every_released_name_is_still_there():
+    assert set((STORED / "names.txt").read_text().split()) <= set(hepfit.__all__)

@@ -1,5 +1,6 @@
 """Saved workspaces, and JSON as people save it."""
 
+import dataclasses
 import json
 import math
 import random
@@ -14,7 +15,10 @@ import hepfit
 from hepfit import Channel, Gaussian, HepfitError, Histogram, Sample, Shape, Workspace
 from hepfit.cli import main
 from hepfit.formats import json_text, saved
+from hepfit.formats.saved import schema
+from hepfit.formats.saved.kinds import Record
 from hepfit.model.histogram import BlindedHistogram
+from hepfit.model.modifiers import Modifier
 
 pytestmark = pytest.mark.usefixtures("quiet")
 VERSION_1 = Path(__file__).parent / "data/workspace_version_1.json"
@@ -114,6 +118,18 @@ def test_a_bad_file_is_refused(tmp_path, old, new, message):
         hepfit.load(tmp_path / "w.json")
 
 
+def test_the_schema_has_every_modifier_and_every_field_of_its_classes():
+    records = [value for value in vars(schema).values() if isinstance(value, Record)]
+    records += [*schema.MODIFIER.by_tag.values(), *schema.CONSTRAINT.by_tag.values()]
+    for record in records:
+        fields = {field.name for field in dataclasses.fields(record.of)} - {"origins", *record.ignored}
+        assert fields == record.fields.keys(), record.tag
+    public = [getattr(hepfit, name) for name in hepfit.__all__]
+    assert {kind for kind in public if isinstance(kind, type) and issubclass(kind, Modifier)} == {
+        *schema.MODIFIER.by_class
+    }
+
+
 def test_size_is_limited(tmp_path):
     with (tmp_path / "w.json").open("wb") as file:
         file.truncate(json_text.MOST_BYTES + 1)
@@ -129,7 +145,7 @@ def test_mangled_files_raise_only_hepfit_errors():
                 yield from places(child)
 
     rng, refused = random.Random(1), 0
-    for _ in range(400):
+    for _ in range(1500):
         document = json.loads(VERSION_1.read_text())
         parent, key = rng.choice(list(places(document)))
         parent[key] = rng.choice([None, "x", -1, [], {}, [[1]], True])
@@ -140,7 +156,7 @@ def test_mangled_files_raise_only_hepfit_errors():
             workspace.likelihood.twice_nll(), repr(workspace)
         except HepfitError:
             refused += 1
-    assert refused > 250
+    assert refused > 1000
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

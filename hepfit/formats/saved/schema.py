@@ -1,0 +1,193 @@
+"""All that a saved workspace holds, field by field.
+
+These tags and fields are the file format, whatever the classes are called. A new field is `optional`, since older files
+lack it. Taking one away, or changing its meaning, needs a new `VERSION` and a migration.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from hepfit.errors import choose
+from hepfit.formats.saved.kinds import (
+    Bound,
+    Flag,
+    Integer,
+    Kind,
+    ListOf,
+    MappingOf,
+    Number,
+    Numbers,
+    OneOf,
+    OrNull,
+    Postfix,
+    Record,
+    Text,
+)
+from hepfit.model import modifiers
+from hepfit.model.channel import Channel
+from hepfit.model.histogram import BlindedHistogram, Histogram
+from hepfit.model.parameter import Constraint, Gaussian, Parameter, Poisson, SplitGaussian
+from hepfit.model.sample import Sample
+from hepfit.model.shape import PlacedShape, Shape
+from hepfit.results import Array
+
+FORMAT, VERSION = "hepfit-workspace", 1
+
+TEXT, FLAG, NUMBER, ARRAY = Text(), Flag(), Number(), Numbers()
+RANGE = ListOf(Bound(), 2)
+
+# Parameters
+
+GAUSSIAN_FIELDS = {"observed": NUMBER, "width": NUMBER}
+CONSTRAINT = OneOf(
+    Record("Gaussian", Gaussian, GAUSSIAN_FIELDS),
+    Record("SplitGaussian", SplitGaussian, {"observed": NUMBER, "below": NUMBER, "above": NUMBER}),
+    Record("Poisson", Poisson, {"observed": NUMBER, "scale": NUMBER}),
+)
+
+
+class _ConstraintSetting:
+    """A constraint, or a Gaussian's fields as a config has them."""
+
+    as_mapping = MappingOf(GAUSSIAN_FIELDS)
+
+    def write(self, value: Constraint | Mapping[str, float]) -> object:
+        if isinstance(value, Mapping):
+            return self.as_mapping.write(value)
+        return CONSTRAINT.write(value)
+
+    def read(self, stored: object) -> Any:
+        if isinstance(stored, dict) and stored.get("type") == "mapping":
+            return self.as_mapping.read(stored)
+        return CONSTRAINT.read(stored)
+
+
+def _parameter(name: str, **settings: Any) -> Parameter:
+    return Parameter(name).changed(settings)
+
+
+PARAMETER = Record(
+    "Parameter",
+    Parameter,
+    {"name": TEXT, "start": NUMBER, "bounds": RANGE, "fixed": FLAG, "constraint": OrNull(CONSTRAINT)},
+    build=_parameter,
+)
+CHANGES: dict[str, Kind] = {
+    "start": NUMBER,
+    "bounds": ListOf(OrNull(Bound()), 2),
+    "fixed": OrNull(FLAG),
+    "constraint": OrNull(_ConstraintSetting()),
+}
+SETTINGS = MappingOf(MappingOf(CHANGES))
+SHAPE_SETTINGS = MappingOf(MappingOf(CHANGES | {"name": TEXT}))
+
+# Histograms and shapes
+
+HISTOGRAM_FIELDS: dict[str, Kind] = {
+    "values": ARRAY,
+    "edges": ARRAY,
+    "variances": OrNull(ARRAY),
+    "label": TEXT,
+    "flow": ListOf(NUMBER, 2),
+    "source": TEXT,
+    "labels": ListOf(TEXT),
+}
+HISTOGRAM = Record("Histogram", Histogram, HISTOGRAM_FIELDS)
+BLINDED_HISTOGRAM = Record("BlindedHistogram", BlindedHistogram, HISTOGRAM_FIELDS)
+
+
+def _shape(function: str, order: int | None, edges: Array | None, parameters: dict[str, Any]) -> Shape:
+    return Shape(function, order=order, edges=edges, **parameters)
+
+
+def _placed_shape(edges: Array, **others: Any) -> PlacedShape:
+    checked_edges = Histogram(np.zeros(max(len(edges) - 1, 1)), edges).edges
+    shape = PlacedShape(edges=checked_edges, **others)
+    used = [*shape.formula.names(), *shape.defaults]
+    if shape.events is not None:
+        used.append(shape.events)
+    for name in used:
+        choose("parameter", name, [*shape.starts, "x"])
+    return shape
+
+
+SHAPE = Record(
+    "Shape",
+    Shape,
+    {"function": TEXT, "order": OrNull(Integer()), "edges": OrNull(ARRAY), "parameters": SHAPE_SETTINGS},
+    build=_shape,
+)
+PLACED_SHAPE = Record(
+    "PlacedShape",
+    PlacedShape,
+    {
+        "source": SHAPE,
+        "formula": Postfix(),
+        "parameters": ListOf(PARAMETER),
+        "events": OrNull(TEXT),
+        "scale": NUMBER,
+        "edges": ARRAY,
+        "defaults": MappingOf(NUMBER),
+    },
+    build=_placed_shape,
+    ignored=["grid"],
+)
+
+# Modifiers
+
+FACTORS: dict[str, Kind] = {"name": TEXT, "hi": NUMBER, "lo": NUMBER}
+VARIATIONS: dict[str, Kind] = {"name": TEXT, "hi": ARRAY, "lo": ARRAY}
+BIN_ERRORS: dict[str, Kind] = {"name": TEXT, "errors": ARRAY, "sigmas": OrNull(NUMBER)}
+MODIFIER = OneOf(
+    Record("Formula", modifiers.Formula, {"name": TEXT}),
+    Record("NormFactor", modifiers.NormFactor, {"name": TEXT}),
+    Record("Lumi", modifiers.Lumi, {"name": TEXT, "uncertainty": OrNull(NUMBER)}),
+    Record("NormSys", modifiers.NormSys, FACTORS),
+    Record("LogNormal", modifiers.LogNormal, FACTORS),
+    Record("HistoSys", modifiers.HistoSys, VARIATIONS),
+    Record("Morph", modifiers.Morph, VARIATIONS | {"logarithmic": FLAG, "smooth_range": NUMBER, "normalised": FLAG}),
+    Record("ShapeFactor", modifiers.ShapeFactor, {"name": TEXT}),
+    Record("StatError", modifiers.StatError, BIN_ERRORS, optional=["sigmas"]),
+    Record("BinShift", modifiers.BinShift, BIN_ERRORS, optional=["sigmas"]),
+    Record("ShapeSys", modifiers.ShapeSys, BIN_ERRORS, optional=["sigmas"]),
+)
+
+# Channels
+
+
+def _channel(samples: tuple[Sample, ...], **others: Any) -> Channel:
+    """Its shapes keep their starts, which a new channel would search for again."""
+    channel = Channel(samples=[Sample(sample.name, sample.histogram) for sample in samples], **others)
+    vars(channel)["samples"] = samples
+    return channel
+
+
+SAMPLE = Record(
+    "Sample", Sample, {"name": TEXT, "nominal": OneOf(HISTOGRAM, PLACED_SHAPE), "modifiers": ListOf(MODIFIER)}
+)
+CHANNEL = Record(
+    "Channel",
+    Channel,
+    {
+        "name": TEXT,
+        "samples": ListOf(SAMPLE),
+        "data": OrNull(OneOf(HISTOGRAM, BLINDED_HISTOGRAM)),
+        "window": OrNull(RANGE),
+        "sidebands": ListOf(RANGE),
+        "label": TEXT,
+        "masked": FLAG,
+    },
+    build=_channel,
+)
+
+WORKSPACE: dict[str, Kind] = {
+    "channels": ListOf(CHANNEL),
+    "pois": ListOf(TEXT),
+    "parameters": ListOf(PARAMETER),
+    "settings": SETTINGS,
+    "notes": ListOf(TEXT),
+    "groups": MappingOf(ListOf(TEXT)),
+}
+"""The top level, beside `format` and `version`."""
