@@ -10,9 +10,9 @@ from hepfit import json_files
 from hepfit.config.analysis import Analysis
 from hepfit.disk import reading
 from hepfit.errors import HepfitError, listing, located, suggestion
-from hepfit.model.blinding import Blind
 from hepfit.options import checks_options
 from hepfit.workspace import Workspace
+from hepfit.workspace.blinding import Blind
 
 PathLike = str | os.PathLike[str]
 Cards = Sequence[PathLike] | Mapping[str, PathLike]

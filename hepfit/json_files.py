@@ -8,11 +8,12 @@ from typing import Any, Unpack
 
 from hepfit.config.analysis import Analysis
 from hepfit.errors import HepfitError, listing, located, warn
-from hepfit.formats import json_text, pyhf_json, saved
-from hepfit.formats.patches import PatchSet, applied
-from hepfit.inference.calculators.calculator import TestOptions
+from hepfit.formats import json_text, saved
+from hepfit.formats.pyhf import reader as pyhf_json
+from hepfit.formats.pyhf.patches import PatchSet, applied
+from hepfit.inference.hypothesis_tests.calculators.calculator import TestOptions
 from hepfit.options import checks_options
-from hepfit.studies.patch_scan import PatchScan, scan_patches
+from hepfit.studies.signal_scans.patch_scan import PatchScan, scan_patches
 
 
 def read(path: Path, measurement: str | None = None, patch: Any = None, patchset: Any = None) -> Analysis:

@@ -10,8 +10,8 @@ import numpy as np
 
 import hepfit
 from hepfit import Channel, NormFactor, NormSys, Sample, ShapeSys, Workspace
-from hepfit.inference.calculators import choice
-from hepfit.inference.hypotheses import Hypotheses
+from hepfit.inference.hypothesis_tests.calculators import choice
+from hepfit.inference.hypothesis_tests.hypotheses import Hypotheses
 
 NUISANCES = ("none", "10%", "30%", "control", "bins")
 GRID = list(itertools.product((1, 5, 50), (0.1, 1, 5, 20, 60, 200, 1000), NUISANCES))

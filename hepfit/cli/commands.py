@@ -21,7 +21,7 @@ from hepfit.cli.screen import printing
 from hepfit.cli.workers import CheckpointPath, Scheduler, ShowProgress, Workers, run_options
 from hepfit.config.steps import CL, COMMON_OPTIONS, METHOD, STEPS, TEST_OPTIONS, Option, Step
 from hepfit.errors import FitError, HepfitError, choose, located
-from hepfit.inference.calculators.calculator import METHODS
+from hepfit.inference.hypothesis_tests.calculators.calculator import METHODS
 from hepfit.studies.check import check as check_inputs
 
 NOT_VALID, BAD_INPUT = 1, 2

@@ -4,11 +4,11 @@ import json
 from pathlib import Path
 from typing import Any
 
-from hepfit import saving
 from hepfit.cli.figures import save_titled
 from hepfit.cli.screen import Screen
 from hepfit.config.analysis import Analysis
 from hepfit.errors import HepfitError, listing, warn
+from hepfit.formats import saving
 from hepfit.json_files import patch_scan
 
 DESCRIPTIONS = {"pyhf": "pyhf JSON", "hepfit": "a saved workspace"}

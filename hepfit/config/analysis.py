@@ -9,7 +9,7 @@ from typing import Any, Unpack
 from hepfit.config.steps import FUNCTIONS, METHOD, RNG, STEPS, checked_seed
 from hepfit.errors import HepfitError, located
 from hepfit.execution.run import RunOptions
-from hepfit.inference.envelope import Envelope, envelope
+from hepfit.inference.fits.envelope import Envelope, envelope
 from hepfit.results import Result, Table
 from hepfit.workspace import Workspace
 

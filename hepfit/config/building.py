@@ -19,14 +19,14 @@ from hepfit.config.sources import ROLES, Sources
 from hepfit.config.steps import COMMON_OPTIONS, STEPS
 from hepfit.errors import HepfitError, HepfitWarning
 from hepfit.inputs.bookings import Place
-from hepfit.model.blinding import Blind
 from hepfit.model.families import MASS
 from hepfit.model.histogram import Histogram
 from hepfit.model.region import Region
 from hepfit.model.shape import Shape
-from hepfit.model.short_form import BACKGROUND_SCALE, SIGNAL_STRENGTH
-from hepfit.studies.signals import models_by_mass
+from hepfit.studies.signal_scans.signals import models_by_mass
 from hepfit.workspace import Workspace
+from hepfit.workspace.blinding import Blind
+from hepfit.workspace.short_form import BACKGROUND_SCALE, SIGNAL_STRENGTH
 
 WORKSPACE_KEYS = (
     *ChannelKeys.model_fields,

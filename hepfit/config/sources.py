@@ -11,9 +11,9 @@ from hepfit.inputs.events import is_change, is_events
 from hepfit.inputs.histograms import is_numbers
 from hepfit.inputs.patterns import Pattern, is_pattern
 from hepfit.inputs.root import kept_open, split_source
-from hepfit.model.event_form import EventForm
 from hepfit.model.histogram import Histogram
-from hepfit.model.short_form import EVENT_KEYS, is_shape, shape_of
+from hepfit.workspace.event_form import EventForm
+from hepfit.workspace.short_form import EVENT_KEYS, is_shape, shape_of
 
 ROLES = ("background", "signal", "data")
 

@@ -8,37 +8,37 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from hepfit.errors import HepfitError, choose
-from hepfit.inference.breakdown import BREAKDOWN_METHODS, breakdown
-from hepfit.inference.calculators.calculator import METHODS, STATISTICS
-from hepfit.inference.distribution import distribution
-from hepfit.inference.exclusion import checked_strength, exclusion
-from hepfit.inference.feldman_cousins import feldman_cousins
-from hepfit.inference.fit import fit
-from hepfit.inference.impacts import IMPACT_METHODS, impacts
-from hepfit.inference.interval import interval
-from hepfit.inference.limits import upper_limit
+from hepfit.inference.diagnostics.breakdown import BREAKDOWN_METHODS, breakdown
+from hepfit.inference.diagnostics.impacts import IMPACT_METHODS, impacts
+from hepfit.inference.diagnostics.pulls import correlations, pulls
+from hepfit.inference.fits.fit import fit
+from hepfit.inference.fits.interval import interval
+from hepfit.inference.fits.scan import scan
+from hepfit.inference.hypothesis_tests.calculators.calculator import METHODS, STATISTICS
+from hepfit.inference.hypothesis_tests.distribution import distribution
+from hepfit.inference.hypothesis_tests.exclusion import checked_strength, exclusion
+from hepfit.inference.hypothesis_tests.feldman_cousins import feldman_cousins
+from hepfit.inference.hypothesis_tests.limits import upper_limit
+from hepfit.inference.hypothesis_tests.significance import significance
 from hepfit.inference.normal import checked_cl
-from hepfit.inference.pulls import correlations, pulls
-from hepfit.inference.scan import scan
-from hepfit.inference.significance import significance
 from hepfit.inference.toys import checked_toys
 from hepfit.model.shape import Shape
 from hepfit.results import Result
-from hepfit.studies.background_study import background_study
-from hepfit.studies.best_window import CRITERIA, best_window
+from hepfit.studies.backgrounds.compare_functions import REGIONS, checked_functions, compare_functions
+from hepfit.studies.backgrounds.recovery import MODEL_CRITERIA, background_recovery
+from hepfit.studies.backgrounds.spurious_signal import checked_tolerance, spurious_signal
+from hepfit.studies.backgrounds.study import background_study
+from hepfit.studies.backgrounds.toy_pulls import PULLS
 from hepfit.studies.binning import best_binning, binning
-from hepfit.studies.compare_functions import REGIONS, checked_functions, compare_functions
 from hepfit.studies.compatibility import channel_compatibility
-from hepfit.studies.count_background import RULES
-from hepfit.studies.counting import counting
-from hepfit.studies.luminosity import TESTS, discovery_luminosity
-from hepfit.studies.mass_scan import checked_global_toys, mass_scan
-from hepfit.studies.poisson_interval import CONSTRUCTIONS, poisson_interval
-from hepfit.studies.pulls import PULLS
-from hepfit.studies.recovery import MODEL_CRITERIA, background_recovery
-from hepfit.studies.sidebands import sideband_estimate
-from hepfit.studies.spurious_signal import checked_tolerance, spurious_signal
-from hepfit.studies.window_scan import SNAPS
+from hepfit.studies.counting.background import RULES
+from hepfit.studies.counting.best_window import CRITERIA, best_window
+from hepfit.studies.counting.experiment import counting
+from hepfit.studies.counting.luminosity import TESTS, discovery_luminosity
+from hepfit.studies.counting.poisson_interval import CONSTRUCTIONS, poisson_interval
+from hepfit.studies.counting.window_scan import SNAPS
+from hepfit.studies.sidebands.estimate import sideband_estimate
+from hepfit.studies.signal_scans.mass_scan import checked_global_toys, mass_scan
 from hepfit.studies.yield_tables import yields
 from hepfit.workspace import Workspace
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hepfit.inference.interval import Interval
+from hepfit.inference.fits.interval import Interval
 from hepfit.inference.roots import crossing
 from hepfit.likelihood.problem import Inverse, Limits, Mask
 from hepfit.results import Array

@@ -7,9 +7,9 @@ from matplotlib.axes import Axes
 
 from hepfit.plots import style
 from hepfit.results import number
-from hepfit.studies.best_window import BestWindow
-from hepfit.studies.counting import Counting, in_sigma
-from hepfit.studies.luminosity import DiscoveryLuminosity
+from hepfit.studies.counting.best_window import BestWindow
+from hepfit.studies.counting.experiment import Counting, in_sigma
+from hepfit.studies.counting.luminosity import DiscoveryLuminosity
 
 MOST_STEPS = 120
 

@@ -4,8 +4,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
-from hepfit.inference.limits import UpperLimit
-from hepfit.inference.scan import Scan
+from hepfit.inference.fits.scan import Scan
+from hepfit.inference.hypothesis_tests.limits import UpperLimit
 from hepfit.plots import style
 from hepfit.results import number
 

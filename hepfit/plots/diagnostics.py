@@ -10,9 +10,9 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
 from hepfit.errors import HepfitError
-from hepfit.inference.breakdown import Breakdown
-from hepfit.inference.impacts import Impacts
-from hepfit.inference.pulls import Correlations, Pull, Pulls
+from hepfit.inference.diagnostics.breakdown import Breakdown
+from hepfit.inference.diagnostics.impacts import Impacts
+from hepfit.inference.diagnostics.pulls import Correlations, Pull, Pulls
 from hepfit.plots import style
 from hepfit.results import number, with_error
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from hepfit.inference.distribution import Distribution
+from hepfit.inference.hypothesis_tests.distribution import Distribution
 from hepfit.plots import style
 from hepfit.results import Array, number
 

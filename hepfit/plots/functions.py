@@ -14,9 +14,9 @@ from hepfit.plots import style
 from hepfit.plots.spectrum import WINDOW, poisson_errors
 from hepfit.plots.style import POINTS
 from hepfit.results import Array, with_error
-from hepfit.studies.background_study import ENVELOPE, BackgroundStudy
-from hepfit.studies.compare_functions import FunctionComparison
-from hepfit.studies.spurious_signal import SpuriousSignal
+from hepfit.studies.backgrounds.compare_functions import FunctionComparison
+from hepfit.studies.backgrounds.spurious_signal import SpuriousSignal
+from hepfit.studies.backgrounds.study import ENVELOPE, BackgroundStudy
 
 TOLERATED: dict[str, Any] = {"color": style.ONE_SIGMA, "alpha": 0.2, "linewidth": 0}
 TITLE_WIDTH = 64

@@ -9,7 +9,7 @@ from hepfit.errors import HepfitError, choose
 from hepfit.inference.normal import log_tail, sigmas
 from hepfit.plots import style
 from hepfit.results import number
-from hepfit.studies.mass_scan import MassScan
+from hepfit.studies.signal_scans.mass_scan import MassScan
 
 SMALLEST = -300.0
 """log10 of the least p-value that an axis can show."""

@@ -9,7 +9,7 @@ from matplotlib.patches import Patch
 
 from hepfit.plots import style
 from hepfit.results import number
-from hepfit.studies.patch_scan import PatchScan
+from hepfit.studies.signal_scans.patch_scan import PatchScan
 
 
 def draw_patch_scan(scan: PatchScan, ax: Axes) -> None:

@@ -9,7 +9,7 @@ from matplotlib.lines import Line2D
 
 from hepfit.errors import HepfitError, choose
 from hepfit.plots import style
-from hepfit.studies.recovery import MODEL_CRITERIA, Recovery
+from hepfit.studies.backgrounds.recovery import MODEL_CRITERIA, Recovery
 
 MOST_DOTS = 1000
 

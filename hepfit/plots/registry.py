@@ -7,14 +7,14 @@ from typing import Any
 from matplotlib.axes import Axes
 
 from hepfit.errors import HepfitError, choose
-from hepfit.inference.breakdown import Breakdown
-from hepfit.inference.distribution import Distribution
-from hepfit.inference.envelope import EnvelopeFit
-from hepfit.inference.fit import Fit
-from hepfit.inference.impacts import Impacts
-from hepfit.inference.limits import UpperLimit
-from hepfit.inference.pulls import Correlations, Pulls
-from hepfit.inference.scan import Scan
+from hepfit.inference.diagnostics.breakdown import Breakdown
+from hepfit.inference.diagnostics.impacts import Impacts
+from hepfit.inference.diagnostics.pulls import Correlations, Pulls
+from hepfit.inference.fits.envelope import EnvelopeFit
+from hepfit.inference.fits.fit import Fit
+from hepfit.inference.fits.scan import Scan
+from hepfit.inference.hypothesis_tests.distribution import Distribution
+from hepfit.inference.hypothesis_tests.limits import UpperLimit
 from hepfit.plots import curves, diagnostics, spectrum
 from hepfit.plots.binning import draw_binning
 from hepfit.plots.bins import View
@@ -29,21 +29,21 @@ from hepfit.plots.recovery import draw_recovery, recovery_views
 from hepfit.plots.spectrum_fit import draw_spectrum_fit
 from hepfit.plots.style import experiment, figure_options, in_proportion
 from hepfit.plots.unfolding import draw_binning_bias, draw_unfolding
-from hepfit.studies.background_study import BackgroundStudy
-from hepfit.studies.best_window import BestWindow
+from hepfit.studies.backgrounds.compare_functions import FunctionComparison
+from hepfit.studies.backgrounds.recovery import Recovery
+from hepfit.studies.backgrounds.spurious_signal import SpuriousSignal
+from hepfit.studies.backgrounds.study import BackgroundStudy
 from hepfit.studies.binning import Binning
-from hepfit.studies.compare_functions import FunctionComparison
 from hepfit.studies.compatibility import ChannelCompatibility
-from hepfit.studies.counting import Counting
+from hepfit.studies.counting.best_window import BestWindow
+from hepfit.studies.counting.experiment import Counting
+from hepfit.studies.counting.luminosity import DiscoveryLuminosity
 from hepfit.studies.curves.efficiency import EfficiencyFit
 from hepfit.studies.curves.least_squares import LeastSquaresFit
 from hepfit.studies.curves.spectrum_fit import SpectrumFit
-from hepfit.studies.luminosity import DiscoveryLuminosity
-from hepfit.studies.mass_scan import MassScan
-from hepfit.studies.patch_scan import PatchScan
-from hepfit.studies.recovery import Recovery
-from hepfit.studies.sidebands import SidebandEstimate
-from hepfit.studies.spurious_signal import SpuriousSignal
+from hepfit.studies.sidebands.estimate import SidebandEstimate
+from hepfit.studies.signal_scans.mass_scan import MassScan
+from hepfit.studies.signal_scans.patch_scan import PatchScan
 from hepfit.studies.unfolding.bias import BinningBias
 from hepfit.studies.unfolding.result import Unfolding
 from hepfit.workspace import Workspace

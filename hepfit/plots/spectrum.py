@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
 from hepfit.errors import HepfitError
-from hepfit.inference.fit import Fit
+from hepfit.inference.fits.fit import Fit
 from hepfit.inference.propagation import prefit_covariance
 from hepfit.likelihood.binned import Likelihood
 from hepfit.likelihood.problem import Inverse
@@ -21,8 +21,8 @@ from hepfit.plots.bins import Spectrum, View, label_bins, relative_errors, spect
 from hepfit.plots.style import POINTS
 from hepfit.plots.templates import draw_templates
 from hepfit.results import Array
-from hepfit.studies.poisson_interval import garwood
-from hepfit.studies.sidebands import SidebandEstimate
+from hepfit.studies.counting.poisson_interval import garwood
+from hepfit.studies.sidebands.estimate import SidebandEstimate
 from hepfit.workspace import Workspace
 
 RATIO_TOPS = (3.0, 7.0)

@@ -8,14 +8,14 @@ from numbers import Integral
 import numpy as np
 
 from hepfit.errors import HepfitError, choose, listing, located
-from hepfit.inference.fit import fit_of
-from hepfit.inference.hypotheses import Hypotheses, q0
+from hepfit.inference.fits.fit import fit_of
+from hepfit.inference.hypothesis_tests.hypotheses import Hypotheses, q0
 from hepfit.model.channel import Channel
 from hepfit.model.histogram import BinMap, finite
 from hepfit.model.modifiers import BinErrors
 from hepfit.options import checks_options
 from hepfit.results import Array, Result, Table, number
-from hepfit.studies.sideband_fit import checked_workspace
+from hepfit.studies.sidebands.background_fit import checked_workspace
 from hepfit.workspace import Workspace
 
 FLOOR = 10.0

@@ -8,15 +8,14 @@ from fnmatch import fnmatchcase
 import numpy as np
 
 from hepfit.errors import FitError, HepfitError, choose, listing, suggestion
-from hepfit.inference.fit import fit_of
-from hepfit.inference.goodness import chi2_test
-from hepfit.inference.interval import Interval
-from hepfit.inference.pulls import valid_fit
-from hepfit.model import editing
+from hepfit.inference.diagnostics.pulls import valid_fit
+from hepfit.inference.fits.fit import fit_of
+from hepfit.inference.fits.goodness import chi2_test
+from hepfit.inference.fits.interval import Interval
 from hepfit.model.model import Model
 from hepfit.options import checks_options
 from hepfit.results import Result, Table, number
-from hepfit.workspace import Workspace
+from hepfit.workspace import Workspace, editing
 
 Groups = Mapping[str, Sequence[str] | str]
 

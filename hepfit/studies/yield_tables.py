@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from hepfit.errors import HepfitError, choose, listing
-from hepfit.inference.fit import Fit, fit
-from hepfit.inference.profile import problem_of
+from hepfit.inference.diagnostics.pulls import LARGE_PULL, valid_fit
+from hepfit.inference.fits.fit import Fit, fit
+from hepfit.inference.fits.profile import problem_of
 from hepfit.inference.propagation import prefit_covariance, propagated
-from hepfit.inference.pulls import LARGE_PULL, valid_fit
 from hepfit.likelihood.problem import Inverse
 from hepfit.model.channel import Channel
 from hepfit.options import checks_options
 from hepfit.results import Array, Result, Table, number, plain, with_error
-from hepfit.studies.count_tails import most_likely_mean
+from hepfit.studies.counting.tails import most_likely_mean
 
 
 def _cell(value: float, error: float) -> str:

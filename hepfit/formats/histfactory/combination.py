@@ -10,7 +10,7 @@ from hepfit.formats.histfactory.channels import ChannelReader
 from hepfit.formats.histfactory.elements import MAX_INPUTS, Files, flag, number, parsed, title, words
 from hepfit.formats.histfactory.formulas import ConstraintTerm, Functions, constraint_terms
 from hepfit.formats.histfactory.names import LUMINOSITY, Names, systematic
-from hepfit.formats.pyhf_json import default_bounds
+from hepfit.formats.pyhf.reader import default_bounds
 from hepfit.inputs import root
 from hepfit.model.model import Model
 from hepfit.model.modifiers import Lumi

@@ -11,7 +11,7 @@ import numpy as np
 from hepfit.errors import HepfitError, choose, located
 from hepfit.formats.histfactory.elements import as_number, number, title, words
 from hepfit.formats.histfactory.names import Names
-from hepfit.formats.pyhf_json import SYSTEMATIC_BOUNDS
+from hepfit.formats.pyhf.reader import SYSTEMATIC_BOUNDS
 from hepfit.formula.roofit import expand
 from hepfit.model.modifiers import POSITIVE, NormSys
 from hepfit.model.parameter import Gaussian, Poisson

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from hepfit.errors import HepfitError, choose
-from hepfit.inference.goodness import ENOUGH_EVENTS, chi2_test
+from hepfit.inference.fits.goodness import ENOUGH_EVENTS, chi2_test
 from hepfit.inference.normal import ONE_SIGMA
 from hepfit.likelihood.layout import Cost
 from hepfit.model.histogram import finite

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hepfit.errors import FitError, HepfitError
-from hepfit.inference.fit import Fit, fit_of
-from hepfit.inference.goodness import chi2_test
+from hepfit.inference.fits.fit import Fit, fit_of
+from hepfit.inference.fits.goodness import chi2_test
 from hepfit.inference.normal import ONE_SIGMA, central_sigmas
 from hepfit.inputs.histograms import numbers
 from hepfit.likelihood.problem import Mask

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from hepfit.errors import FitError, HepfitError, choose, listing, located
-from hepfit.inference.fit import Fit
-from hepfit.inference.goodness import ENOUGH_EVENTS, GoodnessOfFit, chi2_test, goodness_of_fit
+from hepfit.inference.fits.fit import Fit
+from hepfit.inference.fits.goodness import ENOUGH_EVENTS, GoodnessOfFit, chi2_test, goodness_of_fit
 from hepfit.inference.normal import log_tail
 from hepfit.inputs.histograms import numbers
 from hepfit.model.channel import sideband_regions

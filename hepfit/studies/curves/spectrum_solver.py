@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hepfit.errors import HepfitError, listing
-from hepfit.inference.fit import Fit, fit_of
+from hepfit.inference.fits.fit import Fit, fit_of
 from hepfit.model.quadrature import Grid
 from hepfit.results import Array
 from hepfit.studies.curves.compression import CHUNK, PANELS, SPARSE, compressed

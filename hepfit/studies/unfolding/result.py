@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from hepfit.errors import HepfitError, choose, located, warn
-from hepfit.inference.interval import Interval
+from hepfit.inference.fits.interval import Interval
 from hepfit.inference.normal import ONE_SIGMA, central_sigmas, checked_cl
 from hepfit.inputs.histograms import numbers
 from hepfit.model.histogram import BinMap

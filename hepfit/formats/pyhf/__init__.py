@@ -1,0 +1,1 @@
+"""pyhf's JSON workspaces, and their patches."""

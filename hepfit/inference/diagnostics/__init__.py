@@ -1,0 +1,1 @@
+"""What a fit did with its nuisance parameters."""

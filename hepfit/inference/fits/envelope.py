@@ -1,0 +1,136 @@
+"""Discrete profiling: the choice among background functions as one more nuisance parameter.
+
+The method is that of Dauncey, Kenzie, Wardle and Davies, JINST 10 (2015) P04015.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Unpack
+
+from hepfit.errors import HepfitError, located
+from hepfit.execution.run import RunOptions
+from hepfit.inference.fits.fit import Estimate, Fit, fit_of
+from hepfit.inference.fits.interval import Interval, interval_of
+from hepfit.inference.fits.profile import Profile
+from hepfit.likelihood.least import Least
+from hepfit.model.channel import Channel
+from hepfit.model.histogram import finite
+from hepfit.model.parameter import Parameter
+from hepfit.model.sample import refuse_repeats
+from hepfit.model.shape import Shape
+from hepfit.options import checks_options
+from hepfit.results import Displayed, Table
+from hepfit.workspace import Workspace
+
+
+class Envelope(Displayed):
+    """Several models of the same data, which fits, intervals, scans and tests take in place of a workspace."""
+
+    def __init__(self, workspaces: Mapping[str, Workspace], penalty: float) -> None:
+        self.workspaces, self.penalty = dict(workspaces), penalty
+        self._first = first = next(iter(workspaces.values()))
+        signals = {n for c in first.channels for s in c.samples if first.is_signal(s) for n in s.parameter_names()}
+        self.parameters: dict[str, Parameter] = {
+            name: parameter
+            for name, parameter in first.parameters.items()
+            if (name in signals or parameter.constraint) and all(name in ws.parameters for ws in workspaces.values())
+        }
+        """Those that all the models share: the signal's, and the constrained ones."""
+
+    @property
+    def poi(self) -> str | None:
+        return self._first.poi
+
+    @property
+    def channels(self) -> tuple[Channel, ...]:
+        """Of the first model."""
+        return self._first.channels
+
+    @cached_property
+    def likelihood(self) -> Least:
+        return Least({name: ws.likelihood for name, ws in self.workspaces.items()}, [*self.parameters], self.penalty)
+
+    def mapped(self, change: Callable[[Workspace], Workspace]) -> "Envelope":
+        """With the same change made to every model."""
+        return Envelope({name: change(workspace) for name, workspace in self.workspaces.items()}, self.penalty)
+
+    def fix(self, values: Mapping[str, float] | None = None, /, **named: float) -> "Envelope":
+        return self.mapped(lambda workspace: workspace.fix(values, **named))
+
+    def fitted(self, seed: int, **run: Unpack[RunOptions]) -> "EnvelopeFit":
+        """The fit of the best model, with the envelope's intervals."""
+        problem = self.likelihood
+        least = problem.minimise(problem.limits, problem.start, problem.data)
+        member, place = problem.members[chosen := round(least.point[-1])], problem.places[chosen]
+        best = fit_of(member, member.limits, member.data, least.point[place], seed, **run)
+        if least.failure:
+            best = replace(
+                best, valid=False, reason=least.failure, warnings=(f"the fit is not valid: {least.failure}",)
+            )
+        rises = {problem.labels[round(point[-1])]: height - least.twice_nll for point, height in least.branches[::-1]}
+        own = {field.name: getattr(best, field.name) for field in fields(best)}
+        return EnvelopeFit(**own, function=problem.labels[chosen], twice_delta_nll=rises, _envelope=self)
+
+    def table(self) -> Table:
+        penalties = self.likelihood.penalties
+        rows = [[name, f"{penalty:g}"] for name, penalty in zip(self.workspaces, penalties, strict=True)]
+        return Table("Envelope", rows, ["model", "penalty"])
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class EnvelopeFit(Fit):
+    """The best model's fit. The error of a parameter of interest is half its interval over the whole envelope."""
+
+    function: str
+    twice_delta_nll: Mapping[str, float]
+    """How far each model's minimum, with its penalty, lies above the best."""
+    _envelope: Envelope
+
+    def interval(self, name: str) -> Interval:
+        if name in self._envelope.parameters and name not in self._intervals:
+            problem = self._envelope.likelihood
+            self._intervals[name] = interval_of(
+                Profile(problem, problem.free_index(name), problem.limits, problem.data)
+            )
+        return super().interval(name)
+
+    def __getitem__(self, name: str) -> Estimate:
+        estimate = super().__getitem__(name)
+        if name not in self._measured():
+            return estimate
+        return replace(estimate, error=self.interval(name).error * (1 + estimate.at_bound))
+
+    def _table(self) -> Table:
+        others = ", ".join(
+            f"{name} +{rise:.1f}" for name, rise in self.twice_delta_nll.items() if name != self.function
+        )
+        table = super()._table()
+        rows = [*table.rows, ["best model", f"{self.function} ({others})"]]
+        return replace(table, title="Fit of an envelope", rows=rows, shown={*(table.shown or ()), len(table.rows)})
+
+
+@checks_options
+def envelope(
+    workspace: Workspace | Mapping[str, Workspace],
+    functions: Sequence[str | Shape] | None = None,
+    *,
+    penalty: float = 1.0,
+) -> Envelope:
+    """The envelope of a workspace with each of these background functions, or of `{name: workspace}`.
+
+    Its -2 ln L is the least of theirs, each plus `penalty` for every free parameter. With several channels, one
+    function is chosen for all of them at a time.
+    """
+    if finite(penalty, "the penalty") < 0:
+        raise HepfitError(f"the penalty cannot be negative, as {penalty:g} is")
+    if isinstance(workspace, Workspace) and isinstance(functions, list | tuple) and functions:
+        refuse_repeats([str(function) for function in functions], "the function")
+        workspaces = {}
+        for function in functions:
+            with located(f"function {str(function)!r}"):
+                workspaces[str(function)] = workspace.with_background(function)
+        return Envelope(workspaces, penalty)
+    if functions is None and isinstance(workspace, Mapping) and {type(ws) for ws in workspace.values()} == {Workspace}:
+        return Envelope(workspace, penalty)
+    raise HepfitError("an envelope takes a Workspace and a list of functions, or {name: Workspace}")

@@ -1,0 +1,239 @@
+"""The maximum-likelihood fit."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property, partial
+from typing import Any, Unpack, cast
+
+import numpy as np
+
+from hepfit.errors import FitError, choose, listing
+from hepfit.execution.run import RunOptions
+from hepfit.inference.fits.goodness import GoodnessOfFit, goodness_of_fit
+from hepfit.inference.fits.interval import Interval, interval_of
+from hepfit.inference.fits.profile import Profile, missing_data, problem_of
+from hepfit.inference.toys import seed_of
+from hepfit.likelihood.problem import Inverse, Limits, Mask, Minimum, Problem
+from hepfit.options import checks_options
+from hepfit.results import Array, Result, Table, number, plain, with_error
+
+MOST_SHOWN = 12
+MOST_IN_JSON = 500
+"""`to_dict` leaves out the covariance of more parameters than this."""
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A fitted parameter. On a bound, or beside a yield of zero, `error` is its profile interval's longer side."""
+
+    name: str
+    value: float
+    error: float
+    at_bound: bool
+    fixed: bool
+
+    def __str__(self) -> str:
+        if self.fixed:
+            return f"{number(self.value)} (fixed)"
+        return with_error(self.value, self.error) + " (at a bound)" * self.at_bound
+
+
+class Covariance:
+    """A covariance matrix, indexed by names or positions: `covariance["mu", "alpha"]`.
+
+    `numpy.asarray` gives the matrix, in the order of `names`. Parameters that are fixed, or
+    pressed against a bound, are held: their lines are zero.
+    """
+
+    def __init__(self, index: Mapping[str, int], matrix: Array) -> None:
+        self._index, self.names, self.matrix, self.shape = index, tuple(index), matrix, matrix.shape
+
+    def _position(self, key: Any) -> Any:
+        if isinstance(key, str):
+            choose("parameter", key, self._index)
+            return self._index[key]
+        return key
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, str):
+            return dict(zip(self.names, self.matrix[self._position(key)].tolist(), strict=True))
+        return self.matrix[tuple(map(self._position, key)) if isinstance(key, tuple) else key]
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.matrix, dtype=dtype, copy=copy)
+
+    def __repr__(self) -> str:
+        return f"Covariance of {listing(self.names)}:\n{self.matrix}"
+
+    def correlation(self) -> "Covariance":
+        errors = np.sqrt(self.matrix.diagonal())
+        errors = np.where(errors > 0, errors, 1.0)
+        return Covariance(self._index, self.matrix / errors / errors[:, None])
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"names": list(self.names), "matrix": self.matrix.tolist()}
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Fit(Result):
+    """A fit. `fit[name]` is a parameter's `Estimate`; errors come from the exact Hessian."""
+
+    twice_nll: float
+    at_bound: bool
+    reason: str | None
+    """Why the fit is not valid."""
+    _problem: Problem
+    _limits: Limits
+    _data: Array
+    _minimum: Minimum
+    _on_bound: Mask
+    _goodness: Callable[[], GoodnessOfFit | None]
+
+    @property
+    def likelihood(self) -> Problem:
+        return self._problem
+
+    @property
+    def point(self) -> Array:
+        return self._minimum.point
+
+    @property
+    def values(self) -> dict[str, float]:
+        return dict(zip(self._problem.names, self.point.tolist(), strict=True))
+
+    @property
+    def parameters(self) -> dict[str, Estimate]:
+        return {name: self[name] for name in self}
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._problem.names)
+
+    def __getitem__(self, name: str) -> Estimate:
+        choose("parameter", name, self._problem.index)
+        i, minimum = self._problem.index[name], self._minimum
+        if self._limits.held[i]:
+            error = 0.0
+        elif minimum.inverse is None or i in minimum.degenerate:
+            error = math.inf
+        elif self._on_bound[i] or (minimum.walls and self._problem.unconstrained[i] and not name.endswith("]")):
+            ends = self.interval(name)  # the Hessian holds what is at zero, and so understates this error
+            error = max(ends.value - ends.lower, ends.upper - ends.value)
+        else:
+            error = math.sqrt(minimum.inverse.variances[i])
+        return Estimate(name, float(minimum.point[i]), error, bool(self._on_bound[i]), bool(self._limits.held[i]))
+
+    @cached_property
+    def _intervals(self) -> dict[str, Interval]:
+        return {}
+
+    def interval(self, name: str) -> Interval:
+        """A parameter's one-sigma profile-likelihood interval."""
+        if name not in self._intervals:
+            best = self._minimum.required("the fit")
+            profile = Profile(self._problem, self._problem.free_index(name), self._limits, self._data, best)
+            self._intervals[name] = interval_of(profile)
+        return self._intervals[name]
+
+    @property
+    def inverse(self) -> Inverse:
+        if not self.valid or self._minimum.inverse is None:
+            raise FitError(f"the fit has no covariance: {self.reason}")
+        return self._minimum.inverse
+
+    @cached_property
+    def covariance(self) -> Covariance:
+        return Covariance(self._problem.index, self.inverse.matrix)
+
+    @cached_property
+    def goodness_of_fit(self) -> Any:
+        """A `GoodnessOfFit`, computed when first read; `None` for a kind of fit that has none."""
+        self._minimum.required("the fit")
+        return self._goodness()
+
+    def _measured(self) -> list[str]:
+        """The parameters of interest that have an interval."""
+        return [poi for poi in self._problem.pois if self.valid and not self._limits.held[self._problem.index[poi]]]
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {
+            "parameters": {name: plain(asdict(self[name])) for name in self},
+            "intervals": {poi: self.interval(poi).to_dict() for poi in self._measured()},
+            "covariance": self.covariance.to_dict() if self.valid and len(self.point) <= MOST_IN_JSON else None,
+            "goodness_of_fit": plain(self.goodness_of_fit) if self.valid else None,
+        }
+
+    def _table(self) -> Table:
+        problem = self._problem
+        names = sorted(self, key=lambda n: (n not in problem.pois, not problem.unconstrained[problem.index[n]]))
+        leading = sum(n in problem.pois or bool(problem.unconstrained[problem.index[n]]) for n in names)
+        shown = min(leading, MOST_SHOWN) if len(names) > MOST_SHOWN else len(names)
+        rows = [
+            [n, str(self.interval(n) if n in self._measured() and not self[n].at_bound else self[n])] for n in names
+        ]
+        if self.valid and self.goodness_of_fit:
+            rows.append(["goodness of fit", str(self.goodness_of_fit)])
+        return Table("Fit", rows, shown={*range(shown), len(names)})
+
+
+def fit_of(
+    problem: Problem, limits: Limits, data: Array, start: Array, seed: int = 0, **run: Unpack[RunOptions]
+) -> Fit:
+    """The fit within these limits, without issuing its warnings."""
+    minimum = problem.minimise(limits, start, data, errors=True)
+    point, reason = minimum.point, minimum.failure
+    if minimum.degenerate:
+        reason = (
+            f"the data do not determine {listing(problem.names[i] for i in minimum.degenerate)}: they have no "
+            "effect, or can be traded for each other; fix one, or add a constraint or a region that measures it"
+        )
+    warnings = [f"the fit is not valid: {reason}"] if reason else []
+    on_bound = ((point <= limits.lower) | (point >= limits.upper)) & ~limits.held
+    if at_bound := bool(on_bound.any()):
+        ends = listing(f"{problem.names[i]} = {point[i]:g}" for i in np.flatnonzero(on_bound))
+        warnings.append(f"the fit ends on a bound: {ends}")
+    for index, place in minimum.walls:
+        on_bound[index] = at_bound = True
+        warnings.append(f"the fit ends where the yield of {place} reaches zero, which stops {problem.names[index]!r}")
+    return Fit(
+        valid=reason is None,
+        warnings=tuple(warnings),
+        twice_nll=minimum.twice_nll,
+        at_bound=at_bound,
+        reason=reason,
+        _problem=problem,
+        _limits=limits,
+        _data=data,
+        _minimum=minimum,
+        _on_bound=on_bound,
+        _goodness=partial(goodness_of_fit, problem, limits, data, minimum, seed, run),  # type: ignore[arg-type]
+    )
+
+
+@checks_options
+def fit(workspace: Any, *, rng: Any = None, **run: Unpack[RunOptions]) -> Fit:
+    """Fit all free parameters to the data. `rng` and the options of a long run are for the goodness of fit.
+
+    A blinded workspace is fitted in its remaining bins, and a parameter that acts on none of them is held.
+    """
+    problem = problem_of(workspace)
+    problem.require_data()
+    if hasattr(workspace, "fitted"):  # an envelope, whose fit is that of its best model
+        return cast(Fit, workspace.fitted(seed_of(rng), **run)).announced()
+    notes = missing_data(problem)
+    unseen = _unseen(problem) if notes else []
+    if unseen:
+        notes += (f"they say nothing of {listing(problem.names[i] for i in unseen)}, which the fit holds",)
+    found = fit_of(problem, problem.limits.holding(*unseen), problem.data, problem.start, seed_of(rng), **run)
+    return replace(found, warnings=notes + found.warnings).announced()
+
+
+def _unseen(problem: Any) -> list[int]:
+    """The free parameters that act only on bins without data."""
+    if not hasattr(problem, "idle"):
+        return []
+    seen = ~np.isnan(problem.data[: problem.rows])
+    return sorted({*problem.idle(problem.start, seen)} - {*problem.idle(problem.start, np.ones_like(seen))})

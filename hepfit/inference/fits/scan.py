@@ -1,0 +1,169 @@
+"""Profile-likelihood scans of one or two parameters."""
+
+import math
+from collections.abc import Iterable, Sequence, Sized
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from typing import Any, NamedTuple, Unpack
+
+import numpy as np
+
+from hepfit.errors import HepfitError
+from hepfit.execution.run import Run, RunOptions
+from hepfit.inference.fits.interval import Interval, interval_of, observed_profile
+from hepfit.inference.fits.profile import LOWER_MINIMUM, Profile, missing_data
+from hepfit.inputs.histograms import numbers
+from hepfit.likelihood.problem import Minimum, Problem
+from hepfit.options import checks_options
+from hepfit.results import Array, Result, Table, number
+
+MOST_POINTS = 1_000_000
+RANGE_SIGMAS = {1: 3.0, 2: 3.7}
+"""How far an automatic range goes; in two dimensions, a little beyond the 99.7% contour."""
+CHAIN_SECONDS = 0.1
+CALL_SECONDS = 2e-4
+"""What a fit costs beyond its problem's effort."""
+SHORTEST_CHAIN = 3
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Scan(Result):
+    """-2 ln (L / L at best) on a grid, infinite at forbidden points.
+
+    In two dimensions `values` is a pair of axes, and `twice_delta_nll[i, j]` belongs to
+    `values[0][i]` and `values[1][j]`.
+    """
+
+    names: tuple[str, ...]
+    values: Any
+    twice_delta_nll: Array
+    best: tuple[float, ...]
+    _profiles: tuple[Profile, ...]
+
+    @cached_property
+    def intervals(self) -> tuple[Interval, ...]:
+        """Each scanned parameter's one-sigma interval."""
+        return tuple(map(interval_of, self._profiles))
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"intervals": [interval.to_dict() for interval in self.intervals]}
+
+    def _table(self) -> Table:
+        axes = self.values if len(self.names) == 2 else [self.values]
+        rows = [
+            [interval.name, str(interval), f"{len(axis)} from {number(min(axis))} to {number(max(axis))}"]
+            for interval, axis in zip(self.intervals, axes, strict=True)
+        ]
+        return Table("Profile-likelihood scan", rows, ["parameter", "best fit", "points"])
+
+
+@checks_options
+def scan(
+    workspace: Any,
+    name: str | Sequence[str] | None = None,
+    values: Any = None,
+    *,
+    points: int | None = None,
+    **options: Unpack[RunOptions],
+) -> Scan:
+    """Scan one parameter, by default the one of interest, or a pair, refitting all the others.
+
+    `values` is a list, or a list for each of the pair. Left out, `points` values (41; 21 an axis for a
+    pair) cover three sigma either way. `executor`, `checkpoint` and `progress` change no number.
+    """
+    run = Run(**options)
+    names = list(name) if isinstance(name, list | tuple) else [name]
+    if len(names) not in (1, 2) or len(set(names)) < len(names):
+        raise HepfitError(f"a scan takes one parameter or two different ones, not {name!r}")
+    if points is not None and (not isinstance(points, int | np.integer) or points < 3):
+        raise HepfitError(f"points must be a whole number, at least 3, not {points!r}")
+    given = [values] if len(names) == 1 else [None, None] if values is None else values
+    if not isinstance(given, list | tuple | np.ndarray) or len(given) != len(names):
+        raise HepfitError("a scan of two parameters takes a list of values for each")
+    _refuse_too_many(given, points)
+    profiles = tuple(observed_profile(workspace, name) for name in names)  # type: ignore[arg-type]
+    axes = [_axis(profile, axis, len(names), points) for profile, axis in zip(profiles, given, strict=True)]
+    heights, lowest = _grid(profiles, axes, run)
+    first = profiles[0]
+    if lowest.twice_nll < first.best.twice_nll - LOWER_MINIMUM:
+        problem = first.problem
+        best = problem.minimise(problem.limits, lowest.point, problem.data, errors=True).required("the fit")
+        first, *_ = profiles = tuple(Profile(problem, p.index, p.limits, p.data, best) for p in profiles)
+    return Scan(
+        names=tuple(profile.name for profile in profiles),
+        values=axes[0] if len(axes) == 1 else tuple(axes),
+        twice_delta_nll=heights - min(first.best.twice_nll, heights.min()),
+        best=tuple(float(first.best.point[profile.index]) for profile in profiles),
+        warnings=missing_data(first.problem),
+        _profiles=profiles,
+    ).announced()
+
+
+def _refuse_too_many(values: Iterable[Any], points: int | None) -> None:
+    count = math.prod(len(axis) if isinstance(axis, Sized) else int(points or 1) for axis in values)
+    if count > MOST_POINTS:
+        raise HepfitError(f"a scan has at most {MOST_POINTS:,} points in all, not {count:,}; ask for fewer")
+
+
+def _axis(profile: Profile, values: Any, dimensions: int, points: int | None) -> Array:
+    lower, upper = profile.limits.lower[profile.index], profile.limits.upper[profile.index]
+    if values is None:
+        ends = [end.position for end in profile.ends(RANGE_SIGMAS[dimensions])]
+        if not math.isfinite(ends[1] - ends[0]):
+            raise HepfitError(f"the data do not limit {profile.name!r}, so its scan has no range; give `values`")
+        values = np.linspace(ends[0], ends[1], points or (41 if dimensions == 1 else 21))
+    axis = numbers(values, f"the values of {profile.name!r}")
+    if not (np.isfinite(axis) & (axis >= lower) & (axis <= upper)).all():
+        raise HepfitError(
+            f"the values of {profile.name!r} must lie within its bounds [{lower:g}, {upper:g}]; change either"
+        )
+    return axis
+
+
+class Patch(NamedTuple):
+    """Neighbouring points of the grid, each of whose fits starts from those before it."""
+
+    indices: tuple[int, ...]
+    axes: tuple[Array, ...]
+    best: tuple[Array, float]
+
+
+def _grid(profiles: tuple[Profile, ...], axes: list[Array], run: Run) -> tuple[Array, Minimum]:
+    """-2 ln L on the grid, and the lowest minimum met. The patches follow from the model's size alone."""
+    problem, best = profiles[0].problem, profiles[0].best
+    length = max(int(CHAIN_SECONDS / (problem.effort + CALL_SECONDS)), SHORTEST_CHAIN)
+    lengths = [length] if len(axes) == 1 else [max(length // len(axes[1]), 1), length]
+    pieces = [np.array_split(np.argsort(a), math.ceil(len(a) / n)) for a, n in zip(axes, lengths, strict=True)]
+    places = list(product(*pieces))
+    indices = tuple(profile.index for profile in profiles)
+    patches = [
+        Patch(indices, tuple(axis[i] for axis, i in zip(axes, place, strict=True)), (best.point, best.twice_nll))
+        for place in places
+    ]
+    heights, minima = np.empty([len(axis) for axis in axes]), []
+    for place, line in zip(places, run.map(_fit_patch, problem, patches, "scan"), strict=True):
+        twice_nll, point, patch = np.split(line, [1, 1 + len(best.point)])
+        heights[np.ix_(*place)] = patch.reshape([len(i) for i in place])
+        minima.append(Minimum(point, float(twice_nll[0])))
+    return heights, min(minima, key=lambda minimum: minimum.twice_nll)
+
+
+def _fit_patch(problem: Problem, patch: Patch) -> Array:
+    """In one line: the value and the point of the lowest minimum met, then -2 ln L at each point of the patch."""
+    profile = Profile(problem, patch.indices[0], problem.limits, problem.data, Minimum(*patch.best))
+    heights = _along(profile, patch.indices[1:], patch.axes)
+    return np.concatenate([[profile.best.twice_nll], profile.best.point, heights.ravel()])
+
+
+def _along(profile: Profile, further: tuple[int, ...], axes: tuple[Array, ...]) -> Array:
+    """-2 ln L, fitted outwards from the profile's best fit, and from each of those fits along any further parameter."""
+    heights = np.empty([len(axis) for axis in axes])
+    profile.prefetch(axes[0])
+    for i in np.argsort(np.abs(axes[0] - profile.estimate)):
+        fit = profile.at(float(axes[0][i]))
+        heights[i] = fit.twice_nll
+        if further and not fit.failure:
+            line = Profile(profile.problem, further[0], profile.limits.holding(profile.index), profile.data, fit)
+            heights[i] = _along(line, further[1:], axes[1:])
+    return heights

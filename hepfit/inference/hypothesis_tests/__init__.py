@@ -1,0 +1,1 @@
+"""Tests of a signal strength, and the limits and intervals that follow from them."""

@@ -1,0 +1,103 @@
+"""The fits that every test of a signal strength rests on."""
+
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from hepfit.errors import HepfitError, listing, warn
+from hepfit.inference.fits.profile import Profile, problem_of
+from hepfit.results import Array
+
+
+class Hypotheses:
+    """A problem with its parameter of interest in [0, inf): the data's profile, and the Asimov profiles."""
+
+    def __init__(self, workspace: Any, poi: str | None, *, own_bounds: bool = False) -> None:
+        self.problem = problem = problem_of(workspace)
+        self.index = problem.free_index(poi)
+        self.poi = problem.names[self.index]
+        self.limits = problem.limits if own_bounds else problem.limits.bounding(self.index, 0.0, math.inf)
+        self.observed = Profile(problem, self.index, self.limits, problem.data)
+        self.has_observed = problem.is_complete
+
+    def _signal_parameters(self) -> list[str]:
+        """The free parameters without a constraint that act only where there is a signal, such as its mass."""
+        problem: Any = self.problem
+        free = {*np.flatnonzero(problem.unconstrained & ~self.limits.held).tolist()} - {self.index}
+        if not free or not hasattr(problem, "idle"):
+            return []
+        rows = np.ones(problem.rows, dtype=bool)
+        if idle := free.intersection(problem.idle(problem.point({self.poi: 0.0}), rows)):
+            idle -= {*problem.idle(problem.point({self.poi: problem.start[self.index] or 1.0}), rows)}
+        return [problem.names[i] for i in sorted(idle)]
+
+    def require_one_signal(self, *, insisted: bool) -> None:
+        """Refuse to test a signal that is free to move; or only warn, where the user has chosen a method."""
+        if names := self._signal_parameters():
+            message = (
+                f"the signal has {listing(names)} free, with no effect at {self.poi} = 0, so the asymptotic formulae "
+                f"do not hold and a fit may miss other peaks; hold it with `fix`, or test each value with `mass_scan`"
+            )
+            if not insisted:
+                raise HepfitError(message)
+            warn(message)
+
+    def truth(self, value: float) -> Array:
+        """The point that stands for a signal strength: the fit to the data there, or with no data the start."""
+        if not self.problem.has_data:
+            return self.problem.point({self.poi: value})
+        fit = self.observed.at(value)
+        if fit.twice_nll == math.inf:  # events where this hypothesis predicts none say nothing of the other parameters
+            impossible = (self.problem.asimov(fit.point) == 0) & (self.problem.data > 0)
+            data = np.where(impossible, np.nan, self.problem.data)
+            fit = self.problem.minimise(self.limits.holding(self.index), fit.point, data)
+        return fit.required(f"the fit at {self.poi} = {value:.6g}").point
+
+    def asimov(self, value: float) -> Profile:
+        """The profile on the mean data of a signal strength."""
+        point = self.truth(value)
+        data = self.problem.asimov(point)
+        best = self.problem.asimov_minimum(self.limits, point, data)
+        return Profile(self.problem, self.index, self.limits, data, best)
+
+    @cached_property
+    def background(self) -> Profile:
+        return self.asimov(0.0)
+
+    @cached_property
+    def resolution(self) -> float:
+        """Roughly the signal strength that the expected background excludes at two sigma."""
+        value = 1.0
+        for _ in range(12):
+            root = math.sqrt(self.background.rise(value))
+            if 0.2 < root < 8:
+                return 2 * value / root
+            value *= min(max(2 / (root or 1e-9), 0.03), 300.0)
+        raise HepfitError(
+            f"the expected data say nothing about {self.poi!r}: its signal is empty, or free parameters can "
+            "absorb it entirely; check the signal, or constrain or fix those parameters"
+        )
+
+    def finite_limit(self, position: float) -> float:
+        if position == math.inf:
+            raise HepfitError(
+                f"no value of {self.poi!r} is excluded, however large: other parameters can absorb the signal; "
+                "constrain or fix them"
+            )
+        return position
+
+
+def q0(profile: Profile) -> float:
+    """-2 ln L(0) / L(best), and 0 for a deficit."""
+    rise = profile.rise(0.0)
+    return rise if profile.estimate > 0 else 0.0
+
+
+def q_mu(profile: Profile, value: float) -> float:
+    """-2 ln L(value) / L(best), and 0 where the best fit is higher. With the bound at 0, this is q-tilde."""
+    if profile.estimate >= value:
+        return 0.0
+    rise = profile.rise(value)
+    return rise if profile.estimate < value else 0.0

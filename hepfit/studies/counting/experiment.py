@@ -1,0 +1,188 @@
+"""The counting experiment: exact p-values, significances and CLs limits of one count."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hepfit.errors import HepfitError, choose
+from hepfit.inference.normal import BANDS, checked_cl, log_tail, sigmas
+from hepfit.inference.roots import crossing
+from hepfit.model.histogram import finite
+from hepfit.model.region import Region
+from hepfit.options import checks_options
+from hepfit.results import Observed, Result, Table, number, with_error
+from hepfit.studies.counting.background import RULES, Background, GaussianBackground, OnOffBackground
+from hepfit.studies.counting.yields import Count, window_count
+from hepfit.workspace import Workspace
+
+
+def significance_of(log_p: Any) -> float | None:
+    """A plain tail probability in sigma; `None` where it is 1."""
+    return sigmas(float(log_p)) if log_p < 0 else None
+
+
+def in_sigma(z: float | None, p: float | None = None) -> str:
+    text = "no significance" if z is None else f"{number(z, 3)} sigma"
+    return text if p is None else f"{text} (p = {number(p, 3)})"
+
+
+def not_negative(value: Any, what: str) -> float:
+    if finite(value, what) < 0:
+        raise HepfitError(f"{what} cannot be negative, as {value:g} is")
+    return float(value)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Counting(Result):
+    """One count against its background. As in `Significance`, `observed` and `expected` are in sigma."""
+
+    method: str
+    window: Region | None
+    signal: float | None
+    background: float
+    background_uncertainty: float
+    events: Observed[float] = Observed()
+    observed: Observed[float | None] = Observed()
+    p_value: Observed[float] = Observed()
+    log10_p_value: Observed[float] = Observed()
+    rule: str
+    """How the expected experiment's count was chosen."""
+    expected_events: float | None
+    expected: float | None
+    expected_p_value: float | None
+    cl_sb: Observed[float] = Observed()
+    cl_b: Observed[float] = Observed()
+    cls: Observed[float] = Observed()
+    """At a signal strength of 1."""
+    cl: float
+    upper_limit: Observed[float] = Observed()
+    """On the signal strength; with no signal given, on the number of signal events."""
+    expected_limits: tuple[float, ...]
+    _background: Background
+
+    def probabilities(self, counts: Any, signal: float = 0.0) -> Any:
+        """The probability of a count above each of `counts` and up to the next, with this many signal events."""
+        return np.diff([math.exp(self._background.at_most(n, signal)) for n in counts]).clip(0)
+
+    def _table(self) -> Table:
+        error = self.background_uncertainty
+        rows = [["background", with_error(self.background, error) if error else number(self.background)]]
+        if self.signal is not None:
+            expectation = in_sigma(self.expected, self.expected_p_value)
+            rows.append(["signal", number(self.signal)])
+            rows.append([f"expected ({self.rule})", f"{number(self.expected_events)} events: {expectation}"])
+        limit = f"expected {number(self.expected_limits[2], 3)}"
+        if self.has():
+            rows.append(["observed", f"{number(self.events)} events: {in_sigma(self.observed, self.p_value)}"])
+            limit = f"{number(self.upper_limit, 3)} ({limit})"
+        rows.append([f"{100 * self.cl:g}% CLs limit on {'the strength' if self.signal else 'signal events'}", limit])
+        return Table(f"Count{f' in {self.window}' if self.window else ''} ({self.method})", rows)
+
+
+def _limit(count: Count, n: float, cl: float) -> float:
+    """The signal events at which P(N <= n | s + b) / P(N <= n | b) falls to 1 - cl."""
+    background, size = count.background, math.log(1 - cl)
+    target = float(background.at_most(n)) + size
+    guess = max(n - background.mean, 0.0) + 2 * math.sqrt(n + background.uncertainty**2) + 3
+    return crossing(lambda s: target - count.at_most(n, s), 0.0, size, guess, math.inf, 1e-6).position
+
+
+def _background_of(given: dict[str, Any]) -> Background:
+    values = {name: not_negative(value, f"`{name}`") for name, value in given.items() if value is not None}
+    for name in ("background", "sideband_ratio"):
+        if values.get(name) == 0:
+            raise HepfitError(f"`{name}` must be positive: with no background at all, one event is infinitely rare")
+    if set(values) == {"sideband_events", "sideband_ratio"}:
+        return OnOffBackground(values["sideband_events"] / values["sideband_ratio"], values["sideband_ratio"])
+    if set(values) - {"background_uncertainty"} != {"background"}:
+        raise HepfitError(
+            "a count needs a workspace, or `background` (with `background_uncertainty`, if it has one), or else "
+            f"`sideband_events` with `sideband_ratio`; it was given {', '.join(values) or 'none of these'}"
+        )
+    mean, error = values["background"], values.get("background_uncertainty")
+    return GaussianBackground(mean, error / mean) if error else Background(mean)
+
+
+@checks_options
+def counting(
+    workspace: Workspace | None = None,
+    *,
+    observed: float | None = None,
+    signal: float | None = None,
+    background: float | None = None,
+    background_uncertainty: float | None = None,
+    sideband_events: float | None = None,
+    sideband_ratio: float | None = None,
+    expected: str = "median",
+    cl: float = 0.95,
+) -> Counting:
+    """The p-value P(N >= observed), its expectation with a signal, and the CLs limit.
+
+    A workspace gives the numbers of its window, with the background as its side-bands and systematics know it.
+
+    Args:
+        background_uncertainty: absolute and Gaussian.
+        sideband_events, sideband_ratio: in place of `background`, the count of a side-band that expects
+            `sideband_ratio` times the window's background.
+        expected: the expected count is the Poisson `"median"` of s + b, its `"floor"`, or for `"asimov"`
+            s + b itself, with the significance from the likelihood ratio.
+
+    >>> round(counting(observed=12, background=10).p_value, 4)
+    0.3032
+    """
+    choose("kind of expectation", expected, RULES)
+    given = {
+        "background": background,
+        "background_uncertainty": background_uncertainty,
+        "sideband_events": sideband_events,
+        "sideband_ratio": sideband_ratio,
+    }
+    if workspace is None:
+        count = Count(
+            None if signal is None else not_negative(signal, "`signal`") or None,
+            _background_of(given),
+            None if observed is None else not_negative(observed, "`observed`"),
+        )
+    elif isinstance(workspace, Workspace) and all(value is None for value in (observed, signal, *given.values())):
+        count = window_count(workspace)
+    else:
+        raise HepfitError("give `counting` either a Workspace alone, or numbers by name: observed=12, background=10")
+    return counting_of(count, expected, checked_cl(cl)).announced()
+
+
+def counting_of(count: Count, rule: str, cl: float) -> Counting:
+    background, n, unit = count.background, count.events, count.signal or 1.0
+    seen: dict[str, Any] = {}
+    if n is not None:
+        log_p, log_cl_b = float(background.at_least(n)), float(background.at_most(n))
+        log_cl_sb = count.at_most(n, count.signal or 0.0)
+        seen = {
+            "events": n,
+            "observed": significance_of(log_p),
+            "p_value": math.exp(log_p),
+            "log10_p_value": log_p / math.log(10) + 0.0,
+            "cl_sb": math.exp(log_cl_sb),
+            "cl_b": math.exp(log_cl_b),
+            "cls": math.exp(min(log_cl_sb - log_cl_b, 0.0)),
+            "upper_limit": _limit(count, n, cl) / unit,
+        }
+    typical, typical_log_p = map(float, background.expected(unit, rule))
+    quantiles = background.threshold(np.array([log_tail(band) for band in BANDS])) - 1
+    return Counting(
+        method=background.method,
+        window=count.window,
+        signal=count.signal,
+        background=float(background.mean),
+        background_uncertainty=float(background.uncertainty),
+        rule=rule,
+        expected_events=typical if count.signal else None,
+        expected=significance_of(typical_log_p) if count.signal else None,
+        expected_p_value=math.exp(typical_log_p) if count.signal else None,
+        cl=cl,
+        expected_limits=tuple(_limit(count, float(k), cl) / unit for k in quantiles),
+        warnings=count.warnings,
+        _background=background,
+        **seen,
+    )

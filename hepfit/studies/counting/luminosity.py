@@ -1,0 +1,171 @@
+"""The luminosity at which a discovery is expected."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from hepfit.errors import HepfitError, choose
+from hepfit.inference.hypothesis_tests.hypotheses import Hypotheses, q0
+from hepfit.inference.hypothesis_tests.significance import significance
+from hepfit.inference.roots import crossing
+from hepfit.model.histogram import finite
+from hepfit.model.region import Region
+from hepfit.options import checks_options
+from hepfit.results import Array, Result, Table, number
+from hepfit.studies.counting.background import RULES, Background
+from hepfit.studies.counting.experiment import in_sigma, significance_of
+from hepfit.studies.counting.window_scan import windows_of
+from hepfit.studies.counting.yields import window_count
+from hepfit.studies.sidebands.background_fit import checked_workspace
+from hepfit.workspace import Workspace
+
+TESTS = ("profile", "simple", "count")
+FARTHEST = 1e4
+"""The search ends at this many times the luminosity that would do if significance grew as its root."""
+
+
+class Reach(NamedTuple):
+    """What is expected at one luminosity."""
+
+    significance: float
+    """Not below 0."""
+    record: float
+    """The highest significance at this or any lower luminosity."""
+    window: Region | None = None
+    width: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class DiscoveryLuminosity(Result):
+    factor: float
+    """On the luminosity of the workspace."""
+    target: float
+    significance: float
+    """Expected at `factor`. A whole count overshoots the target."""
+    present_significance: float
+    statistic: str
+    rule: str
+    window: Region | None
+    width: float | None
+    """Of an optimised window, as asked for."""
+    _reach: Callable[[float], Reach]
+
+    @cached_property
+    def curve(self) -> tuple[Array, Array]:
+        """Luminosity factors, and the expected significance at each."""
+        points = 150 if self.statistic == "count" and self.rule != "asimov" else 15
+        factors = np.union1d(np.linspace(0, 1.3 * max(self.factor, 1), points + 1)[1:], [1.0, self.factor])
+        return factors, np.array([self._reach(float(factor)).significance for factor in factors])
+
+    def _table(self) -> Table:
+        rows = [
+            ["now", in_sigma(self.present_significance)],
+            [f"at {number(self.factor, 3)} times the luminosity", in_sigma(self.significance)],
+            *([["window", str(self.window)]] if self.window else []),
+        ]
+        return Table(f"Luminosity for {self.target:g} sigma ({self.statistic}, {self.rule})", rows)
+
+
+@checks_options
+def discovery_luminosity(
+    workspace: Workspace,
+    *,
+    target: float = 5.0,
+    statistic: str = "profile",
+    expected: str = "asimov",
+    optimise: bool = False,
+    centre: float | None = None,
+    widths: Sequence[float] | Array | None = None,
+    snap: str = "nearest",
+    channel: str | None = None,
+) -> DiscoveryLuminosity:
+    """The least factor for `workspace.scale_luminosity` at which the expected significance reaches `target`.
+
+    Like every projection it starts from the nominal prediction, and keeps relative uncertainties.
+
+    Args:
+        statistic: `"profile"` or `"simple"` for the full fit, or `"count"` for the count in the window.
+        expected: `"asimov"`, the `"median"`, or for a count `"floor"`.
+        optimise: choose the count's window afresh at each luminosity, as `best_window` does with the
+            remaining arguments. Giving any of them implies it.
+    """
+    checked_workspace(workspace)
+    choose("statistic", statistic, TESTS)
+    choose("kind of expectation", expected, RULES)
+    if finite(target, "`target`") <= 0:
+        raise HepfitError(f"`target` is a significance in sigma and must be positive, not {target:g}")
+    optimise = optimise or any(option is not None for option in (centre, widths, channel)) or snap != "nearest"
+    if statistic != "count" and (optimise or expected == "floor"):
+        raise HepfitError("a window's options and expected='floor' belong to a count; add statistic='count'")
+
+    @cache
+    def reach(factor: float, rule: str = expected) -> Reach:
+        scaled = workspace.scale_luminosity(factor)
+        if statistic != "count":
+            z = _of_fit(scaled, statistic, rule)
+            return Reach(z, z)
+        if not optimise:
+            count = window_count(scaled)
+            return Reach(*_of_counts(count.signal or 0.0, count.background, rule)[1:], count.window)
+        windows = windows_of(scaled, channel, centre, widths, snap)
+        best, z, record = _of_counts(windows.signal, windows.background(), rule)
+        return Reach(z, record, windows.region(best), float(windows.widths[best]))
+
+    if (now := reach(1.0, "asimov").significance) < 1e-6:
+        raise HepfitError(
+            "no luminosity gives a discovery: the signal is empty, or free parameters can absorb it entirely; "
+            "check the signal, or constrain or fix those parameters"
+        )
+    guess, tolerance = (target / now) ** 2, 1e-6 if statistic == "count" else 1e-4
+    jump = tolerance / 100 if statistic == "count" else tolerance
+    end = crossing(lambda k: (reach(k).record / target) ** 2 - 1, 0.0, -1.0, guess, FARTHEST * guess, tolerance, jump)
+    if end.at_bound:
+        raise HepfitError(
+            f"no luminosity gives {target:g} sigma: systematic uncertainties hold the expected significance to "
+            f"{reach(end.position).record:.3g} sigma even at {end.position:.2g} times the luminosity; "
+            "reduce them, or lower `target`"
+        )
+    factor = end.position
+    if reach(factor).significance < target * (1 - 30 * tolerance):  # the search stops just short of a jump
+        factor *= 1 + 2 * jump
+    return DiscoveryLuminosity(
+        factor=factor,
+        target=float(target),
+        significance=reach(factor).significance,
+        present_significance=reach(1.0).significance,
+        statistic=statistic,
+        rule=expected,
+        window=reach(factor).window,
+        width=reach(factor).width,
+        _reach=reach,
+    )
+
+
+def _of_fit(workspace: Workspace, statistic: str, rule: str) -> float:
+    if rule == "median":
+        method = "exact" if statistic == "simple" else "auto"
+        return max(significance(workspace, statistic=statistic, method=method).expected or 0.0, 0.0)
+    if statistic == "simple":
+        workspace = workspace.fix({name: p.start for name, p in workspace.parameters.items() if name != workspace.poi})
+    return math.sqrt(q0(Hypotheses(workspace, None).asimov(1.0)))
+
+
+def _of_counts(signal: Array | float, background: Background, rule: str) -> tuple[int, float, float]:
+    """The best of the counts, its significance, and the record.
+
+    The significance of a whole count is a sawtooth, whose teeth peak where the count has just gone up.
+    """
+    from scipy.special import gammaincinv
+
+    n, log_p = background.expected(signal, rule)
+    record = log_p
+    if rule != "asimov":
+        whole = np.maximum(n, 1)
+        mean_at_peak = whole if rule == "floor" else gammaincinv(whole, 0.5)
+        record = background.scaled(mean_at_peak / (signal + background.mean)).at_least(n)
+    z, highest = (max(significance_of(values.min()) or 0.0, 0.0) for values in (log_p, record))
+    return int(np.argmin(log_p)), z, highest

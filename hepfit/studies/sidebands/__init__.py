@@ -1,0 +1,1 @@
+"""Backgrounds from side-bands and control regions."""

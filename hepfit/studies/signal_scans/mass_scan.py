@@ -1,0 +1,151 @@
+"""A scan over signal hypotheses: local p-values and limits against mass, and the global significance."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Unpack
+
+import numpy as np
+
+from hepfit.errors import HepfitError, located
+from hepfit.execution.run import Run
+from hepfit.inference.common_toys import Problems
+from hepfit.inference.hypothesis_tests.calculators.calculator import TestOptions
+from hepfit.inference.normal import checked_cl
+from hepfit.inference.toys import checked_toys
+from hepfit.options import checks_options
+from hepfit.results import NO_DATA, Array, Observed, Result, Table, number
+from hepfit.studies.signal_scans.batch import Batch
+from hepfit.studies.signal_scans.look_elsewhere import LookElsewhere, look_elsewhere
+from hepfit.studies.signal_scans.signals import models_by_mass
+
+MOST_ROWS = 12
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class MassScan(Result):
+    """Arrays have an entry for each mass. Fields that end in `errors` are Monte Carlo errors, 0 without toys."""
+
+    poi: str
+    label: str
+    """What is scanned."""
+    masses: Array
+    methods: tuple[str, ...]
+    p_values: Observed[Array] = Observed()
+    log10_p_values: Observed[Array] = Observed()
+    significances: Observed[Array] = Observed()
+    significance_errors: Observed[Array] = Observed()
+    expected_significances: Array
+    """The medians for a signal strength of 1 at each mass."""
+    expected_significance_errors: Array
+    cl: float
+    limit_methods: tuple[str, ...]
+    limits: Observed[Array | None] = Observed()
+    """`None`, like the other limits, with `limits=False`."""
+    limit_errors: Observed[Array | None] = Observed()
+    expected_limits: Array | None
+    """A line for each mass, from -2 to +2 sigma."""
+    expected_limit_errors: Array | None
+    look_elsewhere: Observed[LookElsewhere | None] = Observed()
+    """`None` with `global_toys=0`, for a single mass, or where the hypotheses have different data."""
+    failed_toys: int
+    seed: int
+
+    @staticmethod
+    def describe(methods: Iterable[str]) -> str:
+        return ", ".join(sorted(set(methods)))
+
+    def _table(self) -> Table:
+        has_data = self.has("p_values")
+        columns = {"p0": (self.p_values, 2), "sigma": (self.significances, 3)} if has_data else {}
+        columns["expected"] = self.expected_significances, 3
+        if self.expected_limits is not None:
+            if has_data and self.limits is not None:
+                columns[f"{100 * self.cl:g}% limit"] = self.limits, 3
+            columns["expected limit"] = self.expected_limits[:, 2], 3
+        count = len(self.masses)
+        peak = int(np.argmax(self.significances)) if has_data else 0
+        shown = {*range(0, count, math.ceil(count / MOST_ROWS)), peak, count - 1}
+        rows = [[f"{m:g}", *(number(x[i], n) for x, n in columns.values())] for i, m in enumerate(self.masses)]
+        title = f"Scan of {count} hypotheses ({self.describe(self.methods + self.limit_methods)})"
+        if has_data and self.look_elsewhere:
+            title += "".join(f"\n  {what}: {text}" for what, text in self.look_elsewhere.rows())
+        return Table(title, rows, [self.label, *columns], shown=shown)
+
+    def _repr_html_(self) -> str:
+        return self.table().html().replace("\n  ", "<br>")
+
+
+def checked_global_toys(toys: Any) -> int:
+    return 0 if toys == 0 else checked_toys(toys)
+
+
+def _label(model: Any) -> str:
+    """The axis title of the spectrum, if all channels have the same."""
+    labels = {channel.label for channel in getattr(model, "channels", ())}
+    return (labels.pop() if len(labels) == 1 else "") or "mass"
+
+
+def _with_global(scan: MassScan, problems: Problems, toys: int | None, run: Run) -> MassScan:
+    if not problems.share_data:
+        note = "the hypotheses have different data, so no toy serves them all and there is no global significance"
+        return replace(scan, warnings=(*scan.warnings, note))
+    found = look_elsewhere(problems, scan.poi, scan.masses, scan.log10_p_values * math.log(10), toys, scan.seed, run)
+    notes = found.warnings
+    if scan.methods[int(np.searchsorted(scan.masses, found.mass))] != "asymptotic" and not found.by_toys:
+        notes += ("Gross-Vitells rests on the asymptotic formulae, which the peak does not use; raise global_toys",)
+    failed = scan.failed_toys + found.failed_toys
+    return replace(scan, look_elsewhere=found, failed_toys=failed, warnings=scan.warnings + notes)
+
+
+@checks_options
+def mass_scan(
+    workspace: Any = None,
+    signals: Mapping[Any, Any] | None = None,
+    masses: Sequence[float] | Array | None = None,
+    *,
+    points: int | None = None,
+    parameter: str | None = None,
+    cl: float = 0.95,
+    limits: bool = True,
+    global_toys: int | None = None,
+    **options: Unpack[TestOptions],
+) -> MassScan:
+    """Local significances and limits for each signal hypothesis, and the global significance of the largest excess.
+
+    Args:
+        signals: `{mass: histogram}`, which replace the workspace's signal and keep its systematics; with
+            several channels `{mass: {channel: histogram}}`. Or `{mass: Workspace}`, with no `workspace`.
+        masses: where to test; by default, at the signals' own. Between them templates are interpolated.
+        points: test at this many evenly spaced masses, from the first to the last.
+        parameter: in place of `signals`, a parameter to hold at each of the `masses`; by default `mass`.
+        limits: whether to find upper limits, at the confidence level `cl`.
+        global_toys: how many background-only toys to fit at every mass, or 0 for no global significance.
+            By default `toys`, or else 200 to 10,000 by the size of the model.
+
+    Other options are those of `significance` and `upper_limit`, with the profile statistic.
+    """
+    cl = checked_cl(cl)
+    with located("global_toys"):
+        global_toys = None if global_toys is None else checked_global_toys(global_toys)
+    models = models_by_mass(workspace, signals, masses, points, parameter, options.get("poi"))
+    batch = Batch({f"{parameter or 'mass'} {mass:.12g}": model for mass, model in models.items()}, **options)
+    if batch.calculator.statistic != "profile":
+        raise HepfitError("a mass scan compares its hypotheses by the profile statistic; leave `statistic` out")
+    batch.run("significance", cl, limits=limits)
+    scan = MassScan(
+        label=parameter or _label(next(iter(models.values()))),
+        masses=np.array(list(models)),
+        p_values=batch.column(batch.tests, "p_value"),
+        log10_p_values=batch.column(batch.tests, "log10_p_value"),
+        significances=batch.column(batch.tests, "observed"),
+        significance_errors=batch.column(batch.tests, "observed_error"),
+        expected_significances=batch.column(batch.tests, "expected"),
+        expected_significance_errors=batch.column(batch.tests, "expected_error"),
+        cl=cl,
+        look_elsewhere=None if batch.has_data else NO_DATA,
+        **batch.shared_fields(),
+    )
+    if batch.has_data and len(models) > 1 and global_toys != 0:
+        scan = _with_global(scan, batch.problems, global_toys or batch.calculator.toys, batch.calculator.run)
+    return scan.announced()

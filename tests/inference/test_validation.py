@@ -1,0 +1,55 @@
+"""Long statistical validation: `make validate`."""
+
+import json
+
+import numpy as np
+import pytest
+from method_study import GRID, compare
+
+import hepfit
+from hepfit.inference.hypothesis_tests.calculators import trials
+from hepfit.inference.hypothesis_tests.hypotheses import Hypotheses
+from hepfit.likelihood.minuit import to_minuit
+from inference.test_reference import MODELS
+
+pytestmark = [pytest.mark.validation, pytest.mark.usefixtures("quiet")]
+
+
+@pytest.mark.parametrize("seed", range(len(GRID)), ids=["-".join(map(str, point)) for point in GRID])
+def test_defaults_agree_with_many_toys(seed):
+    line = compare(*GRID[seed], seed)
+    assert np.abs(line["limit"]["default"]).max() < 0.05
+    assert line["significance"]["beyond"] or np.abs(line["significance"]["default"]).max() < 0.1
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_no_toy_fit_fails_and_iminuit_finds_no_lower_minimum(reference, name):
+    workspace = hepfit.load(reference / f"pyhf/{name}.json")
+    limit = json.loads((reference / "pyhf/reference.json").read_text())[name]["limit"]
+    result = hepfit.exclusion(workspace, limit, method="toys", toys=5000)
+    assert (result.toys, result.failed_toys) == (5000, 0)
+
+    likelihood, trial = workspace.likelihood, trials.exclusion(Hypotheses(workspace, None), limit)
+    limits = trial.statistic.limits.holding(trial.statistic.parameter)
+    toys = likelihood.sample(trial.points[1], 20, rng=1)
+    _, values = likelihood.minimise_many(limits, trial.points[1], toys, trial.points[1])
+    for toy, ours in zip(toys, values, strict=True):
+        minuit = to_minuit(
+            likelihood, lambda x, toy=toy: likelihood.value_and_gradient(x, toy), limits, trial.points[1]
+        )
+        minuit.strategy = 0
+        minuit.migrad()
+        assert ours < minuit.fval + 1e-3 or likelihood.predict(np.array(minuit.values)).min() < 0
+
+
+def test_feldman_cousins_covers_with_a_nuisance_parameter():
+    def workspace(n, auxiliary):
+        model = hepfit.Workspace(data=[n], signal=[1], background=[3], systematics={"b": {"background": 0.25}})
+        return model.configure({"b": {"constraint": hepfit.Gaussian(auxiliary)}})
+
+    rng = np.random.default_rng(1)
+    intervals = [
+        hepfit.feldman_cousins(workspace(rng.poisson(5), rng.normal()), cl=0.9, toys=1000, progress=False)
+        for _ in range(300)
+    ]
+    assert np.mean([i.lower <= 2 <= i.upper for i in intervals]) == pytest.approx(0.9, abs=0.055)

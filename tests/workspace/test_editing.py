@@ -1,0 +1,90 @@
+"""Editing workspaces, against the same model built directly."""
+
+import numpy as np
+import pytest
+from generated import random_spec
+
+import hepfit
+from hepfit import HepfitError, Histogram, Shape, Workspace
+from hepfit.formats.pyhf import reader as pyhf_json
+
+pytestmark = pytest.mark.usefixtures("quiet")
+
+
+def search(name, data, **options):
+    form = {"data": data, "signal": [4, 1], "background": Histogram([10, 20], variances=[1, 4])}
+    return Workspace({name: form}, systematics={"lumi": 0.1}, **options)
+
+
+def test_a_combination_keeps_each_workspaces_settings():
+    first, second = search("b", [16, 20]).fix({"gamma[1]": 1.3}), search("a", [12, 25]).fix(gamma=0.9)
+    both = first.combine(second)
+    values = {"mu": 0.7, "lumi": 0.5}
+    assert both.likelihood.twice_nll(values) == pytest.approx(
+        first.likelihood.twice_nll(values) + second.likelihood.twice_nll(values) - 0.25
+    )
+    assert [p.fixed for p in both.parameters.values() if "gamma" in p.name] == [False, True, True, True]
+    with pytest.raises(HepfitError, match="'b' appears twice"):
+        first.combine(first)
+    with pytest.raises(HepfitError, match="'lumi' differs"):
+        first.combine(second.fix(lumi=0))
+    with pytest.warns(hepfit.HepfitWarning, match="share the free parameters 'alpha'"):
+        search("a", [1, 2], sidebands=[(1, 2)]).combine(search("b", [1, 2], sidebands=[(1, 2)]))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_renaming_changes_no_number(seed):
+    workspace = pyhf_json.read(random_spec(seed, channels=2, systematics=4, samples=4))
+    names = {
+        name: f"new_{name}"
+        for name in ("mu", "lumi", "stat_c0")
+        if name in workspace.model.parameters or name in str(workspace.model.bin_parameters)
+    }
+    renamed = workspace.rename(channels={"c0": "z"}, samples={"s0": "signal"}, parameters=names)
+    assert (renamed.poi, renamed.parameters["new_lumi"].bounds) == ("new_mu", (0.5, 1.5))
+    assert hepfit.fit(renamed).twice_nll == pytest.approx(hepfit.fit(workspace).twice_nll, abs=1e-8)
+
+
+def test_renaming_reaches_into_formulas_and_shapes():
+    workspace = Workspace(
+        data=[50, 30, 22],
+        background={"f": Shape("exp(-e * x)", events=60), "t": [9, 9, 9]},
+        systematics={"f": {"t": {"formula": "exp(e) * 1e0"}}},
+    )
+    assert hepfit.fit(workspace.rename(parameters={"e": "k"})).values == pytest.approx(
+        {"k": hepfit.fit(workspace)["e"].value}
+    )
+
+
+def test_pruning():
+    both = search("a", [16, 20]).combine(search("b", [12, 25])).fix({"gamma[3]": 1.2}, lumi=0.5)
+    direct = Workspace({"b": {"data": [12, 25], "signal": [4, 1], "background": Histogram([10, 20], variances=[1, 4])}})
+    assert both.prune(channels="a", modifiers=["lumi"]).parameters == direct.fix({"gamma[1]": 1.2}).parameters
+    assert both.prune(samples="signal").poi is None
+    with pytest.raises(HepfitError, match="did you mean 'lumi'"):
+        both.prune(modifiers="Lumi")
+
+
+def test_a_masked_channel_is_predicted_but_not_fitted():
+    alone = search("a", [16, 20])
+    other = Workspace(
+        {"v": {"data": [90, 0], "signal": [4, 1], "background": [0, 5]}}, systematics={"k": {"background": "free"}}
+    )
+    masked = alone.combine(other).mask("v")
+    assert hepfit.fit(masked)["mu"].error == pytest.approx(hepfit.fit(alone)["mu"].error)
+    for method in ("asymptotic", "toys"):
+        ours, theirs = (hepfit.exclusion(ws, 3.0, method=method) for ws in (masked, alone))
+        assert (ours.cls, *ours.expected) == pytest.approx((theirs.cls, *theirs.expected), rel=1e-5)
+    assert masked.likelihood.expected()["v"] == pytest.approx([4, 6])
+    assert not masked.mask().channels[1].masked
+
+
+def test_asimov_data_and_injection():
+    asimov = search("a", [16, 20]).asimov({"gamma[0]": 1.1}, mu=0.5, lumi=-1)
+    fit = hepfit.fit(asimov)
+    assert (fit.twice_nll, fit["mu"].value, fit["lumi"].value) == pytest.approx((0, 0.5, -1), abs=1e-4)
+    assert "Asimov" in repr(asimov)
+    assert search("a", [16, 20]).inject(2).channels[0].counts.tolist() == [24, 22]
+    drawn = [search("a", [0, 0]).inject(100, rng=seed).channels[0].counts for seed in (1, 1, 2)]
+    assert drawn[0].tolist() == drawn[1].tolist() != drawn[2].tolist()
+    assert np.isnan(search("a", [16, 20], window=(0, 1)).blind().inject().channels[0].counts[0])
