@@ -8,7 +8,7 @@ from hepfit.inference.diagnostics.breakdown import breakdown
 from hepfit.inference.diagnostics.impacts import impacts
 from hepfit.inference.diagnostics.pulls import correlations, pulls
 from hepfit.inference.fits.envelope import envelope
-from hepfit.inference.fits.fit import fit
+from hepfit.inference.fits.fitting import fit
 from hepfit.inference.fits.interval import interval
 from hepfit.inference.fits.scan import scan
 from hepfit.inference.hypothesis_tests.distribution import distribution

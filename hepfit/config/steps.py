@@ -11,7 +11,7 @@ from hepfit.errors import HepfitError, choose
 from hepfit.inference.diagnostics.breakdown import BREAKDOWN_METHODS, breakdown
 from hepfit.inference.diagnostics.impacts import IMPACT_METHODS, impacts
 from hepfit.inference.diagnostics.pulls import correlations, pulls
-from hepfit.inference.fits.fit import fit
+from hepfit.inference.fits.fitting import fit
 from hepfit.inference.fits.interval import interval
 from hepfit.inference.fits.scan import scan
 from hepfit.inference.hypothesis_tests.calculators.calculator import METHODS, STATISTICS

@@ -9,14 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hepfit.likelihood.noise import Noise
 from hepfit.likelihood.problem import Problem
+from hepfit.likelihood.sampling import SamplingDistribution
 from hepfit.results import Array
-
-
-def bins_of(problem: Problem) -> int:
-    """How many data come before the auxiliary ones."""
-    return len(problem.data) - int((~problem.unconstrained).sum())
 
 
 @dataclass(frozen=True)
@@ -31,8 +26,7 @@ class Problems:
 
     @property
     def share_data(self) -> bool:
-        first = self.each[0].data[: bins_of(self.each[0])]
-        return all(np.array_equal(problem.data[: bins_of(problem)], first, equal_nan=True) for problem in self.each)
+        return all(np.array_equal(problem.counts, self.each[0].counts, equal_nan=True) for problem in self.each)
 
 
 class View(NamedTuple):
@@ -47,7 +41,9 @@ class View(NamedTuple):
         return data
 
 
-def common_toy(problems: Sequence[Problem], means: Sequence[Array], source: int) -> tuple[Noise, Array, list[View]]:
+def common_toy(
+    problems: Sequence[Problem], means: Sequence[Array], source: int
+) -> tuple[SamplingDistribution, Array, list[View]]:
     """The noise and mean of a toy that holds the data of all problems, and each one's view of it.
 
     The toy begins with the data of the `source`, whose bins all share. Auxiliary data are matched by their parameter's
@@ -58,7 +54,7 @@ def common_toy(problems: Sequence[Problem], means: Sequence[Array], source: int)
     views = {}
     for index in sorted(range(len(problems)), key=lambda index: index != source):
         problem, mean = problems[index], means[index]
-        rows, (is_count, widths, skews) = bins_of(problem), problem.noise
+        rows, (is_count, widths, skews) = problem.likelihood.bins, problem.likelihood.noise
         constrained = [parameter for parameter in problem.parameters if parameter.constraint]
         keys: list[Hashable] = [*range(rows)]
         for parameter, counted, skew in zip(constrained, is_count[rows:], skews[rows:], strict=True):
@@ -72,4 +68,8 @@ def common_toy(problems: Sequence[Problem], means: Sequence[Array], source: int)
         scales = np.divide(widths, common_widths, out=np.ones(len(keys)), where=pulled)
         views[index] = View(columns, scales, np.where(pulled, mean - scales * common_mean, 0.0))
     counts, common_widths, common_skews, common_mean = np.array(data).T
-    return Noise(counts > 0, common_widths, common_skews), common_mean, [views[index] for index in range(len(problems))]
+    return (
+        SamplingDistribution(counts > 0, common_widths, common_skews),
+        common_mean,
+        [views[index] for index in range(len(problems))],
+    )

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hepfit.errors import FitError
-from hepfit.likelihood.problem import Inverse
+from hepfit.likelihood.base import Inverse
 from hepfit.results import Array
 
 if TYPE_CHECKING:
-    from hepfit.likelihood.binned import Likelihood
+    from hepfit.likelihood.compiled import CompiledLikelihood
 
 STEP = 1e-4
 """Of a central difference, in units of the parameter's error."""
@@ -31,14 +31,19 @@ class Uncorrelated:
         return self.variances * vector
 
 
-def prefit_covariance(likelihood: "Likelihood") -> Uncorrelated:
+def prefit_covariance(likelihood: "CompiledLikelihood") -> Uncorrelated:
     """The constraints' widths. Free factors and fixed parameters have none."""
     widths = np.array([p.constraint.width if p.constraint else 0.0 for p in likelihood.parameters])
-    return Uncorrelated(np.where(likelihood.limits.held, 0.0, widths**2))
+    return Uncorrelated(np.where(likelihood.bounds.held, 0.0, widths**2))
 
 
 def propagated(
-    likelihood: "Likelihood", point: Array, inverse: Inverse, lines: Callable[[Array], Array], rows: Any, sums: Any
+    likelihood: "CompiledLikelihood",
+    point: Array,
+    inverse: Inverse,
+    lines: Callable[[Array], Array],
+    rows: Any,
+    sums: Any,
 ) -> tuple[Array, Array]:
     """The errors of quantities that each belong to one row, and those of their sums.
 
@@ -54,7 +59,7 @@ def propagated(
         """Of each quantity by its owner, as these parameters move together."""
         step = np.zeros(len(point))
         step[moved] = STEP * errors[moved]
-        up, down = likelihood.limits.inside(np.array([point + step, point - step]))
+        up, down = likelihood.bounds.inside(np.array([point + step, point - step]))
         spans = (up - down)[owners]
         return np.asarray((lines(up) - lines(down)) / np.where(spans > 0, spans, np.inf))
 

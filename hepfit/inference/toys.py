@@ -42,7 +42,7 @@ class Block(NamedTuple):
         return np.random.SeedSequence(self.seed, spawn_key=(*self.stream, self.number))
 
     def draw(self, problem: Problem, mean: Array) -> Array:
-        return problem.noise.draw(mean, self.size, self.rng)
+        return problem.likelihood.noise.draw(mean, self.size, self.rng)
 
 
 def blocks(seed: int, stream: tuple[int, ...], toys: int, effort: float) -> list[Block]:

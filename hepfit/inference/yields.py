@@ -8,19 +8,20 @@ import numpy as np
 
 from hepfit.inference.fits.interval import Interval
 from hepfit.inference.roots import crossing
-from hepfit.likelihood.problem import Inverse, Limits, Mask
+from hepfit.likelihood.base import Bounds, Inverse, Mask
 from hepfit.results import Array
 
 if TYPE_CHECKING:
-    from hepfit.likelihood.binned import Likelihood
+    from hepfit.likelihood.compiled import CompiledLikelihood
 
 
-def yield_covariance(likelihood: "Likelihood", point: Array, inverse: Inverse, groups: Iterable[Mask]) -> Array:
+def yield_covariance(likelihood: "CompiledLikelihood", point: Array, inverse: Inverse, groups: Iterable[Mask]) -> Array:
     """The covariance G C G^T of the summed predictions of groups of rows, with their gradients G at the point."""
-    rows = likelihood.rows
+    rows = likelihood.bins
     linear = likelihood.with_linear_rows(np.ones(rows, dtype=bool))
     constraints, *sums = (
-        linear.value_and_gradient(point, np.concatenate([np.where(group, 1.0, np.nan), likelihood.data[rows:]]))[1] / 2
+        linear.value_and_gradient(point, np.concatenate([np.where(group, 1.0, np.nan), likelihood.observed[rows:]]))[1]
+        / 2
         for group in (np.zeros(rows, dtype=bool), *groups)
     )
     gradients = np.where(inverse.variances > 0, np.array(sums) - constraints, 0.0)
@@ -28,7 +29,7 @@ def yield_covariance(likelihood: "Likelihood", point: Array, inverse: Inverse, g
 
 
 def yield_interval(
-    name: str, likelihood: "Likelihood", limits: Limits, data: Array, best: Array, rows: Mask
+    name: str, likelihood: "CompiledLikelihood", bounds: Bounds, data: Array, best: Array, rows: Mask
 ) -> Interval:
     """The one-sigma interval of the summed prediction B of rows that the data leave out.
 
@@ -41,8 +42,8 @@ def yield_interval(
 
     def height(tilt: float) -> float:
         pulled = data.copy()
-        pulled[: likelihood.rows][rows] = tilt
-        fit = tilted.minimise(limits, best, pulled)
+        pulled[: likelihood.bins][rows] = tilt
+        fit = tilted.minimise(bounds, best, pulled)
         rise = likelihood.value_and_gradient(fit.point, data)[0] - least
         if fit.failure or not rise < 1e4:  # pulled so hard that nothing holds the yield
             return math.inf

@@ -5,19 +5,19 @@ import threading
 import numpy as np
 
 from hepfit.errors import HepfitError
+from hepfit.likelihood.base import Bounds
 from hepfit.likelihood.kernels.algebra import single_thread
 from hepfit.likelihood.kernels.entry import run
 from hepfit.likelihood.layout import BLOCK, Batch, Curvature, Packed, Search, State, Task
-from hepfit.likelihood.problem import Limits
 from hepfit.results import Array
 
 MAX_ACTIVE = 200
 """The most constraints that one step solves for exactly. Any more bounds are met by projection."""
 HISTORY = 40
 _NOTHING = np.empty(0)
-_NO_LIMITS = Limits(_NOTHING, _NOTHING, np.empty(0, dtype=bool))
+_NO_BOUNDS = Bounds(_NOTHING, _NOTHING, np.empty(0, dtype=bool))
 _NO_LINES = np.empty((0, 0))
-_NO_BATCH = Batch(_NO_LINES, _NO_LINES, *_NO_LIMITS, _NOTHING, _NOTHING, _NO_LINES, np.empty(0, dtype=np.int64))
+_NO_BATCH = Batch(_NO_LINES, _NO_LINES, *_NO_BOUNDS, _NOTHING, _NOTHING, _NO_LINES, np.empty(0, dtype=np.int64))
 
 
 class Engine(threading.local):
@@ -85,11 +85,11 @@ class Engine(threading.local):
 
     def evaluate(self, task: Task, points: Array, data: Array) -> Batch:
         """The value of -ln L, and what else the task asks for, at one or more points."""
-        return self._run(task, _NO_LIMITS, np.array(points, dtype=float, ndmin=2, order="C"), data, _NOTHING)
+        return self._run(task, _NO_BOUNDS, np.array(points, dtype=float, ndmin=2, order="C"), data, _NOTHING)
 
-    def minimise(self, limits: Limits, starts: Array, data: Array, reference: Array = _NOTHING) -> Batch:
+    def minimise(self, bounds: Bounds, starts: Array, data: Array, reference: Array = _NOTHING) -> Batch:
         """A fit from each start. With a reference they are quick ones, which share its curvature."""
-        return self._run(Task.MINIMISE, limits, np.ascontiguousarray(limits.inside(starts)), data, reference)
+        return self._run(Task.MINIMISE, bounds, np.ascontiguousarray(bounds.inside(starts)), data, reference)
 
     def invert_locals(self, width: int) -> Array:
         """The local parameters' lines of the last careful fit's inverse Hessian; see the kernel."""
@@ -112,11 +112,11 @@ class Engine(threading.local):
         gradient[local] = self.state.local_jacobian[local]
         return gradient
 
-    def _run(self, task: Task, limits: Limits, points: Array, data: Array, reference: Array) -> Batch:
+    def _run(self, task: Task, bounds: Bounds, points: Array, data: Array, reference: Array) -> Batch:
         data = np.array(data, dtype=float, ndmin=2, order="C")
         if points.shape[1] != len(self.own.pinned) or data.shape[1] != len(self.state.slopes):
             raise HepfitError(f"points need {len(self.own.pinned)} numbers and data {len(self.state.slopes)}")
-        count, (lower, upper, held) = len(points), map(np.array, limits)
+        count, (lower, upper, held) = len(points), map(np.array, bounds)
         results = np.empty(count), np.empty(points.shape), np.empty(count, dtype=np.int64)
         return self._call(task, Batch(data, points, lower, upper, held, np.array(reference), *results))
 

@@ -8,8 +8,8 @@ from itertools import combinations
 import numpy as np
 
 from hepfit.errors import listing
+from hepfit.likelihood.base import Bounds, Likelihood, Mask, Minimum
 from hepfit.likelihood.minuit import to_minuit
-from hepfit.likelihood.problem import Limits, Mask, Minimum, Problem
 from hepfit.model.parameter import Parameter
 from hepfit.results import Array
 
@@ -33,7 +33,7 @@ class DenseInverse:
         return self.matrix @ vector
 
 
-class FunctionProblem(Problem):
+class FunctionLikelihood(Likelihood):
     """`function(point)` gives -2 ln L, constraints included. Where that is not finite, the point is forbidden.
 
     The data are the function's own affair. `information(point)`, if given, is Fisher's matrix of all parameters,
@@ -47,7 +47,7 @@ class FunctionProblem(Problem):
         pois: Iterable[str] = (),
         information: Callable[[Array], Array] | None = None,
     ) -> None:
-        super().__init__(parameters, pois, np.empty(0))
+        super().__init__(parameters, pois, np.empty(0), 0)
         self.function, self.information = function, information
 
     @property
@@ -63,43 +63,43 @@ class FunctionProblem(Problem):
             return math.inf
         return value if math.isfinite(value) else math.inf
 
-    def minimise(self, limits: Limits, start: Array, data: Array, *, errors: bool = False) -> Minimum:
-        starts = limits.inside(start), limits.inside(np.where(limits.held, start, self.start))
+    def minimise(self, bounds: Bounds, start: Array, data: Array, *, errors: bool = False) -> Minimum:
+        starts = bounds.inside(start), bounds.inside(np.where(bounds.held, start, self.start))
         best = Minimum(starts[0], math.inf, "the model is undefined at its start; give its parameters other starts")
         for point in starts:
             for strategy in (1, 2) if self.value(point) < math.inf else ():
                 with np.errstate(all="ignore"):
-                    found = self._polish(limits, self._migrad(limits, point, strategy))
+                    found = self._polish(bounds, self._migrad(bounds, point, strategy))
                 if not found.failure:
-                    return self._with_degeneracy(limits, found) if errors else replace(found, degenerate=())
+                    return self._with_degeneracy(bounds, found) if errors else replace(found, degenerate=())
                 point, best = found.point, min(best, found, key=lambda minimum: minimum.twice_nll)
         return best
 
-    def _migrad(self, limits: Limits, start: Array, strategy: int) -> Array:
-        if limits.held.all():
+    def _migrad(self, bounds: Bounds, start: Array, strategy: int) -> Array:
+        if bounds.held.all():
             return start
         # Minuit's mapping has no slope on a bound, and its line search cannot use an infinite value.
-        steps = self._steps(limits, start, ~limits.held)
-        inner = np.where(limits.held, start, np.clip(start, limits.lower + steps, limits.upper - steps))
+        steps = self._steps(bounds, start, ~bounds.held)
+        inner = np.where(bounds.held, start, np.clip(start, bounds.lower + steps, bounds.upper - steps))
         ceiling = self.value(start) + 1e3 * (1 + abs(self.value(start)))
         first = inner if self.value(inner) < ceiling else start
-        minuit = to_minuit(self, lambda x: (min(self.value(x), ceiling), x), limits, first, gradient=False)
-        minuit.errors = np.where(limits.held, 1.0, 10 * steps)
+        minuit = to_minuit(self, lambda x: (min(self.value(x), ceiling), x), bounds, first, gradient=False)
+        minuit.errors = np.where(bounds.held, 1.0, 10 * steps)
         minuit.strategy, minuit.tol = strategy, 1e-3
         if strategy == 2:
             minuit.simplex()
         return min(np.array(minuit.migrad(ncall=2000 * len(start)).values), start, key=self.value)
 
-    def _steps(self, limits: Limits, point: Array, free: Mask) -> Array:
+    def _steps(self, bounds: Bounds, point: Array, free: Mask) -> Array:
         """For each free parameter, a step over which the curvature stands clear of rounding."""
         steps, wanted = np.zeros(len(point)), max(STEP_RISE, 1e6 * ROUNDING * abs(self.value(point)))
         for i in np.flatnonzero(free):
-            lower, upper, line = limits.lower[i], limits.upper[i], np.tile(point, (3, 1))
+            lower, upper, line = bounds.lower[i], bounds.upper[i], np.tile(point, (3, 1))
             step, longest = 1e-4 * (abs(point[i]) or 1.0), min((upper - lower) / 4, 1e6 * (1 + abs(point[i])))
             for _ in range(12):
                 steps[i] = step = min(step, longest)
                 line[:, i] = np.clip(point[i], lower + step, upper - step) + np.array([-step, 0, step])
-                below, middle, above = map(self.value, limits.inside(line))
+                below, middle, above = map(self.value, bounds.inside(line))
                 rise = abs(below + above - 2 * middle) / 2
                 if not rise < math.inf or rise > 4 * wanted:
                     longest = step / 2
@@ -108,10 +108,10 @@ class FunctionProblem(Problem):
                 step *= float(np.clip(math.sqrt(wanted / (rise + 1e-300)), 0.01, 100)) if rise < math.inf else 0.1
         return steps
 
-    def _derivatives(self, limits: Limits, point: Array, moves: Array) -> tuple[Array, Array]:
+    def _derivatives(self, bounds: Bounds, point: Array, moves: Array) -> tuple[Array, Array]:
         """The gradient and Hessian in units of the moves, by Richardson's extrapolation of central differences."""
         reach = np.abs(moves).sum(axis=0)
-        centre = np.where(reach > 0, np.clip(point, limits.lower + reach, limits.upper - reach), point)
+        centre = np.where(reach > 0, np.clip(point, bounds.lower + reach, bounds.upper - reach), point)
         middle = self.value(centre)
 
         def along(move: Array) -> tuple[float, float]:
@@ -125,11 +125,11 @@ class FunctionProblem(Problem):
             hessian[i, j] = hessian[j, i] = (along(moves[i] + moves[j])[1] - diagonal[i] - diagonal[j]) / 2
         return gradient + hessian @ (moves @ (point - centre) / (moves**2).sum(axis=1)), hessian
 
-    def _onto_bounds(self, limits: Limits, point: Array) -> tuple[Array, Mask]:
+    def _onto_bounds(self, bounds: Bounds, point: Array) -> tuple[Array, Mask]:
         """Minuit only approaches a bound. This gives the point put on it, and the parameters that stay free."""
-        free, steps = ~limits.held, self._steps(limits, point, ~limits.held)
+        free, steps = ~bounds.held, self._steps(bounds, point, ~bounds.held)
         for i in np.flatnonzero(free):
-            for bound, inwards in ((limits.lower[i], steps[i]), (limits.upper[i], -steps[i])):
+            for bound, inwards in ((bounds.lower[i], steps[i]), (bounds.upper[i], -steps[i])):
                 if abs(point[i] - bound) <= steps[i]:
                     on, near = point.copy(), point.copy()
                     on[i], near[i] = bound, bound + 0.01 * inwards
@@ -137,19 +137,19 @@ class FunctionProblem(Problem):
                         point, free[i] = on, False
         return point, free
 
-    def _polish(self, limits: Limits, point: Array) -> Minimum:
+    def _polish(self, bounds: Bounds, point: Array) -> Minimum:
         from hepfit.likelihood.hessian import directions
 
-        if (far := ~limits.held & ~(np.abs(point) < RUNAWAY)).any():
+        if (far := ~bounds.held & ~(np.abs(point) < RUNAWAY)).any():
             return self._unsettled(point, np.flatnonzero(far))
         settled = False
         for _ in range(8):
-            point, free = self._onto_bounds(limits, point)
+            point, free = self._onto_bounds(bounds, point)
             value, matrix = self.value(point), np.zeros((len(point),) * 2)
             if not free.any():
                 return Minimum(point, value, inverse=DenseInverse(matrix))
-            moves = np.diag(self._steps(limits, point, free))[free]
-            gradient, hessian = self._derivatives(limits, point, moves)
+            moves = np.diag(self._steps(bounds, point, free))[free]
+            gradient, hessian = self._derivatives(bounds, point, moves)
             if not np.isfinite(hessian).all():
                 edge = listing(self.names[i] for i in np.flatnonzero(free)[~np.isfinite(hessian).all(axis=0)])
                 return Minimum(point, value, f"the model is undefined next to the best {edge}; give these bounds")
@@ -159,8 +159,8 @@ class FunctionProblem(Problem):
             if not flat.any() and curvatures[0] < 1e-4:  # strong correlations: measure again along their own axes
                 wide = np.sqrt(hessian.diagonal().max() / np.abs(curvatures))[:, None] * (vectors * scales) @ moves
                 corners = point + np.outer([-1, 1], np.abs(wide).sum(axis=0))
-                if (limits.inside(corners) == corners).all():
-                    again = self._derivatives(limits, point, wide)
+                if (bounds.inside(corners) == corners).all():
+                    again = self._derivatives(bounds, point, wide)
                     if np.isfinite(again[1]).all():
                         moves, gradient, (curvatures, vectors, scales) = wide, again[0], directions(again[1])
             axes = (vectors * scales) @ moves
@@ -169,7 +169,7 @@ class FunctionProblem(Problem):
             falling = axes[curvatures < -1e-4]
             tries = [point - t * (inverses * slopes) @ axes for t in (1, 0.3, 0.1, 0.01)]
             tries += [point + t * axis for axis in falling for t in (-0.3, 0.3)]
-            lowest = min((point, *map(limits.inside, tries)), key=self.value)
+            lowest = min((point, *map(bounds.inside, tries)), key=self.value)
             still = value - self.value(lowest) < max(1e-9, noise * STEP_RISE)
             if still and (settled or curvatures[0] > 1e-2):  # a bent valley looks flat only on its very floor
                 break
@@ -187,10 +187,10 @@ class FunctionProblem(Problem):
         reason = f"no minimum was found; the likelihood still falls along {worst}; {remedy}"
         return Minimum(point, self.value(point), reason)
 
-    def _with_degeneracy(self, limits: Limits, minimum: Minimum) -> Minimum:
+    def _with_degeneracy(self, bounds: Bounds, minimum: Minimum) -> Minimum:
         from hepfit.likelihood.hessian import directions
 
-        free = np.flatnonzero(~limits.held & (minimum.point > limits.lower) & (minimum.point < limits.upper))
+        free = np.flatnonzero(~bounds.held & (minimum.point > bounds.lower) & (minimum.point < bounds.upper))
         if self.information is None or not len(free):
             return minimum
         curvatures, vectors, _ = directions(self.information(minimum.point)[np.ix_(free, free)])

@@ -1,18 +1,18 @@
-"""A problem as iminuit sees it."""
+"""A likelihood as iminuit sees it."""
 
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from hepfit.likelihood.problem import Limits, Problem
+from hepfit.likelihood.base import Bounds, Likelihood
 from hepfit.results import Array
 
 
 def to_minuit(
-    problem: Problem,
+    likelihood: Likelihood,
     evaluate: Callable[[Array], tuple[float, Array]],
-    limits: Limits,
+    bounds: Bounds,
     start: Array,
     *,
     gradient: bool = True,
@@ -21,10 +21,10 @@ def to_minuit(
     from iminuit import Minuit
 
     minuit = Minuit(
-        lambda x: evaluate(x)[0], start, grad=(lambda x: evaluate(x)[1]) if gradient else None, name=problem.names
+        lambda x: evaluate(x)[0], start, grad=(lambda x: evaluate(x)[1]) if gradient else None, name=likelihood.names
     )
     minuit.errordef = Minuit.LEAST_SQUARES
-    minuit.errors = [p.constraint.width if p.constraint else 0.1 * (abs(p.start) or 1) for p in problem.parameters]
-    minuit.limits = np.where(limits.held, [[-np.inf], [np.inf]], [limits.lower, limits.upper]).T.tolist()
-    minuit.fixed = limits.held.tolist()
+    minuit.errors = [p.constraint.width if p.constraint else 0.1 * (abs(p.start) or 1) for p in likelihood.parameters]
+    minuit.limits = np.where(bounds.held, [[-np.inf], [np.inf]], [bounds.lower, bounds.upper]).T.tolist()
+    minuit.fixed = bounds.held.tolist()
     return minuit

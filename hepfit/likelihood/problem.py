@@ -1,150 +1,124 @@
-"""What inference needs of a model: named parameters, a minimiser and, where possible, pseudo-data."""
+"""A problem: a likelihood with the data to fit, and the bounds to fit them in. All inference starts from one."""
 
-import uuid
+import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from hepfit.errors import FitError, HepfitError, choose
-from hepfit.likelihood.noise import Noise
-from hepfit.model.histogram import finite
+from hepfit.errors import HepfitError, choose
+from hepfit.likelihood.base import Bounds, Likelihood, Mask, Minimum
 from hepfit.model.parameter import Parameter
 from hepfit.results import Array
 
-Mask = NDArray[np.bool_]
+if TYPE_CHECKING:
+    from hepfit.likelihood.compiled import CompiledLikelihood
 
 
-class Limits(NamedTuple):
-    """Where a fit may go. A held parameter stays at its start."""
-
-    lower: Array
-    upper: Array
-    held: Mask
-
-    def holding(self, *indices: int) -> "Limits":
-        held = self.held.copy()
-        held[list(indices)] = True
-        return self._replace(held=held)
-
-    def bounding(self, index: int, lower: float, upper: float) -> "Limits":
-        limits = Limits(self.lower.copy(), self.upper.copy(), self.held)
-        limits.lower[index], limits.upper[index] = lower, upper
-        return limits
-
-    def inside(self, points: Array) -> Array:
-        """A copy of the points, with the parameters that are not held moved within their bounds."""
-        return np.where(self.held, points, np.minimum(np.maximum(points, self.lower), self.upper))
-
-
-class Inverse(Protocol):
-    """The inverse of the Hessian of -ln L, with zeros for parameters that are held or pinned to a bound."""
+class ProblemSource(ABC):
+    """What fits and tests take: a workspace, an envelope, or a fit."""
 
     @property
-    def variances(self) -> Array: ...
+    @abstractmethod
+    def problem(self) -> "Problem": ...
 
-    @property
-    def matrix(self) -> Array: ...
 
-    def times(self, vector: Array) -> Array: ...
+def problem_of(source: ProblemSource) -> "Problem":
+    """The problem of whatever a user has passed. A fit gives back the one that it solved."""
+    if not isinstance(source, ProblemSource):
+        raise HepfitError(f"this takes a Workspace, not {source!r:.60}; hepfit.load reads one from a file")
+    return source.problem
 
 
 @dataclass(frozen=True, eq=False)
-class Minimum:
-    point: Array
-    twice_nll: float
-    """Infinite where no allowed point exists."""
-    failure: str | None = None
-    walls: tuple[tuple[int, str], ...] = ()
-    """Bins whose yield has reached zero: the parameter that is stopped most by each, and its name."""
-    inverse: Inverse | None = None
-    degenerate: tuple[int, ...] = ()
-    """Parameters that the data do not determine. Like `inverse`, found only where errors are asked for."""
-    branches: tuple[tuple[Array, float], ...] = ()
-    """Of a problem that is the least of several: each one's minimum and its value, the best last."""
+class Problem(ProblemSource):
+    """It is immutable: its methods return a new one, around the same likelihood."""
 
-    def required(self, what: str) -> "Minimum":
-        """Itself, unless the fit has failed."""
-        if self.failure:
-            raise FitError(f"{what} failed: {self.failure}")
-        return self
-
-
-class Problem(ABC):
-    """A likelihood of named parameters. Data, auxiliary data included, are an argument."""
-
-    noise: Noise
-    """Of a problem that can make pseudo-data."""
+    likelihood: Likelihood
+    data: Array
+    """The bins, then the auxiliary data. A bin is NaN if it is left out, blinded or without data."""
+    left_out: Mask
+    """The bins that take no part, in pseudo-data either. A blinded bin does take part: it has an expectation."""
+    bounds: Bounds
+    start: Array
+    groups: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """Named sets of parameters."""
     scatter_ndof: int | None = None
     """Where the data's errors are estimated from their scatter, with how many degrees of freedom."""
 
-    def __init__(self, parameters: Iterable[Parameter], pois: Iterable[str], data: Array) -> None:
-        self.parameters = tuple(parameters)
-        self.names = tuple(parameter.name for parameter in self.parameters)
-        self.index = {name: i for i, name in enumerate(self.names)}
-        self.pois = tuple(pois)
-        self.data = data
-        """The observed data, NaN where there are none."""
-        self.start = np.array([parameter.start for parameter in self.parameters], dtype=float)
-        self.limits = Limits(
-            np.array([parameter.bounds[0] for parameter in self.parameters], dtype=float),
-            np.array([parameter.bounds[1] for parameter in self.parameters], dtype=float),
-            np.array([parameter.fixed for parameter in self.parameters], dtype=bool),
-        )
-        self.unconstrained = np.array([p.constraint is None for p in self.parameters], dtype=bool)
-        self.has_data = True
-        self.is_complete = True
-        """Whether none of the data are blinded or missing."""
-
-    @abstractmethod
-    def minimise(self, limits: Limits, start: Array, data: Array, *, errors: bool = False) -> Minimum:
-        """The minimum of -2 ln L within the limits."""
-
-    def minimise_many(self, limits: Limits, starts: Array, data: Array, origin: Array) -> tuple[Array, Array]:
-        """Points and values of the minima for lines of data drawn at `origin`. A failure's value is NaN."""
-        starts = np.broadcast_to(starts, (len(data), len(self.names)))
-        minima = [self.minimise(limits, start, line) for start, line in zip(starts, data, strict=True)]
-        values = [np.nan if m.failure and m.twice_nll < np.inf else m.twice_nll for m in minima]
-        return np.array([minimum.point for minimum in minima]), np.array(values)
-
-    def asimov(self, point: Array) -> Array:
-        """The mean of the data at this point."""
-        raise HepfitError("this fit's model cannot make pseudo-data; use a Workspace")
-
-    def asimov_minimum(self, limits: Limits, point: Array, data: Array) -> Minimum:
-        """The fit to the mean data of this point."""
-        return Minimum(point, 0.0)
-
-    def sample(self, point: Array, count: int, *, rng: Any) -> Array:
-        """`count` lines of pseudo-data drawn at this point."""
-        return self.noise.draw(self.asimov(point), count, rng)
-
-    def informative(self) -> Mask:
-        """The data that bear on a likelihood ratio: all but the auxiliary data of fixed parameters."""
-        return np.ones(len(self.data), dtype=bool)
+    @classmethod
+    def of(cls, likelihood: Likelihood) -> Self:
+        """The problem as the likelihood's model declares it."""
+        return cls(likelihood, likelihood.observed, likelihood.masked, likelihood.bounds, likelihood.start)
 
     @property
-    def fingerprint(self) -> str:
-        """A hash of the model and its data. A problem that cannot vouch for its content shares it with no other."""
-        return uuid.uuid4().hex
+    def problem(self) -> Self:
+        return self
+
+    def of_channels(self) -> "CompiledLikelihood":
+        """Its likelihood, for a call that needs channels and samples."""
+        from hepfit.likelihood.compiled import CompiledLikelihood  # late, since numba is slow to load
+
+        if not isinstance(self.likelihood, CompiledLikelihood) or not self.likelihood.has_counts:
+            raise HepfitError(
+                "this needs the channels and samples of one model; give a workspace or its fit, or of an envelope, "
+                "one of its `workspaces`"
+            )
+        return self.likelihood
+
+    # Other problems
+
+    def holding(self, *indices: int) -> Self:
+        """With these parameters held at their start."""
+        return replace(self, bounds=self.bounds.holding(*indices))
+
+    def bounding(self, index: int, lower: float, upper: float) -> Self:
+        return replace(self, bounds=self.bounds.bounding(index, lower, upper))
+
+    def starting(self, point: Array) -> Self:
+        return replace(self, start=point)
+
+    def with_data(self, data: Array) -> Self:
+        return replace(self, data=self._blanked(data))
+
+    def only(self, bins: Mask) -> Self:
+        """With all other bins left out, as in a fit of side-bands."""
+        return replace(self, left_out=self.left_out | ~bins).with_data(self.data)
+
+    def _blanked(self, data: Array) -> Array:
+        blanked = data.copy()
+        blanked[: self.likelihood.bins][self.left_out] = np.nan
+        return blanked
+
+    # The parameters
 
     @property
-    def effort(self) -> float:
-        """Roughly the seconds that a toy's fit takes, from the problem's size alone."""
-        return 1e-3
+    def parameters(self) -> tuple[Parameter, ...]:
+        return self.likelihood.parameters
 
-    def point(self, values: Mapping[str, float] | None = None) -> Array:
-        """A point from values by name. Names left out keep their start."""
-        if not isinstance(values, Mapping | None):
-            raise HepfitError(f"values are given by name, as in {{'mu': 1.0}}, not as {values!r:.60}")
-        point = self.start.copy()
-        for name, value in (values or {}).items():
-            choose("parameter", name, self.index)
-            point[self.index[name]] = finite(value, f"the value of {name!r}")
-        return point
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.likelihood.names
+
+    @property
+    def index(self) -> Mapping[str, int]:
+        return self.likelihood.index
+
+    @property
+    def pois(self) -> tuple[str, ...]:
+        return self.likelihood.pois
+
+    @property
+    def unconstrained(self) -> Mask:
+        return self.likelihood.unconstrained
+
+    @property
+    def free_count(self) -> int:
+        """The parameters that cost a degree of freedom: those that are neither held nor constrained."""
+        return int((self.unconstrained & ~self.bounds.held).sum())
 
     def free_index(self, name: str | None) -> int:
         """The index of a parameter that is to be measured or tested; by default, the one of interest."""
@@ -152,10 +126,57 @@ class Problem(ABC):
             raise HepfitError("the model has no parameter of interest; give it a signal, or name a parameter")
         name = self.pois[0] if name is None else name
         choose("parameter", name, self.index)
-        if self.limits.held[self.index[name]]:
+        if self.bounds.held[self.index[name]]:
             raise HepfitError(f"parameter {name!r} is fixed, so it cannot be measured or tested; free it first")
         return self.index[name]
+
+    def start_with(self, index: int, value: float) -> Array:
+        """The start, with one parameter at another value."""
+        point = self.start.copy()
+        point[index] = value
+        return point
+
+    # The data
+
+    @property
+    def counts(self) -> Array:
+        """The data of the bins."""
+        return self.data[: self.likelihood.bins]
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether no bin that takes part is blinded or without data."""
+        return not np.isnan(self.counts[~self.left_out]).any()
+
+    @property
+    def has_data(self) -> bool:
+        return self.is_complete or not np.isnan(self.counts).all()
 
     def require_data(self) -> None:
         if not self.has_data:
             raise HepfitError("the workspace has no data to fit; give it some, or ask for an expected result")
+
+    def asimov(self, point: Array) -> Array:
+        """The mean of the data at this point."""
+        return self._blanked(self.likelihood.asimov(point))
+
+    def informative(self) -> Mask:
+        """The data that bear on a likelihood ratio: no bin that is left out, and no constraint of a held parameter."""
+        return np.concatenate([~self.left_out, ~self.bounds.held[~self.unconstrained]])
+
+    # Solving it
+
+    def minimise(self, start: Array | None = None, *, errors: bool = False) -> Minimum:
+        return self.likelihood.minimise(self.bounds, self.start if start is None else start, self.data, errors=errors)
+
+    @property
+    def effort(self) -> float:
+        return self.likelihood.effort
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of all that a result can depend on."""
+        digest = hashlib.sha256(self.likelihood.fingerprint.encode())
+        for array in (self.data, self.left_out, *self.bounds, self.start):
+            digest.update(array.tobytes())
+        return digest.hexdigest()

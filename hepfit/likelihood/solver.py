@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from hepfit.errors import listing
+from hepfit.likelihood.base import Bounds, Minimum
 from hepfit.likelihood.hessian import BlockInverse, directions
 from hepfit.likelihood.kernels.algebra import single_thread
 from hepfit.likelihood.layout import Batch, Status, Task
 from hepfit.likelihood.minuit import to_minuit
-from hepfit.likelihood.problem import Limits, Minimum
 from hepfit.results import Array
 
 if TYPE_CHECKING:
-    from hepfit.likelihood.binned import Likelihood
+    from hepfit.likelihood.compiled import CompiledLikelihood
 
 MAX_DENSE = 1500
 """With more parameters than this, saddle points are sought among the global ones alone."""
@@ -25,8 +25,8 @@ SUSPECT_INFLATION = 1e4
 class Solver:
     """Fits of one likelihood to one data vector. The engine's arrays always hold the last of them."""
 
-    def __init__(self, likelihood: "Likelihood", limits: Limits, data: Array) -> None:
-        self.likelihood, self.engine, self.limits, self.data = likelihood, likelihood.engine, limits, data
+    def __init__(self, likelihood: "CompiledLikelihood", bounds: Bounds, data: Array) -> None:
+        self.likelihood, self.engine, self.bounds, self.data = likelihood, likelihood.engine, bounds, data
 
     def minimise(self, start: Array, errors: bool) -> Minimum:
         with single_thread:
@@ -42,18 +42,18 @@ class Solver:
             return self._with_errors(minimum, status) if errors else minimum
 
     def _descend(self, start: Array) -> Batch:
-        return self.engine.minimise(self.limits, start[None], self.data[None])
+        return self.engine.minimise(self.bounds, start[None], self.data[None])
 
     def _rescue(self, fit: Batch, start: Array) -> Batch:
         """Start again from the model's own start, and at last from where MIGRAD gets to."""
-        own_start = np.where(self.limits.held, start, self.likelihood.start)
+        own_start = np.where(self.bounds.held, start, self.likelihood.start)
         again = self._descend(own_start)
         if again.statuses[0] <= Status.FLAT.value or min(again.values[0], fit.values[0]) == np.inf:
             return again
         reached = (again if again.values[0] < fit.values[0] else fit).points[0]
         if len(start) <= MAX_DENSE:
             evaluate = self.likelihood.value_and_gradient
-            minuit = to_minuit(self.likelihood, lambda point: evaluate(point, self.data), self.limits, reached)
+            minuit = to_minuit(self.likelihood, lambda point: evaluate(point, self.data), self.bounds, reached)
             reached = np.array(minuit.migrad().values)
         return self._descend(reached)
 
@@ -97,7 +97,7 @@ class Solver:
         if not rows:
             return ()
         self.engine.evaluate(Task.FISHER, point, self.data)
-        scales = ~self.limits.held / np.sqrt(self.engine.own.diagonal + 1e-300)
+        scales = ~self.bounds.held / np.sqrt(self.engine.own.diagonal + 1e-300)
         return tuple(
             (int(np.argmax(np.abs(self.engine.row_gradient(row)) * scales)), self.likelihood.describe_row(row))
             for row in rows
@@ -106,7 +106,7 @@ class Solver:
     def _reason(self, fit: Batch) -> str:
         likelihood, point = self.likelihood, fit.points[0]
         if fit.statuses[0] == Status.INFEASIBLE.value:
-            expected, counts = likelihood.predict(point), self.data[: likelihood.rows]
+            expected, counts = likelihood.predict(point), self.data[: likelihood.bins]
             with np.errstate(invalid="ignore"):
                 bad = ~np.isfinite(expected) | np.where(counts > 0, expected <= 0, (expected < 0) & (counts == 0))
             if not bad.any():

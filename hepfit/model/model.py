@@ -42,7 +42,9 @@ class Model:
         refuse_repeats([channel.name for channel in self.channels], "channel")
         self._add_parameters()
         self._add_bin_parameters()
-        self.inert = {name for names in self.bin_parameters.values() for name in names} - self.parameters.keys()
+        self.bin_modifiers = {name: modifier for (_, modifier), names in self.bin_parameters.items() for name in names}
+        """For each per-bin factor, the name of its modifier."""
+        self.inert = self.bin_modifiers.keys() - self.parameters.keys()
         """Names of per-bin factors that would do nothing, and so are no parameters."""
         uses = Counter(name for names in self.bin_parameters.values() for name in names)
         self.local_parameters = {name for name, count in uses.items() if count == 1} - self.inert

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from hepfit.errors import choose
 from hepfit.inference.yields import yield_covariance
-from hepfit.likelihood.binned import Likelihood
-from hepfit.likelihood.problem import Inverse
+from hepfit.likelihood.base import Inverse
+from hepfit.likelihood.compiled import CompiledLikelihood
 from hepfit.model.channel import runs
 from hepfit.model.edges import labels_of
 from hepfit.model.histogram import BinMap
@@ -75,9 +75,9 @@ def spectrum_of(model: Model, yields: Yields, view: View) -> Spectrum:
     )
 
 
-def relative_errors(spectrum: Spectrum, likelihood: Likelihood, point: Array, inverse: Inverse) -> Array:
+def relative_errors(spectrum: Spectrum, likelihood: CompiledLikelihood, point: Array, inverse: Inverse) -> Array:
     """Of the total prediction in each bin shown, with all correlations, those between merged bins too."""
-    rows, ends = np.arange(likelihood.rows), list(pairwise(spectrum.rows))
+    rows, ends = np.arange(likelihood.bins), list(pairwise(spectrum.rows))
     variances = []
     for first in range(0, len(ends), MOST_BINS):  # in blocks, since only the diagonal is wanted
         groups = [(rows >= lower) & (rows < upper) for lower, upper in ends[first : first + MOST_BINS]]

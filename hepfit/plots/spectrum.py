@@ -12,8 +12,8 @@ from matplotlib.patches import Patch
 from hepfit.errors import HepfitError
 from hepfit.inference.fits.fit import Fit
 from hepfit.inference.propagation import prefit_covariance
-from hepfit.likelihood.binned import Likelihood
-from hepfit.likelihood.problem import Inverse
+from hepfit.likelihood.base import Inverse
+from hepfit.likelihood.compiled import CompiledLikelihood
 from hepfit.model.channel import runs
 from hepfit.model.model import Model
 from hepfit.plots import style
@@ -58,14 +58,14 @@ def draw_workspace(
     return _draw(ax, workspace.model, spectrum, "Nominal prediction", view, band)
 
 
-def _band(spectrum: Spectrum, likelihood: Likelihood, point: Array, inverse: Inverse, label: str) -> Band:
+def _band(spectrum: Spectrum, likelihood: CompiledLikelihood, point: Array, inverse: Inverse, label: str) -> Band:
     total, errors = np.sum([*spectrum.samples.values()], axis=0), relative_errors(spectrum, likelihood, point, inverse)
     return Band(total * (1 - errors), total * (1 + errors), label)
 
 
 def draw_fit(fit: Fit, ax: Axes, **view: Unpack[View]) -> None:
     likelihood = fit.likelihood
-    if not isinstance(likelihood, Likelihood):
+    if not isinstance(likelihood, CompiledLikelihood):
         raise HepfitError("only the fit of a workspace has a spectrum to draw")
     title = "Fit: NOT VALID"
     if fit.valid:

@@ -15,8 +15,10 @@ def draw_templates(workspace: Workspace, ax: Axes, systematic: str, sample: str 
     """As the likelihood has them, shape and normalisation together. A per-bin systematic moves all its bins."""
     model, likelihood = workspace.model, workspace.likelihood
     priors = {name: p.constraint for name, p in model.parameters.items() if p.constraint}
-    choose("systematic", systematic, dict.fromkeys([*(name.partition("[")[0] for name in priors), *priors]))
-    moved = {name: prior for name, prior in priors.items() if systematic in (name, name.partition("[")[0])}
+    choose(
+        "systematic", systematic, dict.fromkeys([*(model.bin_modifiers.get(name, name) for name in priors), *priors])
+    )
+    moved = {name: prior for name, prior in priors.items() if systematic in (name, model.bin_modifiers.get(name))}
     spectra = []
     for sigmas, _, _ in LOOKS.values():
         values = {name: prior.centre + sigmas * prior.widths[sigmas > 0] for name, prior in moved.items()}

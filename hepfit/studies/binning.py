@@ -63,7 +63,8 @@ class Binning(Result):
 
 def _predictions(workspace: Workspace, name: str | None) -> tuple[Workspace, Channel]:
     """The workspace without data or regions, and the channel to rebin."""
-    channels = {channel.name: channel for channel in checked_workspace(workspace).channels}
+    workspace = checked_workspace(workspace)
+    channels = {channel.name: channel for channel in workspace.channels}
     if name is None and len(channels) > 1:
         raise HepfitError(f"bins are chosen for one channel at a time; give `channel`, one of {listing(channels)}")
     choose("channel", name := name or next(iter(channels)), channels)
@@ -81,7 +82,7 @@ def _predictions(workspace: Workspace, name: str | None) -> tuple[Workspace, Cha
 
 def _contents(workspace: Workspace, channel: Channel) -> Array:
     """Lines of the signal, the background, and the background's MC variance."""
-    likelihood, poi = workspace.likelihood, workspace.likelihood.names[workspace.likelihood.free_index(None)]
+    likelihood, poi = workspace.likelihood, workspace.problem.names[workspace.problem.free_index(None)]
     background, both = (likelihood.expected({poi: value})[channel.name] for value in (0.0, 1.0))
     variance = np.zeros(channel.bins)
     for sample in channel.samples:
@@ -94,7 +95,7 @@ def _contents(workspace: Workspace, channel: Channel) -> Array:
 def _sensitivity(workspace: Workspace) -> tuple[float, float]:
     hypotheses = Hypotheses(workspace, None)
     profile = hypotheses.asimov(1.0)
-    fit = fit_of(hypotheses.problem, hypotheses.limits, profile.data, profile.best.point)
+    fit = fit_of(profile.problem.starting(profile.best.point))
     return math.sqrt(q0(profile)), fit[hypotheses.poi].error
 
 

@@ -12,6 +12,7 @@ from hepfit.inference.diagnostics.pulls import valid_fit
 from hepfit.inference.fits.fit import fit_of
 from hepfit.inference.fits.goodness import chi2_test
 from hepfit.inference.fits.interval import Interval
+from hepfit.likelihood.problem import Problem, ProblemSource, problem_of
 from hepfit.model.model import Model
 from hepfit.options import checks_options
 from hepfit.results import Result, Table, number
@@ -42,9 +43,10 @@ class ChannelCompatibility(Result):
         return Table(f"{self.poi} by channel", [*rows, ["compatibility", test]])
 
 
-def _labels(workspace: Workspace, poi: str, groups: Groups) -> dict[str, str]:
+def _labels(problem: Problem, poi: str, groups: Groups) -> dict[str, str]:
     """For each channel whose fitted bins hold signal, its group or else its own name."""
-    likelihood, known = workspace.likelihood, [channel.name for channel in workspace.channels]
+    likelihood = problem.of_channels()
+    known = [channel.name for channel in likelihood.model.channels]
     if not isinstance(groups, Mapping):
         raise HepfitError(f"groups must be like {{'muons': ['4mu*']}}, not {groups!r:.60}")
     labels: dict[str, str] = {}
@@ -54,45 +56,51 @@ def _labels(workspace: Workspace, poi: str, groups: Groups) -> dict[str, str]:
                 raise HepfitError(f"group {group!r}: {pattern!r} matches no channel; {suggestion(pattern, known)}")
             if twice := [name for name in members if labels.setdefault(name, group) != group]:
                 raise HepfitError(f"group {group!r}: another group has {listing(twice)}; give a channel to one only")
-    start = workspace.parameters[poi].start
+    start = likelihood.model.parameters[poi].start
     low, high = (likelihood.expected({poi: value}) for value in (start, start + 0.37))
-    data = likelihood.by_channel(likelihood.data)
+    data = likelihood.by_channel(problem.data)
     return {n: labels.get(n, n) for n in known if (low[n] != high[n])[~np.isnan(data[n])].any()}
 
 
-def _split(workspace: Workspace, poi: str, names: Mapping[str, str]) -> Workspace:
+def _split(problem: Problem, model: Model, poi: str, names: Mapping[str, str]) -> Problem:
     """With the parameter of interest under these names, by channel. Where it keeps its own it is held."""
     channels = [
         editing.renamed(Model([c], [], {}), {}, {}, {poi: names[c.name]})[0] if c.name in names else c
-        for c in workspace.channels
+        for c in model.channels
     ]
-    original = workspace.parameters[poi]
-    settings = {name: changes for name, changes in workspace.settings.items() if name != poi}
-    settings |= {name: {"start": original.start, "bounds": original.bounds} for name in names.values()}
-    if any(poi in sample.parameter_names() for channel in channels for sample in channel.samples):
-        settings[poi] = {"fixed": True}
-    pois = dict.fromkeys([*names.values(), *(other for other in workspace.pois if other != poi)])
-    return Workspace.of(Model(channels, pois, settings), settings, workspace.notes)
+    pois = dict.fromkeys([*names.values(), *(other for other in model.pois if other != poi)])
+    split = Model(channels, pois, {})
+    for name in split.parameters:
+        index = problem.index[poi if name in names.values() else name]
+        split.parameters[name] = replace(
+            problem.parameters[index],
+            name=name,
+            start=float(problem.start[index]),
+            bounds=(float(problem.bounds.lower[index]), float(problem.bounds.upper[index])),
+            fixed=name == poi or bool(problem.bounds.held[index]),
+        )
+    return Workspace.of(split, {}).problem.only(~problem.left_out)
 
 
 @checks_options
 def channel_compatibility(
-    workspace: Workspace, *, poi: str | None = None, groups: Groups | None = None
+    workspace: ProblemSource, *, poi: str | None = None, groups: Groups | None = None
 ) -> ChannelCompatibility:
     """One fit with a signal strength for each channel and all else shared, tested against the fit with one for all.
 
     The p-value is asymptotic. `groups` lists, by name or pattern, channels that share a strength.
     """
-    if not isinstance(workspace, Workspace):
-        raise HepfitError(f"channel_compatibility takes a workspace, not {type(workspace).__name__}")
-    poi = workspace.likelihood.names[workspace.likelihood.free_index(poi)]
-    if workspace.parameters[poi].constraint or any(poi in names for names in workspace.model.bin_parameters.values()):
+    problem = problem_of(workspace)
+    likelihood = problem.of_channels()
+    index = problem.free_index(poi)
+    poi = problem.names[index]
+    if not problem.unconstrained[index] or poi in likelihood.bin_modifiers:
         raise HepfitError(f"{poi!r} is constrained or belongs to a bin, so it cannot be split; name a free factor")
-    workspace.likelihood.require_data()
-    labels, names = _labels(workspace, poi, groups or {}), dict[str, str]()
+    problem.require_data()
+    labels, names = _labels(problem, poi, groups or {}), dict[str, str]()
     for label in dict.fromkeys(labels.values()):
         name = re.sub(r"\W", "_", f"{poi}_{label}")
-        while name in workspace.parameters or name in names.values():
+        while name in problem.index or name in names.values():
             name += "_"
         names[label] = name
     if len(names) < 2:
@@ -101,9 +109,9 @@ def channel_compatibility(
             "a comparison needs two channels, or groups, with signal that are neither masked nor blinded"
         )
     common = valid_fit(workspace)
-    problem = _split(workspace, poi, {channel: names[label] for channel, label in labels.items()}).likelihood
+    split = _split(common.solved, likelihood.model, poi, {channel: names[label] for channel, label in labels.items()})
     values = common.values | dict.fromkeys(names.values(), common.values[poi])
-    apart = fit_of(problem, problem.limits, problem.data, np.array([values[name] for name in problem.names]))
+    apart = fit_of(split.starting(np.array([values[name] for name in split.names])))
     if not apart.valid:
         raise FitError(
             f"the fit with a {poi!r} for each channel failed: {apart.reason}. A control region cannot measure "

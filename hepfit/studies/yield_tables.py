@@ -2,20 +2,24 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hepfit.errors import HepfitError, choose, listing
-from hepfit.inference.diagnostics.pulls import LARGE_PULL, valid_fit
-from hepfit.inference.fits.fit import Fit, fit
-from hepfit.inference.fits.profile import problem_of
+from hepfit.errors import choose, listing
+from hepfit.inference.diagnostics.pulls import LARGE_PULL
+from hepfit.inference.fits.fit import Fit
+from hepfit.inference.fits.fitting import fit
 from hepfit.inference.propagation import prefit_covariance, propagated
-from hepfit.likelihood.problem import Inverse
+from hepfit.likelihood.base import Inverse
+from hepfit.likelihood.problem import ProblemSource, problem_of
 from hepfit.model.channel import Channel
 from hepfit.options import checks_options
 from hepfit.results import Array, Result, Table, number, plain, with_error
 from hepfit.studies.counting.tails import most_likely_mean
+
+if TYPE_CHECKING:
+    from hepfit.likelihood.compiled import CompiledLikelihood
 
 
 def _cell(value: float, error: float) -> str:
@@ -119,7 +123,7 @@ def _with_data(channel: Channel, parts: list[Yield]) -> ChannelYields:
     )
 
 
-def _stage(likelihood: Any, point: Array, inverse: Inverse) -> dict[str, ChannelYields]:
+def _stage(likelihood: "CompiledLikelihood", point: Array, inverse: Inverse) -> dict[str, ChannelYields]:
     channels = likelihood.model.channels
     backgrounds = [np.array([s.parameter_names().isdisjoint(likelihood.pois) for s in c.samples]) for c in channels]
 
@@ -130,8 +134,9 @@ def _stage(likelihood: Any, point: Array, inverse: Inverse) -> dict[str, Channel
         parts = ((t.ravel(), t[kept].sum(axis=0), t.sum(axis=0)) for t, kept in zip(tables, backgrounds, strict=True))
         return np.concatenate([line for part in parts for line in part])
 
-    own_rows = likelihood.by_channel(np.arange(likelihood.rows))
-    rows = [own_rows[c.name] for c in channels for _ in range(len(c.samples) + 2)]
+    cuts = np.cumsum([channel.bins for channel in channels[:-1]], dtype=int)
+    own_rows = np.split(np.arange(likelihood.bins), cuts)
+    rows = [own for c, own in zip(channels, own_rows, strict=True) for _ in range(len(c.samples) + 2)]
     starts = np.cumsum([0, *map(len, rows[:-1])])
     errors, totals = propagated(likelihood, point, inverse, lines, np.concatenate(rows), starts)
     values = lines(point)
@@ -144,19 +149,17 @@ def _stage(likelihood: Any, point: Array, inverse: Inverse) -> dict[str, Channel
 
 
 @checks_options
-def yields(workspace: Any, *, by_bin: bool = False) -> Yields:
+def yields(workspace: ProblemSource, *, by_bin: bool = False) -> Yields:
     """Pre- and post-fit yields of a workspace or its fit, with errors propagated linearly from all parameters.
 
     Masked channels are predicted from the fit to the others. `by_bin` changes only what the table shows.
     """
-    given = isinstance(workspace, Fit) or hasattr(workspace, "fitted")
-    likelihood = valid_fit(workspace).likelihood if given else problem_of(workspace)
-    if not hasattr(likelihood, "expected_by_sample"):
-        raise HepfitError("this fit has no channels and samples, and so no yields; give a workspace or its fit")
-    prefit = _stage(likelihood, likelihood.start, prefit_covariance(likelihood))  # type: ignore[arg-type]
-    if not likelihood.has_data:
+    problem = problem_of(workspace)
+    likelihood = problem.of_channels()
+    prefit = _stage(likelihood, likelihood.start, prefit_covariance(likelihood))
+    if not problem.has_data:
         return Yields(prefit=prefit, postfit={}, _by_bin=by_bin)
-    best = workspace if given else fit(workspace)
+    best = workspace if isinstance(workspace, Fit) else fit(workspace)
     postfit = _stage(likelihood, best.point, best.inverse)
     far = [name for name, channel in postfit.items() if abs(channel.significance or 0.0) > LARGE_PULL]
     notes = (f"the data of {listing(far)} are over {LARGE_PULL:g} sigma from their prediction",) * bool(far)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self, cast
 import numpy as np
 
 from hepfit.errors import HepfitError, listing, warn
+from hepfit.likelihood.problem import Problem
 from hepfit.model.channel import Channel
 from hepfit.model.histogram import Histogram, finite
 from hepfit.model.model import Model
@@ -15,7 +16,7 @@ from hepfit.options import methods_check_options
 from hepfit.workspace import editing
 
 if TYPE_CHECKING:
-    from hepfit.likelihood.binned import Likelihood
+    from hepfit.likelihood.compiled import CompiledLikelihood
     from hepfit.model.model import Settings
 
 
@@ -29,7 +30,7 @@ class Edits:
         notes: tuple[str, ...]
 
         @property
-        def likelihood(self) -> Likelihood: ...
+        def likelihood(self) -> CompiledLikelihood: ...
 
     def _edited(
         self,
@@ -104,8 +105,9 @@ class Edits:
     def inject(self, strength: float = 1.0, *, rng: Any = None) -> Self:
         """With a signal of this strength added to the data: its mean or, given `rng`, a Poisson draw of it."""
         likelihood = self.likelihood
-        likelihood.require_data()
-        poi = likelihood.pois[0] if likelihood.pois else likelihood.names[likelihood.free_index(None)]
+        problem = Problem.of(likelihood)
+        problem.require_data()
+        poi = problem.pois[0] if problem.pois else problem.names[problem.free_index(None)]
         with_signal, without = (likelihood.expected({poi: value}) for value in (finite(strength, "the strength"), 0.0))
         generator, channels = np.random.default_rng(rng), []
         for channel in self.model.channels:

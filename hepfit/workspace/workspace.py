@@ -10,6 +10,7 @@ import numpy as np
 
 from hepfit.errors import HepfitError, listing, located, warn
 from hepfit.formula.parser import parse
+from hepfit.likelihood.problem import Problem, ProblemSource
 from hepfit.model.channel import MAIN, Channel
 from hepfit.model.families import FAMILIES
 from hepfit.model.histogram import BinMap, Histogram, finite
@@ -26,10 +27,10 @@ from hepfit.workspace.short_form import SIGNAL_STRENGTH, build_channels
 from hepfit.workspace.summary import summary_dict, summary_table
 
 if TYPE_CHECKING:
-    from hepfit.likelihood.binned import Likelihood
+    from hepfit.likelihood.compiled import CompiledLikelihood
 
 
-class Workspace(Displayed, Edits):
+class Workspace(Displayed, Edits, ProblemSource):
     """Histograms, regions and the likelihood that ties them together. It is immutable.
 
     The short form takes `data`, `signal` and `background`: each a histogram (see `Histogram.read`),
@@ -178,10 +179,14 @@ class Workspace(Displayed, Edits):
         return self.model.blinded
 
     @cached_property
-    def likelihood(self) -> "Likelihood":
-        from hepfit.likelihood.binned import Likelihood
+    def likelihood(self) -> "CompiledLikelihood":
+        from hepfit.likelihood.compiled import CompiledLikelihood
 
-        return Likelihood(self.model)
+        return CompiledLikelihood(self.model)
+
+    @cached_property
+    def problem(self) -> Problem:
+        return replace(Problem.of(self.likelihood), groups=dict(self.groups))
 
     def to_minuit(self) -> Any:
         """The same likelihood as an `iminuit.Minuit`, with names, starts, bounds and exact gradient."""
@@ -282,7 +287,8 @@ class Workspace(Displayed, Edits):
 
         channels = [replaced(channel) for channel in self.channels]
         kept = {name for channel in channels for sample in channel.samples[:-1] for name in sample.parameter_names()}
-        settings = {name: changes for name, changes in self.settings.items() if name.partition("[")[0] in kept}
+        kept |= {name for name, modifier in self.model.bin_modifiers.items() if modifier in kept}
+        settings = {name: changes for name, changes in self.settings.items() if name in kept}
         return self.of(Model(channels, self.pois, settings), settings, self.notes, self.groups)
 
     def with_channels(self, channels: Iterable[Channel]) -> "Workspace":
@@ -290,14 +296,11 @@ class Workspace(Displayed, Edits):
         return self.of(Model(channels, self.pois, self.settings), self.settings, self.notes, self.groups)
 
     def _with_new_bins(self, change: Callable[[Channel], Channel]) -> "Workspace":
-        per_bin = {name for names in self.model.bin_parameters.values() for name in names}
+        per_bin = self.model.bin_modifiers
         if bound := [name for name in self.settings if name in per_bin]:
             raise HepfitError(f"{listing(bound)}: settings of single bins cannot follow new bins; set them afterwards")
         changed = self.with_channels(map(change, self.channels))
-        groups = {
-            group: [name.rpartition("[")[0] if name in per_bin else name for name in names]
-            for group, names in self.groups.items()
-        }
+        groups = {group: [per_bin.get(name, name) for name in names] for group, names in self.groups.items()}
         return self.of(changed.model, self.settings, self.notes, groups)
 
     def to_dict(self) -> dict[str, Any]:

@@ -30,8 +30,8 @@ def test_no_toy_fit_fails_and_iminuit_finds_no_lower_minimum(reference, name):
     assert (result.toys, result.failed_toys) == (5000, 0)
 
     likelihood, trial = workspace.likelihood, trials.exclusion(Hypotheses(workspace, None), limit)
-    limits = trial.statistic.limits.holding(trial.statistic.parameter)
-    toys = likelihood.sample(trial.points[1], 20, rng=1)
+    limits = trial.statistic.bounds.holding(trial.statistic.parameter)
+    toys = likelihood.noise.draw(likelihood.asimov(trial.points[1]), 20, 1)
     _, values = likelihood.minimise_many(limits, trial.points[1], toys, trial.points[1])
     for toy, ours in zip(toys, values, strict=True):
         minuit = to_minuit(

@@ -8,14 +8,15 @@ import pytest
 import hepfit
 from hepfit import Parameter
 from hepfit.inference.fits.fit import fit_of
-from hepfit.likelihood.function import FunctionProblem
+from hepfit.likelihood.function import FunctionLikelihood
+from hepfit.likelihood.problem import Problem
 
 EVENTS = np.random.default_rng(1).normal(3e4, 2e-2, 400)
 
 
 def fitted(function, *parameters):
-    problem = FunctionProblem(function, parameters)
-    return fit_of(problem, problem.limits, problem.data, problem.start)
+    problem = FunctionLikelihood(function, parameters)
+    return fit_of(Problem.of(problem))
 
 
 def normal(p):

@@ -45,7 +45,7 @@ def test_equals_pyhf(seed):
 
 
 def assert_derivatives(likelihood, point, free=slice(None)):
-    data = likelihood.data
+    data = likelihood.observed
     steps = 1e-5 * np.eye(len(point))[free]
     around = [{j: likelihood.value_and_gradient(point + j * step, data) for j in (-2, -1, 1, 2)} for step in steps]
     gradient, hessian = (
@@ -79,7 +79,7 @@ def test_covariance_inverts_the_hessian(seed):
     fit, likelihood = hepfit.fit(workspace), workspace.likelihood
     free = np.asarray(fit.covariance).diagonal() > 0
     assert all(fit[name].at_bound for name in np.array(likelihood.names)[~free])
-    inverse = np.linalg.inv(likelihood.hessian(fit.point, likelihood.data)[np.ix_(free, free)] / 2)
+    inverse = np.linalg.inv(likelihood.hessian(fit.point, likelihood.observed)[np.ix_(free, free)] / 2)
     assert np.asarray(fit.covariance)[np.ix_(free, free)] == pytest.approx(inverse, abs=1e-9)
     vector = np.random.default_rng(seed).normal(size=len(free))
     assert fit.inverse.times(vector) == pytest.approx(np.asarray(fit.covariance) @ vector, abs=1e-9)
@@ -119,11 +119,11 @@ def test_curved_walls_against_slsqp(seed):
     fit = hepfit.fit(workspace)
     assert likelihood.predict(fit.point).min() > -1e-8
     other = minimize(
-        lambda x: likelihood.value_and_gradient(x, likelihood.data),
+        lambda x: likelihood.value_and_gradient(x, likelihood.observed),
         fit.point,
         jac=True,
         method="SLSQP",
-        bounds=list(zip(*likelihood.limits[:2], strict=True)),
+        bounds=list(zip(*likelihood.bounds[:2], strict=True)),
         constraints={"type": "ineq", "fun": likelihood.predict},
         tol=1e-10,
     )

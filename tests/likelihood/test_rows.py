@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from hepfit import Channel, Sample, Shape
-from hepfit.likelihood.binned import Likelihood, Rows
+from hepfit.likelihood.compiled import CompiledLikelihood, Rows
 from hepfit.likelihood.layout import Cost
 from hepfit.model.model import Model
 from hepfit.model.quadrature import Grid
@@ -17,7 +17,7 @@ POINTS = Grid(X, np.ones(5), np.arange(5))
 
 def likelihood(shape, grid, rows):
     placed = shape.placed(np.array([0.0, 2.0]), "").at(grid, len(rows.data))
-    return Likelihood(Model([Channel("c", [Sample("s", placed)])], [], {}), rows)
+    return CompiledLikelihood(Model([Channel("c", [Sample("s", placed)])], [], {}), rows)
 
 
 def test_gaussian_points():

@@ -6,6 +6,7 @@ from likelihood.test_likelihood import assert_derivatives
 
 import hepfit
 from hepfit import BinShift, Channel, LogNormal, Morph, NormFactor, Sample, ShapeSys, Workspace
+from hepfit.likelihood.problem import Problem
 
 NOMINAL, HI, LO = np.array([10.0, 6, 4]), np.array([12.0, 7, 1]), np.array([9.0, 6, 5])
 
@@ -57,4 +58,4 @@ def test_bin_shifts():
     assert sum(likelihood.expected_by_sample(values)["c"].values()) == pytest.approx(expected)
     for mu in (2, 0):
         assert_derivatives(likelihood, likelihood.point(values | {"mu": mu}))
-    assert hepfit.fit(likelihood).twice_nll < likelihood.to_minuit().migrad().fval + 1e-6
+    assert hepfit.fit(Problem.of(likelihood)).twice_nll < likelihood.to_minuit().migrad().fval + 1e-6

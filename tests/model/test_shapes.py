@@ -79,7 +79,7 @@ class TestEveryFamily:
         workspace = Workspace([Channel("c", samples, (data, EDGES))]).fix(s=1)
         likelihood = workspace.free(*(name for name in workspace.parameters if "[" not in name)).likelihood
         point = likelihood.point({"n": 0.4})
-        assert_derivatives(likelihood, point, np.flatnonzero(~likelihood.limits.held))
+        assert_derivatives(likelihood, point, np.flatnonzero(~likelihood.bounds.held))
 
     def test_finds_its_own_start(self, shape, density):
         given = {"sqrt_s": 500} if shape.function == "dijet" else {}

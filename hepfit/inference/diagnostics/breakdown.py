@@ -4,15 +4,14 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from fnmatch import fnmatchcase
-from typing import Any
 
 import numpy as np
 
 from hepfit.errors import HepfitError, choose, suggestion
-from hepfit.inference.diagnostics.pulls import valid_fit
+from hepfit.inference.diagnostics.pulls import fit_of_the_measurement
 from hepfit.inference.fits.fit import Fit
 from hepfit.inference.fits.profile import Profile
-from hepfit.likelihood.problem import Problem
+from hepfit.likelihood.problem import Problem, ProblemSource
 from hepfit.options import checks_options
 from hepfit.results import Array, Result, Table, with_error
 
@@ -57,7 +56,7 @@ def _members(problem: Problem, group: str, patterns: Iterable[str]) -> list[int]
         found = {
             i
             for i, name in enumerate(problem.names)
-            if pattern in (name, name.partition("[")[0]) or fnmatchcase(name, str(pattern))
+            if pattern in (name, problem.likelihood.bin_modifiers.get(name)) or fnmatchcase(name, str(pattern))
         }
         if not found:
             raise HepfitError(
@@ -67,26 +66,30 @@ def _members(problem: Problem, group: str, patterns: Iterable[str]) -> list[int]
     return sorted(members)
 
 
-def _default_groups(workspace: Any, problem: Problem) -> dict[str, list[str]]:
+def _default_groups(problem: Problem) -> Mapping[str, Iterable[str]]:
     """The model's own; or else, where it has both, the per-bin constraints and the others."""
-    if groups := getattr(workspace, "groups", None):
-        return dict(groups)
+    if problem.groups:
+        return problem.groups
     constrained = [p.name for p in problem.parameters if p.constraint]
-    per_bin, others = ([name for name in constrained if name.endswith("]") == wanted] for wanted in (True, False))
+    per_bin = [name for name in constrained if name in problem.likelihood.bin_modifiers]
+    others = [name for name in constrained if name not in problem.likelihood.bin_modifiers]
     return {"per-bin (MC statistics)": per_bin, "other systematics": others} if per_bin and others else {}
 
 
 def _frozen_errors(fit: Fit, target: int, held: Iterable[int]) -> Array:
-    problem = fit.likelihood
-    limits = problem.limits.holding(*(index for index in held if index != target))
-    best = problem.minimise(limits, fit.point, problem.data, errors=True).required("the fit with parameters held")
-    ends = Profile(problem, target, limits, problem.data, best).ends(1.0)
+    problem = fit.solved.holding(*(index for index in held if index != target))
+    best = problem.minimise(fit.point, errors=True).required("the fit with parameters held")
+    ends = Profile(problem, target, best).ends(1.0)
     return np.array([abs(end.position - fit.point[target]) for end in ends])
 
 
 @checks_options
 def breakdown(
-    workspace: Any, groups: Mapping[str, Iterable[str]] | None = None, *, poi: str | None = None, method: str = "freeze"
+    workspace: ProblemSource,
+    groups: Mapping[str, Iterable[str]] | None = None,
+    *,
+    poi: str | None = None,
+    method: str = "freeze",
 ) -> Breakdown:
     """The one-sigma error, split into statistical and systematic, and by groups of parameters.
 
@@ -97,14 +100,13 @@ def breakdown(
             add in quadrature to the Hessian's error.
     """
     choose("method", method, BREAKDOWN_METHODS)
-    fit = valid_fit(workspace)
-    problem = fit.likelihood
+    fit = fit_of_the_measurement(workspace, poi)
+    problem = fit.solved
     target = problem.free_index(poi)
     if not isinstance(groups, Mapping | None):
         raise HepfitError(f"groups must be like {{'jets': ['jes*', 'jer']}}, not {groups!r:.60}")
     members = {
-        name: _members(problem, name, patterns)
-        for name, patterns in (groups or _default_groups(workspace, problem)).items()
+        name: _members(problem, name, patterns) for name, patterns in (groups or _default_groups(problem)).items()
     }
     constrained = np.flatnonzero(~problem.unconstrained).tolist()
     if method == "freeze":

@@ -3,15 +3,16 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Unpack
+from typing import Unpack
 
 import numpy as np
 
 from hepfit.errors import FitError, choose
 from hepfit.execution.run import Run, RunOptions
-from hepfit.inference.diagnostics.pulls import MOST_ROWS, Pull, pull_of, valid_fit
+from hepfit.inference.diagnostics.pulls import MOST_ROWS, Pull, fit_of_the_measurement, pull_of
 from hepfit.inference.fits.fit import Fit
-from hepfit.likelihood.problem import Limits, Problem
+from hepfit.likelihood.base import Bounds
+from hepfit.likelihood.problem import Problem, ProblemSource
 from hepfit.model.parameter import Poisson, width_at
 from hepfit.options import checks_options
 from hepfit.results import Array, Result, Table, number
@@ -72,22 +73,24 @@ Move = tuple[int, int, Array, Array]
 """The parameter to hold or else -1; the auxiliary datum to move or else -1; by how much; and the fits' starts."""
 
 
-def _refits(problem: Problem, task: tuple[int, Limits, Array, tuple[Move, ...]]) -> Array:
+def _refits(problem: Problem, task: tuple[int, Bounds, Array, tuple[Move, ...]]) -> Array:
     """The parameter of interest after each move, or NaN."""
-    poi, limits, best, moves = task
+    poi, bounds, best, moves = task
     values = []
     for held, datum, shifts, tangent in moves:
         data, starts = np.tile(problem.data, (len(shifts), 1)), best + shifts[:, None] * tangent
         if datum >= 0:
             data[:, datum] += shifts
-        points, heights = problem.minimise_many(limits.holding(held) if held >= 0 else limits, starts, data, best)
+        points, heights = problem.likelihood.minimise_many(
+            bounds.holding(held) if held >= 0 else bounds, starts, data, best
+        )
         values.append(np.where(np.isfinite(heights), points[:, poi], np.nan))
     return np.concatenate(values)
 
 
 def _move(fit: Fit, pull: Pull, datum: int, method: str) -> Move:
     """Shifts stop just short of the parameter's bounds, which may be forbidden, and an auxiliary count at zero."""
-    problem, index = fit.likelihood, fit.likelihood.index[pull.name]
+    problem, index = fit.solved, fit.likelihood.index[pull.name]
     prior, column = problem.parameters[index].constraint, fit.inverse.times(np.eye(1, len(fit.point), index)[0])
     shifts = np.array([pull.error, -pull.error])
     if prior:
@@ -97,13 +100,15 @@ def _move(fit: Fit, pull: Pull, datum: int, method: str) -> Move:
             slope = column / width_at(prior, pull.value) ** 2 / scale
             return -1, datum, np.array([above, -min(below, most)]) * scale, slope
         shifts = np.append(shifts, [above, -below])
-    room = problem.limits.lower[index] - pull.value, problem.limits.upper[index] - pull.value
+    room = problem.bounds.lower[index] - pull.value, problem.bounds.upper[index] - pull.value
     tangent = column / column[index] if column[index] else np.eye(1, len(column), index)[0]
     return index, -1, np.clip(shifts, *(0.999999 * side for side in room)), tangent
 
 
 @checks_options
-def impacts(workspace: Any, *, poi: str | None = None, method: str = "refit", **options: Unpack[RunOptions]) -> Impacts:
+def impacts(
+    workspace: ProblemSource, *, poi: str | None = None, method: str = "refit", **options: Unpack[RunOptions]
+) -> Impacts:
     """Every nuisance parameter's pull, and its impacts on the parameter of interest.
 
     Args:
@@ -112,11 +117,11 @@ def impacts(workspace: Any, *, poi: str | None = None, method: str = "refit", **
             impacts add in quadrature to the systematic error.
     """
     choose("method", method, IMPACT_METHODS)
-    run, fit = Run(**options), valid_fit(workspace)
-    problem = fit.likelihood
+    run, fit = Run(**options), fit_of_the_measurement(workspace, poi)
+    problem = fit.solved
     target, constrained = problem.free_index(poi), np.flatnonzero(~problem.unconstrained).tolist()
     data_index = dict(zip(constrained, range(len(problem.data) - len(constrained), len(problem.data)), strict=True))
-    wanted = ~problem.limits.held & (~problem.unconstrained | (method != "global"))
+    wanted = ~problem.bounds.held & (~problem.unconstrained | (method != "global"))
     found = [pull_of(fit, name) for i, name in enumerate(problem.names) if wanted[i] and i != target]
     moves = [_move(fit, pull, data_index.get(problem.index[pull.name], -1), method) for pull in found]
     ends = np.cumsum([len(move[2]) for move in moves])
@@ -124,7 +129,7 @@ def impacts(workspace: Any, *, poi: str | None = None, method: str = "refit", **
         results = [shifts * tangent[target] for _, _, shifts, tangent in moves]
     else:
         size = math.ceil(TASK_SECONDS / (5 * problem.effort))
-        tasks = [(target, problem.limits, fit.point, tuple(moves[i : i + size])) for i in range(0, len(moves), size)]
+        tasks = [(target, problem.bounds, fit.point, tuple(moves[i : i + size])) for i in range(0, len(moves), size)]
         results = np.split(np.concatenate(run.map(_refits, problem, tasks, "impacts")) - fit.point[target], ends[:-1])
     ranked = []
     for pull, shifts in zip(found, results, strict=True):

@@ -1,14 +1,17 @@
 """How far a fit moves and constrains its nuisance parameters, and how they are correlated."""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from hepfit.errors import HepfitError, listing, suggestion
-from hepfit.inference.fits.fit import Estimate, Fit, fit_of
-from hepfit.inference.fits.profile import problem_of
+from hepfit.inference.fits.fit import Estimate, Fit
+from hepfit.inference.fits.fitting import fit_to_data
+from hepfit.inference.hypothesis_tests.hypotheses import Hypotheses
+from hepfit.likelihood.envelope import EnvelopeLikelihood
+from hepfit.likelihood.problem import ProblemSource, problem_of
 from hepfit.model.histogram import finite
 from hepfit.model.parameter import width_at
 from hepfit.options import checks_options
@@ -37,16 +40,27 @@ class Pull(Estimate):
         return f"free: {self}" if self.pull is None else with_error(self.pull, self.constraint or 0.0)
 
 
-def valid_fit(source: Any) -> Fit:
+def valid_fit(source: ProblemSource) -> Fit:
     """The fit of a workspace, or the fit that was given; it must have a covariance."""
-    if hasattr(source, "fitted") or hasattr(source, "twice_delta_nll"):
+    problem = problem_of(source)
+    if isinstance(problem.likelihood, EnvelopeLikelihood):
         raise HepfitError("an envelope has no single set of parameters; take one of its `workspaces`")
-    if not isinstance(source, Fit):
-        problem = problem_of(source)
-        problem.require_data()
-        source = fit_of(problem, problem.limits, problem.data, problem.start)
-    source.inverse  # noqa: B018  (raises unless the fit is valid)
-    return source  # type: ignore[no-any-return]
+    fit = source if isinstance(source, Fit) else fit_to_data(problem)
+    fit.inverse  # noqa: B018  (raises unless the fit is valid)
+    return fit
+
+
+def fit_of_the_measurement(source: ProblemSource, poi: str | None) -> Fit:
+    """A valid fit. Blinded data are replaced by Asimov data with the nominal signal, fitted to the remaining bins."""
+    problem = problem_of(source)
+    problem.require_data()
+    if problem.is_complete:
+        return valid_fit(source)
+    hypotheses = Hypotheses(problem, poi)
+    truth = hypotheses.truth(1.0)
+    fit = valid_fit(problem.with_data(problem.asimov(truth)).starting(truth))
+    note = f"some bins are blinded or have no data, so this is for Asimov data with {hypotheses.poi} = 1"
+    return replace(fit, warnings=(note, *fit.warnings))
 
 
 def pull_of(fit: Fit, name: str) -> Pull:
@@ -77,7 +91,7 @@ class Pulls(Result):
 
 
 @checks_options
-def pulls(workspace: Any) -> Pulls:
+def pulls(workspace: ProblemSource) -> Pulls:
     """Each parameter's shift from its auxiliary measurement and its fitted error, both in units of that one's error."""
     fit = valid_fit(workspace)
     found = {name: pull for name in fit if not (pull := pull_of(fit, name)).fixed}
@@ -104,13 +118,13 @@ class Correlations(Result):
 
 
 @checks_options
-def correlations(workspace: Any, *, threshold: float = 0.2) -> Correlations:
+def correlations(workspace: ProblemSource, *, threshold: float = 0.2) -> Correlations:
     """Among at most 40 parameters. Of more than 12, those without a correlation above `threshold` are left out."""
     fit = valid_fit(workspace)
-    problem, errors = fit.likelihood, np.sqrt(fit.inverse.variances)
+    problem, errors = fit.solved, np.sqrt(fit.inverse.variances)
     free = np.flatnonzero(errors > 0)
     # Per-bin parameters are correlated through the others, so the others' columns show all that matters.
-    probes = [i for i in free.tolist() if len(free) <= 1000 or "[" not in problem.names[i]]
+    probes = [i for i in free.tolist() if len(free) <= 1000 or problem.names[i] not in fit.likelihood.bin_modifiers]
     strength = np.zeros(len(errors))
 
     def column(index: int) -> Array:

@@ -3,7 +3,7 @@
 The method is that of Dauncey, Kenzie, Wardle and Davies, JINST 10 (2015) P04015.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Unpack
@@ -13,7 +13,8 @@ from hepfit.execution.run import RunOptions
 from hepfit.inference.fits.fit import Estimate, Fit, fit_of
 from hepfit.inference.fits.interval import Interval, interval_of
 from hepfit.inference.fits.profile import Profile
-from hepfit.likelihood.least import Least
+from hepfit.likelihood.envelope import EnvelopeLikelihood
+from hepfit.likelihood.problem import Problem, ProblemSource
 from hepfit.model.channel import Channel
 from hepfit.model.histogram import finite
 from hepfit.model.parameter import Parameter
@@ -24,7 +25,7 @@ from hepfit.results import Displayed, Table
 from hepfit.workspace import Workspace
 
 
-class Envelope(Displayed):
+class Envelope(Displayed, ProblemSource):
     """Several models of the same data, which fits, intervals, scans and tests take in place of a workspace."""
 
     def __init__(self, workspaces: Mapping[str, Workspace], penalty: float) -> None:
@@ -48,8 +49,14 @@ class Envelope(Displayed):
         return self._first.channels
 
     @cached_property
-    def likelihood(self) -> Least:
-        return Least({name: ws.likelihood for name, ws in self.workspaces.items()}, [*self.parameters], self.penalty)
+    def likelihood(self) -> EnvelopeLikelihood:
+        return EnvelopeLikelihood(
+            {name: ws.likelihood for name, ws in self.workspaces.items()}, [*self.parameters], self.penalty
+        )
+
+    @cached_property
+    def problem(self) -> Problem:
+        return Problem.of(self.likelihood)
 
     def mapped(self, change: Callable[[Workspace], Workspace]) -> "Envelope":
         """With the same change made to every model."""
@@ -57,20 +64,6 @@ class Envelope(Displayed):
 
     def fix(self, values: Mapping[str, float] | None = None, /, **named: float) -> "Envelope":
         return self.mapped(lambda workspace: workspace.fix(values, **named))
-
-    def fitted(self, seed: int, **run: Unpack[RunOptions]) -> "EnvelopeFit":
-        """The fit of the best model, with the envelope's intervals."""
-        problem = self.likelihood
-        least = problem.minimise(problem.limits, problem.start, problem.data)
-        member, place = problem.members[chosen := round(least.point[-1])], problem.places[chosen]
-        best = fit_of(member, member.limits, member.data, least.point[place], seed, **run)
-        if least.failure:
-            best = replace(
-                best, valid=False, reason=least.failure, warnings=(f"the fit is not valid: {least.failure}",)
-            )
-        rises = {problem.labels[round(point[-1])]: height - least.twice_nll for point, height in least.branches[::-1]}
-        own = {field.name: getattr(best, field.name) for field in fields(best)}
-        return EnvelopeFit(**own, function=problem.labels[chosen], twice_delta_nll=rises, _envelope=self)
 
     def table(self) -> Table:
         penalties = self.likelihood.penalties
@@ -85,14 +78,13 @@ class EnvelopeFit(Fit):
     function: str
     twice_delta_nll: Mapping[str, float]
     """How far each model's minimum, with its penalty, lies above the best."""
-    _envelope: Envelope
+    _envelope: Problem
+    _shared: Collection[str]
+    """The parameters that all models have."""
 
     def interval(self, name: str) -> Interval:
-        if name in self._envelope.parameters and name not in self._intervals:
-            problem = self._envelope.likelihood
-            self._intervals[name] = interval_of(
-                Profile(problem, problem.free_index(name), problem.limits, problem.data)
-            )
+        if name in self._shared and name not in self._intervals:
+            self._intervals[name] = interval_of(Profile(self._envelope, self._envelope.free_index(name)))
         return super().interval(name)
 
     def __getitem__(self, name: str) -> Estimate:
@@ -108,6 +100,22 @@ class EnvelopeFit(Fit):
         table = super()._table()
         rows = [*table.rows, ["best model", f"{self.function} ({others})"]]
         return replace(table, title="Fit of an envelope", rows=rows, shown={*(table.shown or ()), len(table.rows)})
+
+
+def envelope_fit(problem: Problem, seed: int, **run: Unpack[RunOptions]) -> EnvelopeFit:
+    """The fit of the best model, with the envelope's intervals."""
+    likelihood = problem.likelihood
+    assert isinstance(likelihood, EnvelopeLikelihood)
+    least = problem.minimise()
+    chosen = round(least.point[-1])
+    best = fit_of(likelihood.problem_of_member(problem, chosen, least.point), seed, **run)
+    if least.failure:
+        best = replace(best, valid=False, reason=least.failure, warnings=(f"the fit is not valid: {least.failure}",))
+    rises = {likelihood.labels[round(point[-1])]: height - least.twice_nll for point, height in least.branches[::-1]}
+    own = {field.name: getattr(best, field.name) for field in fields(best)}
+    return EnvelopeFit(
+        **own, function=likelihood.labels[chosen], twice_delta_nll=rises, _envelope=problem, _shared=likelihood.shared
+    )
 
 
 @checks_options

@@ -1,10 +1,10 @@
-"""The maximum-likelihood fit."""
+"""The result of a maximum-likelihood fit."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
-from typing import Any, Unpack, cast
+from typing import Any, Self, Unpack
 
 import numpy as np
 
@@ -12,10 +12,9 @@ from hepfit.errors import FitError, choose, listing
 from hepfit.execution.run import RunOptions
 from hepfit.inference.fits.goodness import GoodnessOfFit, goodness_of_fit
 from hepfit.inference.fits.interval import Interval, interval_of
-from hepfit.inference.fits.profile import Profile, missing_data, problem_of
-from hepfit.inference.toys import seed_of
-from hepfit.likelihood.problem import Inverse, Limits, Mask, Minimum, Problem
-from hepfit.options import checks_options
+from hepfit.inference.fits.profile import Profile
+from hepfit.likelihood.base import Inverse, Likelihood, Mask, Minimum
+from hepfit.likelihood.problem import Problem, ProblemSource
 from hepfit.results import Array, Result, Table, number, plain, with_error
 
 MOST_SHOWN = 12
@@ -79,7 +78,7 @@ class Covariance:
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Fit(Result):
+class Fit(Result, ProblemSource):
     """A fit. `fit[name]` is a parameter's `Estimate`; errors come from the exact Hessian."""
 
     twice_nll: float
@@ -87,15 +86,31 @@ class Fit(Result):
     reason: str | None
     """Why the fit is not valid."""
     _problem: Problem
-    _limits: Limits
-    _data: Array
+    _solved: Problem
     _minimum: Minimum
     _on_bound: Mask
     _goodness: Callable[[], GoodnessOfFit | None]
 
     @property
-    def likelihood(self) -> Problem:
+    def problem(self) -> Problem:
+        """What was asked, and what this fit stands for when it is passed on."""
         return self._problem
+
+    @property
+    def solved(self) -> Problem:
+        """What the point and the covariance belong to.
+
+        That is the problem itself, but for an envelope's best model, and parameters held for lack of data.
+        """
+        return self._solved
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return self._solved.likelihood
+
+    def with_problem(self, problem: Problem) -> Self:
+        """The same result, as the solution of a problem that differs in nothing that it rests on."""
+        return replace(self, _problem=problem, _solved=problem)
 
     @property
     def point(self) -> Array:
@@ -103,28 +118,31 @@ class Fit(Result):
 
     @property
     def values(self) -> dict[str, float]:
-        return dict(zip(self._problem.names, self.point.tolist(), strict=True))
+        return dict(zip(self._solved.names, self.point.tolist(), strict=True))
 
     @property
     def parameters(self) -> dict[str, Estimate]:
         return {name: self[name] for name in self}
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._problem.names)
+        return iter(self._solved.names)
 
     def __getitem__(self, name: str) -> Estimate:
-        choose("parameter", name, self._problem.index)
-        i, minimum = self._problem.index[name], self._minimum
-        if self._limits.held[i]:
+        choose("parameter", name, self._solved.index)
+        i, minimum = self._solved.index[name], self._minimum
+        is_free_factor = self._solved.unconstrained[i] and name not in self.likelihood.bin_modifiers
+        if self._solved.bounds.held[i]:
             error = 0.0
         elif minimum.inverse is None or i in minimum.degenerate:
             error = math.inf
-        elif self._on_bound[i] or (minimum.walls and self._problem.unconstrained[i] and not name.endswith("]")):
+        elif self._on_bound[i] or (minimum.walls and is_free_factor):
             ends = self.interval(name)  # the Hessian holds what is at zero, and so understates this error
             error = max(ends.value - ends.lower, ends.upper - ends.value)
         else:
             error = math.sqrt(minimum.inverse.variances[i])
-        return Estimate(name, float(minimum.point[i]), error, bool(self._on_bound[i]), bool(self._limits.held[i]))
+        return Estimate(
+            name, float(minimum.point[i]), error, bool(self._on_bound[i]), bool(self._solved.bounds.held[i])
+        )
 
     @cached_property
     def _intervals(self) -> dict[str, Interval]:
@@ -134,7 +152,7 @@ class Fit(Result):
         """A parameter's one-sigma profile-likelihood interval."""
         if name not in self._intervals:
             best = self._minimum.required("the fit")
-            profile = Profile(self._problem, self._problem.free_index(name), self._limits, self._data, best)
+            profile = Profile(self._solved, self._solved.free_index(name), best)
             self._intervals[name] = interval_of(profile)
         return self._intervals[name]
 
@@ -146,7 +164,7 @@ class Fit(Result):
 
     @cached_property
     def covariance(self) -> Covariance:
-        return Covariance(self._problem.index, self.inverse.matrix)
+        return Covariance(self._solved.index, self.inverse.matrix)
 
     @cached_property
     def goodness_of_fit(self) -> Any:
@@ -156,7 +174,9 @@ class Fit(Result):
 
     def _measured(self) -> list[str]:
         """The parameters of interest that have an interval."""
-        return [poi for poi in self._problem.pois if self.valid and not self._limits.held[self._problem.index[poi]]]
+        return [
+            poi for poi in self._solved.pois if self.valid and not self._solved.bounds.held[self._solved.index[poi]]
+        ]
 
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {
@@ -167,7 +187,7 @@ class Fit(Result):
         }
 
     def _table(self) -> Table:
-        problem = self._problem
+        problem = self._solved
         names = sorted(self, key=lambda n: (n not in problem.pois, not problem.unconstrained[problem.index[n]]))
         leading = sum(n in problem.pois or bool(problem.unconstrained[problem.index[n]]) for n in names)
         shown = min(leading, MOST_SHOWN) if len(names) > MOST_SHOWN else len(names)
@@ -179,11 +199,9 @@ class Fit(Result):
         return Table("Fit", rows, shown={*range(shown), len(names)})
 
 
-def fit_of(
-    problem: Problem, limits: Limits, data: Array, start: Array, seed: int = 0, **run: Unpack[RunOptions]
-) -> Fit:
-    """The fit within these limits, without issuing its warnings."""
-    minimum = problem.minimise(limits, start, data, errors=True)
+def fit_of(problem: Problem, seed: int = 0, **run: Unpack[RunOptions]) -> Fit:
+    """The fit of exactly this problem, without issuing its warnings."""
+    minimum, bounds = problem.minimise(errors=True), problem.bounds
     point, reason = minimum.point, minimum.failure
     if minimum.degenerate:
         reason = (
@@ -191,7 +209,7 @@ def fit_of(
             "effect, or can be traded for each other; fix one, or add a constraint or a region that measures it"
         )
     warnings = [f"the fit is not valid: {reason}"] if reason else []
-    on_bound = ((point <= limits.lower) | (point >= limits.upper)) & ~limits.held
+    on_bound = ((point <= bounds.lower) | (point >= bounds.upper)) & ~bounds.held
     if at_bound := bool(on_bound.any()):
         ends = listing(f"{problem.names[i]} = {point[i]:g}" for i in np.flatnonzero(on_bound))
         warnings.append(f"the fit ends on a bound: {ends}")
@@ -205,35 +223,8 @@ def fit_of(
         at_bound=at_bound,
         reason=reason,
         _problem=problem,
-        _limits=limits,
-        _data=data,
+        _solved=problem,
         _minimum=minimum,
         _on_bound=on_bound,
-        _goodness=partial(goodness_of_fit, problem, limits, data, minimum, seed, run),  # type: ignore[arg-type]
+        _goodness=partial(goodness_of_fit, problem, minimum, seed, run),
     )
-
-
-@checks_options
-def fit(workspace: Any, *, rng: Any = None, **run: Unpack[RunOptions]) -> Fit:
-    """Fit all free parameters to the data. `rng` and the options of a long run are for the goodness of fit.
-
-    A blinded workspace is fitted in its remaining bins, and a parameter that acts on none of them is held.
-    """
-    problem = problem_of(workspace)
-    problem.require_data()
-    if hasattr(workspace, "fitted"):  # an envelope, whose fit is that of its best model
-        return cast(Fit, workspace.fitted(seed_of(rng), **run)).announced()
-    notes = missing_data(problem)
-    unseen = _unseen(problem) if notes else []
-    if unseen:
-        notes += (f"they say nothing of {listing(problem.names[i] for i in unseen)}, which the fit holds",)
-    found = fit_of(problem, problem.limits.holding(*unseen), problem.data, problem.start, seed_of(rng), **run)
-    return replace(found, warnings=notes + found.warnings).announced()
-
-
-def _unseen(problem: Any) -> list[int]:
-    """The free parameters that act only on bins without data."""
-    if not hasattr(problem, "idle"):
-        return []
-    seen = ~np.isnan(problem.data[: problem.rows])
-    return sorted({*problem.idle(problem.start, seen)} - {*problem.idle(problem.start, np.ones_like(seen))})

@@ -2,18 +2,15 @@
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from hepfit.execution.run import Run, RunOptions
 from hepfit.inference.hypothesis_tests.calculators.outcomes import TIE
 from hepfit.inference.toys import Block, blocks
-from hepfit.likelihood.problem import Limits, Minimum, Problem
+from hepfit.likelihood.base import Minimum
+from hepfit.likelihood.problem import Problem
 from hepfit.results import Array, Result, Table, number, with_error
-
-if TYPE_CHECKING:
-    from hepfit.likelihood.binned import Likelihood
 
 ENOUGH_EVENTS = 5.0
 TOYS = 4000
@@ -55,23 +52,21 @@ def chi2_test(deviance: float, ndof: int) -> GoodnessOfFit:
     return GoodnessOfFit(deviance=deviance, ndof=ndof, p_value=p_value, chi2_p_value=p_value)
 
 
-def _deviances(problem: Problem, task: tuple[Limits, Array, Array, Block]) -> Array:
-    limits, point, mean, block = task
-    return problem.minimise_many(limits, point, block.draw(problem, mean), point)[1]
+def _deviances(problem: Problem, task: tuple[Array, Array, Block]) -> Array:
+    point, mean, block = task
+    return problem.likelihood.minimise_many(problem.bounds, point, block.draw(problem, mean), point)[1]
 
 
-def goodness_of_fit(
-    likelihood: "Likelihood", limits: Limits, data: Array, best: Minimum, seed: int, run: RunOptions
-) -> GoodnessOfFit:
+def goodness_of_fit(problem: Problem, best: Minimum, seed: int, run: RunOptions) -> GoodnessOfFit:
     """By chi-squared where every non-empty bin expects at least 5 events, and else by toys."""
-    expected = likelihood.asimov(best.point)[: likelihood.rows]
-    used = ~np.isnan(data[: likelihood.rows]) & (expected > 0)
-    chi2 = chi2_test(best.twice_nll, int(used.sum() - (likelihood.unconstrained & ~limits.held).sum()))
-    if chi2.p_value is None or expected[used].min() >= ENOUGH_EVENTS:
+    mean = np.where(np.isnan(problem.data), np.nan, problem.asimov(best.point))
+    expected = mean[: problem.likelihood.bins]
+    expected = expected[expected > 0]
+    chi2 = chi2_test(best.twice_nll, len(expected) - problem.free_count)
+    if chi2.p_value is None or expected.min() >= ENOUGH_EVENTS:
         return chi2
-    mean = np.where(np.isnan(data), np.nan, likelihood.asimov(best.point))
-    tasks = [(limits, best.point, mean, block) for block in blocks(seed, (), TOYS, likelihood.effort)]
-    deviances = np.concatenate(Run(**run).map(_deviances, likelihood, tasks, "goodness of fit"))
+    tasks = [(best.point, mean, block) for block in blocks(seed, (), TOYS, problem.effort)]
+    deviances = np.concatenate(Run(**run).map(_deviances, problem, tasks, "goodness of fit"))
     failed = int(np.isnan(deviances).sum())
     p_value = float((np.sum(~(deviances < best.twice_nll - TIE)) + 1) / (TOYS + 1))
     return GoodnessOfFit(

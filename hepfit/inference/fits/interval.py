@@ -2,10 +2,10 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
 
-from hepfit.inference.fits.profile import Profile, missing_data, problem_of
+from hepfit.inference.fits.profile import Profile, missing_data
 from hepfit.inference.normal import ONE_SIGMA, central_sigmas
+from hepfit.likelihood.problem import ProblemSource, problem_of
 from hepfit.options import checks_options
 from hepfit.results import Result, Table, number, with_error
 
@@ -67,14 +67,14 @@ def interval_of(profile: Profile, cl: float = ONE_SIGMA) -> Interval:
     )
 
 
-def observed_profile(workspace: Any, name: str | None) -> Profile:
+def observed_profile(workspace: ProblemSource, name: str | None) -> Profile:
     problem = problem_of(workspace)
     problem.require_data()
-    return Profile(problem, problem.free_index(name), problem.limits, problem.data)
+    return Profile(problem, problem.free_index(name))
 
 
 @checks_options
-def interval(workspace: Any, name: str | None = None, *, cl: float = ONE_SIGMA) -> Interval:
+def interval(workspace: ProblemSource, name: str | None = None, *, cl: float = ONE_SIGMA) -> Interval:
     """The range in which -2 ln L, with all other parameters refitted, stays within the chi-squared quantile.
 
     `name` defaults to the parameter of interest. The coverage is asymptotic, and not assured next to a bound.

@@ -1,26 +1,17 @@
 """The profile likelihood of one parameter."""
 
 import math
-from typing import Any
 
 import numpy as np
 
-from hepfit.errors import HepfitError
 from hepfit.inference.roots import Crossing, crossing
-from hepfit.likelihood.problem import Limits, Minimum, Problem
+from hepfit.likelihood.base import Minimum
+from hepfit.likelihood.problem import Problem
 from hepfit.results import Array
 
 STRIDE = 10
 LOWER_MINIMUM = 1e-4
 """A profile point this far below the best fit shows that the best fit was a local minimum."""
-
-
-def problem_of(source: Any) -> Problem:
-    """The likelihood of a workspace, or of a fit result."""
-    problem = getattr(source, "likelihood", source)
-    if not isinstance(problem, Problem):
-        raise HepfitError(f"this takes a Workspace, not {source!r:.60}; hepfit.load reads one from a file")
-    return problem
 
 
 def missing_data(problem: Problem) -> tuple[str, ...]:
@@ -32,10 +23,10 @@ def missing_data(problem: Problem) -> tuple[str, ...]:
 class Profile:
     """-2 ln L at its least over all parameters but one. Each fit starts from those nearest to it."""
 
-    def __init__(self, problem: Problem, index: int, limits: Limits, data: Array, best: Minimum | None = None) -> None:
-        self.problem, self.index, self.limits, self.data = problem, index, limits, data
+    def __init__(self, problem: Problem, index: int, best: Minimum | None = None) -> None:
+        self.problem, self.index, self.bounds, self.data = problem, index, problem.bounds, problem.data
         self.name = problem.names[index]
-        self._holding = limits.holding(index)
+        self._holding = problem.holding(index)
         self._best = best
         self._fits: dict[float, Minimum] = {}
 
@@ -52,10 +43,10 @@ class Profile:
         return float(self.best.point[self.index])
 
     def _free_fit(self, start: Array) -> Minimum:
-        return self.problem.minimise(self.limits, start, self.data, errors=True).required("the fit")
+        return self.problem.minimise(start, errors=True).required("the fit")
 
     def _improve(self, fit: Minimum) -> None:
-        allowed = self.limits.lower[self.index] <= fit.point[self.index] <= self.limits.upper[self.index]
+        allowed = self.bounds.lower[self.index] <= fit.point[self.index] <= self.bounds.upper[self.index]
         if allowed and self._best and fit.twice_nll < self._best.twice_nll - LOWER_MINIMUM:
             self._best = self._free_fit(fit.point)
 
@@ -76,7 +67,7 @@ class Profile:
         if value not in self._fits:
             if self._best and value == self._best.point[self.index]:
                 return self._best
-            fit = self.problem.minimise(self._holding, self._start(value), self.data)
+            fit = self._holding.minimise(self._start(value))
             if fit.twice_nll != math.inf:
                 fit.required(f"the fit at {self.name} = {value:.6g}")
             self._fits[value] = fit
@@ -94,7 +85,9 @@ class Profile:
                     origin, move = inner.point, outer.point - inner.point
                     starts = origin + ((run[:-1] - origin[self.index]) / (move[self.index] or 1.0))[:, None] * move
                     starts[:, self.index], data = run[:-1], np.tile(self.data, (len(run) - 1, 1))
-                    points, heights = self.problem.minimise_many(self._holding, starts, data, starts[len(starts) // 2])
+                    points, heights = self.problem.likelihood.minimise_many(
+                        self._holding.bounds, starts, data, starts[len(starts) // 2]
+                    )
                     for value, point, height in zip(run.tolist(), points, heights.tolist(), strict=False):
                         if math.isfinite(height):  # any other is left to `at`
                             self._fits[value] = Minimum(point, height)
@@ -119,7 +112,7 @@ class Profile:
 
     def _end(self, sigmas: float, step: float) -> Crossing:
         """The search goes out from the outermost minimum that is within reach."""
-        best, bound = self.best, float((self.limits.upper if step > 0 else self.limits.lower)[self.index])
+        best, bound = self.best, float((self.bounds.upper if step > 0 else self.bounds.lower)[self.index])
         minima = [(float(point[self.index]), height - best.twice_nll) for point, height in best.branches]
         centre, rise = max([(self.estimate, 0.0), *(m for m in minima if m[1] < sigmas**2)], key=lambda m: m[0] * step)
         if centre == bound:

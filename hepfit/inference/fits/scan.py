@@ -14,7 +14,8 @@ from hepfit.execution.run import Run, RunOptions
 from hepfit.inference.fits.interval import Interval, interval_of, observed_profile
 from hepfit.inference.fits.profile import LOWER_MINIMUM, Profile, missing_data
 from hepfit.inputs.histograms import numbers
-from hepfit.likelihood.problem import Minimum, Problem
+from hepfit.likelihood.base import Minimum
+from hepfit.likelihood.problem import Problem, ProblemSource
 from hepfit.options import checks_options
 from hepfit.results import Array, Result, Table, number
 
@@ -23,7 +24,7 @@ RANGE_SIGMAS = {1: 3.0, 2: 3.7}
 """How far an automatic range goes; in two dimensions, a little beyond the 99.7% contour."""
 CHAIN_SECONDS = 0.1
 CALL_SECONDS = 2e-4
-"""What a fit costs beyond its problem's effort."""
+"""What a fit costs beyond its likelihood's effort."""
 SHORTEST_CHAIN = 3
 
 
@@ -60,7 +61,7 @@ class Scan(Result):
 
 @checks_options
 def scan(
-    workspace: Any,
+    workspace: ProblemSource,
     name: str | Sequence[str] | None = None,
     values: Any = None,
     *,
@@ -88,8 +89,8 @@ def scan(
     first = profiles[0]
     if lowest.twice_nll < first.best.twice_nll - LOWER_MINIMUM:
         problem = first.problem
-        best = problem.minimise(problem.limits, lowest.point, problem.data, errors=True).required("the fit")
-        first, *_ = profiles = tuple(Profile(problem, p.index, p.limits, p.data, best) for p in profiles)
+        best = problem.minimise(lowest.point, errors=True).required("the fit")
+        first, *_ = profiles = tuple(Profile(problem, p.index, best) for p in profiles)
     return Scan(
         names=tuple(profile.name for profile in profiles),
         values=axes[0] if len(axes) == 1 else tuple(axes),
@@ -107,7 +108,7 @@ def _refuse_too_many(values: Iterable[Any], points: int | None) -> None:
 
 
 def _axis(profile: Profile, values: Any, dimensions: int, points: int | None) -> Array:
-    lower, upper = profile.limits.lower[profile.index], profile.limits.upper[profile.index]
+    lower, upper = profile.bounds.lower[profile.index], profile.bounds.upper[profile.index]
     if values is None:
         ends = [end.position for end in profile.ends(RANGE_SIGMAS[dimensions])]
         if not math.isfinite(ends[1] - ends[0]):
@@ -151,7 +152,7 @@ def _grid(profiles: tuple[Profile, ...], axes: list[Array], run: Run) -> tuple[A
 
 def _fit_patch(problem: Problem, patch: Patch) -> Array:
     """In one line: the value and the point of the lowest minimum met, then -2 ln L at each point of the patch."""
-    profile = Profile(problem, patch.indices[0], problem.limits, problem.data, Minimum(*patch.best))
+    profile = Profile(problem, patch.indices[0], Minimum(*patch.best))
     heights = _along(profile, patch.indices[1:], patch.axes)
     return np.concatenate([[profile.best.twice_nll], profile.best.point, heights.ravel()])
 
@@ -164,6 +165,6 @@ def _along(profile: Profile, further: tuple[int, ...], axes: tuple[Array, ...]) 
         fit = profile.at(float(axes[0][i]))
         heights[i] = fit.twice_nll
         if further and not fit.failure:
-            line = Profile(profile.problem, further[0], profile.limits.holding(profile.index), profile.data, fit)
+            line = Profile(profile.problem.holding(profile.index), further[0], fit)
             heights[i] = _along(line, further[1:], axes[1:])
     return heights

@@ -13,6 +13,7 @@ from hepfit.inference.hypothesis_tests.calculators.outcomes import BACKGROUND, S
 from hepfit.inference.hypothesis_tests.exclusion import checked_strength
 from hepfit.inference.hypothesis_tests.tested import Tested, measured, shared_fields
 from hepfit.inference.normal import BANDS, log_tail, sigmas
+from hepfit.likelihood.problem import ProblemSource
 from hepfit.options import checks_options
 from hepfit.results import NO_DATA, Array, Observed, Table, plain
 
@@ -114,7 +115,7 @@ def _distribution(test: str, value: float, calculator: Calculator) -> Distributi
 
 @checks_options
 def distribution(
-    workspace: Any, value: float = 1.0, *, test: str = "discovery", **options: Unpack[TestOptions]
+    workspace: ProblemSource, value: float = 1.0, *, test: str = "discovery", **options: Unpack[TestOptions]
 ) -> Distribution:
     """A statistic's distributions under the background and under the signal strength `value`.
 

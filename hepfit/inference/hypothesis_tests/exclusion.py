@@ -13,6 +13,7 @@ from hepfit.inference.hypothesis_tests.calculators.calculator import Calculator,
 from hepfit.inference.hypothesis_tests.calculators.outcomes import BACKGROUND, SIGNAL
 from hepfit.inference.hypothesis_tests.tested import Tested, measured, shared_fields
 from hepfit.inference.normal import BANDS, log_tail
+from hepfit.likelihood.problem import ProblemSource
 from hepfit.model.histogram import finite
 from hepfit.options import checks_options
 from hepfit.results import NO_DATA, Observed, Table, number
@@ -130,7 +131,7 @@ def checked_strength(value: float) -> float:
 
 
 @checks_options
-def exclusion(workspace: Any, value: float = 1.0, **options: Unpack[TestOptions]) -> Exclusion:
+def exclusion(workspace: ProblemSource, value: float = 1.0, **options: Unpack[TestOptions]) -> Exclusion:
     """CLs for one signal strength, for the data and for background-only experiments.
 
     Options: `method`, `statistic`, `poi`; `toys` or `precision` (relative, 0.07), `rng`; `executor`,

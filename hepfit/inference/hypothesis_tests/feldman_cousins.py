@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 from functools import partial
-from typing import Any, Unpack
+from typing import Unpack
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from hepfit.inference.hypothesis_tests.calculators.locating import Target, locat
 from hepfit.inference.hypothesis_tests.hypotheses import Hypotheses
 from hepfit.inference.hypothesis_tests.tested import shared_fields
 from hepfit.inference.normal import ONE_SIGMA, central_sigmas, excess_sigmas
+from hepfit.likelihood.problem import ProblemSource
 from hepfit.options import checks_options
 
 PRECISION = 0.04
@@ -42,7 +43,7 @@ def _outermost(calculator: Calculator, cl: float, centre: float, far: float) -> 
 
 @checks_options
 def feldman_cousins(
-    workspace: Any, name: str | None = None, *, cl: float = ONE_SIGMA, **options: Unpack[TestOptions]
+    workspace: ProblemSource, name: str | None = None, *, cl: float = ONE_SIGMA, **options: Unpack[TestOptions]
 ) -> Interval:
     """An interval that covers at any count and next to a bound, where it turns into a limit by itself.
 
@@ -77,8 +78,8 @@ def feldman_cousins(
         near,
         lower=ends[0],
         upper=ends[1],
-        lower_at_bound=bool(ends[0] == profile.limits.lower[profile.index]),
-        upper_at_bound=bool(ends[1] == profile.limits.upper[profile.index]),
+        lower_at_bound=bool(ends[0] == profile.bounds.lower[profile.index]),
+        upper_at_bound=bool(ends[1] == profile.bounds.upper[profile.index]),
         method=f"Feldman-Cousins, {calculator.method}",
         sampling={"lower_error": errors[0], "upper_error": errors[1]}
         | {k: fields[k] for k in ("toys", "failed_toys", "seed")}

@@ -2,35 +2,38 @@
 
 import math
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from hepfit.errors import HepfitError, listing, warn
-from hepfit.inference.fits.profile import Profile, problem_of
+from hepfit.inference.fits.profile import Profile
+from hepfit.likelihood.problem import ProblemSource, problem_of
 from hepfit.results import Array
 
 
 class Hypotheses:
     """A problem with its parameter of interest in [0, inf): the data's profile, and the Asimov profiles."""
 
-    def __init__(self, workspace: Any, poi: str | None, *, own_bounds: bool = False) -> None:
+    def __init__(self, workspace: ProblemSource, poi: str | None, *, own_bounds: bool = False) -> None:
         self.problem = problem = problem_of(workspace)
         self.index = problem.free_index(poi)
         self.poi = problem.names[self.index]
-        self.limits = problem.limits if own_bounds else problem.limits.bounding(self.index, 0.0, math.inf)
-        self.observed = Profile(problem, self.index, self.limits, problem.data)
+        self._bounded = problem if own_bounds else problem.bounding(self.index, 0.0, math.inf)
+        self.bounds = self._bounded.bounds
+        self.observed = Profile(self._bounded, self.index)
         self.has_observed = problem.is_complete
 
     def _signal_parameters(self) -> list[str]:
         """The free parameters without a constraint that act only where there is a signal, such as its mass."""
-        problem: Any = self.problem
-        free = {*np.flatnonzero(problem.unconstrained & ~self.limits.held).tolist()} - {self.index}
-        if not free or not hasattr(problem, "idle"):
+        problem = self.problem
+        free = {*np.flatnonzero(problem.unconstrained & ~self.bounds.held).tolist()} - {self.index}
+        if not free:
             return []
-        rows = np.ones(problem.rows, dtype=bool)
-        if idle := free.intersection(problem.idle(problem.point({self.poi: 0.0}), rows)):
-            idle -= {*problem.idle(problem.point({self.poi: problem.start[self.index] or 1.0}), rows)}
+        without_signal = problem.start_with(self.index, 0.0)
+        idle = free.intersection(problem.likelihood.idle(without_signal, ~problem.left_out))
+        if idle:
+            with_signal = problem.start_with(self.index, problem.start[self.index] or 1.0)
+            idle -= set(problem.likelihood.idle(with_signal, ~problem.left_out))
         return [problem.names[i] for i in sorted(idle)]
 
     def require_one_signal(self, *, insisted: bool) -> None:
@@ -47,20 +50,20 @@ class Hypotheses:
     def truth(self, value: float) -> Array:
         """The point that stands for a signal strength: the fit to the data there, or with no data the start."""
         if not self.problem.has_data:
-            return self.problem.point({self.poi: value})
+            return self.problem.start_with(self.index, value)
         fit = self.observed.at(value)
         if fit.twice_nll == math.inf:  # events where this hypothesis predicts none say nothing of the other parameters
             impossible = (self.problem.asimov(fit.point) == 0) & (self.problem.data > 0)
             data = np.where(impossible, np.nan, self.problem.data)
-            fit = self.problem.minimise(self.limits.holding(self.index), fit.point, data)
+            fit = self._bounded.holding(self.index).with_data(data).minimise(fit.point)
         return fit.required(f"the fit at {self.poi} = {value:.6g}").point
 
     def asimov(self, value: float) -> Profile:
         """The profile on the mean data of a signal strength."""
         point = self.truth(value)
         data = self.problem.asimov(point)
-        best = self.problem.asimov_minimum(self.limits, point, data)
-        return Profile(self.problem, self.index, self.limits, data, best)
+        best = self.problem.likelihood.asimov_minimum(self.bounds, point, data)
+        return Profile(self._bounded.with_data(data), self.index, best)
 
     @cached_property
     def background(self) -> Profile:

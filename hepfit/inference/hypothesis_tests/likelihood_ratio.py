@@ -2,11 +2,11 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 from hepfit.errors import HepfitError, choose
 from hepfit.inference.fits.profile import Profile
 from hepfit.inference.hypothesis_tests.hypotheses import Hypotheses, q0, q_mu
+from hepfit.likelihood.problem import ProblemSource
 from hepfit.model.histogram import finite
 from hepfit.options import checks_options
 from hepfit.results import Result, Table, number
@@ -29,7 +29,7 @@ class LikelihoodRatio(Result):
 
 @checks_options
 def likelihood_ratio(
-    workspace: Any, value: float = 0.0, kind: str = "t_mu", *, poi: str | None = None
+    workspace: ProblemSource, value: float = 0.0, kind: str = "t_mu", *, poi: str | None = None
 ) -> LikelihoodRatio:
     """-2 ln L(value) / L(best) on the data, with all other parameters fitted in both.
 
@@ -47,8 +47,13 @@ def likelihood_ratio(
         raise HepfitError("there is no observed statistic: the workspace is blinded or has no data")
     if kind == "q0" and value != 0:
         raise HepfitError(f"q0 tests the value 0, not {value:g}; use q_tilde or t_mu")
-    if kind in ("t_mu", "q_mu"):
-        limits = problem.limits if kind == "t_mu" else problem.limits.bounding(profile.index, -math.inf, math.inf)
-        profile = Profile(problem, profile.index, limits, problem.data)
-    observed = profile.rise(value) if kind == "t_mu" else q0(profile) if kind == "q0" else q_mu(profile, value)
+    if kind == "t_mu":
+        profile = Profile(problem, profile.index)
+        observed = profile.rise(value)
+    elif kind == "q0":
+        observed = q0(profile)
+    else:
+        if kind == "q_mu":
+            profile = Profile(problem.bounding(profile.index, -math.inf, math.inf), profile.index)
+        observed = q_mu(profile, value)
     return LikelihoodRatio(poi=profile.name, value=value, kind=kind, estimate=profile.estimate, observed=observed)

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
-from typing import Any, NamedTuple, Unpack
+from typing import NamedTuple, Unpack
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from hepfit.inference.hypothesis_tests.exclusion import (
 from hepfit.inference.hypothesis_tests.tested import Tested, measured, shared_fields
 from hepfit.inference.normal import central_sigmas, checked_cl, excess_sigmas, log_tail
 from hepfit.inference.roots import crossing
+from hepfit.likelihood.problem import ProblemSource
 from hepfit.options import checks_options
 from hepfit.results import NO_DATA, Array, Observed, Table, number
 
@@ -129,7 +130,7 @@ def _upper_limit(cl: float, calculator: Calculator) -> UpperLimit:
 
 
 @checks_options
-def upper_limit(workspace: Any, cl: float = 0.95, **options: Unpack[TestOptions]) -> UpperLimit:
+def upper_limit(workspace: ProblemSource, cl: float = 0.95, **options: Unpack[TestOptions]) -> UpperLimit:
     """The CLs upper limit on the signal strength, with its expected bands. It finds its own range.
 
     Options: `method`, `statistic`, `poi`; `toys` (at each point) or `precision` (relative, 0.02; five times

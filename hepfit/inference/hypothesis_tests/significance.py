@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Unpack
+from typing import Unpack
 
 from hepfit.errors import FitError, HepfitError
 from hepfit.inference.hypothesis_tests.calculators import choice
@@ -11,6 +11,7 @@ from hepfit.inference.hypothesis_tests.calculators.outcomes import BACKGROUND, S
 from hepfit.inference.hypothesis_tests.hypotheses import q0
 from hepfit.inference.hypothesis_tests.tested import Tested, measured, shared_fields
 from hepfit.inference.normal import log_tail, sigmas
+from hepfit.likelihood.problem import ProblemSource
 from hepfit.options import checks_options
 from hepfit.results import NO_DATA, Observed, Table, number
 
@@ -92,7 +93,7 @@ def _significance(calculator: Calculator) -> Significance:
 
 
 @checks_options
-def significance(workspace: Any, **options: Unpack[TestOptions]) -> Significance:
+def significance(workspace: ProblemSource, **options: Unpack[TestOptions]) -> Significance:
     """The observed significance, and the median one for a signal strength of 1.
 
     Options: `method`, `statistic`, `poi`; `toys` or `precision` (in sigma, 0.05), `rng`; `executor`,

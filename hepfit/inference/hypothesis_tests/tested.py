@@ -63,7 +63,7 @@ def shared_fields(
         warnings += (f"the fits of {failed} toys failed; they are counted as extreme",)
     if not precise:
         warnings += ("the toys stopped short of the precision aimed at; see the errors, and use add_toys",)
-    if calculator.statistic == "simple" and (~hypotheses.limits.held).sum() > 1:
+    if calculator.statistic == "simple" and (~hypotheses.bounds.held).sum() > 1:
         warnings += (
             "the simple ratio holds all other parameters at their fit, so it leaves out their uncertainties; "
             "fix them, or use statistic='profile'",

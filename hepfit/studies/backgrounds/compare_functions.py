@@ -122,12 +122,10 @@ def _fitted(workspace: Workspace, shape: Shape, region: str, seed: int) -> Funct
     window = window_rows(workspace)
     model = workspace.with_background(shape)
     if region == "all":
-        likelihood = model.likelihood
-        limits, data = likelihood.limits, likelihood.data
-        fit = fit_of(likelihood, limits, data, likelihood.start, seed)
+        likelihood, fit = model.likelihood, fit_of(model.problem, seed)
     else:
         bands = SidebandFit.of(model, sideband_rows(workspace), window, seed)
-        likelihood, limits, data, fit = bands.likelihood, bands.limits, bands.data, bands.fit
+        likelihood, fit = bands.likelihood, bands.fit
     if not fit.valid:
         status = "degenerate" if fit._minimum.degenerate else "failed"
         reason = "the data do not determine all its parameters" if fit._minimum.degenerate else fit.reason
@@ -136,7 +134,7 @@ def _fitted(workspace: Workspace, shape: Shape, region: str, seed: int) -> Funct
     prediction, goodness = likelihood.predict(point), fit.goodness_of_fit
     if (prediction[window] < 0).any():
         raise HepfitError("it is negative in the window")
-    count = int((likelihood.unconstrained & ~limits.held).sum())
+    count = fit.problem.free_count
     variance = yield_covariance(likelihood, point, fit.inverse, [window])[0, 0]
     return FunctionFit(
         name=str(shape),
@@ -145,7 +143,7 @@ def _fitted(workspace: Workspace, shape: Shape, region: str, seed: int) -> Funct
         ndof=goodness.ndof,
         p_value=goodness.p_value,
         aic=fit.twice_nll + 2 * count,
-        bic=fit.twice_nll + count * math.log(max(np.nansum(data[: likelihood.rows]), 1.0)),
+        bic=fit.twice_nll + count * math.log(max(np.nansum(fit.problem.counts), 1.0)),
         background=float(prediction[window].sum()) if window.any() else None,
         background_error=math.sqrt(max(variance, 0.0)) if window.any() else None,
         warnings=fit.warnings,

@@ -8,10 +8,10 @@ import numpy as np
 from hepfit.errors import HepfitError, located
 from hepfit.execution.progress import QUIET_SECONDS
 from hepfit.execution.run import Run
-from hepfit.inference.common_toys import Problems, View, bins_of, common_toy
+from hepfit.inference.common_toys import Problems, View, common_toy
 from hepfit.inference.toys import Block, blocks
-from hepfit.likelihood.noise import Noise
 from hepfit.likelihood.problem import Problem
+from hepfit.likelihood.sampling import SamplingDistribution
 from hepfit.results import Array
 
 STREAM = 2000
@@ -43,21 +43,28 @@ class _Fitter(NamedTuple):
     held_start: Array
 
     def fits(self, problem: Problem, toys: Array, strengths: Array, pull: str) -> tuple[Array, ...]:
-        data, limits, missing = self.view.of(toys), problem.limits, np.full(len(toys), np.nan)
+        data, bounds, missing = self.view.of(toys), problem.bounds, np.full(len(toys), np.nan)
         if self.poi < 0:
-            return problem.minimise_many(limits, self.free_start, data, self.free_start)[1], missing, missing, missing
+            return (
+                problem.likelihood.minimise_many(bounds, self.free_start, data, self.free_start)[1],
+                missing,
+                missing,
+                missing,
+            )
         starts = np.tile(self.held_start, (len(toys), 1))
         starts[:, self.poi] = strengths
-        points, held = problem.minimise_many(limits.holding(self.poi), starts, data, self.held_start)
-        held[(starts[:, self.poi] < limits.lower[self.poi]) | (starts[:, self.poi] > limits.upper[self.poi])] = np.inf
+        points, held = problem.likelihood.minimise_many(bounds.holding(self.poi), starts, data, self.held_start)
+        held[(starts[:, self.poi] < bounds.lower[self.poi]) | (starts[:, self.poi] > bounds.upper[self.poi])] = np.inf
         starts = np.where(np.isfinite(held)[:, None], points - self.held_start, 0.0) + self.free_start
-        best, free = problem.minimise_many(limits, starts, data, self.free_start)
+        best, free = problem.likelihood.minimise_many(bounds, starts, data, self.free_start)
         if (again := np.isfinite(held) & ~(free <= held + 1e-6)).any():  # failed, or a local minimum
-            best[again], free[again] = problem.minimise_many(limits, points[again], data[again], self.held_start)
+            best[again], free[again] = problem.likelihood.minimise_many(
+                bounds, points[again], data[again], self.held_start
+            )
         errors = missing
         for line in np.flatnonzero(np.isfinite(free)) if pull != "profile" else ():
             seen = data[line] if pull == "hessian" else problem.asimov(best[line])
-            if inverse := problem.minimise(limits, best[line], seen, errors=True).inverse:
+            if inverse := problem.likelihood.minimise(bounds, best[line], seen, errors=True).inverse:
                 errors[line] = np.sqrt(inverse.variances[self.poi])
         return free, held, best[:, self.poi] - strengths, errors
 
@@ -66,10 +73,10 @@ def _fitter(problem: Problem, view: View, mean: Array, start: Array, poi: str | 
     """With starts from the model's fits to the mean toy."""
 
     def fitted(start: Array, *held: int) -> Array:
-        fit = problem.minimise(problem.limits.holding(*held), start, view.of(mean))
+        fit = problem.holding(*held).with_data(view.of(mean)).minimise(start)
         return start if fit.failure else fit.point
 
-    start = np.where(problem.limits.held, problem.start, start)
+    start = np.where(problem.bounds.held, problem.start, start)
     if poi is None or not measures(problem, poi):
         start = fitted(start)
         return _Fitter(view, -1, start, start)
@@ -80,31 +87,34 @@ def _fitter(problem: Problem, view: View, mean: Array, start: Array, poi: str | 
 
 
 def measures(problem: Problem, poi: str | None) -> bool:
-    return poi is not None and poi in problem.index and not problem.limits.held[problem.index[poi]]
+    return poi is not None and poi in problem.index and not problem.bounds.held[problem.index[poi]]
 
 
 def _means(problem: Problem, points: Array) -> Array:
     """The mean data at each of these true points."""
     means = np.array([problem.asimov(point) for point in points])
-    bins = bins_of(problem)
-    for line in np.flatnonzero(~np.isfinite(means).all(axis=1)):
+    bins = problem.likelihood.bins
+    for line in np.flatnonzero(~np.isfinite(means[:, problem.informative()]).all(axis=1)):
         raise HepfitError(f"the true parameters {points[line]} predict nothing finite; change truth")
     for line in np.flatnonzero((means[:, :bins] == 0).any(axis=1)):  # `asimov` takes a negative yield to zero
-        if problem.minimise(problem.limits.holding(*range(points.shape[1])), points[line], means[line]).failure:
+        if problem.holding(*range(points.shape[1])).with_data(means[line]).minimise(points[line]).failure:
             raise HepfitError(f"the true parameters {points[line]} predict a negative yield; change truth")
     return np.where(problem.informative(), means, np.nan)
 
 
-def _block(problems: Problems, task: tuple[Noise, Array, Array, Array, tuple[_Fitter, ...], str, Block]) -> Array:
+def _block(
+    problems: Problems, task: tuple[SamplingDistribution, Array, Array, Array, tuple[_Fitter, ...], str, Block]
+) -> Array:
     """A line for each toy: its events, then each model's four numbers."""
     noise, common, means, strengths, fitters, pull, block = task
     lines = np.tile(common, (len(means), 1))
     lines[:, : means.shape[1]] = means
     # Toys that each have their own mean are drawn as one long toy.
-    noise = Noise._make(np.tile(field, len(lines)) for field in noise)
+    noise = SamplingDistribution._make(np.tile(field, len(lines)) for field in noise)
     toys = noise.draw(lines.ravel(), block.size // len(lines), block.rng).reshape(block.size, -1)
     fits = [fitter.fits(problem, toys, strengths, pull) for problem, fitter in zip(problems.each, fitters, strict=True)]
-    return np.column_stack([toys[:, : bins_of(problems.each[0])].sum(axis=1), *(part for fit in fits for part in fit)])
+    events = np.nansum(toys[:, : problems.each[0].likelihood.bins], axis=1)
+    return np.column_stack([events, *(part for fit in fits for part in fit)])
 
 
 def cross_fits(

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from hepfit.errors import HepfitError, choose, listing, located
 from hepfit.execution.memory import require_memory
 from hepfit.execution.run import Run, RunOptions
-from hepfit.inference.common_toys import bins_of
 from hepfit.inference.hypothesis_tests.calculators.outcomes import TIE
 from hepfit.inference.toys import checked_toys, seed_of
 from hepfit.likelihood.problem import Problem
@@ -140,7 +139,7 @@ def _problems(models: Any) -> dict[str, Problem]:
                 "give all the same channels, in the same order, and the same edges"
             )
         with located(f"model {name!r}"):
-            problems[name] = workspace.likelihood
+            problems[name] = workspace.problem
     return problems
 
 
@@ -200,8 +199,8 @@ def recovery(
             truths[name] = true_points(problem, no_signal | rules, toys, generator)
     fits = cross_fits(problems, truths, poi, pull, toys, seed, runner)
 
-    sizes = tuple(int((p.unconstrained & ~p.limits.held).sum()) for p in problems.values())
-    bins, columns = bins_of(problems[names[0]]), [names.index(name) for name in enveloped]
+    sizes = tuple(problem.free_count for problem in problems.values())
+    bins, columns = problems[names[0]].likelihood.bins, [names.index(name) for name in enveloped]
     choices = _choices(fits, sizes, bins, criterion)
     pulls: dict[str, dict[str, Pulls]] = {}
     envelopes, warnings = {}, _twins(problems, truths, poi)

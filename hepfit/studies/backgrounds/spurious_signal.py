@@ -124,12 +124,12 @@ def require_known_signal(workspace: Workspace) -> None:
 def _fit(workspace: Workspace) -> TemplateFit:
     require_known_signal(workspace)
     likelihood = workspace.likelihood
-    poi = likelihood.free_index(None)
+    poi = workspace.problem.free_index(None)
     signals = [sample for channel in workspace.channels for sample in channel.samples if workspace.is_signal(sample)]
     held = {likelihood.index.get(name, poi) for sample in signals for name in sample.parameter_names()}
     held |= set(np.flatnonzero(~likelihood.unconstrained).tolist())
-    limits = likelihood.limits.holding(*held - {poi}).bounding(poi, -np.inf, np.inf)
-    fit = fit_of(likelihood, limits, likelihood.data, likelihood.point(dict.fromkeys(workspace.pois, 0.0)))
+    problem = workspace.problem.holding(*held - {poi}).bounding(poi, -np.inf, np.inf)
+    fit = fit_of(problem.starting(likelihood.point(dict.fromkeys(workspace.pois, 0.0))))
     if not fit.valid:
         raise FitError(f"the fit to the background template failed: {fit.reason}")
     strength, unit = fit[likelihood.names[poi]], np.eye(1, len(fit.point), poi)[0]
@@ -146,7 +146,7 @@ def _fit(workspace: Workspace) -> TemplateFit:
     ]
     noise = float(np.sqrt(weights**2 @ np.concatenate(variances)))
     found = (events * strength.value, abs(events) * strength.error, abs(events) * noise)
-    return TemplateFit(*found, fit.twice_nll, likelihood.data[: likelihood.rows], background, total - background)
+    return TemplateFit(*found, fit.twice_nll, problem.counts, background, total - background)
 
 
 def spurious_signal_of(
@@ -162,7 +162,10 @@ def spurious_signal_of(
     if points is not None and not scanned:
         raise HepfitError("`points` needs the range to fill; give `masses`, as [first, last]")
     if isinstance(signals, Mapping):
-        signals = {m: _on_template(s, function) if isinstance(s, Workspace) else s for m, s in signals.items()}
+        signals = {
+            mass: _on_template(checked_workspace(each), function) if isinstance(each, Workspace) else each
+            for mass, each in signals.items()
+        }
     models = (
         models_by_mass(model, signals, masses, points, MASS if signals is None else None) if scanned else {0.0: model}
     )

@@ -200,7 +200,8 @@ def background_study(
         tolerance: the largest spurious signal and mean pull, in units of the signal's error.
     """
     toys, seed, tolerance = checked_toys(toys), seed_of(rng), checked_tolerance(tolerance)
-    window = next((channel.window for channel in checked_workspace(workspace).channels if channel.window), None)
+    workspace = checked_workspace(workspace)
+    window = next((channel.window for channel in workspace.channels if channel.window), None)
     if window is None or workspace.poi is None:
         raise HepfitError("a background study tests the bias of a signal in a window; give `signal=` and `window=`")
     blind = workspace.blind()

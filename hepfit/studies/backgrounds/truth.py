@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from hepfit.errors import HepfitError, choose, listing
-from hepfit.likelihood.problem import Minimum, Problem
+from hepfit.likelihood.base import Minimum
+from hepfit.likelihood.problem import Problem
 from hepfit.model.histogram import finite
 from hepfit.results import Array
 
@@ -50,7 +51,7 @@ def true_points(problem: Problem, rules: Mapping[str, Any], toys: int, rng: np.r
     for index, values in given.items():
         centre[index] = values.mean()
         lower, upper = problem.parameters[index].bounds
-        if not problem.limits.held[index] and not lower <= values.min() <= values.max() <= upper:
+        if not problem.bounds.held[index] and not lower <= values.min() <= values.max() <= upper:
             raise HepfitError(
                 f"the truth of {problem.names[index]!r} goes outside its bounds [{lower:g}, {upper:g}]; change either"
             )
@@ -60,7 +61,7 @@ def true_points(problem: Problem, rules: Mapping[str, Any], toys: int, rng: np.r
     points = centre[None]
     if problem.has_data or varied:
         data = problem.data if problem.has_data else problem.asimov(centre)
-        fit = problem.minimise(problem.limits.holding(*given), centre, data, errors=varied)
+        fit = problem.holding(*given).with_data(data).minimise(centre, errors=varied)
         fit.required("the fit that gives the true parameters (see truth=)")
         points = _scattered(problem, fit, toys, rng) if varied else fit.point[None]
     points = np.array(np.broadcast_to(points, (max(map(len, (points, *given.values()))), len(centre))))
@@ -94,7 +95,7 @@ def _scattered(problem: Problem, fit: Minimum, toys: int, rng: np.random.Generat
     kept = np.empty((0, len(errors)))
     for _ in range(MOST_ROUNDS):
         points = fit.point + errors * rng.multivariate_normal(0 * errors, correlation, toys, check_valid="ignore")
-        kept = np.concatenate([kept, points[(problem.limits.inside(points) == points).all(axis=1)]])
+        kept = np.concatenate([kept, points[(problem.bounds.inside(points) == points).all(axis=1)]])
         if len(kept) >= toys:
             return kept[:toys]
     raise HepfitError("nearly all of the fit's covariance lies outside the bounds; give ranges in truth instead")

@@ -93,7 +93,7 @@ def discovery_luminosity(
         optimise: choose the count's window afresh at each luminosity, as `best_window` does with the
             remaining arguments. Giving any of them implies it.
     """
-    checked_workspace(workspace)
+    workspace = checked_workspace(workspace)
     choose("statistic", statistic, TESTS)
     choose("kind of expectation", expected, RULES)
     if finite(target, "`target`") <= 0:

@@ -60,7 +60,8 @@ class Windows:
 def windows_of(workspace: Workspace, channel: str | None, centre: float | None, widths: Any, snap: str) -> Windows:
     """All windows, or those about a centre, that have signal and background and keep out of the side-bands."""
     choose("way to snap", snap, SNAPS)
-    chosen = _channel(checked_workspace(workspace), channel)
+    workspace = checked_workspace(workspace)
+    chosen = _channel(workspace, channel)
     if workspace.poi is None:
         raise HepfitError("the best window is that for a signal, and the workspace has none; give it `signal=`")
     if centre is not None:

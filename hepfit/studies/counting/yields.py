@@ -8,7 +8,7 @@ import numpy as np
 
 from hepfit.errors import HepfitError
 from hepfit.inference.yields import yield_covariance
-from hepfit.likelihood.problem import Mask
+from hepfit.likelihood.base import Mask
 from hepfit.model.channel import Channel
 from hepfit.model.region import Region
 from hepfit.results import Array
@@ -54,14 +54,14 @@ def yields_of(workspace: Workspace, groups: Sequence[Mask], counted: Sequence[Ch
     channels = workspace.channels
     rows = np.concatenate([c.in_sidebands | (not (c.window or c.sidebands or c in counted)) for c in channels])
     bands = SidebandFit.of(workspace, rows, np.any(groups, axis=0))
-    measured = (bands.likelihood.unconstrained & ~bands.limits.held).any()
+    measured = bands.problem.free_count > 0
     if measured and not bands.events:
         raise HepfitError(
             "the background has a free parameter, but no events in side-bands measure it; give or widen "
             "`sidebands`, or fix the parameter"
         )
     covariance, warnings = np.zeros((len(groups), len(groups))), []
-    if not bands.limits.held.all():
+    if not bands.is_fixed:
         covariance = yield_covariance(bands.likelihood, bands.point, bands.fit.inverse, groups)
         warnings = [*bands.fit.warnings, *bands.leakage_warnings("significance")]
     signal, background, counts = (
@@ -100,7 +100,7 @@ def _signal_uncertainty(workspace: Workspace, rows: Mask) -> float:
         return max(float((on - off)[rows].sum()), 1e-300)
 
     for p in workspace.parameters.values():
-        if p.constraint and not p.fixed and p.name.partition("[")[0] in signals:
+        if p.constraint and not p.fixed and likelihood.bin_modifiers.get(p.name, p.name) in signals:
             below, above = p.constraint.widths
             up, down = signal({p.name: p.start + above}), signal({p.name: p.start - below})
             shifts.append(min(abs(np.log(up / down)) / 2, 1.0))
@@ -109,7 +109,8 @@ def _signal_uncertainty(workspace: Workspace, rows: Mask) -> float:
 
 def window_count(workspace: Workspace) -> Count:
     """The windows of all channels, summed. A workspace of one bin needs no window."""
-    channels = checked_workspace(workspace).channels
+    workspace = checked_workspace(workspace)
+    channels = workspace.channels
     counted, rows = [c for c in channels if c.window], np.concatenate([c.in_window for c in channels])
     if not counted and len(rows) > 1:
         raise HepfitError("a count needs a window; give the workspace `window=`, which `best_window` can choose")

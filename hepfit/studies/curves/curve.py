@@ -12,9 +12,9 @@ import numpy as np
 
 from hepfit.errors import HepfitError, choose, located
 from hepfit.formula.functions import evaluate
-from hepfit.likelihood.function import FunctionProblem
+from hepfit.likelihood.base import Likelihood
+from hepfit.likelihood.function import FunctionLikelihood
 from hepfit.likelihood.layout import Cost
-from hepfit.likelihood.problem import Problem
 from hepfit.model.channel import Channel
 from hepfit.model.families import FAMILIES
 from hepfit.model.model import Model
@@ -70,7 +70,7 @@ class Curve(ABC):
     def at(self, x: Array, values: Mapping[str, float]) -> Array: ...
 
     @abstractmethod
-    def problem(self, observed: Observations, pois: Sequence[str]) -> Problem: ...
+    def likelihood(self, observed: Observations, pois: Sequence[str]) -> Likelihood: ...
 
     def slopes(self, x: Array, values: Mapping[str, float], steps: Mapping[str, float]) -> Array:
         """A line of derivatives for each of the values; zeros where its step is zero."""
@@ -129,8 +129,8 @@ class ShapeCurve(Curve):
             size /= norm.integrals(shape.formula, values)[0] if norm else 1.0
             return np.broadcast_to(size * evaluate(shape.formula, {**values, "x": x}), x.shape)
 
-    def problem(self, observed: Observations, pois: Sequence[str]) -> Problem:
-        from hepfit.likelihood.binned import Likelihood, Rows
+    def likelihood(self, observed: Observations, pois: Sequence[str]) -> Likelihood:
+        from hepfit.likelihood.compiled import CompiledLikelihood, Rows
 
         rows = len(observed.x)
         grid = Grid(np.array(observed.x), np.ones(rows), np.arange(rows))
@@ -138,7 +138,7 @@ class ShapeCurve(Curve):
             grid = Grid._make(map(np.concatenate, zip(grid, norm._replace(bins=norm.bins + rows), strict=True)))
         placed = replace(self.shape, parameters=self.parameters).at(grid, rows)
         model = Model([Channel("points", [Sample("curve", placed)])], list(pois), {})
-        return Likelihood(model, Rows(observed.data, observed.cost, observed.scales))
+        return CompiledLikelihood(model, Rows(observed.data, observed.cost, observed.scales))
 
     def guessed(self, x: Array, y: Array, given: set[str]) -> Curve:
         """A built-in shape starts where it would for a histogram that follows the points."""
@@ -180,8 +180,8 @@ class FunctionCurve(Curve):
                 return math.nan
             raise
 
-    def problem(self, observed: Observations, pois: Sequence[str]) -> Problem:
-        return FunctionProblem(
+    def likelihood(self, observed: Observations, pois: Sequence[str]) -> Likelihood:
+        return FunctionLikelihood(
             partial(self._deviance, observed), self.parameters, pois, partial(self._information, observed)
         )
 

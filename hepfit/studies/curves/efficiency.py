@@ -112,7 +112,7 @@ def _checked_turn_on(fit: PointsFit) -> PointsFit:
     """Refuses a flat curve and a step that the points do not resolve, and warns of a midpoint beyond them."""
     x, values = fit._observed.x, fit.values
     shares = fit._curve.at(x, values | {"plateau": 1.0})
-    free_width = not fit._limits.held[fit.likelihood.index["width"]]
+    free_width = not fit.problem.bounds.held[fit.likelihood.index["width"]]
     if free_width and np.ptp(shares) < 1e-3:
         return fit.refused("the efficiency does not change with x, so there is no turn-on; widen the range of x")
     if free_width and len(set(x[np.abs(shares - 0.5) < 0.4999])) < 2:

@@ -85,7 +85,7 @@ def fit_with_scatter(curve: Curve, x: Array, y: Array, pois: Sequence[str] = ())
         if math.isclose(found, scatter, rel_tol=1e-6):
             break
         curve, scatter = curve.starting(fit.values), found
-    fit.likelihood.scatter_ndof = fit.ndof
+    fit = fit.with_problem(replace(fit.problem, scatter_ndof=fit.ndof))
     return replace(fit, _goodness=_no_test)
 
 

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from hepfit.errors import HepfitError
 from hepfit.inputs.histograms import numbers
+from hepfit.likelihood.base import Likelihood
 from hepfit.likelihood.layout import Cost
-from hepfit.likelihood.problem import Problem
 from hepfit.model.channel import MAIN, Channel, sideband_regions
 from hepfit.model.histogram import Histogram
 from hepfit.model.model import Model
@@ -167,15 +167,15 @@ class Observations:
             value += np.sum(weights * np.log(weights)) - self.total * (1 if mixture.extended else np.log(self.total))
         return 2 * float(value) / self.unit
 
-    def problem(self, mixture: Mixture, *, free_total: bool = False) -> Problem:
+    def likelihood(self, mixture: Mixture, *, free_total: bool = False) -> Likelihood:
         """`free_total` adds a factor on all components."""
-        from hepfit.likelihood.binned import Likelihood, Rows
-        from hepfit.likelihood.function import FunctionProblem
+        from hepfit.likelihood.compiled import CompiledLikelihood, Rows
+        from hepfit.likelihood.function import FunctionLikelihood
 
         grid, parameters = self.grid(mixture.span), mixture.parameters
         pois = [name for name in mixture.sizes[:1] if not parameters[name].fixed]
         if not mixture.shapes:
-            return FunctionProblem(partial(_with_constraints, self, mixture, grid), parameters.values(), pois)
+            return FunctionLikelihood(partial(_with_constraints, self, mixture, grid), parameters.values(), pois)
         if self.poisson:
             grid, rows = over_bins(self.places, mixture.span, self.panels), Rows(self.weights, Cost.POISSON)
         else:
@@ -186,7 +186,7 @@ class Observations:
         samples = [replace(s, modifiers=[*s.modifiers, NormFactor(TOTAL)]) if free_total else s for s in samples]
         fields = ("start", "bounds", "fixed", "constraint")
         settings = {name: {field: getattr(p, field) for field in fields} for name, p in parameters.items()}
-        return Likelihood(Model([Channel(MAIN, samples)], pois, settings), rows)
+        return CompiledLikelihood(Model([Channel(MAIN, samples)], pois, settings), rows)
 
 
 def _with_constraints(observations: Observations, mixture: Mixture, grid: Grid, point: Array) -> float:

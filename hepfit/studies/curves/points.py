@@ -12,7 +12,8 @@ from hepfit.inference.fits.fit import Fit, fit_of
 from hepfit.inference.fits.goodness import chi2_test
 from hepfit.inference.normal import ONE_SIGMA, central_sigmas
 from hepfit.inputs.histograms import numbers
-from hepfit.likelihood.problem import Mask
+from hepfit.likelihood.base import Mask
+from hepfit.likelihood.problem import Problem
 from hepfit.results import Array
 from hepfit.studies.curves.curve import Curve, Observations
 
@@ -68,7 +69,7 @@ class PointsFit(Fit):
         slopes = self._curve.slopes(x, self.values, dict(zip(self, 1e-5 * np.sqrt(matrix.diagonal()), strict=True)))
         variances = np.einsum("ix,ij,jx->x", slopes, matrix, slopes)
         return Band(
-            x, y, *self._ends(y, central_sigmas(cl, self.likelihood.scatter_ndof) * np.sqrt(np.maximum(variances, 0.0)))
+            x, y, *self._ends(y, central_sigmas(cl, self.problem.scatter_ndof) * np.sqrt(np.maximum(variances, 0.0)))
         )
 
     def _ends(self, y: Array, reach: Array) -> tuple[Array, Array]:
@@ -100,10 +101,10 @@ def fit_points(curve: Curve, observed: Observations, pois: Sequence[str] = ()) -
     free = sum(not p.fixed and p.constraint is None for p in curve.parameters)
     if (ndof := len(observed.x) - free) < 0:
         raise HepfitError(f"{len(observed.x)} points cannot determine {free} parameters; fix some, or add points")
-    problem = curve.problem(observed, pois)
-    fit = fit_of(problem, problem.limits, problem.data, problem.start)
-    if fit.valid:
-        problem.start = fit.point.copy()  # intervals and scans fit again, and must find this same minimum
+    problem = Problem.of(curve.likelihood(observed, pois))
+    fit = fit_of(problem)
+    if fit.valid:  # intervals and scans fit again, and must find this same minimum
+        fit = fit.with_problem(problem.starting(fit.point))
     own = {field.name: getattr(fit, field.name) for field in fields(fit)}
     own["_goodness"] = partial(chi2_test, fit.twice_nll, ndof)
     return PointsFit(**own, ndof=ndof, _curve=curve, _observed=observed)

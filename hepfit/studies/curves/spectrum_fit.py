@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, fields, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from hepfit.inference.fits.fit import Fit
 from hepfit.inference.fits.goodness import ENOUGH_EVENTS, GoodnessOfFit, chi2_test, goodness_of_fit
 from hepfit.inference.normal import log_tail
 from hepfit.inputs.histograms import numbers
+from hepfit.likelihood.problem import Problem
 from hepfit.model.channel import sideband_regions
 from hepfit.model.histogram import Histogram
 from hepfit.model.quadrature import FINEST
@@ -20,10 +21,7 @@ from hepfit.results import Array, Result, Table, number
 from hepfit.studies.curves.mixture import Mixture
 from hepfit.studies.curves.observations import Events, Observations, over_bins
 from hepfit.studies.curves.spectrum_solver import Solution, solve
-from hepfit.studies.curves.weighting import Weighted
-
-if TYPE_CHECKING:
-    from hepfit.likelihood.binned import Likelihood
+from hepfit.studies.curves.weighting import WeightedLikelihood
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -87,8 +85,8 @@ class SpectrumFit(Fit):
             null = solve(mixture.without(component).starting(self.values), self._source).fit
             null._minimum.required(f"the fit without {component!r}")
             rise = max(null.twice_nll - self.twice_nll, 0.0)
-            if isinstance(self._problem, Weighted):
-                rise /= self._problem.inflation(np.array([[name in sizes for name in self]], dtype=float))
+            if isinstance(self.likelihood, WeightedLikelihood):
+                rise /= self.likelihood.inflation(np.array([[name in sizes for name in self]], dtype=float))
             z = math.sqrt(rise)
         free = [name for name in mixture.own_parameters(component) if not mixture.known[name].constraint]
         note = (
@@ -119,17 +117,16 @@ def _goodness(solution: Solution) -> GoodnessOfFit | None:
     if not bins.binned:
         return None
     if bins.poisson and mixture.shapes:
-        problem = cast("Likelihood", bins.problem(mixture, free_total=not mixture.extended))
-        best = replace(fit._minimum, point=problem.point(fit.values))
-        return goodness_of_fit(problem, problem.limits, problem.data, best, 0, {})
+        problem = Problem.of(bins.likelihood(mixture, free_total=not mixture.extended))
+        best = replace(fit._minimum, point=problem.likelihood.point(fit.values))
+        return goodness_of_fit(problem, best, 0, {})
     rows = mixture.parts(bins.grid(mixture.span), fit.values).sum(axis=0)
     used = ~np.isnan(bins.weights) & (rows[:-1] > 0)
     expected = rows[:-1][used] * (1.0 if mixture.extended else bins.total / rows[-1])
     counts, squares = bins.weights[used], bins.squares[used]
     units = np.divide(squares, counts, out=np.full(len(counts), bins.unit), where=counts * squares > 0)
     deviance = fit.twice_nll if bins.poisson else float(np.sum((counts - expected) ** 2 / (expected * units)))
-    free = int((fit.likelihood.unconstrained & ~fit._limits.held).sum())
-    found = chi2_test(deviance, len(counts) - free - (not mixture.extended))
+    found = chi2_test(deviance, len(counts) - fit.problem.free_count - (not mixture.extended))
     if (expected / units).min() >= ENOUGH_EVENTS:
         return found
     return replace(found, warnings=("some bins expect under 5 events, so chi2 is only a guide; merge bins",))

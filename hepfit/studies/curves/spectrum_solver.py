@@ -8,13 +8,14 @@ import numpy as np
 
 from hepfit.errors import HepfitError, listing
 from hepfit.inference.fits.fit import Fit, fit_of
+from hepfit.likelihood.problem import Problem
 from hepfit.model.quadrature import Grid
 from hepfit.results import Array
 from hepfit.studies.curves.compression import CHUNK, PANELS, SPARSE, compressed
 from hepfit.studies.curves.mixture import Mixture
 from hepfit.studies.curves.observations import Events, Observations
 from hepfit.studies.curves.spectrum_starts import starts_for
-from hepfit.studies.curves.weighting import Weighted, score_variance
+from hepfit.studies.curves.weighting import WeightedLikelihood, score_variance
 
 NEGLIGIBLE = 5e-3
 """A change of -2 ln L that does not matter. Over one sigma, it moves a minimum by 0.0025 sigma."""
@@ -47,8 +48,7 @@ def _coarse(events: Events) -> Observations:
 
 
 def _fitted(mixture: Mixture, observations: Observations) -> Solution:
-    problem = observations.problem(mixture)
-    return Solution(fit_of(problem, problem.limits, problem.data, problem.start), mixture, observations)
+    return Solution(fit_of(Problem.of(observations.likelihood(mixture))), mixture, observations)
 
 
 def _best(starts: list[Mixture], observations: Observations) -> Solution:
@@ -77,7 +77,7 @@ def _quadrature_error(solution: Solution) -> float:
     fit, mixture, observations = solution
     matrix, finer = fit.inverse.matrix, replace(observations, panels=3 * observations.panels + 1)
     moves = [line / math.sqrt(line[i]) for i, line in enumerate(matrix) if line[i] > 0]
-    points = [dict(zip(fit, fit._limits.inside(fit.point + move), strict=True)) for move in (0.0, *moves)]
+    points = [dict(zip(fit, fit.problem.bounds.inside(fit.point + move), strict=True)) for move in (0.0, *moves)]
     heights = []
     for each in (observations, finer):
         grid = each.grid(mixture.span)
@@ -118,11 +118,10 @@ def _completed(solution: Solution) -> Solution:
         mixture = replace(mixture, known={n: replace(p, fixed=p.fixed or n in idle) for n, p in mixture.known.items()})
         fit = _fitted(mixture, observations).fit
         notes.append(f"a component is fitted at zero, so the data say nothing of {listing(idle)}, which the fit holds")
-    problem = fit.likelihood
     if observations.weighted and fit.valid:
-        problem = Weighted(problem, fit._minimum, score_variance(observations, mixture, problem, fit._minimum))
+        variance = score_variance(observations, mixture, fit.likelihood, fit._minimum)
         notes += fit.warnings
-        fit = fit_of(problem, problem.limits, problem.data, fit.point)
-    elif fit.valid:
-        problem.start = fit.point  # so that intervals and scans find this minimum again
+        fit = fit_of(Problem.of(WeightedLikelihood(fit.likelihood, fit._minimum, variance)))
+    elif fit.valid:  # so that intervals and scans find this minimum again
+        fit = fit.with_problem(fit.problem.starting(fit.point))
     return Solution(replace(fit, warnings=tuple(dict.fromkeys([*fit.warnings, *notes]))), mixture, observations)

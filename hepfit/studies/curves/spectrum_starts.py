@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from hepfit.likelihood.problem import Problem
 from hepfit.model.parameter import Parameter
 from hepfit.model.starts import find_starts, plausible_values
 from hepfit.studies.curves.mixture import Mixture
@@ -45,7 +46,7 @@ def _of_functions(mixture: Mixture, bins: Observations) -> dict[str, float]:
     if mixture.extended:
         mixture = mixture.starting(dict.fromkeys(mixture.guessed & {*mixture.sizes}, bins.total / len(mixture.sizes)))
     bins = replace(bins, panels=64)
-    grid, problem = bins.grid(mixture.span), bins.problem(mixture)
+    grid, problem = bins.grid(mixture.span), Problem.of(bins.likelihood(mixture))
     free = {name: p for name, p in mixture.parameters.items() if not p.fixed and name not in mixture.sizes}
 
     def height(values: dict[str, float]) -> float:
@@ -63,7 +64,7 @@ def _of_functions(mixture: Mixture, bins: Observations) -> dict[str, float]:
     for name in [name for name in free if name in mixture.guessed] * 2:
         swept = moved(swept, name)
     moves = sorted((moved(mixture.starts, name) for name in free), key=height)[:MOST_DESCENTS]
-    points = np.unique([problem.point(values) for values in (swept, *moves)], axis=0)
-    minima = [problem.minimise(problem.limits, point, problem.data) for point in points]
+    points = np.unique([problem.likelihood.point(values) for values in (swept, *moves)], axis=0)
+    minima = [problem.minimise(point) for point in points]
     best = min(minima, key=lambda minimum: (bool(minimum.failure), minimum.twice_nll))
     return dict(zip(problem.names, best.point.tolist(), strict=True))

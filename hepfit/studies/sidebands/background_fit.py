@@ -2,28 +2,33 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from hepfit.errors import HepfitError
 from hepfit.inference.fits.fit import Fit, fit_of
-from hepfit.likelihood.problem import Limits, Mask
+from hepfit.likelihood.base import Mask
+from hepfit.likelihood.problem import Problem
 from hepfit.model.sample import Sample
 from hepfit.results import Array
 from hepfit.workspace import Workspace
 
 if TYPE_CHECKING:
-    from hepfit.likelihood.binned import Likelihood
+    from hepfit.likelihood.compiled import CompiledLikelihood
 
 NOTABLE_LEAKAGE = 0.3
 """Signal in the side-bands is warned of once it is this many times their counting error."""
 
 
-def checked_workspace(workspace: Any) -> Workspace:
+def checked_workspace(workspace: object) -> Workspace:
+    """The workspace without its masked channels, which no study fits or counts."""
     if not isinstance(workspace, Workspace):
         raise HepfitError(f"this takes a Workspace, not {workspace!r:.60}; hepfit.load reads one from a file")
-    return workspace
+    masked = [channel.name for channel in workspace.channels if channel.masked]
+    if not masked:
+        return workspace
+    return workspace.prune(channels=masked)
 
 
 def backgrounds_of(workspace: Workspace) -> list[Sample]:
@@ -43,7 +48,7 @@ def window_rows(workspace: Workspace) -> Mask:
 
 def sideband_rows(workspace: Workspace) -> Mask:
     """The bins of the side-bands that have data. There must be events in them."""
-    counts = np.concatenate([channel.counts for channel in checked_workspace(workspace).channels])
+    counts = np.concatenate([channel.counts for channel in workspace.channels])
     rows: Mask = np.concatenate([channel.in_sidebands for channel in workspace.channels]) & ~np.isnan(counts)
     if not rows.any():
         raise HepfitError("this needs side-bands that hold data; give the workspace `data=` and `sidebands=`")
@@ -56,40 +61,45 @@ def sideband_rows(workspace: Workspace) -> Mask:
 class SidebandFit:
     """A likelihood with the data of the side-bands alone, and its parameters of interest held at 0."""
 
-    likelihood: "Likelihood"
-    limits: Limits
-    data: Array
-    start: Array
-    rows: Mask
-    """The bins that are fitted."""
+    likelihood: "CompiledLikelihood"
+    problem: Problem
     seed: int = 0
 
     @classmethod
     def of(cls, workspace: Workspace, rows: Mask, reach: Mask, seed: int = 0) -> "SidebandFit":
         """Fit `rows`, to predict `reach`; what acts on neither is held. Without data, the prediction stands in."""
-        likelihood = with_blind_starts(workspace).likelihood
-        start = likelihood.point(dict.fromkeys(workspace.pois, 0.0))
+        blinded = with_blind_starts(workspace)
+        likelihood, start = blinded.likelihood, blinded.likelihood.point(dict.fromkeys(workspace.pois, 0.0))
         counts = np.concatenate([channel.counts for channel in workspace.channels])
-        data = np.concatenate([counts, likelihood.data[len(rows) :]])
+        data = np.concatenate([counts, likelihood.observed[likelihood.bins :]])
         if np.isnan(counts).all():
             data = likelihood.asimov(start)
-        data[: len(rows)][~rows] = np.nan
-        rows = ~np.isnan(data[: len(rows)])
+        rows = rows & ~np.isnan(data[: likelihood.bins])
         pois = [likelihood.index[poi] for poi in workspace.pois]
-        limits = likelihood.limits.holding(*pois, *likelihood.idle(start, rows | reach))
-        return cls(likelihood, limits, data, start, rows, seed)
+        problem = blinded.problem.only(rows).with_data(data).starting(start)
+        return cls(likelihood, problem.holding(*pois, *likelihood.idle(start, rows | reach)), seed)
 
     @cached_property
     def fit(self) -> Fit:
-        return fit_of(self.likelihood, self.limits, self.data, self.start, self.seed)
+        return fit_of(self.problem, self.seed)
+
+    @property
+    def rows(self) -> Mask:
+        """The bins that are fitted."""
+        return ~self.problem.left_out
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether there is nothing to fit."""
+        return bool(self.problem.bounds.held.all())
 
     @property
     def point(self) -> Array:
-        return self.start if self.limits.held.all() else self.fit.point
+        return self.problem.start if self.is_fixed else self.fit.point
 
     @property
     def events(self) -> float:
-        return float(self.data[: len(self.rows)][self.rows].sum())
+        return float(self.problem.counts[self.rows].sum())
 
     @cached_property
     def background(self) -> Array:
@@ -107,7 +117,7 @@ class SidebandFit:
         return float(self.signal[self.rows].sum())
 
     def leakage_warnings(self, remedy: str) -> list[str]:
-        if self.limits.held.all() or not abs(self.leakage) > NOTABLE_LEAKAGE * np.sqrt(self.events) > 0:
+        if self.is_fixed or not abs(self.leakage) > NOTABLE_LEAKAGE * np.sqrt(self.events) > 0:
             return []
         return [
             f"a signal would put {self.leakage:.3g} events among the side-bands' {self.events:g}, and raise the "

@@ -90,7 +90,7 @@ class SidebandEstimate(Result):
         bands, channels = self._bands, {each.name: each for each in self._workspace.channels}
         choose("channel", channel, channels)
         edges = channels[channel].edges if edges is None else np.asarray(edges)
-        rows = np.arange(bands.likelihood.rows, dtype=float)
+        rows = np.arange(bands.likelihood.bins, dtype=float)
         cuts = bands.likelihood.by_channel(rows)[channel][0] + BinMap.rebinning(channels[channel].edges, edges).cuts
         groups = (rows >= cuts[:-1, None]) & (rows < cuts[1:, None])
         variances = yield_covariance(bands.likelihood, bands.point, self.fit.inverse, groups).diagonal()
@@ -131,7 +131,8 @@ def sideband_estimate(workspace: Workspace, function: str | Shape | None = None)
     `function`, such as "exponential" or a formula in `x`, takes the place of the workspace's backgrounds, if it
     has any. But for `observed`, nothing in the result depends on the window's data.
     """
-    rows, window = sideband_rows(checked_workspace(workspace)), window_rows(workspace)
+    workspace = checked_workspace(workspace)
+    rows, window = sideband_rows(workspace), window_rows(workspace)
     if not window.any():
         raise HepfitError("a side-band estimate needs a window; give the workspace `window=`")
     if function is not None:
@@ -141,11 +142,13 @@ def sideband_estimate(workspace: Workspace, function: str | Shape | None = None)
     bands, channels = SidebandFit.of(workspace, rows, window), workspace.channels
     if not bands.fit.valid:
         raise FitError(f"the fit to the side-bands failed: {bands.fit.reason}")
-    background = yield_interval("background", bands.likelihood, bands.limits, bands.data, bands.point, window)
+    background = yield_interval(
+        "background", bands.likelihood, bands.problem.bounds, bands.problem.data, bands.point, window
+    )
     shapes = ", ".join(dict.fromkeys(str(sample.shape.source) for sample in backgrounds if sample.shape))
     if shapes and (bands.background[window] < 0).any():
         raise FitError(f"{shapes}, as fitted to the side-bands, is negative in the window; use another function")
-    scale = _scale(bands, background, 0.0 if shapes else bands.likelihood.predict(bands.start)[window].sum())
+    scale = _scale(bands, background, 0.0 if shapes else bands.likelihood.predict(bands.problem.start)[window].sum())
     observed = float(np.concatenate([channel.counts for channel in channels])[window].sum())
     return SidebandEstimate(
         function=shapes or None,

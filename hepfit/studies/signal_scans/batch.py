@@ -10,13 +10,13 @@ import numpy as np
 
 from hepfit.errors import FitError, HepfitError, located
 from hepfit.inference.common_toys import Problems
-from hepfit.inference.fits.profile import problem_of
 from hepfit.inference.hypothesis_tests.calculators.calculator import Calculator, TestOptions
 from hepfit.inference.hypothesis_tests.calculators.choice import doubt
 from hepfit.inference.hypothesis_tests.exclusion import exclusion_of
 from hepfit.inference.hypothesis_tests.limits import upper_limit_of
 from hepfit.inference.hypothesis_tests.significance import significance_of
 from hepfit.inference.normal import BANDS
+from hepfit.likelihood.problem import problem_of
 from hepfit.results import NO_DATA, Array
 
 Record = dict[str, Any]

@@ -7,14 +7,14 @@ import numpy as np
 
 from hepfit.execution.progress import QUIET_SECONDS
 from hepfit.execution.run import Run
-from hepfit.inference.common_toys import Problems, View, bins_of, common_toy
+from hepfit.inference.common_toys import Problems, View, common_toy
 from hepfit.inference.hypothesis_tests.calculators.outcomes import BACKGROUND
 from hepfit.inference.hypothesis_tests.calculators.sampling import toy_outcomes
 from hepfit.inference.hypothesis_tests.calculators.trials import Ratio
 from hepfit.inference.hypothesis_tests.hypotheses import Hypotheses, q0
 from hepfit.inference.normal import sigmas
 from hepfit.inference.toys import Block, blocks
-from hepfit.likelihood.noise import Noise
+from hepfit.likelihood.sampling import SamplingDistribution
 from hepfit.results import Array, Result, Table, number, with_error
 
 LEVEL = 0.5
@@ -83,7 +83,9 @@ class LookElsewhere(Result):
         return Table(f"Look-elsewhere effect ({self.toys:,} toys)", self.rows())
 
 
-def _toys(problems: Problems, task: tuple[Noise, Array, tuple[tuple[View, Ratio, Array], ...], Block]) -> Array:
+def _toys(
+    problems: Problems, task: tuple[SamplingDistribution, Array, tuple[tuple[View, Ratio, Array], ...], Block]
+) -> Array:
     """A line for each toy: its largest q0, which is NaN if any fit fails, and its number of up-crossings."""
     noise, mean, fits, block = task
     toys = noise.draw(mean, block.size, block.rng)
@@ -125,7 +127,7 @@ def look_elsewhere(
     q, log_local = observed[peak], float(log_p_values[peak])
     means = [np.where(t.problem.informative(), t.problem.asimov(t.truth(0.0)), np.nan) for t in tests]
     noise, mean, views = common_toy(problems.each, means, peak)
-    ratios = [Ratio(test.index, 0.0, test.limits, -1.0) for test in tests]
+    ratios = [Ratio(test.index, 0.0, test.bounds, -1.0) for test in tests]
     starts = [r.fitted(t.problem, m, t.truth(0.0)) for r, t, m in zip(ratios, tests, means, strict=True)]
     fits = tuple(zip(views, ratios, starts, strict=True))
 
@@ -142,7 +144,7 @@ def look_elsewhere(
     rate, rate_error = float(crossings.mean()), float(crossings.std(ddof=1)) / math.sqrt(len(crossings))
 
     warnings = [f"the fits of {failed} global toys failed; they count as reaching the data"] if failed else []
-    rows = bins_of(tests[peak].problem)
+    rows = tests[peak].problem.likelihood.bins
     spread = np.ptp([background[:rows] for background in means], axis=0)
     if (spread > OTHER_BACKGROUND * np.sqrt(noise.variances(mean)[:rows]) + 1e-6).any():
         warnings.append(f"the background changes along the scan; global toys are drawn from that at {masses[peak]:g}")

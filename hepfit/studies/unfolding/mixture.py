@@ -6,8 +6,8 @@ import numpy as np
 
 from hepfit.errors import FitError, listing
 from hepfit.inference.roots import Crossing, crossing
+from hepfit.likelihood.base import Minimum
 from hepfit.likelihood.layout import Cost
-from hepfit.likelihood.problem import Minimum
 from hepfit.model.channel import Channel
 from hepfit.model.model import Model
 from hepfit.model.modifiers import NormFactor
@@ -33,7 +33,7 @@ class Mixture:
     """
 
     def __init__(self, events: Events, components: Components, smoothness: float) -> None:
-        from hepfit.likelihood.binned import Likelihood, Rows
+        from hepfit.likelihood.compiled import CompiledLikelihood, Rows
 
         self.events, self.components, self.smoothness = events, components, smoothness
         logs, count = events.log_likelihoods(components), components.count
@@ -55,7 +55,7 @@ class Mixture:
         )
         samples = [Sample(f"{k}", column, [NormFactor(f"fraction[{k}]")]) for k, column in enumerate(lines.T)]
         model = Model([Channel("events", samples)], [], {f"fraction[{k}]": {"start": 1 / count} for k in range(count)})
-        self.likelihood = Likelihood(model, Rows(data, costs, scales))
+        self.likelihood = CompiledLikelihood(model, Rows(data, costs, scales))
         self._untethered = data.copy()
         self._untethered[-count - 1] = np.nan
         self.masses, self._least = self._fit(data, self.likelihood.start)
@@ -70,7 +70,7 @@ class Mixture:
 
     def _fit(self, data: Array, start: Array) -> tuple[Array, float]:
         """The masses at the minimum, and -2 ln L there without the tethers."""
-        minimum = self.likelihood.minimise(self.likelihood.limits, start, data)
+        minimum = self.likelihood.minimise(self.likelihood.bounds, start, data)
         if minimum.failure:
             minimum = self._release_one_by_one(data, minimum.point)
         masses = minimum.point / minimum.point.sum()
@@ -89,7 +89,7 @@ class Mixture:
                 break
         point = reached * free
         for _ in range(10 * len(point)):
-            minimum = likelihood.minimise(likelihood.limits._replace(held=~free), point, data)
+            minimum = likelihood.minimise(likelihood.bounds._replace(held=~free), point, data)
             if minimum.failure:
                 break
             point, free = minimum.point, minimum.point > 0
@@ -133,7 +133,7 @@ class Mixture:
             return Crossing(bound, True)
         variance, naive = self.covariance[index, index], self._naive_variances[index]
         goal = abs(sigmas) * (math.sqrt(variance / naive) if naive > 0 else 1.0)
-        data, masses, event = self.likelihood.data.copy(), self.masses, 1 / self.effective_size
+        data, masses, event = self.likelihood.observed.copy(), self.masses, 1 / self.effective_size
 
         def excess(tether: float) -> float:
             nonlocal masses

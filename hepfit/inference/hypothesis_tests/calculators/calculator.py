@@ -17,6 +17,7 @@ from hepfit.inference.hypothesis_tests.calculators.sampling import Sampler, samp
 from hepfit.inference.hypothesis_tests.calculators.trials import Linear, Trial
 from hepfit.inference.hypothesis_tests.hypotheses import Hypotheses
 from hepfit.inference.toys import checked_toys, seed_of
+from hepfit.likelihood.problem import ProblemSource
 from hepfit.model.histogram import finite
 from hepfit.results import Array
 
@@ -71,7 +72,7 @@ class Calculator:
 
     def __init__(
         self,
-        workspace: Any,
+        workspace: ProblemSource,
         *,
         poi: str | None = None,
         method: str = "auto",

@@ -27,7 +27,7 @@ def _log_poisson(counts: Array, means: Array) -> Array:
 def likely_data(problem: Problem, trial: Trial, most: int) -> tuple[Array, Array] | None:
     """Every likely data vector with its log-probability under each mean; `None` if they are not that few."""
     used = np.flatnonzero(~np.isnan(trial.means[0]))
-    if not problem.noise.is_count[used].all():
+    if not problem.likelihood.noise.is_count[used].all():
         return None
     log_p, steps = np.zeros((1, len(trial.means))), []
     for means in trial.means[:, used].T:
@@ -109,7 +109,7 @@ def _convolved(problem: Problem, trial: Trial, statistic: Linear) -> tuple[Outco
             if centre is not None:
                 full = np.zeros(len(used))
                 full[used] = nodes * step
-                tilted = problem.noise.tilted(trial.means[hypothesis], full, centre)[used]
+                tilted = problem.likelihood.noise.tilted(trial.means[hypothesis], full, centre)[used]
                 telling = int(np.argmax(np.abs(nodes) * np.minimum(mean, tilted)))
                 tilt = math.log(tilted[telling] / mean[telling]) / nodes[telling] if mean[telling] else 0.0
             p = probabilities(tilted)

@@ -26,7 +26,7 @@ def _toys(problem: Problem, task: tuple[Ratio | Linear, Array, int, Array, Block
     """A line for each toy: its statistic, and its log-weight under each hypothesis."""
     statistic, means, source, starts, block = task
     data = block.draw(problem, means[source])
-    ratios = problem.noise.log_ratios(data, means)
+    ratios = problem.likelihood.noise.log_ratios(data, means)
     return np.column_stack(
         [statistic.of(problem, data, starts), ratios[:, :2] - np.logaddexp.reduce(ratios, axis=1)[:, None]]
     )

@@ -7,7 +7,8 @@ import numpy as np
 
 from hepfit.errors import FitError
 from hepfit.inference.hypothesis_tests.hypotheses import Hypotheses, q0, q_mu
-from hepfit.likelihood.problem import Limits, Problem
+from hepfit.likelihood.base import Bounds
+from hepfit.likelihood.problem import Problem
 from hepfit.results import Array
 
 FAR = 1.5
@@ -15,30 +16,32 @@ FAR = 1.5
 
 
 class Ratio(NamedTuple):
-    """A profile-likelihood ratio: sign * (-2 ln L(value) / L(best within the limits))."""
+    """A profile-likelihood ratio: sign * (-2 ln L(value) / L(best within the bounds))."""
 
     parameter: int
     value: float
-    limits: Limits
+    bounds: Bounds
     sign: float
 
     def fitted(self, problem: Problem, mean: Array, start: Array) -> Array:
         """The held and the free fit of mean data, from which the fits of data near them start."""
         start = start.copy()
         start[self.parameter] = self.value
-        held = problem.minimise(self.limits.holding(self.parameter), start, mean)
-        free = problem.minimise(self.limits, held.point, mean)
+        held = problem.likelihood.minimise(self.bounds.holding(self.parameter), start, mean)
+        free = problem.likelihood.minimise(self.bounds, held.point, mean)
         return np.array([start if fit.failure else fit.point for fit in (held, free)])
 
     def of(self, problem: Problem, data: Array, starts: Array) -> Array:
         """For each line of data; NaN where a fit fails."""
-        holding = self.limits.holding(self.parameter)
-        points, held = problem.minimise_many(holding, starts[0], data, starts[0])
+        holding = self.bounds.holding(self.parameter)
+        points, held = problem.likelihood.minimise_many(holding, starts[0], data, starts[0])
         shifted = np.where(np.isfinite(held)[:, None], points + starts[1] - starts[0], starts[1])
-        best, free = problem.minimise_many(self.limits, shifted, data, starts[1])
+        best, free = problem.likelihood.minimise_many(self.bounds, shifted, data, starts[1])
         with np.errstate(invalid="ignore"):
             if (higher := free > held + 1e-6).any():  # a local minimum: the held fit is lower
-                best[higher], free[higher] = problem.minimise_many(self.limits, points[higher], data[higher], starts[0])
+                best[higher], free[higher] = problem.likelihood.minimise_many(
+                    self.bounds, points[higher], data[higher], starts[0]
+                )
             rise = np.where(best[:, self.parameter] == self.value, 0 * held, np.maximum(held - free, 0.0))
         return self.sign * np.where(held == math.inf, math.inf, rise)
 
@@ -86,7 +89,7 @@ def _trial(
 
 def _covering(trial: Trial, problem: Problem, toward: Array, data: Array) -> Trial:
     """With a source of toys that look like these data along the way from the background to a mean, if none does."""
-    noise, background = problem.noise, trial.means[0]
+    noise, background = problem.likelihood.noise, trial.means[0]
     slopes = np.clip(noise.natural(toward) - noise.natural(background), -20, 20) * ~np.isnan(background)
     target = float(np.nansum(slopes * data))
     widths = [math.sqrt(slopes**2 @ noise.variances(mean)) for mean in trial.means]
@@ -102,7 +105,7 @@ def discovery(hypotheses: Hypotheses, value: float = 1.0) -> Trial:
     """-q0, under the background and under this signal strength."""
     problem, profile = hypotheses.problem, hypotheses.observed
     observed = -q0(profile) if hypotheses.has_observed else None
-    ratio = Ratio(hypotheses.index, 0.0, hypotheses.limits, -1.0)
+    ratio = Ratio(hypotheses.index, 0.0, hypotheses.bounds, -1.0)
     trial = _trial(hypotheses, "q0", value, ratio, observed, [hypotheses.truth(0.0), hypotheses.truth(value)])
     if observed and math.isfinite(observed):
         # The cheapest way for the background to look like the data: a signal, with the rest refitted to hide it.
@@ -115,7 +118,7 @@ def exclusion(hypotheses: Hypotheses, value: float) -> Trial:
     """q-tilde for this signal strength."""
     problem = hypotheses.problem
     observed = q_mu(hypotheses.observed, value) if hypotheses.has_observed else None
-    ratio = Ratio(hypotheses.index, value, hypotheses.limits.bounding(hypotheses.index, 0.0, value), 1.0)
+    ratio = Ratio(hypotheses.index, value, hypotheses.bounds.bounding(hypotheses.index, 0.0, value), 1.0)
     trial = _trial(hypotheses, "q_tilde", value, ratio, observed, [hypotheses.truth(0.0), hypotheses.truth(value)])
     if observed and hypotheses.observed.estimate == 0:
         trial = _covering(trial, problem, problem.asimov(hypotheses.background.at(value).point), problem.data)
@@ -124,7 +127,7 @@ def exclusion(hypotheses: Hypotheses, value: float) -> Trial:
 
 def two_sided(hypotheses: Hypotheses, value: float) -> Trial:
     """t-mu, under this value alone."""
-    ratio = Ratio(hypotheses.index, value, hypotheses.limits, 1.0)
+    ratio = Ratio(hypotheses.index, value, hypotheses.bounds, 1.0)
     return _trial(hypotheses, "t_mu", value, ratio, hypotheses.observed.rise(value), [hypotheses.truth(value)])
 
 
@@ -133,10 +136,12 @@ def simple(hypotheses: Hypotheses, value: float) -> Trial:
     problem, points = hypotheses.problem, [hypotheses.truth(0.0), hypotheses.truth(0.0).copy()]
     points[1][hypotheses.index] = value
     means = np.array([problem.asimov(point) for point in points])
-    if not np.isfinite(means).all():
+    if not np.isfinite(means[:, problem.informative()]).all():
         raise FitError(f"the model predicts nothing finite at {hypotheses.poi} = {value:g}")
     means[:, means[0] == means[1]] = np.nan
-    slopes = -2 * np.clip(problem.noise.natural(means[1]) - problem.noise.natural(means[0]), -30, 30)
+    slopes = -2 * np.clip(
+        problem.likelihood.noise.natural(means[1]) - problem.likelihood.noise.natural(means[0]), -30, 30
+    )
     statistic = Linear(slopes, 2 * float(np.nansum(means[1] - means[0])))
     observed = float(statistic.of(problem, problem.data[None], means)[0]) if hypotheses.has_observed else None
     trial = Trial("simple", value, statistic, observed, means, np.array(points))

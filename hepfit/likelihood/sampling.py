@@ -11,7 +11,7 @@ IMPOSSIBLE = -200.0
 """Stands for the logarithm of a mean of zero."""
 
 
-class Noise(NamedTuple):
+class SamplingDistribution(NamedTuple):
     """Independent Poisson counts and Gaussian measurements. A mean of NaN marks a datum that is left out."""
 
     is_count: NDArray[np.bool_]

@@ -8,22 +8,27 @@ from functools import cached_property
 import numpy as np
 
 from hepfit.errors import HepfitError
-from hepfit.likelihood.problem import Limits, Mask, Minimum, Problem
+from hepfit.likelihood.base import Bounds, Likelihood, Mask, Minimum
+from hepfit.likelihood.problem import Problem
 from hepfit.model.parameter import Parameter
 from hepfit.results import Array
 
 CHOICE = "(choice)"
 
 
-class Least(Problem):
+class EnvelopeLikelihood(Likelihood):
     """A point holds the shared parameters, each member's own as `member:name`, and last which member is chosen."""
 
-    def __init__(self, members: Mapping[str, Problem], shared: Sequence[str], penalty: float) -> None:
+    def __init__(self, members: Mapping[str, Likelihood], shared: Sequence[str], penalty: float) -> None:
         self.labels, self.members = tuple(members), tuple(members.values())
         first = self.members[0]
         constraints = [[(p.name, p.constraint) for p in m.parameters if p.constraint] for m in self.members]
         for label, member, own in zip(self.labels, self.members, constraints, strict=True):
-            if own != constraints[0] or member.pois != first.pois or not np.array_equal(member.data, first.data, True):
+            if (
+                own != constraints[0]
+                or member.pois != first.pois
+                or not np.array_equal(member.observed, first.observed, True)
+            ):
                 raise HepfitError(
                     f"{label!r} and {self.labels[0]!r} differ in their data, constraints or parameter of interest; "
                     "the models of an envelope must share these"
@@ -33,18 +38,29 @@ class Least(Problem):
         for member, own_names in zip(self.members, names, strict=True):
             for name, parameter in zip(own_names, member.parameters, strict=True):
                 parameters.setdefault(name, replace(parameter, name=name))
-        super().__init__([*parameters.values(), Parameter(CHOICE, 0.0, fixed=True)], first.pois, first.data)
+        super().__init__(
+            [*parameters.values(), Parameter(CHOICE, 0.0, fixed=True)], first.pois, first.observed, first.bins
+        )
         self.places = [np.array([self.index[name] for name in own], dtype=np.intp) for own in names]
-        free = np.array([(~member.limits.held).sum() for member in self.members])
+        free = np.array([(~member.bounds.held).sum() for member in self.members])
         self.penalties: Array = penalty * (free - free.min())
-        self.noise, self.has_data, self.is_complete = first.noise, first.has_data, first.is_complete
+        self.noise, self.masked = first.noise, first.masked
+        self.shared = tuple(shared)
+        for member, place in zip(self.members, self.places, strict=True):
+            self.bounds.held[place] |= member.bounds.held
 
-    def _limits(self, limits: Limits, member: int) -> Limits:
-        return Limits(*(part[self.places[member]] for part in limits))  # type: ignore[arg-type]
+    def problem_of_member(self, problem: Problem, member: int, point: Array) -> Problem:
+        """A problem of this likelihood, for one member alone, and starting from this point."""
+        bounds, start = self._bounds(problem.bounds, member), point[self.places[member]]
+        return replace(problem, likelihood=self.members[member], bounds=bounds, start=start)
 
-    def minimise(self, limits: Limits, start: Array, data: Array, *, errors: bool = False) -> Minimum:
+    def _bounds(self, bounds: Bounds, member: int) -> Bounds:
+        place = self.places[member]
+        return Bounds(bounds.lower[place], bounds.upper[place], bounds.held[place])
+
+    def minimise(self, bounds: Bounds, start: Array, data: Array, *, errors: bool = False) -> Minimum:
         fits = [
-            member.minimise(self._limits(limits, i), start[place], data)
+            member.minimise(self._bounds(bounds, i), start[place], data)
             for i, (member, place) in enumerate(zip(self.members, self.places, strict=True))
         ]
         heights = np.array([fit.twice_nll for fit in fits]) + self.penalties
@@ -59,10 +75,10 @@ class Least(Problem):
                 return Minimum(point, fit.twice_nll, f"with {label!r}, {fit.failure}")
         return Minimum(point, float(heights[best]), branches=tuple(branches))
 
-    def minimise_many(self, limits: Limits, starts: Array, data: Array, origin: Array) -> tuple[Array, Array]:
+    def minimise_many(self, bounds: Bounds, starts: Array, data: Array, origin: Array) -> tuple[Array, Array]:
         starts = np.broadcast_to(starts, (len(data), len(self.names)))
         fits = [
-            member.minimise_many(self._limits(limits, i), starts[:, place], data, origin[place])
+            member.minimise_many(self._bounds(bounds, i), starts[:, place], data, origin[place])
             for i, (member, place) in enumerate(zip(self.members, self.places, strict=True))
         ]
         heights = np.array([values for _, values in fits]) + self.penalties[:, None]
@@ -78,11 +94,14 @@ class Least(Problem):
         chosen = round(point[-1])
         return np.asarray(self.members[chosen].asimov(point[self.places[chosen]]))
 
-    def asimov_minimum(self, limits: Limits, point: Array, data: Array) -> Minimum:
-        return self.minimise(limits, point, data).required("the fit to the expected data")
+    def asimov_minimum(self, bounds: Bounds, point: Array, data: Array) -> Minimum:
+        return self.minimise(bounds, point, data).required("the fit to the expected data")
 
-    def informative(self) -> Mask:
-        return self.members[0].informative()
+    def idle(self, point: Array, bins: Mask) -> list[int]:
+        active = np.zeros(len(self.names), dtype=bool)
+        for member, place in zip(self.members, self.places, strict=True):
+            active[np.delete(place, member.idle(point[place], bins))] = True
+        return [int(index) for index in np.flatnonzero(~active[:-1])]
 
     @cached_property
     def fingerprint(self) -> str:

@@ -1,0 +1,147 @@
+"""What inference needs of every likelihood: named parameters, a minimiser and, where possible, pseudo-data."""
+
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hepfit.errors import FitError, HepfitError, choose
+from hepfit.likelihood.sampling import SamplingDistribution
+from hepfit.model.histogram import finite
+from hepfit.model.parameter import Parameter
+from hepfit.results import Array
+
+Mask = NDArray[np.bool_]
+
+
+class Bounds(NamedTuple):
+    """Where a fit may go. A held parameter stays at its start."""
+
+    lower: Array
+    upper: Array
+    held: Mask
+
+    def holding(self, *indices: int) -> "Bounds":
+        held = self.held.copy()
+        held[list(indices)] = True
+        return self._replace(held=held)
+
+    def bounding(self, index: int, lower: float, upper: float) -> "Bounds":
+        bounds = Bounds(self.lower.copy(), self.upper.copy(), self.held)
+        bounds.lower[index], bounds.upper[index] = lower, upper
+        return bounds
+
+    def inside(self, points: Array) -> Array:
+        """A copy of the points, with the parameters that are not held moved within their bounds."""
+        return np.where(self.held, points, np.minimum(np.maximum(points, self.lower), self.upper))
+
+
+class Inverse(Protocol):
+    """The inverse of the Hessian of -ln L, with zeros for parameters that are held or pinned to a bound."""
+
+    @property
+    def variances(self) -> Array: ...
+
+    @property
+    def matrix(self) -> Array: ...
+
+    def times(self, vector: Array) -> Array: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Minimum:
+    point: Array
+    twice_nll: float
+    """Infinite where no allowed point exists."""
+    failure: str | None = None
+    walls: tuple[tuple[int, str], ...] = ()
+    """Bins whose yield has reached zero: the parameter that is stopped most by each, and its name."""
+    inverse: Inverse | None = None
+    degenerate: tuple[int, ...] = ()
+    """Parameters that the data do not determine. Like `inverse`, found only where errors are asked for."""
+    branches: tuple[tuple[Array, float], ...] = ()
+    """Of a likelihood that is the least of several: each one's minimum and its value, the best last."""
+
+    def required(self, what: str) -> "Minimum":
+        """Itself, unless the fit has failed."""
+        if self.failure:
+            raise FitError(f"{what} failed: {self.failure}")
+        return self
+
+
+class Likelihood(ABC):
+    """A likelihood of named parameters. The data are an argument: the bins, then the auxiliary data.
+
+    `observed`, `start` and `bounds` are what its model declares. Inference reads those of a `Problem` instead.
+    """
+
+    noise: SamplingDistribution
+    """Of a likelihood that can make pseudo-data."""
+
+    def __init__(self, parameters: Iterable[Parameter], pois: Iterable[str], observed: Array, bins: int) -> None:
+        self.parameters = tuple(parameters)
+        self.names = tuple(parameter.name for parameter in self.parameters)
+        self.index = {name: i for i, name in enumerate(self.names)}
+        self.pois = tuple(pois)
+        self.observed = observed
+        """NaN where there are no data."""
+        self.bins = bins
+        """How many of the data come before the auxiliary ones."""
+        self.masked: Mask = np.zeros(bins, dtype=bool)
+        """The bins that are predicted but never fitted."""
+        self.start = np.array([parameter.start for parameter in self.parameters], dtype=float)
+        self.bounds = Bounds(
+            np.array([parameter.bounds[0] for parameter in self.parameters], dtype=float),
+            np.array([parameter.bounds[1] for parameter in self.parameters], dtype=float),
+            np.array([parameter.fixed for parameter in self.parameters], dtype=bool),
+        )
+        self.unconstrained = np.array([p.constraint is None for p in self.parameters], dtype=bool)
+        self.bin_modifiers: Mapping[str, str] = {}
+        """For each parameter that belongs to a bin, the name of its modifier."""
+
+    @abstractmethod
+    def minimise(self, bounds: Bounds, start: Array, data: Array, *, errors: bool = False) -> Minimum:
+        """The minimum of -2 ln L within the bounds."""
+
+    def minimise_many(self, bounds: Bounds, starts: Array, data: Array, origin: Array) -> tuple[Array, Array]:
+        """Points and values of the minima for lines of data drawn at `origin`. A failure's value is NaN."""
+        starts = np.broadcast_to(starts, (len(data), len(self.names)))
+        minima = [self.minimise(bounds, start, line) for start, line in zip(starts, data, strict=True)]
+        values = [np.nan if m.failure and m.twice_nll < np.inf else m.twice_nll for m in minima]
+        return np.array([minimum.point for minimum in minima]), np.array(values)
+
+    def asimov(self, point: Array) -> Array:
+        """The mean of the data at this point."""
+        raise HepfitError("this fit's model cannot make pseudo-data; use a Workspace")
+
+    def asimov_minimum(self, bounds: Bounds, point: Array, data: Array) -> Minimum:
+        """The fit to the mean data of this point."""
+        return Minimum(point, 0.0)
+
+    def idle(self, point: Array, bins: Mask) -> list[int]:
+        """The parameters without a constraint that are known to have no effect on these bins, at this point."""
+        return []
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash of the model and its data. A likelihood that cannot vouch for its content shares it with no other."""
+        return uuid.uuid4().hex
+
+    @property
+    def effort(self) -> float:
+        """Roughly the seconds that a toy's fit takes, from the model's size alone."""
+        return 1e-3
+
+    def point(self, values: Mapping[str, float] | None = None) -> Array:
+        """A point from values by name. Names left out keep their start."""
+        if not isinstance(values, Mapping | None):
+            raise HepfitError(f"values are given by name, as in {{'mu': 1.0}}, not as {values!r:.60}")
+        point = self.start.copy()
+        for name, value in (values or {}).items():
+            choose("parameter", name, self.index)
+            point[self.index[name]] = finite(value, f"the value of {name!r}")
+        return point
