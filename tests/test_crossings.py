@@ -1,7 +1,10 @@
 """Every call on every kind of input, against an equivalent input that is built another way."""
 
+import itertools
+
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from scipy import stats
 
 import hepfit
@@ -179,3 +182,92 @@ def test_brackets_in_a_name_mean_nothing():
         return {group: part.up for group, part in hepfit.breakdown(ws).groups.items()}
 
     assert upper_errors("jes[barrel]") == pytest.approx(upper_errors("jes_barrel"))
+
+
+FINE = np.linspace(100, 160, 61)
+FLAT = np.full(60, 400.0), FINE
+
+
+def peak(mass, sigma, events, edges=FINE):
+    return events * np.diff(stats.norm.cdf(edges, mass, sigma))
+
+
+def signal_of(ws, **values):
+    return ws.likelihood.expected_by_sample(values)["main"]["signal"]
+
+
+@pytest.mark.parametrize(
+    "function", ["gaussian", "exp(-(x - mass)^2 / (2 * sigma^2))", "exp(-(x - mass)^2 / (2 * (sigma * mass / 130)^2))"]
+)
+def test_a_moved_peak_keeps_its_height_and_loses_what_leaves_the_bins(function, tmp_path):
+    ws = Workspace(data=FLAT, signal=Shape(function, mass=130, sigma=3, events=100), background=FLAT)
+    hepfit.save(ws.fit_range(130, 160).rename(parameters={"mass": "m"}), tmp_path / "cut.hepfit")
+    cut = hepfit.load(tmp_path / "cut.hepfit")
+    for mass in (100, 130, 145):
+        wanted = peak(mass, 3 * mass / 130 if "130" in function else 3, 100)
+        assert signal_of(ws.fix(mass=mass)) == pytest.approx(wanted, abs=1e-5)
+        assert signal_of(cut.fix(m=mass)) == pytest.approx(wanted[30:], abs=1e-5)
+        assert cut.fix(m=mass).nominal(cut.channels[0])["signal"] == pytest.approx(wanted[30:], abs=1e-5)
+
+
+def test_a_free_mass_at_the_end_of_the_range_finds_the_whole_yield():
+    signal = Shape("gaussian", mass={"start": 135}, sigma={"start": 2.5}, events=500)
+    ws = Workspace(data=(400 + peak(131, 3, 500), FINE), signal=signal, background=FLAT, fit_range=(130, 160))
+    assert hepfit.fit(ws).values == pytest.approx({"mu": 1, "mass": 131, "signal_sigma": 3}, abs=1e-3)
+
+
+def test_a_range_only_cuts_bins_from_a_fixed_yield_and_normalises_a_free_one():
+    fixed, free = (Workspace(data=FLAT, background=Shape("exponential", events=events)) for events in (1000, None))
+    values = {"background_slope": 0.07}
+    whole = fixed.likelihood.expected(values)["main"]
+    assert fixed.fit_range(120, 160).likelihood.expected(values)["main"] == pytest.approx(whole[20:])
+    cut = free.fit_range(120, 160).likelihood.expected(values | {"background_events": 700})
+    assert cut["main"].sum() == pytest.approx(700)
+
+
+def test_a_mass_without_signal_has_no_limit_and_the_others_keep_theirs():
+    templates = {mass: (peak(mass, 2, events), FINE) for mass, events in [(110, 0), (130, 100), (150, 100)]}
+    scan = hepfit.mass_scan(Workspace(data=FLAT, background=FLAT), templates, global_toys=100)
+    alone = hepfit.upper_limit(Workspace(data=FLAT, background=FLAT, signal=templates[130]))
+    assert scan.limits == pytest.approx([np.inf, alone.observed, alone.observed], rel=1e-4)
+    assert "mass 110: there is no signal in the fitted bins, so there is no limit" in scan.warnings
+    assert scan.to_dict()["limits"][0] is None
+    assert "110" in str(scan)
+    assert scan.plot(Figure().add_subplot(), show="limit").get_ylim()[1] < 100
+
+
+def test_the_templates_of_a_mass_scan_follow_a_projection(tmp_path):
+    templates = {mass: (peak(mass, 2, 100), FINE) for mass in (125, 135)}
+    projected = Workspace(signal=templates[125], background=FLAT).scale_luminosity(5)
+    hepfit.save(projected.rebin(1), tmp_path / "projected.hepfit")
+    scan = hepfit.mass_scan(hepfit.load(tmp_path / "projected.hepfit"), templates, limits=False)
+    assert scan.expected_significances == pytest.approx(hepfit.significance(projected).expected, abs=1e-3)
+    assert "multiplied by 5" in scan.warnings[0]
+
+
+def test_a_spurious_signal_does_not_depend_on_the_size_of_its_template():
+    def ratio(scale):
+        return hepfit.spurious_signal(search(background=(scale * FALLING, EDGES)), "power_law").ratio
+
+    assert ratio(0.01) == pytest.approx(ratio(1), rel=1e-4)
+
+
+def test_a_quadratic_formula_of_30_coefficients():
+    values = np.linspace(0.4, -0.3, 30)
+    pairs = list(itertools.combinations_with_replacement(range(30), 2))
+    text = "1" + "".join(f" + 0.1 * c{i}" for i in range(30)) + "".join(f" - 0.01 * c{i} * c{j}" for i, j in pairs)
+    count = 1000 * (1 + 0.1 * values.sum() - 0.01 * sum(values[i] * values[j] for i, j in pairs))
+    ws = Workspace(data=[count], background=[1000], systematics={"eft": {"formula": text}}, poi="c0")
+    ws = ws.fix({f"c{i}": values[i] for i in range(1, 30)})
+    assert hepfit.fit(ws)["c0"].value == pytest.approx(0.4, abs=1e-4)
+
+
+def test_a_numpy_mask_is_honoured_or_refused():
+    events, shape = np.ma.masked_greater([-1.0, 0.0, 0.5, 2.5, 9.0], 5), Shape("gaussian", sigma=1)
+    assert hepfit.unbinned_fit(events, shape, range=(-20, 20))["mass"].value == pytest.approx(0.5, abs=1e-3)
+    weighted = hepfit.unbinned_fit(events, shape, range=(-20, 20), weights=np.ma.masked_equal([0, 2, 2, 2, 2], 0))
+    assert weighted["mass"].value == pytest.approx(1, abs=1e-3)
+    counts = np.ma.masked_greater([65, 9999, 65], 100)
+    for form in ({"data": counts}, {"data": (counts, [0, 1, 2, 3])}, {"signal": counts}):
+        with pytest.raises(HepfitError, match="masked entries"):
+            Workspace(**form, background=[50, 50, 50])

@@ -1,15 +1,18 @@
 """Reading formulas, in ROOT's or numpy's spelling. They are parsed, never executed."""
 
 import math
+from collections.abc import Iterator
 from functools import cache, lru_cache, reduce
 from types import SimpleNamespace
 from typing import Any
 
 from hepfit.errors import HepfitError, located, suggestion
 from hepfit.formula.functions import ALIASES, COLUMN_FUNCTIONS, DRAW_FUNCTIONS, FUNCTIONS, TRUTHS
-from hepfit.formula.tree import Node, call, constant, name
+from hepfit.formula.tree import Node, call, constant, name, paired
 
 MAX_LENGTH = 20_000
+LONG_CHAIN = 60
+"""The depth from which a sum or a product is regrouped."""
 
 GRAMMAR = r"""
 ?choice: either | either "?" choice ":" choice -> where
@@ -50,6 +53,32 @@ def _plain(text: str) -> str:
     return next((text.removeprefix(prefix) for prefix in NAMESPACES if text.startswith(prefix)), text)
 
 
+def _shallow(node: Node) -> Node:
+    """A long sum or product in pairs, so that its depth does not grow with its length. Others keep their order."""
+    if node.depth <= LONG_CHAIN:
+        return node
+    if node.operation == "multiply":
+        return paired("multiply", list(_factors(node)))
+    return paired("add", list(_terms(node, negative=False)))
+
+
+def _factors(node: Node) -> Iterator[Node]:
+    if node.operation != "multiply":
+        yield node
+        return
+    for argument in node.arguments:
+        yield from _factors(argument)
+
+
+def _terms(node: Node, negative: bool) -> Iterator[Node]:
+    if node.operation not in ("add", "subtract"):
+        yield -node if negative else node
+        return
+    left, right = node.arguments
+    yield from _terms(left, negative)
+    yield from _terms(right, negative != (node.operation == "subtract"))
+
+
 class _Builder:
     """lark calls the method named after each rule."""
 
@@ -70,6 +99,15 @@ class _Builder:
 
     def text(self, items: list[Any]) -> Node:
         return Node("text", value=items[0][1:-1])
+
+    def add(self, items: list[Node]) -> Node:
+        return _shallow(call("add", *items))
+
+    def subtract(self, items: list[Node]) -> Node:
+        return _shallow(call("subtract", *items))
+
+    def multiply(self, items: list[Node]) -> Node:
+        return _shallow(call("multiply", *items))
 
     def chain(self, items: list[Any]) -> Node:
         """a < b < c holds where both comparisons do."""

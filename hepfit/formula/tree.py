@@ -1,6 +1,6 @@
 """The tree that every formula becomes."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -75,3 +75,11 @@ def constant(value: "Node | float") -> Node:
 
 def call(operation: str, *arguments: Node | float) -> Node:
     return Node(operation, tuple(map(constant, arguments)))
+
+
+def paired(operation: str, nodes: Sequence[Node]) -> Node:
+    """The sum or the product of any number of nodes, as a balanced tree."""
+    if len(nodes) == 1:
+        return nodes[0]
+    half = len(nodes) // 2
+    return call(operation, paired(operation, nodes[:half]), paired(operation, nodes[half:]))

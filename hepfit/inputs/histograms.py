@@ -31,6 +31,8 @@ def numbers(values: Any, what: str) -> Array:
     """A private, read-only copy of a list of numbers."""
     if isinstance(values, range) and len(values) > LONGEST_RANGE:  # any other list is in memory already
         raise HepfitError(f"{what} would be {len(values):,} numbers, and the most is {LONGEST_RANGE:,}; give fewer")
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        raise HepfitError(f"{what} has masked entries, which would count as numbers; leave them out, or fill them in")
     try:
         if isinstance(values, bool | None):
             raise TypeError

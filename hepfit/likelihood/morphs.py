@@ -7,7 +7,7 @@ import numpy as np
 
 from hepfit.errors import HepfitError
 from hepfit.formula.tape import column
-from hepfit.formula.tree import Node, call, name
+from hepfit.formula.tree import Node, call, name, paired
 from hepfit.model.modifiers import HistoSys, Morph, can_go_negative
 from hepfit.results import Array
 
@@ -20,10 +20,6 @@ def _smooth_abs(a: Node, reach: float) -> Node:
     return call(
         "where", call("less", square, 1), reach * square * (1.875 + square * (0.375 * square - 1.25)), call("abs", a)
     )
-
-
-def _sum(terms: Sequence[Node]) -> Node:
-    return terms[0] if len(terms) == 1 else _sum(terms[: len(terms) // 2]) + _sum(terms[len(terms) // 2 :])
 
 
 def morph_formula(nominal: Array, modifiers: Sequence[HistoSys]) -> tuple[Node, list[Array]] | None:
@@ -46,9 +42,9 @@ def morph_formula(nominal: Array, modifiers: Sequence[HistoSys]) -> tuple[Node, 
         terms.append(a * column(len(columns)) + _smooth_abs(a, morph.smooth_range) * column(len(columns) + 1))
         columns += [0.5 * (up - down), 0.5 * (up + down)]
     if logarithmic:
-        formula = column(0) * call("exp", _sum(terms))
+        formula = column(0) * call("exp", paired("add", terms))
     else:  # max(m, 0), with a parabola between -w and w
-        m, w = column(0) + _sum(terms), column(1)
+        m, w = column(0) + paired("add", terms), column(1)
         formula = call(
             "where", call("less", m, w), call("where", call("less", m, -w), 0, (m + w) * (m + w) * column(2)), m
         )

@@ -20,7 +20,7 @@ from hepfit.model.modifiers import BinFactor, BinShift, Factor, HistoSys, LogNor
 from hepfit.model.parameter import Poisson
 from hepfit.model.quadrature import sufficient_grid
 from hepfit.model.sample import Sample
-from hepfit.model.shape import PlacedShape
+from hepfit.model.shape import Anchor, PlacedShape
 from hepfit.results import Array
 
 # The coefficients of a, ..., a^6 from a polynomial's value less 1, slope and curvature at +1 and -1.
@@ -166,17 +166,32 @@ class _Packer:
         return self.tapes[formula]
 
     def add_shape(self, shape: PlacedShape) -> int:
-        """Parts that depend on x alone become columns. Fixed parameters get no derivatives."""
+        """Parts that depend on x alone become columns, after one that marks the points of the normalisation.
+
+        Fixed parameters get no derivatives.
+        """
         parameters = [self.model.parameters[name] for name in shape.formula.names() if name != "x"]
-        grid = shape.grid or sufficient_grid(shape.edges, shape.formula, {p.name: p.start for p in parameters})
+        starts = {p.name: p.start for p in parameters}
+        grid, rows = shape.grid or sufficient_grid(shape.edges, shape.formula, starts), len(shape.edges) - 1
+        formula, total = shape.formula, Total.ALL_POINTS
+        if shape.grid:
+            total = Total.OWN_POINTS if shape.is_density else Total.NONE
+        elif shape.anchor and shape.anchor != Anchor((shape.edges[0], shape.edges[-1])):
+            whole = sufficient_grid(np.array(shape.anchor.span), shape.anchor.following(formula), starts)
+            grid, total = grid.followed_by(whole), Total.OWN_POINTS
+            formula = shape.anchor.following(formula, share=column(0))
         columns: dict[tree.Node, int] = {}
-        formula = shape.formula.rewritten(
-            lambda node: column(columns.setdefault(node, len(columns))) if node.names() == ("x",) else None
-        )
-        values = [grid.weights, *(evaluate(node, {"x": grid.points}) for node in columns)]
-        total = Total.OWN_POINTS if shape.is_density else Total.NONE if shape.grid else Total.ALL_POINTS
+
+        def as_column(node: tree.Node) -> tree.Node | None:
+            if node.names() != ("x",):
+                return None
+            return column(1 + columns.setdefault(node, len(columns)))
+
+        formula = formula.rewritten(as_column)
+        normalises = (grid.bins == rows).astype(float)
+        values = [grid.weights, normalises, *(evaluate(node, {"x": grid.points}) for node in columns)]
         free, fixed = (tuple(p.name for p in parameters if p.fixed == held) for held in (False, True))
-        return self.add_tape(formula, free, fixed, len(shape.edges) - 1, values, grid.bins, total)
+        return self.add_tape(formula, free, fixed, rows, values, grid.bins, total)
 
     def add_tape(
         self,

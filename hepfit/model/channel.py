@@ -39,6 +39,8 @@ class Channel:
     """The axis title, with its unit. Left out, it is taken from the histograms."""
     masked: bool
     """Whether it is predicted but not fitted, as a validation region is."""
+    luminosity_scale: float
+    """The factor by which `scale_luminosity` has multiplied its samples, and so multiplies a mass scan's templates."""
 
     def __init__(
         self,
@@ -50,6 +52,7 @@ class Channel:
         label: str = "",
         *,
         masked: bool = False,
+        luminosity_scale: float = 1.0,
     ) -> None:
         with located(f"channel {checked_name(name, 'channel')!r}"):
             samples = tuple(samples)
@@ -84,6 +87,7 @@ class Channel:
                 data=data,
                 window=window,
                 masked=bool(masked),
+                luminosity_scale=luminosity_scale,
                 sidebands=sideband_regions(sidebands),
                 label=label or next((h.label for h in histograms.values() if h.label), ""),
             )
@@ -187,6 +191,7 @@ class Channel:
             data=self.data and self.data.mapped(bins),
             window=self.window and kept(self.window),
             sidebands=tuple(map(kept, self.sidebands)),
+            luminosity_scale=self.luminosity_scale * bins.scale,
         )
 
 

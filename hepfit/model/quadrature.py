@@ -33,6 +33,11 @@ class Grid(NamedTuple):
         points = edges[bins, None] + half * (2 * place[:, None] + 1 + nodes)
         return cls(points.ravel(), (half * weights).ravel(), np.repeat(bins, len(nodes)))
 
+    def followed_by(self, other: "Grid") -> "Grid":
+        """With the bins of another grid after its own."""
+        bins = np.concatenate([self.bins, other.bins + self.bins[-1] + 1])
+        return Grid(np.concatenate([self.points, other.points]), np.concatenate([self.weights, other.weights]), bins)
+
     def integrals(self, formula: Node, values: Mapping[str, Any]) -> Array:
         """Over each bin. Values may be columns, which gives a line for each of their entries."""
         weighted = evaluate(formula, {**values, "x": self.points}) * self.weights

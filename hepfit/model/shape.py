@@ -12,7 +12,7 @@ import numpy as np
 from hepfit.errors import HepfitError, choose, located, suggestion
 from hepfit.formula import tree
 from hepfit.formula.parser import parse
-from hepfit.model.families import FAMILIES, split_order
+from hepfit.model.families import FAMILIES, MASS, split_order
 from hepfit.model.histogram import BinMap, Histogram, finite
 from hepfit.model.parameter import Parameter
 from hepfit.model.quadrature import FINEST, Grid
@@ -29,7 +29,7 @@ SETTINGS = ("name", "start", "bounds", "fixed", "constraint")
 class Shape:
     """A function of the axis, to use wherever a sample takes a histogram.
 
-    It is integrated over each bin, and normalised over its channel's whole range.
+    It is integrated over each bin. A fixed yield is that over the axis as first given, at the position written.
 
     Args:
         function: a built-in family such as "exponential", "bernstein4" or "gaussian", or a formula in `x`.
@@ -108,7 +108,20 @@ class Shape:
             scale=events.start if known else 1.0,
             edges=edges,
             defaults={p.name: p.start for p in (*own.values(), events) if p.name in guessed},
+            anchor=_anchor(edges, events, own.get(MASS), guessed),
         )
+
+
+def _anchor(edges: Array, events: Parameter, position: Parameter | None, guessed: set[str]) -> "Anchor | None":
+    """A free yield has none, and nor has a peak with no position written."""
+    if not events.fixed and not events.constraint:
+        return None
+    span = float(edges[0]), float(edges[-1])
+    if position is None:
+        return Anchor(span)
+    if position.name in guessed:
+        return None
+    return Anchor(span, position.name, position.start)
 
 
 def _number_or_name(key: str, text: str) -> float | dict[str, str]:
@@ -137,6 +150,25 @@ def _settings(key: str, given: Any) -> dict[str, Any]:
     return dict(given)
 
 
+@dataclass(frozen=True)
+class Anchor:
+    """Where a shape has exactly its stated yield: over the axis as first given, and at the position first written.
+
+    The range of normalisation moves along with a peak. So the peak keeps its height, and loses what leaves the bins.
+    """
+
+    span: tuple[float, float]
+    position: str | None = None
+    """The parameter that moves a peak."""
+    value: float = 0.0
+
+    def following(self, formula: tree.Node, share: tree.Node | float = 1.0) -> tree.Node:
+        """The formula on an axis that has moved with the peak, where `share` is 1, and has not, where it is 0."""
+        if self.position is None:
+            return formula
+        return formula.substituted({"x": tree.name("x") + (tree.name(self.position) - self.value) * share})
+
+
 @dataclass(frozen=True, eq=False)
 class PlacedShape:
     """A shape on its channel's axis, with its parameters named. Its yield is `scale` times the parameter `events`."""
@@ -152,6 +184,8 @@ class PlacedShape:
 
     grid: Grid | None = None
     """Points to evaluate it at, in place of its bins; see `at`."""
+    anchor: Anchor | None = None
+    """Without one, it is normalised over its own bins, whatever its parameters are."""
 
     @property
     def is_density(self) -> bool:
@@ -162,7 +196,7 @@ class PlacedShape:
 
         They are divided by the sum over the points whose row is `rows`, and left as they are if there are none.
         """
-        return replace(self, grid=grid, edges=np.arange(rows + 1.0), defaults={})
+        return replace(self, grid=grid, edges=np.arange(rows + 1.0), defaults={}, anchor=None)
 
     @property
     def guessed(self) -> set[str]:
@@ -175,7 +209,7 @@ class PlacedShape:
     def fractions(self) -> Array:
         """Each bin's share, at the starts."""
         integrals = (self.grid or Grid.over(self.edges, FINEST)).integrals(self.formula, self.starts)
-        total = integrals[-1] if self.is_density else 1.0 if self.grid else integrals.sum()
+        total = self._total(integrals)
         if not np.isfinite(integrals).all() or not 0 < total < math.inf:
             starts = ", ".join(f"{name} = {value:.4g}" for name, value in self.starts.items())
             raise HepfitError(
@@ -185,6 +219,17 @@ class PlacedShape:
             )
         return np.asarray(integrals[: len(self.edges) - 1] / total)
 
+    def _total(self, integrals: Array) -> float:
+        """What the integrals over its bins are divided by."""
+        if self.is_density:
+            return float(integrals[-1])
+        if self.grid:
+            return 1.0
+        if self.anchor:
+            whole = Grid.over(np.array(self.anchor.span), FINEST)
+            return float(whole.integrals(self.anchor.following(self.formula), self.starts)[0])
+        return float(integrals.sum())
+
     def histogram(self) -> Histogram:
         return Histogram(self.scale * self.starts.get(self.events or "", 1.0) * self.fractions(), self.edges)
 
@@ -193,9 +238,10 @@ class PlacedShape:
 
     def mapped(self, bins: BinMap) -> "PlacedShape":
         """What is cut off takes its events with it."""
-        kept = float(self.fractions()[bins.cuts[0] : bins.cuts[-1]].sum())
-        kept = 1.0 if bins.cuts[-1] - bins.cuts[0] == len(self.edges) - 1 else kept
         moved = replace(self, edges=self.edges[bins.cuts], scale=self.scale * bins.scale)
+        if self.anchor or bins.cuts[-1] - bins.cuts[0] == len(self.edges) - 1:
+            return moved
+        kept = float(self.fractions()[bins.cuts[0] : bins.cuts[-1]].sum())
         if self.events in self.guessed and self.events:
             return moved.starting({self.events: self.starts[self.events] * kept})
         return replace(moved, scale=moved.scale * kept)

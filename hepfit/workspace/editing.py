@@ -83,8 +83,12 @@ def _renamed_modifier(modifier: Modifier, names: Names) -> Modifier:
 def _renamed_sample(sample: Sample, samples: Names, names: Names) -> Sample:
     nominal = sample.nominal
     if shape := sample.shape:
+        anchor = shape.anchor
+        if anchor and anchor.position:
+            anchor = replace(anchor, position=names.get(anchor.position, anchor.position))
         nominal = replace(
             shape,
+            anchor=anchor,
             formula=shape.formula.substituted({old: tree.name(new) for old, new in names.items() if old != "x"}),
             parameters=tuple(replace(p, name=names.get(p.name, p.name)) for p in shape.parameters),
             events=shape.events and names.get(shape.events, shape.events),

@@ -88,7 +88,8 @@ def test_the_worst_mass_is_the_headline_for_shapes_and_templates():
         hepfit.spurious_signal(workspace, "power_law", **how) for how in ({"masses": masses}, {"signals": signals})
     )
     assert moved.values == pytest.approx(given.values, abs=0.02)
-    assert (moved.mass, moved.value) == (125, pytest.approx(48.41, abs=0.02))
+    scale = COUNTS[~WINDOW].sum() / FALLING[~WINDOW].sum()
+    assert (moved.mass, moved.value) == (125, pytest.approx(48.41 * scale, abs=0.02))
 
 
 def test_the_tests_of_an_order_are_the_textbooks():

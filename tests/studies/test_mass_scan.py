@@ -185,7 +185,7 @@ def test_figures_show_the_results():
         ({"signals": SIGNALS, "masses": [100]}, "100 lies outside the templates, 110 to 150"),
         ({"signals": {"heavy": peak(120)}}, "mass must be a number"),
         ({"signals": {120: peak(120, edges=EDGES[::2])}}, "signal at 120: .* must have all the workspace's edges"),
-        ({"signals": {120: peak(120, events=0)}}, "mass 120: the expected data say nothing"),
+        ({"signals": {120: peak(120, events=0)}}, "no hypothesis has a signal"),
         ({"signals": SIGNALS, "points": 1}, "points must be"),
         ({"signals": SIGNALS, "global_toys": 3}, "global_toys: toys must be"),
         ({"parameter": "mu", "masses": [1]}, "is the signal strength"),

@@ -40,6 +40,7 @@ OUTSIDE_THE_TESTS = {
     "labels": "labels",
     "window": "the window",
     "sidebands": "the side-bands",
+    "luminosity_scale": "the factor of the projection",
     "notes": "notes",
     "groups": "groups of parameters",
     "name": "the name of a staterror that channels with different samples share (each gets its own)",

@@ -30,7 +30,7 @@ from hepfit.model.channel import Channel
 from hepfit.model.histogram import BlindedHistogram, Histogram
 from hepfit.model.parameter import Constraint, Gaussian, Parameter, Poisson, SplitGaussian
 from hepfit.model.sample import Sample
-from hepfit.model.shape import PlacedShape, Shape
+from hepfit.model.shape import Anchor, PlacedShape, Shape
 from hepfit.results import Array
 
 FORMAT, VERSION = "hepfit-workspace", 1
@@ -108,6 +108,8 @@ def _placed_shape(edges: Array, **others: Any) -> PlacedShape:
     used = [*shape.formula.names(), *shape.defaults]
     if shape.events is not None:
         used.append(shape.events)
+    if shape.anchor and shape.anchor.position is not None:
+        used.append(shape.anchor.position)
     for name in used:
         choose("parameter", name, [*shape.starts, "x"])
     return shape
@@ -119,6 +121,7 @@ SHAPE = Record(
     {"function": TEXT, "order": OrNull(Integer()), "edges": OrNull(ARRAY), "parameters": SHAPE_SETTINGS},
     build=_shape,
 )
+ANCHOR = Record("Anchor", Anchor, {"span": ListOf(NUMBER, 2), "position": OrNull(TEXT), "value": NUMBER})
 PLACED_SHAPE = Record(
     "PlacedShape",
     PlacedShape,
@@ -130,8 +133,10 @@ PLACED_SHAPE = Record(
         "scale": NUMBER,
         "edges": ARRAY,
         "defaults": MappingOf(NUMBER),
+        "anchor": OrNull(ANCHOR),
     },
     build=_placed_shape,
+    optional=["anchor"],
     ignored=["grid"],
 )
 
@@ -178,8 +183,10 @@ CHANNEL = Record(
         "sidebands": ListOf(RANGE),
         "label": TEXT,
         "masked": FLAG,
+        "luminosity_scale": NUMBER,
     },
     build=_channel,
+    optional=["luminosity_scale"],
 )
 
 WORKSPACE: dict[str, Kind] = {

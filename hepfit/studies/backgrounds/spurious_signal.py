@@ -86,29 +86,46 @@ def checked_tolerance(tolerance: float) -> float:
 
 
 def _on_template(workspace: Workspace, function: str | Shape) -> Workspace:
-    """With the summed backgrounds as its data, and the function as its background."""
-    workspace, channels = with_blind_starts(workspace), []
-    for channel in workspace.channels:
-        nominal = workspace.nominal(channel)
-        parts = [
-            Histogram(nominal[sample.name], channel.edges) if sample.shape else sample.histogram
-            for sample in channel.samples
-            if not workspace.is_signal(sample)
-        ]
-        if not parts:
-            raise HepfitError(
-                f"channel {channel.name!r} has no background template to fit; give it one, or use "
-                "`background_study`, which measures the bias without"
-            )
-        total = sum(parts[1:], parts[0])
-        if (total.values < 0).any():
-            raise HepfitError(
-                f"the background template is negative in {channel.describe_bin(int(total.values.argmin()))}; "
-                "merge bins with rebin"
-            )
-        template = Histogram(total.values, total.edges, total.variances)
-        channels.append(Channel(channel.name, channel.samples, template, label=channel.label))
+    """With the summed backgrounds as its data, scaled to the side-bands, and the function as its background."""
+    workspace = with_blind_starts(workspace)
+    templates = [_template(workspace, channel) for channel in workspace.channels]
+    scale = _scale_to_sidebands(workspace.channels, templates)
+    channels = [
+        Channel(channel.name, channel.samples, scale * template, label=channel.label)
+        for channel, template in zip(workspace.channels, templates, strict=True)
+    ]
     return workspace.with_channels(channels).with_background(function)
+
+
+def _template(workspace: Workspace, channel: Channel) -> Histogram:
+    nominal = workspace.nominal(channel)
+    parts = [
+        Histogram(nominal[sample.name], channel.edges) if sample.shape else sample.histogram
+        for sample in channel.samples
+        if not workspace.is_signal(sample)
+    ]
+    if not parts:
+        raise HepfitError(
+            f"channel {channel.name!r} has no background template to fit; give it one, or use "
+            "`background_study`, which measures the bias without"
+        )
+    total = sum(parts[1:], parts[0])
+    if (total.values < 0).any():
+        raise HepfitError(
+            f"the background template is negative in {channel.describe_bin(int(total.values.argmin()))}; "
+            "merge bins with rebin"
+        )
+    return Histogram(total.values, total.edges, total.variances)
+
+
+def _scale_to_sidebands(channels: Sequence[Channel], templates: Sequence[Histogram]) -> float:
+    """The data over the templates in all side-bands, and 1 where these hold no events."""
+    observed = predicted = 0.0
+    for channel, template in zip(channels, templates, strict=True):
+        bins = channel.in_sidebands & ~np.isnan(channel.counts)
+        observed += channel.counts[bins].sum()
+        predicted += template.values[bins].sum()
+    return observed / predicted if observed and predicted else 1.0
 
 
 def require_known_signal(workspace: Workspace) -> None:
@@ -212,9 +229,9 @@ def spurious_signal(
     points: int | None = None,
     tolerance: float = TOLERANCE,
 ) -> SpuriousSignal:
-    """Fit the signal and `function` to the summed background template, which holds no signal. No data are used.
+    """Fit the signal and `function` to the summed background template, which holds no signal.
 
-    The template is taken as it is normalised, and the signal's own uncertainties are held.
+    The template is scaled to the data in the side-bands, if there are any. The signal's own uncertainties are held.
 
     Args:
         masses, signals, points: repeat the fit across a range, as in `mass_scan`: at these `masses` of a signal

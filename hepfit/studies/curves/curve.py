@@ -225,7 +225,7 @@ def _from_shape(shape: Shape, x: Array) -> ShapeCurve:
         area = shape.parameters.get(EVENTS, {"bounds": (None, None)})
     else:
         area = shape.parameters.get(EVENTS, {"start": 1.0, "fixed": True})
-    placed = shape.with_settings({EVENTS: area}).placed(np.array([x.min(), x.max()]), "")
+    placed = replace(shape.with_settings({EVENTS: area}).placed(np.array([x.min(), x.max()]), ""), anchor=None)
     return ShapeCurve(placed.parameters, placed)
 
 

@@ -184,6 +184,7 @@ def _component(
     if not isinstance(given, str | Shape):
         raise HepfitError(f"it must be a shape's name, a formula, a Shape or a function f(x, ...), not {given!r:.60}")
     shape = (given if isinstance(given, Shape) else Shape(given)).placed(np.array(span), prefix)
+    shape = replace(shape, anchor=None)  # a density is normalised over its range, wherever its peak is
     if EVENTS in shape.source.parameters and not extended:
         raise HepfitError("only an extended fit has yields; leave `events` out, or pass extended=True")
     own = [p for p in shape.parameters if p.name != shape.events]

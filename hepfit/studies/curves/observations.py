@@ -39,6 +39,7 @@ class Events:
 
     @classmethod
     def of(cls, events: Any, weights: Any, ends: Any, sidebands: Any) -> "Events":
+        events, weights = _unmasked(events, weights)
         x, bands = _finite(events, "events"), tuple(sorted(sideband_regions(sidebands)))
         if weights is not None and len(weights := _finite(weights, "weights")) != len(x):
             raise HepfitError(f"there are {len(x)} events and {len(weights)} weights; give one weight for each event")
@@ -65,6 +66,19 @@ class Events:
         counts, edges = count(weights=weights)
         variances = counts if weights is None else count(weights=weights**2)[0]
         return Observations.of_bins(edges, counts, variances, self.regions)
+
+
+def _unmasked(events: Any, weights: Any) -> tuple[Any, Any]:
+    """Without the events that numpy masks, or whose weights it masks."""
+    if not isinstance(events, np.ma.MaskedArray) and not isinstance(weights, np.ma.MaskedArray):
+        return events, weights
+    if weights is None:
+        return events[~np.ma.getmaskarray(events)] if events.ndim == 1 else events, None
+    events, weights = np.ma.asarray(events), np.ma.asarray(weights)
+    if events.ndim != 1 or events.shape != weights.shape:
+        return events, weights  # refused later, with the cause
+    kept = ~np.ma.getmaskarray(events) & ~np.ma.getmaskarray(weights)
+    return events[kept], weights[kept]
 
 
 def _finite(values: Any, what: str) -> Array:

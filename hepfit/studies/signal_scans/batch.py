@@ -13,6 +13,7 @@ from hepfit.inference.common_toys import Problems
 from hepfit.inference.hypothesis_tests.calculators.calculator import Calculator, TestOptions
 from hepfit.inference.hypothesis_tests.calculators.choice import doubt
 from hepfit.inference.hypothesis_tests.exclusion import exclusion_of
+from hepfit.inference.hypothesis_tests.hypotheses import Hypotheses
 from hepfit.inference.hypothesis_tests.limits import upper_limit_of
 from hepfit.inference.hypothesis_tests.significance import significance_of
 from hepfit.inference.normal import BANDS
@@ -20,6 +21,33 @@ from hepfit.likelihood.problem import problem_of
 from hepfit.results import NO_DATA, Array
 
 Record = dict[str, Any]
+NEGLIGIBLE_SIGNAL = 1e-12
+"""Of the prediction in a bin. A smaller signal is lost in its rounding."""
+NO_LIMIT: Record = {
+    "valid": True,
+    "method": "skipped",
+    "observed": math.inf,
+    "observed_error": 0.0,
+    "expected": [math.inf] * len(BANDS),
+    "expected_errors": [0.0] * len(BANDS),
+    "failed_toys": 0,
+    "warnings": ["there is no signal in the fitted bins, so there is no limit"],
+}
+
+
+def _has_signal(hypotheses: Hypotheses) -> bool:
+    problem = hypotheses.problem
+    without, with_signal = (problem.asimov(problem.start_with(hypotheses.index, value)) for value in (0.0, 1.0))
+    return not np.allclose(with_signal, without, rtol=NEGLIGIBLE_SIGNAL, atol=0.0, equal_nan=True)
+
+
+def _limit(calculator: Calculator, cl: float) -> Record:
+    try:
+        return upper_limit_of(calculator, cl).to_dict()
+    except HepfitError:
+        if _has_signal(calculator.hypotheses):
+            raise
+        return NO_LIMIT
 
 
 def _test(problems: Problems, task: tuple[int, str, str, float, bool, tuple[tuple[str, Any], ...]]) -> Array:
@@ -29,7 +57,7 @@ def _test(problems: Problems, task: tuple[int, str, str, float, bool, tuple[tupl
         try:
             calculator = Calculator(problems.each[index], **cast(TestOptions, dict(options, progress=False)))
             if test == "upper_limit":
-                record = upper_limit_of(calculator, cl).to_dict()
+                record = _limit(calculator, cl)
             else:
                 record = (
                     exclusion_of(calculator, 1.0) if test == "exclusion" else significance_of(calculator)
@@ -73,6 +101,8 @@ class Batch:
             for x in calculator.run.map(_test, self.problems, tasks, "hypotheses")
         ]
         self.tests, self.limits = records[:count], records[count:]
+        if self.limits and all(record["method"] == NO_LIMIT["method"] for record in self.limits):
+            raise HepfitError("no hypothesis has a signal in the fitted bins; check the signals, and the axis's units")
 
     def column(self, records: list[Record], key: str) -> Any:
         """A field of every record: NaN where the fit failed, and `None` without records."""

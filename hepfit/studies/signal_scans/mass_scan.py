@@ -10,6 +10,7 @@ import numpy as np
 from hepfit.errors import HepfitError, located
 from hepfit.execution.run import Run
 from hepfit.inference.common_toys import Problems
+from hepfit.inference.fits.envelope import Envelope
 from hepfit.inference.hypothesis_tests.calculators.calculator import TestOptions
 from hepfit.inference.normal import checked_cl
 from hepfit.inference.toys import checked_toys
@@ -18,6 +19,7 @@ from hepfit.results import NO_DATA, Array, Observed, Result, Table, number
 from hepfit.studies.signal_scans.batch import Batch
 from hepfit.studies.signal_scans.look_elsewhere import LookElsewhere, look_elsewhere
 from hepfit.studies.signal_scans.signals import models_by_mass
+from hepfit.workspace import Workspace
 
 MOST_ROWS = 12
 
@@ -80,10 +82,24 @@ def checked_global_toys(toys: Any) -> int:
     return 0 if toys == 0 else checked_toys(toys)
 
 
-def _label(model: Any) -> str:
+def _label(model: Workspace | Envelope) -> str:
     """The axis title of the spectrum, if all channels have the same."""
-    labels = {channel.label for channel in getattr(model, "channels", ())}
+    labels = {channel.label for channel in model.channels}
     return (labels.pop() if len(labels) == 1 else "") or "mass"
+
+
+def _projection_notes(workspace: object, signals: Mapping[Any, Any] | None) -> list[str]:
+    if not signals or not isinstance(workspace, Workspace | Envelope):
+        return []
+    if any(isinstance(signal, Workspace) for signal in signals.values()):
+        return []
+    factors = sorted({channel.luminosity_scale for channel in workspace.channels} - {1.0})
+    if not factors:
+        return []
+    return [
+        f"the templates are multiplied by {' or '.join(f'{factor:g}' for factor in factors)}, as `scale_luminosity` "
+        "multiplied the workspace; give them unscaled"
+    ]
 
 
 def _with_global(scan: MassScan, problems: Problems, toys: int | None, run: Run) -> MassScan:
@@ -133,6 +149,8 @@ def mass_scan(
     if batch.calculator.statistic != "profile":
         raise HepfitError("a mass scan compares its hypotheses by the profile statistic; leave `statistic` out")
     batch.run("significance", cl, limits=limits)
+    shared = batch.shared_fields()
+    shared["warnings"] = (*_projection_notes(workspace, signals), *shared["warnings"])
     scan = MassScan(
         label=parameter or _label(next(iter(models.values()))),
         masses=np.array(list(models)),
@@ -144,7 +162,7 @@ def mass_scan(
         expected_significance_errors=batch.column(batch.tests, "expected_error"),
         cl=cl,
         look_elsewhere=None if batch.has_data else NO_DATA,
-        **batch.shared_fields(),
+        **shared,
     )
     if batch.has_data and len(models) > 1 and global_toys != 0:
         scan = _with_global(scan, batch.problems, global_toys or batch.calculator.toys, batch.calculator.run)

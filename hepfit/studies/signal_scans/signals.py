@@ -164,7 +164,7 @@ class Templates:
     def _channel(self, channel: Channel, mass: float) -> Channel:
         samples = {sample.name: sample for sample in channel.samples}
         for name in [name for owner, name in next(iter(self.templates.values())) if owner == channel.name]:
-            new = Histogram(self._contents((channel.name, name), mass), channel.edges)
+            new = Histogram(channel.luminosity_scale * self._contents((channel.name, name), mass), channel.edges)
             if self.signals[channel.name]:
                 old = samples[name]
                 modifiers = [_moved(modifier, old.histogram.values, new.values) for modifier in old.modifiers]
