@@ -12,6 +12,7 @@ from contextlib import closing, contextmanager
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -51,6 +52,8 @@ def _digest(value: Any) -> bytes:
         kind, content = type(value).__qualname__, b"".join(map(_digest, value))
     elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
         kind, content = f"{value.dtype}{value.shape}", value.tobytes()
+    elif isinstance(value, FunctionType):
+        kind, content = "function", f"{value.__module__}.{value.__qualname__}".encode()
     elif isinstance(value, bytes):
         kind, content = "bytes", value
     elif isinstance(value, int | float | str | None):

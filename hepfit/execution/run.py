@@ -71,7 +71,7 @@ class Run:
     def map(self, function: Callable[[S, T], Array], shared: S, tasks: Sequence[T], label: str) -> list[Array]:
         """`function(shared, task)` for each task, in order.
 
-        The function stands at the top of a module. Tasks are tuples of numbers, text, arrays and such tuples.
+        The function stands at the top of a module. Tasks hold numbers, text, arrays, such functions and tuples.
         Ctrl-C waits for those that are running, so each should be short or be made of short jobs.
         """
         results: dict[int, Array] = {}

@@ -7,7 +7,7 @@ import numpy as np
 
 from hepfit.execution.run import Run, RunOptions
 from hepfit.inference.hypothesis_tests.calculators.outcomes import TIE
-from hepfit.inference.toys import Block, blocks
+from hepfit.inference.toys import Toys
 from hepfit.likelihood.base import Minimum
 from hepfit.likelihood.problem import Problem
 from hepfit.results import Array, Result, Table, number, with_error
@@ -52,9 +52,9 @@ def chi2_test(deviance: float, ndof: int) -> GoodnessOfFit:
     return GoodnessOfFit(deviance=deviance, ndof=ndof, p_value=p_value, chi2_p_value=p_value)
 
 
-def _deviances(problem: Problem, task: tuple[Array, Array, Block]) -> Array:
-    point, mean, block = task
-    return problem.likelihood.minimise_many(problem.bounds, point, block.draw(problem, mean), point)[1]
+def _deviances(problem: Problem, point: Array, toys: Array) -> Array:
+    _, deviances = problem.likelihood.minimise_many(problem.bounds, point, toys, point)
+    return deviances
 
 
 def goodness_of_fit(problem: Problem, best: Minimum, seed: int, run: RunOptions) -> GoodnessOfFit:
@@ -65,8 +65,8 @@ def goodness_of_fit(problem: Problem, best: Minimum, seed: int, run: RunOptions)
     chi2 = chi2_test(best.twice_nll, len(expected) - problem.free_count)
     if chi2.p_value is None or expected.min() >= ENOUGH_EVENTS:
         return chi2
-    tasks = [(best.point, mean, block) for block in blocks(seed, (), TOYS, problem.effort)]
-    deviances = np.concatenate(Run(**run).map(_deviances, problem, tasks, "goodness of fit"))
+    toys = Toys(problem.likelihood.noise, mean, seed, (), problem.effort)
+    deviances = toys.map(_deviances, problem, best.point, TOYS, Run(**run), "goodness of fit")
     failed = int(np.isnan(deviances).sum())
     p_value = float((np.sum(~(deviances < best.twice_nll - TIE)) + 1) / (TOYS + 1))
     return GoodnessOfFit(

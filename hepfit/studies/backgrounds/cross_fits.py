@@ -9,9 +9,8 @@ from hepfit.errors import HepfitError, located
 from hepfit.execution.progress import QUIET_SECONDS
 from hepfit.execution.run import Run
 from hepfit.inference.common_toys import Problems, View, common_toy
-from hepfit.inference.toys import Block, blocks
+from hepfit.inference.toys import Toys, run_toys
 from hepfit.likelihood.problem import Problem
-from hepfit.likelihood.sampling import SamplingDistribution
 from hepfit.results import Array
 
 STREAM = 2000
@@ -102,16 +101,9 @@ def _means(problem: Problem, points: Array) -> Array:
     return np.where(problem.informative(), means, np.nan)
 
 
-def _block(
-    problems: Problems, task: tuple[SamplingDistribution, Array, Array, Array, tuple[_Fitter, ...], str, Block]
-) -> Array:
+def _all_fits(problems: Problems, argument: tuple[tuple[_Fitter, ...], str, Array], toys: Array) -> Array:
     """A line for each toy: its events, then each model's four numbers."""
-    noise, common, means, strengths, fitters, pull, block = task
-    lines = np.tile(common, (len(means), 1))
-    lines[:, : means.shape[1]] = means
-    # Toys that each have their own mean are drawn as one long toy.
-    noise = SamplingDistribution._make(np.tile(field, len(lines)) for field in noise)
-    toys = noise.draw(lines.ravel(), block.size // len(lines), block.rng).reshape(block.size, -1)
+    fitters, pull, strengths = argument
     fits = [fitter.fits(problem, toys, strengths, pull) for problem, fitter in zip(problems.each, fitters, strict=True)]
     events = np.nansum(toys[:, : problems.each[0].likelihood.bins], axis=1)
     return np.column_stack([events, *(part for fit in fits for part in fit)])
@@ -143,13 +135,14 @@ def cross_fits(
             _fitter(other, view, common, own.mean(axis=0), poi, float(strengths.mean()))
             for other, view, own in zip(problems.each, views, truths.values(), strict=True)
         )
-        done = 0
+        lines = np.tile(common, (len(means), 1))
+        lines[:, : means.shape[1]] = means
         # A block's fits are made model by model, so a large block spends less of its time outside the kernel.
-        for block in blocks(seed, (STREAM, source), toys, effort / 10):
-            part = slice(done, done := done + block.size) if len(points) > 1 else slice(1)
-            tasks.append((noise, common, means[part], strengths[part], fitters, pull, block))
+        stream = Toys(noise, lines, seed, (STREAM, source), effort / 10)
+        for task in stream.tasks(_all_fits, None, toys):
+            tasks.append(task._replace(argument=(fitters, pull, task.block.part_of(strengths))))
     if (seconds := len(models) * toys * effort) > QUIET_SECONDS:
         run.announce(f"{toys:,} toys from each of {len(models)} models, fitted with all", seconds)
-    table = np.concatenate(run.map(_block, problems, tasks, "recovery toys")).reshape(len(models), toys, -1)
+    table = np.concatenate(run_toys(tasks, problems, run, "recovery toys")).reshape(len(models), toys, -1)
     table.flags.writeable = False
     return CrossFits(table[..., 1::4], table[..., 2::4], table[..., 3::4], table[..., 4::4], table[..., 0])

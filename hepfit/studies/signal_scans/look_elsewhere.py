@@ -13,8 +13,7 @@ from hepfit.inference.hypothesis_tests.calculators.sampling import toy_outcomes
 from hepfit.inference.hypothesis_tests.calculators.trials import Ratio
 from hepfit.inference.hypothesis_tests.hypotheses import Hypotheses, q0
 from hepfit.inference.normal import sigmas
-from hepfit.inference.toys import Block, blocks
-from hepfit.likelihood.sampling import SamplingDistribution
+from hepfit.inference.toys import Toys
 from hepfit.results import Array, Result, Table, number, with_error
 
 LEVEL = 0.5
@@ -83,12 +82,8 @@ class LookElsewhere(Result):
         return Table(f"Look-elsewhere effect ({self.toys:,} toys)", self.rows())
 
 
-def _toys(
-    problems: Problems, task: tuple[SamplingDistribution, Array, tuple[tuple[View, Ratio, Array], ...], Block]
-) -> Array:
+def _largest_excess(problems: Problems, fits: tuple[tuple[View, Ratio, Array], ...], toys: Array) -> Array:
     """A line for each toy: its largest q0, which is NaN if any fit fails, and its number of up-crossings."""
-    noise, mean, fits, block = task
-    toys = noise.draw(mean, block.size, block.rng)
     curves = -np.array(
         [
             ratio.of(problem, view.of(toys), starts)
@@ -136,8 +131,8 @@ def look_elsewhere(
     if toys * effort > QUIET_SECONDS:
         run.announce(f"{toys:,} toys at {len(tests)} masses, for the global significance", toys * effort)
     # A block's fits are made mass by mass, so a large block spends less of its time outside the kernel.
-    tasks = [(noise, mean, fits, block) for block in blocks(seed, STREAM, toys, effort / 10)]
-    largest, crossings = np.concatenate(run.map(_toys, problems, tasks, "global toys")).T
+    stream = Toys(noise, mean, seed, STREAM, effort / 10)
+    largest, crossings = stream.map(_largest_excess, problems, fits, toys, run, "global toys").T
     outcomes, failed = toy_outcomes(np.column_stack([-largest, np.zeros(toys)]), extreme=-math.inf)
     beyond = round(toys * math.exp(outcomes.log_tail(BACKGROUND, -q, above=False)))
     crossings = crossings[~np.isnan(largest)]

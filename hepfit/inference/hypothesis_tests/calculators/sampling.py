@@ -14,7 +14,7 @@ from hepfit.execution.memory import require_memory
 from hepfit.execution.run import Run
 from hepfit.inference.hypothesis_tests.calculators.outcomes import Outcomes
 from hepfit.inference.hypothesis_tests.calculators.trials import Linear, Ratio, Trial
-from hepfit.inference.toys import Block, blocks
+from hepfit.inference.toys import Block, Task, Toys, run_toys
 from hepfit.likelihood.problem import Problem
 from hepfit.results import Array
 
@@ -22,10 +22,9 @@ FLOATS_A_TOY = 12
 """Its line of three numbers, and the copies that joining and sorting make."""
 
 
-def _toys(problem: Problem, task: tuple[Ratio | Linear, Array, int, Array, Block]) -> Array:
+def _weighted_statistic(problem: Problem, test: tuple[Ratio | Linear, Array, Array], data: Array) -> Array:
     """A line for each toy: its statistic, and its log-weight under each hypothesis."""
-    statistic, means, source, starts, block = task
-    data = block.draw(problem, means[source])
+    statistic, means, starts = test
     ratios = problem.likelihood.noise.log_ratios(data, means)
     return np.column_stack(
         [statistic.of(problem, data, starts), ratios[:, :2] - np.logaddexp.reduce(ratios, axis=1)[:, None]]
@@ -42,25 +41,35 @@ class Sampler:
         ]
         self.done: dict[Block, Array] = {}
 
-    def blocks(self, toys: int) -> list[Block]:
-        effort = self.problem.effort * (2 if isinstance(self.trial.statistic, Ratio) else 0.2)
-        point = int(np.float32(self.trial.value).view(np.uint32))
-        return [block for i in range(len(self.starts)) for block in blocks(self.seed, (i, point), toys, effort)]
+    def tasks(self, count: int) -> list[Task]:
+        """For this many toys from each source."""
+        problem, trial = self.problem, self.trial
+        effort = problem.effort * (2 if isinstance(trial.statistic, Ratio) else 0.2)
+        point = int(np.float32(trial.value).view(np.uint32))
+        tasks = []
+        for source, (mean, starts) in enumerate(zip(trial.means, self.starts, strict=True)):
+            toys = Toys(problem.likelihood.noise, mean, self.seed, (source, point), effort)
+            tasks += toys.tasks(_weighted_statistic, (trial.statistic, trial.means, starts), count)
+        return tasks
 
-    def lines(self, toys: int) -> Array:
-        return np.concatenate([self.done[block] for block in self.blocks(toys)])
+    def lines(self, count: int) -> Array:
+        return np.concatenate([self.done[task.block] for task in self.tasks(count)])
 
 
 def sample(wanted: Mapping[Sampler, int], run: Run) -> None:
-    """Bring each sampler up to its number of toys a source, all in one job."""
-    total = sum(toys * len(sampler.starts) for sampler, toys in wanted.items())
+    """Bring each sampler up to its number of toys a source, all in one job. They have one problem."""
+    total = sum(count * len(sampler.starts) for sampler, count in wanted.items())
     require_memory(total * FLOATS_A_TOY, f"{total:,} toys in all", "ask for fewer, or for a `precision`")
-    missing = [(s, block) for s, toys in wanted.items() for block in s.blocks(toys) if block not in s.done]
-    tasks = [(s.trial.statistic, s.trial.means, b.stream[0], s.starts[b.stream[0]], b) for s, b in missing]
-    for (sampler, block), lines in zip(
-        missing, run.map(_toys, missing[0][0].problem, tasks, "toys") if tasks else (), strict=True
-    ):
-        sampler.done[block] = lines
+    samplers, tasks = [], []
+    for sampler, count in wanted.items():
+        missing = [task for task in sampler.tasks(count) if task.block not in sampler.done]
+        samplers += [sampler] * len(missing)
+        tasks += missing
+    if not tasks:
+        return
+    results = run_toys(tasks, samplers[0].problem, run, "toys")
+    for sampler, task, lines in zip(samplers, tasks, results, strict=True):
+        sampler.done[task.block] = lines
 
 
 def toy_outcomes(lines: Array, extreme: float) -> tuple[Outcomes, int]:
