@@ -18,7 +18,7 @@ import numpy as np
 class Cost(IntEnum):
     """What a row or a constraint adds to -ln L, for the prediction v and the datum n."""
 
-    POISSON = 0  # v - n - n ln(v / n)
+    POISSON = 0  # (v - n - n ln(v / n)) / scale, where the scale is the weight of an event
     GAUSSIAN = 1  # (v - n)^2 / (2 scale^2)
     LINEAR = 2  # n v
     EVENT = 3  # -n ln v, for an event of weight n and density v

@@ -74,6 +74,7 @@ class _Packer:
         rows["local"] = first_local + np.cumsum(rows["locals"]) - rows["locals"]
         squares = rows["locals"] ** 2
         rows["block"] = self.reserve("blocks", int(squares.sum())) + np.cumsum(squares) - squares
+        rows["scale"] = channel.weights
         rows["channel"] = self.ends["channels"]
         size = sum((np.abs(sample.histogram.values) for sample in channel.samples), np.zeros(channel.bins))
         rows["size"] = np.where(size > 0, np.maximum(size, 1e-15), 1.0)

@@ -16,7 +16,7 @@ class SamplingDistribution(NamedTuple):
 
     is_count: NDArray[np.bool_]
     widths: Array
-    """The errors of the data that are not counts."""
+    """The error of a measurement, or the weight of one event of a count."""
     skews: Array
     """A split Gaussian has the error width * (1 + skew) below its mean, and width * (1 - skew) above. Others have 0."""
 
@@ -25,7 +25,8 @@ class SamplingDistribution(NamedTuple):
         counting, measuring = np.random.default_rng(rng).spawn(2)
         counts, others = self.is_count & ~np.isnan(mean), ~self.is_count
         data = np.full((count, len(mean)), np.nan)
-        data[:, counts] = counting.poisson(mean[counts], (count, counts.sum()))
+        weights = self.widths[counts]
+        data[:, counts] = weights * counting.poisson(mean[counts] / weights, (count, counts.sum()))
         pulls = measuring.standard_normal((count, others.sum()))
         split = np.flatnonzero(self.skews[others])
         if len(split):
@@ -36,16 +37,17 @@ class SamplingDistribution(NamedTuple):
     def natural(self, mean: Array) -> Array:
         """The coefficient of each datum in the log-density."""
         with np.errstate(divide="ignore", invalid="ignore"):
-            natural = np.where(self.is_count, np.maximum(np.log(mean), IMPOSSIBLE), mean / self.widths**2)
+            natural = np.where(self.is_count, np.maximum(np.log(mean), IMPOSSIBLE), mean / self.widths) / self.widths
         return np.nan_to_num(natural)
 
     def variances(self, mean: Array) -> Array:
-        return np.nan_to_num(np.where(self.is_count, mean, self.widths**2))
+        return np.nan_to_num(np.where(self.is_count, mean, self.widths) * self.widths)
 
     def log_ratios(self, data: Array, means: Array) -> Array:
         """For each line of data, its log-density under each of the means, less that under the first."""
         slopes = self.natural(means) - self.natural(means[0])
-        offsets = np.nansum(np.where(self.is_count, means - means[0], 0.5 * slopes * (means + means[0])), axis=1)
+        more_events = (means - means[0]) / self.widths
+        offsets = np.nansum(np.where(self.is_count, more_events, 0.5 * slopes * (means + means[0])), axis=1)
         ratios: Array = np.einsum("ij,kj->ik", np.nan_to_num(data), slopes) - offsets
         for column in np.flatnonzero(self.skews):  # so far, they count as Gaussians of their mean width
             pulls = (data[:, column, None] - means[:, column]) / self.widths[column]
@@ -61,7 +63,7 @@ class SamplingDistribution(NamedTuple):
         """
 
         def at(t: float) -> Array:
-            factors = np.exp(np.clip(t * slopes, IMPOSSIBLE, 30.0))
+            factors = np.exp(np.clip(t * slopes * self.widths, IMPOSSIBLE, 30.0))
             return np.where(self.is_count, mean * factors, mean + t * slopes * self.widths**2)
 
         lower, upper = -1.0, 1.0

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from hepfit.errors import HepfitError, located
 from hepfit.inputs.histograms import numbers
 from hepfit.model.edges import Edges
+from hepfit.model.event_weights import checked_weights, merged
 from hepfit.model.histogram import BinMap, Histogram
 from hepfit.model.modifiers import Formula, NormFactor
 from hepfit.model.region import Region
@@ -41,6 +42,8 @@ class Channel:
     """Whether it is predicted but not fitted, as a validation region is."""
     luminosity_scale: float
     """The factor by which `scale_luminosity` has multiplied its samples, and so multiplies a mass scan's templates."""
+    event_weights: Array | None
+    """Of weighted data, the weight of one event in each bin. Without them, the data are counts."""
 
     def __init__(
         self,
@@ -53,6 +56,7 @@ class Channel:
         *,
         masked: bool = False,
         luminosity_scale: float = 1.0,
+        event_weights: Any = None,
     ) -> None:
         with located(f"channel {checked_name(name, 'channel')!r}"):
             samples = tuple(samples)
@@ -88,6 +92,7 @@ class Channel:
                 window=window,
                 masked=bool(masked),
                 luminosity_scale=luminosity_scale,
+                event_weights=None if event_weights is None else checked_weights(event_weights, len(edges) - 1),
                 sidebands=sideband_regions(sidebands),
                 label=label or next((h.label for h in histograms.values() if h.label), ""),
             )
@@ -144,6 +149,11 @@ class Channel:
         return np.full(self.bins, np.nan) if self.data is None else self.data.values
 
     @property
+    def weights(self) -> Array:
+        """The weight of one event in each bin, which for counts is 1."""
+        return np.ones(self.bins) if self.event_weights is None else self.event_weights
+
+    @property
     def blinded(self) -> NDArray[np.bool_]:
         """The bins whose data were removed."""
         return np.isnan(self.counts) & (self.data is not None)
@@ -192,6 +202,7 @@ class Channel:
             window=self.window and kept(self.window),
             sidebands=tuple(map(kept, self.sidebands)),
             luminosity_scale=self.luminosity_scale * bins.scale,
+            event_weights=None if self.event_weights is None else merged(self.event_weights, self.counts, bins),
         )
 
 

@@ -16,6 +16,7 @@ from hepfit.likelihood.base import Inverse
 from hepfit.likelihood.compiled import CompiledLikelihood
 from hepfit.model.channel import runs
 from hepfit.model.edges import labels_of
+from hepfit.model.event_weights import merged
 from hepfit.model.histogram import BinMap
 from hepfit.model.model import Model
 from hepfit.model.region import Region
@@ -36,6 +37,8 @@ class Spectrum:
     edges: Array
     samples: Mapping[str, Array]
     counts: Array
+    weights: Array
+    """Of one event in each bin."""
     rows: NDArray[np.intp]
     """Like `edges`, in rows of the likelihood."""
     label: str = ""
@@ -53,7 +56,8 @@ class Spectrum:
     def mapped(self, bins: BinMap) -> "Spectrum":
         samples = {name: bins.values(values) for name, values in self.samples.items()}
         edges = self.edges if len(bins.cuts) == len(self.edges) else self.edges[bins.cuts]
-        return replace(self, edges=edges, samples=samples, counts=bins.values(self.counts), rows=self.rows[bins.cuts])
+        counts, weights = bins.values(self.counts), merged(self.weights, self.counts, bins)
+        return replace(self, edges=edges, samples=samples, counts=counts, weights=weights, rows=self.rows[bins.cuts])
 
 
 class View(TypedDict, total=False):
@@ -96,6 +100,7 @@ def _of_channel(model: Model, yields: Yields, name: str) -> Spectrum:
         channel.edges,
         yields[name],
         channel.counts,
+        channel.weights,
         first + np.arange(channel.bins + 1),
         channel.label or ("Bin" if numbered else ""),
         channel.window and channel.window.snapped(channel.edges),
@@ -112,9 +117,17 @@ def _totals(model: Model, yields: Yields) -> Spectrum:
     samples = {name: np.array([np.sum(yields[c.name].get(name, 0.0)) for c in channels]) for name in names}
     counts, blinded = np.array([c.counts.sum() for c in channels]), any(c.blinded.any() for c in channels)
     edges, rows = np.arange(len(channels) + 1.0), np.cumsum([0, *(c.bins for c in channels)])
+    weights = np.concatenate([merged(c.weights, c.counts, BinMap(np.array([0, c.bins]))) for c in channels])
     validation = runs(np.array([c.masked for c in channels]), edges)
     return Spectrum(
-        edges, samples, counts, rows, blinded=blinded, validation=validation, channels=[c.name for c in channels]
+        edges,
+        samples,
+        counts,
+        weights,
+        rows,
+        blinded=blinded,
+        validation=validation,
+        channels=[c.name for c in channels],
     )
 
 

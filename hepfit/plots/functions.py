@@ -52,7 +52,8 @@ def _fits(comparison: FunctionComparison, ax: Axes, name: str | None, log: bool,
     channel, rows = _rows(comparison.workspace.channels, name)
     curves = {key: fit[rows] for key in comparison.chosen if (fit := comparison[key]._prediction) is not None}
     counts = np.where(channel.in_sidebands | (comparison.region == "all"), channel.counts, np.nan)
-    centres, errors, looks = _centres(channel), poisson_errors(counts), _looks(comparison.chosen)
+    centres, looks = _centres(channel), _looks(comparison.chosen)
+    errors = channel.weights * poisson_errors(counts / channel.weights)
     bottom, best = style.panel_below(ax), np.where(curves[comparison.best] > 0, curves[comparison.best], np.nan)
     for panel, divisor in ((bottom, best), (ax, np.ones(channel.bins))):
         entries: list[tuple[Any, str]] = [

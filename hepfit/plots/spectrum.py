@@ -113,7 +113,8 @@ def _draw(ax: Axes, model: Model, spectrum: Spectrum, title: str, view: View, ba
             0, (ax.stairs(total, spectrum.edges, baseline=None, color=style.SIGNAL, linewidth=2, zorder=1.5), "Total")
         )
     seen = np.isfinite(spectrum.counts)
-    centres, errors = (spectrum.edges[1:] + spectrum.edges[:-1]) / 2, poisson_errors(spectrum.counts)
+    centres = (spectrum.edges[1:] + spectrum.edges[:-1]) / 2
+    errors = spectrum.weights * poisson_errors(spectrum.counts / spectrum.weights)
     if seen.any():
         entries.insert(0, (ax.errorbar(centres, spectrum.counts, errors, **POINTS), "Data"))
     bottom = ax

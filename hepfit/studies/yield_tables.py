@@ -111,6 +111,8 @@ def _significance(count: float, mean: float, error: float) -> float | None:
 def _with_data(channel: Channel, parts: list[Yield]) -> ChannelYields:
     *samples, background, total = parts
     counts = channel.counts if channel.masked else np.full(channel.bins, np.nan)
+    weights = channel.weights
+    weight = float(np.average(weights, weights=np.abs(total.values) + 1e-100))
     return ChannelYields(
         samples={sample.name: part for sample, part in zip(channel.samples, samples, strict=True)},
         background=background,
@@ -118,8 +120,8 @@ def _with_data(channel: Channel, parts: list[Yield]) -> ChannelYields:
         data=plain(channel.counts.sum()),
         counts=tuple(plain(channel.counts)),
         masked=channel.masked,
-        significance=_significance(counts.sum(), total.value, total.error),
-        significances=tuple(map(_significance, counts, total.values, total.errors)),
+        significance=_significance(counts.sum() / weight, total.value / weight, total.error / weight),
+        significances=tuple(map(_significance, counts / weights, total.values / weights, total.errors / weights)),
     )
 
 

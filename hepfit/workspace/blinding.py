@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from hepfit.errors import HepfitError, listing, located, matching
 from hepfit.formula.functions import evaluate
 from hepfit.model.channel import Channel
+from hepfit.model.event_weights import filled_in
 from hepfit.model.histogram import BinMap, Histogram
 from hepfit.model.model import Model
 from hepfit.model.modifiers import Factor, HistoSys
@@ -98,7 +99,9 @@ def _with_data(channel: Channel, samples: list[Sample], data: Histogram | None, 
     if hidden is None:
         return replace(channel, samples=tuple(samples), data=replace(data, flow=(0.0, 0.0)))
     sidebands = () if hidden.all() else channel.sidebands
-    return replace(channel, samples=tuple(samples), data=data.without(hidden), sidebands=sidebands)
+    remaining = data.without(hidden)
+    weights = None if channel.event_weights is None else filled_in(channel.event_weights, remaining)
+    return replace(channel, samples=tuple(samples), data=remaining, sidebands=sidebands, event_weights=weights)
 
 
 def _without_flow_of_data(sample: Sample) -> Sample:

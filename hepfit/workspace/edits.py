@@ -114,7 +114,9 @@ class Edits:
             signal = with_signal[channel.name] - without[channel.name]
             if rng is not None and (signal < 0).any():
                 raise HepfitError(f"channel {channel.name!r}: a negative signal cannot be drawn; leave `rng` out")
-            added = Histogram(signal if rng is None else generator.poisson(signal), channel.edges)
+            if rng is not None:
+                signal = channel.weights * generator.poisson(signal / channel.weights)
+            added = Histogram(signal, channel.edges)
             summed = channel.data and Histogram(
                 np.nan_to_num(channel.counts) + added.values, channel.edges, origins=channel.data.origins
             )

@@ -11,6 +11,7 @@ from hepfit.errors import HepfitError, choose, listing, located, suggestion, war
 from hepfit.inputs import patterns, root
 from hepfit.inputs.events import is_events
 from hepfit.model.channel import MAIN, Channel, sideband_regions
+from hepfit.model.event_weights import weights_of
 from hepfit.model.families import MASS, PEAKS
 from hepfit.model.histogram import Histogram
 from hepfit.model.modifiers import Formula, HistoSys, Modifier, NormFactor, NormSys, ShapeFactor, StatError
@@ -84,15 +85,15 @@ def build_channels(
                     samples.append(
                         _as_signal(sample) if role == "signal" else _as_background(sample, scaled, mc_statistics)
                     )
-            data = None
+            data, weights = None, None
             if form.get("data") is not None:
                 with located("data"):
                     data = observed[name] = Histogram.read(form["data"], flow=flow)
+                weights = weights_of(data)
                 if withhold_data:
                     data = Histogram(np.zeros(len(data)), data.edges, label=data.label, source=data.source, origins=())
-        channels.append(
-            Channel(name, samples, data, form.get("window"), form.get("sidebands"), form.get("label") or "")
-        )
+        regions = form.get("window"), form.get("sidebands")
+        channels.append(Channel(name, samples, data, *regions, form.get("label") or "", event_weights=weights))
     done = [f"systematic {name!r} is {what} for {', '.join(where)}" for (name, what), where in record.items()]
     return Built(channels, observed, done)
 

@@ -12,6 +12,7 @@ from hepfit.errors import HepfitError, listing, located, warn
 from hepfit.formula.parser import parse
 from hepfit.likelihood.problem import Problem, ProblemSource
 from hepfit.model.channel import MAIN, Channel
+from hepfit.model.event_weights import is_below_counts
 from hepfit.model.families import FAMILIES
 from hepfit.model.histogram import BinMap, Histogram, finite
 from hepfit.model.model import Model, Settings
@@ -124,6 +125,8 @@ class Workspace(Displayed, Edits, ProblemSource):
             notes += filter(None, map(_flow_note, built))
         else:
             built = [_cut(channel, fit_range) for channel in built]
+        if observed is not None:
+            record += filter(None, map(_weight_note, built))
         model = Model(built, pois, settings)
         notes += model.notes
         vars(self).update(model=model, settings=settings, notes=(*notes, *record))
@@ -216,7 +219,11 @@ class Workspace(Displayed, Edits, ProblemSource):
         for each in channels:
             named += each if isinstance(each, list | tuple) else [each]
         done = blinded(self.model, _data_of(self.channels), named if channels else True)
-        renewed = dict(zip(map(_flow_note, self.channels), map(_flow_note, done.channels), strict=True))
+        renewed = {
+            note_of(before): note_of(after)
+            for note_of in (_flow_note, _weight_note)
+            for before, after in zip(self.channels, done.channels, strict=True)
+        }
         kept = [renewed.get(note, note) for note in self.notes if not note.startswith(LEFT_OPEN)]
         notes = dict.fromkeys(filter(None, [*kept, *done.warnings, *done.notes]))
         for warning in done.warnings:
@@ -319,6 +326,16 @@ def _cut(channel: Channel, ends: Sequence[float]) -> Channel:
 
 def _data_of(channels: Sequence[Channel]) -> dict[str, Histogram]:
     return {channel.name: channel.data for channel in channels if channel.data is not None}
+
+
+def _weight_note(channel: Channel) -> str | None:
+    if channel.event_weights is not None:
+        how = "variances above their contents, so they are fitted as weighted events"
+    elif channel.data is not None and is_below_counts(channel.data):
+        how = "variances below their contents, so the contents are fitted as counts"
+    else:
+        return None
+    return f"channel {channel.name!r}: the data have {how}; bare contents are always counts"
 
 
 def _flow_note(channel: Channel) -> str | None:

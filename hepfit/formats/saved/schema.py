@@ -184,9 +184,10 @@ CHANNEL = Record(
         "label": TEXT,
         "masked": FLAG,
         "luminosity_scale": NUMBER,
+        "event_weights": OrNull(ARRAY),
     },
     build=_channel,
-    optional=["luminosity_scale"],
+    optional=["luminosity_scale", "event_weights"],
 )
 
 WORKSPACE: dict[str, Kind] = {

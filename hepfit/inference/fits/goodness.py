@@ -60,7 +60,7 @@ def _deviances(problem: Problem, point: Array, toys: Array) -> Array:
 def goodness_of_fit(problem: Problem, best: Minimum, seed: int, run: RunOptions) -> GoodnessOfFit:
     """By chi-squared where every non-empty bin expects at least 5 events, and else by toys."""
     mean = np.where(np.isnan(problem.data), np.nan, problem.asimov(best.point))
-    expected = mean[: problem.likelihood.bins]
+    expected = (mean / problem.likelihood.noise.widths)[: problem.likelihood.bins]
     expected = expected[expected > 0]
     chi2 = chi2_test(best.twice_nll, len(expected) - problem.free_count)
     if chi2.p_value is None or expected.min() >= ENOUGH_EVENTS:

@@ -22,6 +22,23 @@ def _binomial(v: float, passed: float, trials: float) -> tuple[float, float]:
 
 
 @kernel
+def _poisson(v: float, n: float, floor: float) -> tuple[float, float]:
+    """v - n - n ln(v / n), and its derivative by v."""
+    if n == 0.0:
+        return v, 1.0
+    ratio = v / n
+    if abs(ratio - 1.0) < 0.01:
+        excess = (v - n) / n
+        return n * (excess - math.log1p(excess)), (v - n) / v
+    if ratio > floor:
+        return v - n - n * math.log(ratio), (v - n) / v
+    if floor == 0.0:
+        return math.inf, 0.0
+    below = ratio / floor - 1.0
+    return v - n - n * (math.log(floor) + below - 0.5 * below * below), 1.0 - (1.0 - below) / floor
+
+
+@kernel
 def cost(kind: int, v: float, n: float, scale: float, floor: float) -> tuple[float, float]:
     """The cost of the prediction v for the datum n, and its derivative by v.
 
@@ -39,18 +56,8 @@ def cost(kind: int, v: float, n: float, scale: float, floor: float) -> tuple[flo
         return (-n * math.log(v), -n / v) if v > 0.0 else (math.inf if n else 0.0, 0.0)
     if kind == Cost.BINOMIAL:
         return _binomial(v, n, scale)
-    if n == 0.0:
-        return v, 1.0
-    ratio = v / n
-    if abs(ratio - 1.0) < 0.01:
-        excess = (v - n) / n
-        return n * (excess - math.log1p(excess)), (v - n) / v
-    if ratio > floor:
-        return v - n - n * math.log(ratio), (v - n) / v
-    if floor == 0.0:
-        return math.inf, 0.0
-    below = ratio / floor - 1.0
-    return v - n - n * (math.log(floor) + below - 0.5 * below * below), 1.0 - (1.0 - below) / floor
+    value, slope = _poisson(v, n, floor)
+    return value / scale, slope / scale
 
 
 @kernel
@@ -66,7 +73,7 @@ def weight(kind: int, v: float, n: float, scale: float, floor: float, exact: boo
         low, high = max(v, 1e-100), max(1.0 - v, 1e-16)
         return n / low**2 + (scale - n) / high**2 if exact else scale / max(low * high, 1e-6)
     if n == 0.0:
-        return 0.0 if exact else 1.0 / max(v, EMPTY_FLOOR)
+        return 0.0 if exact else 1.0 / (scale * max(v, EMPTY_FLOOR))
     if v <= floor * n:
-        return 1.0 / (floor * floor * n)
-    return n / v / v if exact else 1.0 / v
+        return 1.0 / (scale * floor * floor * n)
+    return n / v / (scale * v) if exact else 1.0 / (scale * v)

@@ -91,7 +91,9 @@ def _on_template(workspace: Workspace, function: str | Shape) -> Workspace:
     templates = [_template(workspace, channel) for channel in workspace.channels]
     scale = _scale_to_sidebands(workspace.channels, templates)
     channels = [
-        Channel(channel.name, channel.samples, scale * template, label=channel.label)
+        Channel(
+            channel.name, channel.samples, scale * template, label=channel.label, event_weights=channel.event_weights
+        )
         for channel, template in zip(workspace.channels, templates, strict=True)
     ]
     return workspace.with_channels(channels).with_background(function)

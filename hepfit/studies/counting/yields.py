@@ -52,6 +52,8 @@ def yields_of(workspace: Workspace, groups: Sequence[Mask], counted: Sequence[Ch
     stands in for them. Uncertainties are propagated linearly.
     """
     channels = workspace.channels
+    if any(channel.event_weights is not None for channel in channels):
+        raise HepfitError("the data are weighted, so they are no counts; use `significance` and `upper_limit`")
     rows = np.concatenate([c.in_sidebands | (not (c.window or c.sidebands or c in counted)) for c in channels])
     bands = SidebandFit.of(workspace, rows, np.any(groups, axis=0))
     measured = bands.problem.free_count > 0

@@ -117,7 +117,8 @@ class SidebandFit:
         return float(self.signal[self.rows].sum())
 
     def leakage_warnings(self, remedy: str) -> list[str]:
-        if self.is_fixed or not abs(self.leakage) > NOTABLE_LEAKAGE * np.sqrt(self.events) > 0:
+        error = np.sqrt(self.likelihood.noise.variances(self.problem.data)[: self.likelihood.bins].sum())
+        if self.is_fixed or not abs(self.leakage) > NOTABLE_LEAKAGE * error > 0:
             return []
         return [
             f"a signal would put {self.leakage:.3g} events among the side-bands' {self.events:g}, and raise the "

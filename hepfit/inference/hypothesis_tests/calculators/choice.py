@@ -20,7 +20,8 @@ def effective_events(hypotheses: Hypotheses) -> float:
     null, other = profile.data, problem.asimov(profile.at(hypotheses.resolution).point)
     variances = problem.likelihood.noise.variances(0.5 * (null + other))
     weights = np.abs(np.nan_to_num(other - null)) / np.where(variances > 0, variances, 1.0)
-    third = float(np.sum((weights**3 * variances)[problem.likelihood.noise.is_count]))
+    noise = problem.likelihood.noise
+    third = float(np.sum((weights**3 * variances * noise.widths)[noise.is_count]))
     return float(weights**2 @ variances) ** 3 / third**2 if third else math.inf
 
 

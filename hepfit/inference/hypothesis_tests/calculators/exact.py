@@ -30,7 +30,8 @@ def likely_data(problem: Problem, trial: Trial, most: int) -> tuple[Array, Array
     if not problem.likelihood.noise.is_count[used].all():
         return None
     log_p, steps = np.zeros((1, len(trial.means))), []
-    for means in trial.means[:, used].T:
+    weights = problem.likelihood.noise.widths
+    for means in (trial.means / weights)[:, used].T:
         reach = 7 * np.sqrt(means) + 12
         if np.ptp(means) + 2 * reach.max() > 10 * most:
             return None
@@ -49,7 +50,7 @@ def likely_data(problem: Problem, trial: Trial, most: int) -> tuple[Array, Array
         return None
     data, line = np.full((len(log_p), trial.means.shape[1]), np.nan), np.arange(len(log_p))
     for column, (parents, counts) in zip(used[::-1], steps[::-1], strict=True):
-        data[:, column], line = counts[line], parents[line]
+        data[:, column], line = weights[column] * counts[line], parents[line]
     return data, log_p
 
 
@@ -85,7 +86,8 @@ def _convolved(problem: Problem, trial: Trial, statistic: Linear) -> tuple[Outco
     Rounding noise hides probabilities below 1e-14, so far tails come from tilted means.
     """
     used = ~np.isnan(trial.means[0])
-    means, slopes = trial.means[:, used], statistic.slopes[used]
+    weights = problem.likelihood.noise.widths[used]
+    means, slopes = trial.means[:, used] / weights, statistic.slopes[used] * weights
     centres, widths = means @ slopes, np.sqrt(means @ slopes**2)
     reach = 7 * widths + 6 * np.abs(slopes * (means > 1e-6)).max(axis=1)
     lowest, highest = (centres - reach).min(), (centres + reach).max()
@@ -108,8 +110,8 @@ def _convolved(problem: Problem, trial: Trial, statistic: Linear) -> tuple[Outco
             tilted, tilt = mean, 0.0
             if centre is not None:
                 full = np.zeros(len(used))
-                full[used] = nodes * step
-                tilted = problem.likelihood.noise.tilted(trial.means[hypothesis], full, centre)[used]
+                full[used] = nodes * step / weights
+                tilted = problem.likelihood.noise.tilted(trial.means[hypothesis], full, centre)[used] / weights
                 telling = int(np.argmax(np.abs(nodes) * np.minimum(mean, tilted)))
                 tilt = math.log(tilted[telling] / mean[telling]) / nodes[telling] if mean[telling] else 0.0
             p = probabilities(tilted)
@@ -119,4 +121,6 @@ def _convolved(problem: Problem, trial: Trial, statistic: Linear) -> tuple[Outco
             log_p[hypothesis, better] = np.log(p[better]) + log_factors[better]
     kept = np.isfinite(log_p).any(axis=0)
     outcomes = Outcomes(statistic.offset + step * sums[kept], log_p[:, kept], random=False, tie=1e-12)
-    return outcomes, None if trial.observed is None else statistic.offset + step * float(problem.data[used] @ nodes)
+    return outcomes, None if trial.observed is None else statistic.offset + step * float(
+        problem.data[used] / weights @ nodes
+    )

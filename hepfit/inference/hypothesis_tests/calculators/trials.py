@@ -142,7 +142,7 @@ def simple(hypotheses: Hypotheses, value: float) -> Trial:
     slopes = -2 * np.clip(
         problem.likelihood.noise.natural(means[1]) - problem.likelihood.noise.natural(means[0]), -30, 30
     )
-    statistic = Linear(slopes, 2 * float(np.nansum(means[1] - means[0])))
+    statistic = Linear(slopes, 2 * float(np.nansum((means[1] - means[0]) / problem.likelihood.noise.widths)))
     observed = float(statistic.of(problem, problem.data[None], means)[0]) if hypotheses.has_observed else None
     trial = Trial("simple", value, statistic, observed, means, np.array(points))
     return trial if observed is None else _covering(trial, problem, means[1], problem.data)
