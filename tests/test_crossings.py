@@ -196,18 +196,63 @@ def signal_of(ws, **values):
     return ws.likelihood.expected_by_sample(values)["main"]["signal"]
 
 
-@pytest.mark.parametrize(
-    "function", ["gaussian", "exp(-(x - mass)^2 / (2 * sigma^2))", "exp(-(x - mass)^2 / (2 * (sigma * mass / 130)^2))"]
-)
+@pytest.mark.parametrize("function", ["gaussian", "exp(-(x - mass)^2 / (2 * sigma^2))"])
 def test_a_moved_peak_keeps_its_height_and_loses_what_leaves_the_bins(function, tmp_path):
     ws = Workspace(data=FLAT, signal=Shape(function, mass=130, sigma=3, events=100), background=FLAT)
     hepfit.save(ws.fit_range(130, 160).rename(parameters={"mass": "m"}), tmp_path / "cut.hepfit")
     cut = hepfit.load(tmp_path / "cut.hepfit")
     for mass in (100, 130, 145):
-        wanted = peak(mass, 3 * mass / 130 if "130" in function else 3, 100)
+        wanted = peak(mass, 3, 100)
         assert signal_of(ws.fix(mass=mass)) == pytest.approx(wanted, abs=1e-5)
         assert signal_of(cut.fix(m=mass)) == pytest.approx(wanted[30:], abs=1e-5)
         assert cut.fix(m=mass).nominal(cut.channels[0])["signal"] == pytest.approx(wanted[30:], abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        "mass^3 / ((x^2 - mass^2)^2 + (0.03 * mass^2)^2)",
+        "exp(-0.5 * ((x - mass) / (0.1 * mass))^2)",
+        "exp(-0.5 * (log(x / mass) / 0.08)^2) / x",
+    ],
+)
+@pytest.mark.parametrize(("written", "moved"), [(3000, 1000), (300, 3000)])
+def test_a_peak_that_changes_its_form_with_its_mass_keeps_its_yield(function, written, moved):
+    flat = np.ones(96), np.linspace(200, 5000, 97)
+    ws = Workspace(signal=Shape(function, mass=written, events=100), background=flat)
+    whole = signal_of(ws.fix(mass=moved))
+    assert whole.sum() == pytest.approx(100)
+    assert signal_of(ws.fit_range(1000, 3000).fix(mass=moved)) == pytest.approx(whole[16:56], abs=1e-5)
+
+
+@pytest.mark.parametrize("sigma", [1e-2, 1e-3, 1e-6])
+@pytest.mark.parametrize("mass", [130, 141.37])
+def test_a_very_narrow_peak_keeps_its_yield(mass, sigma):
+    ws = Workspace(signal=Shape("gaussian", mass=130, sigma=sigma, events=100), background=FLAT).fix(mass=mass)
+    assert signal_of(ws) == pytest.approx(peak(mass, sigma, 100), abs=1e-4)
+
+
+def test_without_a_written_mass_or_a_fixed_yield_events_are_those_of_the_range():
+    ws = Workspace(data=FLAT, signal=Shape("gaussian", sigma=2, events=100), background=FLAT)
+    for ends, mass in [((140, 160), 150), ((100, 125), 110)]:
+        assert signal_of(ws.fit_range(*ends).fix(mass=mass)).sum() == pytest.approx(100)
+    ws = Workspace(data=FLAT, background=Shape("exponential", events={"start": 6000}), fit_range=(120, 160))
+    assert hepfit.fit(ws)["background_events"].value == pytest.approx(40 * 400)
+
+
+def test_errors_from_the_scatter_give_no_test():
+    fit = hepfit.least_squares([0, 1, 2, 3, 4], [0.1, 0.2, 1.3, 0.9, 1.5], None, "a + b * x")
+    with pytest.raises(HepfitError, match="come from the scatter"):
+        hepfit.significance(fit, poi="b")
+
+
+def test_recovery_leaves_out_a_masked_channel():
+    def confusion(*masked):
+        models = {name: search().with_background(name) for name in ("exponential", "exponential_polynomial2")}
+        cut = {name: ws.mask(*masked) if masked else ws.prune(channels=["second"]) for name, ws in models.items()}
+        return hepfit.recovery(cut, toys=100, criterion="bic_bins").to_dict()["confusion"]
+
+    assert confusion("second") == confusion()
 
 
 def test_a_free_mass_at_the_end_of_the_range_finds_the_whole_yield():
@@ -247,7 +292,8 @@ def test_the_templates_of_a_mass_scan_follow_a_projection(tmp_path):
 
 def test_a_spurious_signal_does_not_depend_on_the_size_of_its_template():
     def ratio(scale):
-        return hepfit.spurious_signal(search(background=(scale * FALLING, EDGES)), "power_law").ratio
+        channels = {"search": channel(background=(scale * FALLING, EDGES)), "second": channel(0.5)}
+        return hepfit.spurious_signal(Workspace(channels), "power_law").ratio
 
     assert ratio(0.01) == pytest.approx(ratio(1), rel=1e-4)
 

@@ -4,6 +4,7 @@ import json
 import shutil
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -67,3 +68,11 @@ def test_a_run_of_the_same_config_still_records_every_key(tmp_path):
 
 def test_every_released_name_is_still_there():
     assert set((STORED / "names.txt").read_text().split()) <= set(hepfit.__all__)
+
+
+def test_a_range_still_cuts_the_fixed_yield_of_a_saved_shape():
+    workspace = hepfit.load(STORED / "shapes.hepfit")
+    (channel,) = workspace.channels
+    cut = workspace.with_channels([replace(channel, window=None, sidebands=())]).fit_range(125, channel.edges[-1])
+    kept = workspace.nominal(channel)["signal"][channel.edges[:-1] >= 125]
+    assert cut.nominal(cut.channels[0])["signal"] == pytest.approx(kept)

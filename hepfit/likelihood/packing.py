@@ -173,12 +173,15 @@ class _Packer:
         """
         parameters = [self.model.parameters[name] for name in shape.formula.names() if name != "x"]
         starts = {p.name: p.start for p in parameters}
-        grid, rows = shape.grid or sufficient_grid(shape.edges, shape.formula, starts), len(shape.edges) - 1
+        grid = shape.grid or sufficient_grid(shape.edges, shape.formula, starts, shape.peak(starts))
+        rows = len(shape.edges) - 1
         formula, total = shape.formula, Total.ALL_POINTS
         if shape.grid:
             total = Total.OWN_POINTS if shape.is_density else Total.NONE
         elif shape.anchor and shape.anchor != Anchor((shape.edges[0], shape.edges[-1])):
-            whole = sufficient_grid(np.array(shape.anchor.span), shape.anchor.following(formula), starts)
+            whole = sufficient_grid(
+                np.array(shape.anchor.span), shape.anchor.following(formula), starts, shape.anchor.peak
+            )
             grid, total = grid.followed_by(whole), Total.OWN_POINTS
             formula = shape.anchor.following(formula, share=column(0))
         columns: dict[tree.Node, int] = {}

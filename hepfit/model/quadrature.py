@@ -13,6 +13,8 @@ from hepfit.results import Array
 FINEST = 4096
 ACCURACY = 1e-7
 """Of each bin's integral, relative to itself or to a hundredth of the mean bin, whichever is larger."""
+PEAK_DISTANCES = np.geomspace(1e-6, 8, 72)
+"""Of the further cuts on each side of a peak, in units of the finest panel."""
 _RULES = {order: np.polynomial.legendre.leggauss(order) for order in (2, 4)}
 
 
@@ -33,6 +35,18 @@ class Grid(NamedTuple):
         points = edges[bins, None] + half * (2 * place[:, None] + 1 + nodes)
         return cls(points.ravel(), (half * weights).ravel(), np.repeat(bins, len(nodes)))
 
+    @classmethod
+    def finest(cls, edges: Array, peak: float | None = None) -> "Grid":
+        """The grid that others are judged by. Its panels shrink towards a peak, however narrow that is."""
+        if peak is None:
+            return cls.over(edges, FINEST)
+        length = edges[-1] - edges[0]
+        distances = length / FINEST * PEAK_DISTANCES
+        cuts = np.concatenate([np.linspace(edges[0], edges[-1], FINEST + 1), peak - distances, peak + distances])
+        cuts = np.union1d(edges, cuts[(cuts > edges[0]) & (cuts < edges[-1])])
+        panels = cls.over(cuts, 1)
+        return panels._replace(bins=np.searchsorted(edges, cuts[:-1], side="right")[panels.bins] - 1)
+
     def followed_by(self, other: "Grid") -> "Grid":
         """With the bins of another grid after its own."""
         bins = np.concatenate([self.bins, other.bins + self.bins[-1] + 1])
@@ -45,12 +59,13 @@ class Grid(NamedTuple):
             return np.asarray(np.add.reduceat(weighted, np.flatnonzero(np.diff(self.bins, prepend=-1)), axis=-1))
 
 
-def sufficient_grid(edges: Array, formula: Node, values: Mapping[str, float]) -> Grid:
+def sufficient_grid(edges: Array, formula: Node, values: Mapping[str, float], peak: float | None = None) -> Grid:
     """The smallest grid that is as good as one twice as fine as these values need: a fit may narrow the shape."""
-    truth = Grid.over(edges, FINEST).integrals(formula, values)
+    finest = Grid.finest(edges, peak)
+    truth = finest.integrals(formula, values)
     allowed = ACCURACY * np.maximum(np.abs(truth), np.abs(truth).mean() / 100)
     for panels, order in [(32, 2), *((2**power, 4) for power in range(5, 12))]:
         grid = Grid.over(edges, panels, order)
         if np.all(np.abs(grid.integrals(formula, values) - truth) <= allowed / 4**order):
             return grid
-    return Grid.over(edges, FINEST)
+    return finest

@@ -1,7 +1,7 @@
 """Samples that are a function with parameters, in place of a histogram."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from numbers import Real
@@ -11,11 +11,12 @@ import numpy as np
 
 from hepfit.errors import HepfitError, choose, located, suggestion
 from hepfit.formula import tree
+from hepfit.formula.functions import evaluate
 from hepfit.formula.parser import parse
 from hepfit.model.families import FAMILIES, MASS, split_order
 from hepfit.model.histogram import BinMap, Histogram, finite
 from hepfit.model.parameter import Parameter
-from hepfit.model.quadrature import FINEST, Grid
+from hepfit.model.quadrature import Grid
 from hepfit.model.region import Region
 from hepfit.options import methods_check_options
 from hepfit.results import Array
@@ -74,17 +75,27 @@ class Shape:
     def with_settings(self, settings: Mapping[str, Mapping[str, Any]]) -> "Shape":
         return Shape(self.function, order=self.order, edges=self.edges, **{**self.parameters, **settings})
 
+    def _built(self, edges: Array) -> tuple[tree.Node, Sequence[Parameter]]:
+        """Its formula on this axis, and the parameters in it."""
+        family = FAMILIES.get(self.function)
+        if family:
+            return family.build(self.order or 0, Region(float(edges[0]), float(edges[-1])))
+        formula = parse(self.function)
+        if EVENTS in formula.names():
+            raise HepfitError(f"{EVENTS!r} is the shape's yield, which multiplies the formula already; leave it out")
+        return formula, [Parameter(name) for name in formula.names() if name != "x"]
+
+    def lacks_position(self, edges: Array) -> bool:
+        """Whether it has a `mass` for which no value is written."""
+        _, parameters = self._built(edges)
+        settings = self.parameters.get(MASS, {})
+        is_written = "start" in settings or settings.get("fixed") or settings.get("constraint")
+        return any(parameter.name == MASS for parameter in parameters) and not is_written
+
     def placed(self, edges: Array, prefix: str) -> "PlacedShape":
         """On an axis. The prefix goes before the names that the user has not written."""
-        if family := FAMILIES.get(self.function):
-            formula, defaults = family.build(self.order or 0, Region(float(edges[0]), float(edges[-1])))
-        else:
-            formula = parse(self.function)
-            defaults = [Parameter(each) for each in formula.names() if each != "x"]
-            if EVENTS in formula.names():
-                raise HepfitError(
-                    f"{EVENTS!r} is the shape's yield, which multiplies the formula already; leave it out"
-                )
+        family = FAMILIES.get(self.function)
+        formula, defaults = self._built(edges)
         defaults = [*defaults, Parameter(EVENTS, 1.0, (0.0, math.inf))]
         for key in self.parameters:
             choose(f"parameter of {self}", key, [default.name for default in defaults])
@@ -100,7 +111,7 @@ class Shape:
                 own[default.name] = own[default.name].changed({"start": constraint.centre})
         events = own.pop(EVENTS)
         known = self.parameters.get(EVENTS, {}).keys() == {"start", "fixed"} and events.fixed
-        return PlacedShape(
+        shape = PlacedShape(
             source=self,
             formula=formula.substituted({key: tree.name(parameter.name) for key, parameter in own.items()}),
             parameters=(*own.values(), *[events] * (not known)),
@@ -108,20 +119,8 @@ class Shape:
             scale=events.start if known else 1.0,
             edges=edges,
             defaults={p.name: p.start for p in (*own.values(), events) if p.name in guessed},
-            anchor=_anchor(edges, events, own.get(MASS), guessed),
         )
-
-
-def _anchor(edges: Array, events: Parameter, position: Parameter | None, guessed: set[str]) -> "Anchor | None":
-    """A free yield has none, and nor has a peak with no position written."""
-    if not events.fixed and not events.constraint:
-        return None
-    span = float(edges[0]), float(edges[-1])
-    if position is None:
-        return Anchor(span)
-    if position.name in guessed:
-        return None
-    return Anchor(span, position.name, position.start)
+        return shape.anchored(own.get(MASS))
 
 
 def _number_or_name(key: str, text: str) -> float | dict[str, str]:
@@ -162,6 +161,10 @@ class Anchor:
     """The parameter that moves a peak."""
     value: float = 0.0
 
+    @property
+    def peak(self) -> float | None:
+        return None if self.position is None else self.value
+
     def following(self, formula: tree.Node, share: tree.Node | float = 1.0) -> tree.Node:
         """The formula on an axis that has moved with the peak, where `share` is 1, and has not, where it is 0."""
         if self.position is None:
@@ -188,6 +191,32 @@ class PlacedShape:
     """Without one, it is normalised over its own bins, whatever its parameters are."""
 
     @property
+    def has_stated_yield(self) -> bool:
+        """Whether its yield is a prediction for the axis that it was given on, and not one for whatever is fitted."""
+        is_free = any(p.name == self.events and not p.fixed and not p.constraint for p in self.parameters)
+        return not is_free and not self.source.lacks_position(self.edges)
+
+    def anchored(self, mass: Parameter | None) -> "PlacedShape":
+        """With an anchor on its present axis, if it has a stated yield."""
+        if not self.has_stated_yield:
+            return self
+        span = float(self.edges[0]), float(self.edges[-1])
+        if mass is not None and self._only_shifts(mass):
+            return replace(self, anchor=Anchor(span, mass.name, mass.start))
+        return replace(self, anchor=Anchor(span))
+
+    def _only_shifts(self, mass: Parameter) -> bool:
+        """Whether f(x + d, mass + d) = f(x, mass). A mass that sets a width or a height too is no mere position."""
+        length = self.edges[-1] - self.edges[0]
+        distances = length * np.geomspace(1e-6, 1, 40)
+        x = mass.start + np.concatenate([-distances, distances])
+        here, there = (
+            evaluate(self.formula, {**self.starts, "x": x + shift, mass.name: mass.start + shift})
+            for shift in (0.0, 0.37 * length)
+        )
+        return bool(np.allclose(here, there, rtol=1e-6, atol=0.0, equal_nan=True))
+
+    @property
     def is_density(self) -> bool:
         return self.grid is not None and bool(self.grid.bins[-1] == len(self.edges) - 1)
 
@@ -206,9 +235,15 @@ class PlacedShape:
     def starts(self) -> dict[str, float]:
         return {parameter.name: parameter.start for parameter in self.parameters}
 
+    def peak(self, values: Mapping[str, float]) -> float | None:
+        """Where its peak lies at these values, if that is known."""
+        if self.anchor is None or self.anchor.position is None:
+            return None
+        return values[self.anchor.position]
+
     def fractions(self) -> Array:
         """Each bin's share, at the starts."""
-        integrals = (self.grid or Grid.over(self.edges, FINEST)).integrals(self.formula, self.starts)
+        integrals = (self.grid or Grid.finest(self.edges, self.peak(self.starts))).integrals(self.formula, self.starts)
         total = self._total(integrals)
         if not np.isfinite(integrals).all() or not 0 < total < math.inf:
             starts = ", ".join(f"{name} = {value:.4g}" for name, value in self.starts.items())
@@ -226,7 +261,7 @@ class PlacedShape:
         if self.grid:
             return 1.0
         if self.anchor:
-            whole = Grid.over(np.array(self.anchor.span), FINEST)
+            whole = Grid.finest(np.array(self.anchor.span), self.anchor.peak)
             return float(whole.integrals(self.anchor.following(self.formula), self.starts)[0])
         return float(integrals.sum())
 
@@ -237,11 +272,13 @@ class PlacedShape:
         return replace(self, parameters=tuple(replace(p, start=starts.get(p.name, p.start)) for p in self.parameters))
 
     def mapped(self, bins: BinMap) -> "PlacedShape":
-        """What is cut off takes its events with it."""
+        """What is cut off takes a stated yield's events with it. Any other yield is that of the new range."""
         moved = replace(self, edges=self.edges[bins.cuts], scale=self.scale * bins.scale)
         if self.anchor or bins.cuts[-1] - bins.cuts[0] == len(self.edges) - 1:
             return moved
         kept = float(self.fractions()[bins.cuts[0] : bins.cuts[-1]].sum())
         if self.events in self.guessed and self.events:
             return moved.starting({self.events: self.starts[self.events] * kept})
-        return replace(moved, scale=moved.scale * kept)
+        if self.has_stated_yield:  # and yet no anchor, as in a workspace that version 0.1 saved
+            return replace(moved, scale=moved.scale * kept)
+        return moved

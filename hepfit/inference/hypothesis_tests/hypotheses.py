@@ -16,6 +16,11 @@ class Hypotheses:
 
     def __init__(self, workspace: ProblemSource, poi: str | None, *, own_bounds: bool = False) -> None:
         self.problem = problem = problem_of(workspace)
+        if problem.scatter_ndof is not None:
+            raise HepfitError(
+                "this fit's errors come from the scatter of its points, which a test does not allow for; "
+                "use `interval`, or give the errors"
+            )
         self.index = problem.free_index(poi)
         self.poi = problem.names[self.index]
         self._bounded = problem if own_bounds else problem.bounding(self.index, 0.0, math.inf)

@@ -200,7 +200,8 @@ def recovery(
     fits = cross_fits(problems, truths, poi, pull, toys, seed, runner)
 
     sizes = tuple(problem.free_count for problem in problems.values())
-    bins, columns = problems[names[0]].likelihood.bins, [names.index(name) for name in enveloped]
+    bins = int((~problems[names[0]].left_out).sum())
+    columns = [names.index(name) for name in enveloped]
     choices = _choices(fits, sizes, bins, criterion)
     pulls: dict[str, dict[str, Pulls]] = {}
     envelopes, warnings = {}, _twins(problems, truths, poi)

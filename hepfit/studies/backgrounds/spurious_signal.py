@@ -89,13 +89,13 @@ def _on_template(workspace: Workspace, function: str | Shape) -> Workspace:
     """With the summed backgrounds as its data, scaled to the side-bands, and the function as its background."""
     workspace = with_blind_starts(workspace)
     templates = [_template(workspace, channel) for channel in workspace.channels]
-    scale = _scale_to_sidebands(workspace.channels, templates)
-    channels = [
-        Channel(
-            channel.name, channel.samples, scale * template, label=channel.label, event_weights=channel.event_weights
+    common = _scale_to_sidebands(workspace.channels, templates) or 1.0
+    channels = []
+    for channel, template in zip(workspace.channels, templates, strict=True):
+        data = template * (_scale_to_sidebands([channel], [template]) or common)
+        channels.append(
+            Channel(channel.name, channel.samples, data, label=channel.label, event_weights=channel.event_weights)
         )
-        for channel, template in zip(workspace.channels, templates, strict=True)
-    ]
     return workspace.with_channels(channels).with_background(function)
 
 
@@ -120,14 +120,14 @@ def _template(workspace: Workspace, channel: Channel) -> Histogram:
     return Histogram(total.values, total.edges, total.variances)
 
 
-def _scale_to_sidebands(channels: Sequence[Channel], templates: Sequence[Histogram]) -> float:
-    """The data over the templates in all side-bands, and 1 where these hold no events."""
+def _scale_to_sidebands(channels: Sequence[Channel], templates: Sequence[Histogram]) -> float | None:
+    """The data over the templates in these side-bands, if they hold events."""
     observed = predicted = 0.0
     for channel, template in zip(channels, templates, strict=True):
         bins = channel.in_sidebands & ~np.isnan(channel.counts)
         observed += channel.counts[bins].sum()
         predicted += template.values[bins].sum()
-    return observed / predicted if observed and predicted else 1.0
+    return observed / predicted if observed and predicted else None
 
 
 def require_known_signal(workspace: Workspace) -> None:
