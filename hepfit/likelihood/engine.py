@@ -7,8 +7,9 @@ import numpy as np
 from hepfit.errors import HepfitError
 from hepfit.likelihood.base import Bounds
 from hepfit.likelihood.kernels.algebra import single_thread
+from hepfit.likelihood.kernels.compiler import for_kernels
 from hepfit.likelihood.kernels.entry import run
-from hepfit.likelihood.layout import BLOCK, Batch, Curvature, Packed, Search, State, Task
+from hepfit.likelihood.layout import BLOCK, PROGRESS, Batch, Curvature, Packed, Search, State, Task
 from hepfit.results import Array
 
 MAX_ACTIVE = 200
@@ -25,6 +26,7 @@ class Engine(threading.local):
 
     def __init__(self, model: Packed) -> None:
         self.model = model = Packed(*(a if a.flags.writeable else a.copy() for a in model))
+        self._kernel_model = Packed(*map(for_kernels, model))
         channels, tapes = model.channels, model.tapes
         globals_, rows, cells = model.column_of.shape[1], len(model.rows), len(model.nominal)
         size = globals_ + int(channels["locals"].sum())
@@ -56,7 +58,15 @@ class Engine(threading.local):
             vectors=np.empty((3, width)),
         )
         self.search = Search(
-            vectors=np.zeros((8, size)),
+            progress=for_kernels(np.zeros(1, dtype=PROGRESS)),
+            slope=np.zeros(size),
+            step=np.zeros(size),
+            trial=np.zeros(size),
+            trial_slope=np.zeros(size),
+            plain_step=np.zeros(size),
+            pressure=np.zeros(size),
+            candidate=np.zeros(size),
+            valleys=np.zeros(size),
             history=np.empty((HISTORY, 2 * size + 1)),
             multipliers=np.zeros(rows),
             penalties=np.empty(rows),
@@ -122,7 +132,16 @@ class Engine(threading.local):
 
     def _call(self, task: Task, batch: Batch) -> Batch:
         """Every array must be a writable, contiguous one: any other kind would compile the kernels anew."""
-        arguments = (task.value, self.patience, self.model, self.state, self.search, self.own, self.shared, batch)
+        arguments = (
+            task.value,
+            self.patience,
+            self._kernel_model,
+            self.state,
+            self.search,
+            self.own,
+            self.shared,
+            batch,
+        )
         with single_thread:
             run(*arguments)
         return batch

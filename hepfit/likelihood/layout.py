@@ -69,6 +69,38 @@ TAPE = _record(
 )
 """Of a tape's `inputs`, the first `parameters` have derivatives. A factor's has no rows and one point.
 `total` says what a shape is divided by."""
+PROGRESS = np.dtype(
+    [
+        # What is asked for
+        ("floor", "f8"),  # softens the Poisson cost; see `cost`
+        ("tolerance", "f8"),
+        ("patience", "i8"),  # how many steps one Hessian may serve
+        ("careful", "?"),  # whether the fit must end on its own exact Hessian
+        # The point
+        ("height", "f8"),  # -ln L
+        ("earlier_height", "f8"),  # some steps ago
+        ("violation", "f8"),  # the penalty for negative predictions
+        ("near", "?"),  # whether the minimum is close enough for the exact Hessian
+        # The Hessian
+        ("borrowed", "?"),  # whether it is the one that a batch shares
+        ("exact", "?"),  # or else Fisher's
+        ("fresh", "?"),  # whether it was taken at this very point
+        ("stale", "?"),  # whether the next step needs a new one
+        ("age", "i8"),  # the work done with it, in steps
+        ("pairs", "i8"),  # its BFGS corrections
+        ("ridge", "f8"),
+        # The step
+        ("gain", "f8"),  # the fall in -ln L along it, to first order
+        ("active", "i8"),  # the bounds and walls that it meets
+        ("walled", "?"),  # whether it meets a wall: a prediction of zero in a row without events
+        ("was_walled", "?"),  # the same for the step before
+        ("failures", "i8"),  # steps in a row that gained nothing
+    ],
+    align=True,
+)
+"""The state of one descent."""
+Progress = Any
+"""One such record."""
 BLOCK = 128
 """How many points an instruction works on at once."""
 
@@ -149,7 +181,22 @@ class Curvature(NamedTuple):
 class Search(NamedTuple):
     """The minimiser's own arrays."""
 
-    vectors: Any
+    progress: Any
+    """One `PROGRESS` record."""
+    slope: Any
+    """The gradient at the current point."""
+    step: Any
+    trial: Any
+    """A point along the step."""
+    trial_slope: Any
+    plain_step: Any
+    """The step before it was corrected for the bending of walls."""
+    pressure: Any
+    """The gradient with the forces of the walls, which tells what presses on a bound."""
+    candidate: Any
+    """The point of the descent at hand, beside the best of those before it."""
+    valleys: Any
+    """For each parameter, where else it might have a minimum, or NaN."""
     history: Any
     multipliers: Any
     """For each row: how hard the constraint v >= 0 pushes."""

@@ -121,6 +121,22 @@ def test_blas_is_held_to_one_thread_from_any_thread():
         assert pool.submit(threads).result() == {1}
 
 
+def test_kernels_give_the_same_numbers_uncompiled():
+    """With shapes, per-bin factors, and a bin whose yield stops at zero."""
+    script = """
+import hepfit
+counts = hepfit.Histogram([9, 5, 4, 1], variances=[1, 1, 1, 0.2])
+peak = hepfit.Shape("crystal_ball", mass=2.5, sigma=0.5, alpha=1, n=3, events=3)
+ws = hepfit.Workspace(data=[12, 6, 0, 0], signal=peak, background=counts, systematics={"scale": 0.1})
+fit = hepfit.fit(ws)
+print(f"{fit.twice_nll:.6f} {fit['mu'].value:.5f} {fit['scale'].error:.5f} {fit.at_bound}")
+"""
+    compiled, plain = python("-c", script), python("-c", script, NUMBA_DISABLE_JIT="1")
+    assert plain.stdout == compiled.stdout
+    assert plain.stdout.endswith("True\n")
+    assert "compiling" not in plain.stderr
+
+
 @pytest.mark.validation
 def test_kernels_stay_within_their_arrays(tmp_path):
     tests = [

@@ -13,7 +13,8 @@ from numba.core import cgutils
 from numba.extending import get_cython_function_address, intrinsic
 from threadpoolctl import ThreadpoolController
 
-from hepfit.likelihood.kernels.compiler import kernel
+from hepfit.likelihood.kernels import plain_algebra
+from hepfit.likelihood.kernels.compiler import kernel, uncompiled_as
 from hepfit.results import Array
 
 
@@ -42,6 +43,7 @@ def _by_reference(context: Any, value: Any) -> Any:
 _ref = intrinsic(_by_reference)
 
 
+@uncompiled_as(plain_algebra.symmetric_product)
 @kernel
 def symmetric_product(x: Array, y: Array, lines: int, size: int, out: Array) -> None:
     """out = X'Y + Y'X, lower triangle, for X and Y of `lines` by `size`."""
@@ -49,6 +51,7 @@ def symmetric_product(x: Array, y: Array, lines: int, size: int, out: Array) -> 
     _dsyr2k(_ref(_U), _ref(_N), n, _ref(lines), _ref(1.0), x.ctypes, n, y.ctypes, n, _ref(0.0), out.ctypes, n)
 
 
+@uncompiled_as(plain_algebra.negative_square)
 @kernel
 def negative_square(x: Array, lines: int, size: int, out: Array) -> None:
     """out = -X'X, lower triangle."""
@@ -56,6 +59,7 @@ def negative_square(x: Array, lines: int, size: int, out: Array) -> None:
     _dsyrk(_ref(_U), _ref(_N), n, _ref(lines), _ref(-1.0), x.ctypes, n, _ref(0.0), out.ctypes, n)
 
 
+@uncompiled_as(plain_algebra.cholesky)
 @kernel
 def cholesky(matrix: Array, size: int) -> None:
     """Factorise in place. Where that fails, a diagonal element is left that is not positive."""

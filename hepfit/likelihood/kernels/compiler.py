@@ -1,11 +1,17 @@
-"""How kernels are compiled and cached."""
+"""How kernels are compiled and cached.
+
+numba compiles a function again for each literal argument, so kernels pass `np.bool_(False)` where Python has `False`.
+"""
 
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
+from numpy.typing import NDArray
 
 from hepfit.likelihood.kernels.cache import cache_on_disk
 
@@ -21,9 +27,30 @@ _OPTIONS = {
 }
 
 
+COMPILED = not numba.config.DISABLE_JIT
+"""With NUMBA_DISABLE_JIT=1 the kernels run as plain Python, for a debugger or for coverage."""
+
+
+def for_kernels(array: NDArray[Any]) -> Any:
+    """Uncompiled kernels get plain objects for records, since numpy's hide fields such as `size`."""
+    if COMPILED or array.dtype.names is None:
+        return array
+    return [SimpleNamespace(**{name: record[name] for name in array.dtype.names}) for record in array]
+
+
 def kernel(function: Function) -> Function:
     """A compiled function that only other kernels call."""
     return cast(Function, numba.njit(function, no_cpython_wrapper=True, **_OPTIONS))
+
+
+def step_of_kernel(function: Function) -> Function:
+    """A kernel that is written into its callers. A call would copy the addresses of dozens of arrays."""
+    return cast(Function, numba.njit(function, no_cpython_wrapper=True, forceinline=True, **_OPTIONS))
+
+
+def uncompiled_as(plain: Function) -> Callable[[Function], Function]:
+    """For a kernel that Python cannot run: what takes its place when nothing is compiled."""
+    return lambda compiled: compiled if COMPILED else plain
 
 
 def entry_point(function: Function) -> Function:
@@ -31,6 +58,8 @@ def entry_point(function: Function) -> Function:
 
     Its name, and so that of its cache, carries a hash of every source that goes into it.
     """
+    if not COMPILED:
+        return np.errstate(all="ignore")(function)
     here = Path(__file__).parent
     sources = [
         *sorted(here.glob("*.py")),

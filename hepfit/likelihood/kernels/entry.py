@@ -2,11 +2,13 @@
 
 import math
 
+import numpy as np
+
 from hepfit.likelihood.kernels.algebra import clear, set_scaled
 from hepfit.likelihood.kernels.compiler import entry_point, kernel
 from hepfit.likelihood.kernels.curvature import curvature
 from hepfit.likelihood.kernels.factor import invert_locals
-from hepfit.likelihood.kernels.minimiser import RIDGE, descend, refresh
+from hepfit.likelihood.kernels.minimiser import RIDGE, begin, descend, refresh
 from hepfit.likelihood.kernels.valleys import find_valleys
 from hepfit.likelihood.kernels.value import gradient, value
 from hepfit.likelihood.layout import Batch, Curvature, Packed, Search, State, Status, Task
@@ -30,14 +32,13 @@ def _fit(
 ) -> None:
     """Descend from the batch's point i, and then again from any other valley that may be lower."""
     data, point = batch.data[i % len(batch.data)], batch.points[i]
-    trial, valleys = search.vectors[6], search.vectors[7]
+    trial, valleys = search.candidate, search.valleys
     stage, tries, following, restoring = 0, 0, 0, False
     set_scaled(trial, 1.0, point)
     while True:
         floor = FLOORS[stage]
-        height, status = descend(
-            model, state, search, own, shared, batch, trial, data, floor, patience, sharing and floor == 0.0
-        )
+        begin(search, floor, patience, sharing and floor == 0.0)
+        height, status = descend(model, state, search, own, shared, batch, trial, data)
         if not tries and (floor > 0.0 or status == Status.INFEASIBLE) and stage < len(FLOORS) - 1:
             stage += 1
             continue
@@ -45,10 +46,10 @@ def _fit(
         if better:
             batch.values[i], batch.statuses[i], following = height, status, 0
             set_scaled(point, 1.0, trial)
-            set_scaled(batch.gradients[i], 1.0, search.vectors[0])
+            set_scaled(batch.gradients[i], 1.0, search.slope)
             if restoring or status > Status.FLAT:
                 return
-            find_valleys(model, state, batch, point, search.vectors[1], valleys)
+            find_valleys(model, state, batch, point, search.trial_slope, valleys)
         while following < len(point) and math.isnan(valleys[following]):
             following += 1
         set_scaled(trial, 1.0, point)
@@ -83,7 +84,7 @@ def run(
         data, point = batch.reference[: batch.data.shape[1]], batch.reference[batch.data.shape[1] :]
         sharing = abs(value(model, state, point, data, 0.0)) < math.inf
         if sharing:
-            refresh(model, state, search, shared, batch, point, data, 0.0, not sharing, RIDGE)
+            refresh(model, state, search, shared, batch, point, data, 0.0, np.bool_(False), RIDGE)
 
     for i in range(len(batch.points)):
         data, point = batch.data[i % len(batch.data)], batch.points[i]

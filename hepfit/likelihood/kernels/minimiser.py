@@ -8,13 +8,16 @@ is not positive definite.
 
 import math
 
+import numpy as np
+
 from hepfit.likelihood.kernels.algebra import clear, dot, set_scaled
-from hepfit.likelihood.kernels.compiler import kernel
+from hepfit.likelihood.kernels.compiler import kernel, step_of_kernel
 from hepfit.likelihood.kernels.curvature import curvature
 from hepfit.likelihood.kernels.factor import factorise
+from hepfit.likelihood.kernels.line_search import line_search, move, violation_of
 from hepfit.likelihood.kernels.step import ZERO_YIELD, find_step
 from hepfit.likelihood.kernels.value import gradient, value
-from hepfit.likelihood.layout import Batch, Cost, Curvature, Packed, Search, State, Status
+from hepfit.likelihood.layout import Batch, Cost, Curvature, Packed, Progress, Search, State, Status
 from hepfit.results import Array
 
 MAX_STEPS = 3000
@@ -26,6 +29,9 @@ NEAR = 0.5
 """Below this expected gain in -ln L the exact Hessian is used."""
 NOISE = 1e-6
 """A gain below this that no line search can realise is rounding noise."""
+CAREFUL_TOLERANCE, QUICK_TOLERANCE = 1e-10, 2e-8
+FIRST_PENALTY = 2.0
+"""On a negative prediction. It must exceed the force of its wall, which starts at the cost's slope of 1."""
 
 
 @kernel
@@ -38,11 +44,11 @@ def refresh(
     point: Array,
     data: Array,
     floor: float,
-    exact: bool,
+    exact: bool | np.bool_,
     ridge: float,
 ) -> bool:
     """Pin what presses on a bound, and factorise the Hessian. Returns whether it is the exact one."""
-    pressure = search.vectors[5]
+    pressure = search.pressure
     for r in range(len(model.rows)):
         if search.multipliers[r] > 0.0:
             state.slopes[r] = 1.0 - search.multipliers[r]
@@ -53,51 +59,138 @@ def refresh(
         at_lower, at_upper = point[i] <= batch.lower[i], point[i] >= batch.upper[i]
         h.pinned[i] = batch.held[i] or (at_lower and pressure[i] > 1e-9) or (at_upper and pressure[i] < -1e-9)
     while True:
-        curvature(model, state, h, point, data, floor, exact, search.multipliers)
+        curvature(model, state, h, point, data, floor, bool(exact), search.multipliers)
         if factorise(model, state, h, 0.0 if exact else ridge) or ridge > 1.0:
-            return exact
+            return bool(exact)
         if not exact:
             ridge *= 1e3
-        exact = ridge < 0.0
+        exact = False
+
+
+@step_of_kernel
+def begin(search: Search, floor: float, patience: int, borrowed: bool) -> None:
+    """Prepare a descent. One that borrows its first Hessian is a quick one; any other is careful."""
+    progress = search.progress[0]
+    progress.floor, progress.patience = floor, patience
+    progress.borrowed, progress.careful, progress.stale = borrowed, not borrowed, not borrowed
+    progress.tolerance = QUICK_TOLERANCE if borrowed else CAREFUL_TOLERANCE
+    progress.walled, progress.exact, progress.near = False, False, False
+    progress.pairs, progress.age, progress.failures = 0, 0, 0
+    progress.gain, progress.earlier_height, progress.ridge = math.inf, math.inf, RIDGE
+    clear(search.multipliers)
 
 
 @kernel
-def _violation(model: Packed, state: State, search: Search) -> float:
-    """The penalty for negative predictions in rows without events."""
-    total = 0.0
-    for r in range(len(model.rows)):
-        if state.expected[r] < 0.0 and search.penalties[r] > 0.0:
-            total += search.penalties[r] * max(-state.expected[r] - ZERO_YIELD * model.rows[r].size, 0.0)
-    return total
+def _watch_for_creep(progress: Progress) -> None:
+    """On the floor of a flat valley, a larger ridge stops the steps from wandering along it."""
+    if progress.earlier_height - progress.height < CREEP * NOISE:
+        progress.ridge = min(1e3 * progress.ridge, 1e-3)
+    progress.earlier_height = progress.height
 
 
-@kernel
-def _move(batch: Batch, point: Array, length: float, step: Array, trial: Array) -> None:
-    """trial = point + length * step, within the bounds, and exactly on one that it reaches."""
+@step_of_kernel
+def _needs_new_hessian(search: Search, h: Curvature, batch: Batch, point: Array) -> bool:
+    progress = search.progress[0]
+    if progress.stale or progress.walled:
+        return True
     for i in range(len(point)):
-        moved, slack = point[i] + length * step[i], 1e-12 * abs(step[i])
-        if batch.held[i]:
-            trial[i] = point[i]
-        elif moved <= batch.lower[i] + slack:
-            trial[i] = batch.lower[i]
+        if h.pinned[i] and not batch.held[i]:
+            pulls_inwards = search.slope[i] < 0.0 if point[i] <= batch.lower[i] else search.slope[i] > 0.0
+            if pulls_inwards:
+                return True
+    if progress.near and not progress.exact:  # the exact one was not positive definite, and would fail again
+        return bool(progress.age >= len(search.history))
+    return bool(progress.age >= progress.patience)
+
+
+@step_of_kernel
+def _set_margins(state: State, search: Search, h: Curvature, batch: Batch, point: Array) -> None:
+    """How far the step may go towards each bound and, with a fresh Hessian, towards each wall."""
+    size, fresh = len(point), search.progress[0].fresh
+    for i in range(size):
+        # A local parameter is so weakly coupled that, once it presses on its bound, the step need not solve for it.
+        is_local = i >= len(h.dense)
+        presses = not fresh and is_local and point[i] <= batch.lower[i] and search.slope[i] > 0.0
+        search.resting[i] = h.pinned[i] or presses
+        if search.resting[i]:
+            search.margins[i], search.margins[size + i] = math.inf, math.inf
         else:
-            trial[i] = batch.upper[i] if moved >= batch.upper[i] - slack else moved
+            search.margins[i], search.margins[size + i] = point[i] - batch.lower[i], batch.upper[i] - point[i]
+    if fresh:
+        for row in range(len(state.expected)):
+            search.margins[2 * size + row] = state.expected[row] if search.penalties[row] > 0.0 else math.inf
+
+
+@step_of_kernel
+def _note_walls(search: Search) -> None:
+    """Keep the force of each wall that the step meets, and its penalty above that force."""
+    progress = search.progress[0]
+    clear(search.multipliers)
+    for i in range(progress.active):
+        row = search.active[i] - 2 * len(search.step)
+        if row >= 0:
+            progress.walled = True
+            search.multipliers[row] = search.active_forces[0, i]
+            search.penalties[row] = max(2.0 * search.multipliers[row], 1.0 + 0.5 * search.penalties[row])
 
 
 @kernel
-def _remember(search: Search, pairs: int, point: Array, trial: Array, slope: Array, new_slope: Array) -> int:
-    """Add a move to the BFGS history, if the curvature along it is positive. Returns the history's length."""
-    size = len(point)
-    move, change = search.history[pairs, :size], search.history[pairs, size : 2 * size]
+def _is_negligible(progress: Progress) -> bool:
+    """Whether the step promises less than the tolerance, than the ridge can resolve, or than rounding hides."""
+    least = max(progress.tolerance, min(10 * progress.ridge, 0.9 * NOISE)) + 1e-15 * abs(progress.height)
+    return bool(abs(progress.gain) < least and progress.violation == 0.0)
+
+
+@step_of_kernel
+def _accept(search: Search, point: Array) -> None:
+    """Go to the trial point. The move s, with the gradient's change y, joins the BFGS history if s.y is positive."""
+    progress, size = search.progress[0], len(point)
+    shift, change = search.history[progress.pairs, :size], search.history[progress.pairs, size : 2 * size]
     for i in range(size):
-        move[i] = trial[i] - point[i]
-        change[i] = 0.0 if search.resting[i] else new_slope[i] - slope[i]
-    bend = dot(move, change)
-    if not bend > -1e-4 * dot(move, slope) > 0.0:
-        return pairs
-    set_scaled(move, 1.0 / math.sqrt(bend), move)
-    set_scaled(change, 1.0 / math.sqrt(bend), change)
-    return pairs + 1
+        shift[i] = search.trial[i] - point[i]
+        change[i] = 0.0 if search.resting[i] else search.trial_slope[i] - search.slope[i]
+    bend = dot(shift, change)
+    if bend > -1e-4 * dot(shift, search.slope) > 0.0:
+        set_scaled(shift, 1.0 / math.sqrt(bend), shift)
+        set_scaled(change, 1.0 / math.sqrt(bend), change)
+        progress.pairs += 1
+    progress.stale = progress.pairs == len(search.history)
+    progress.failures = 0
+    set_scaled(point, 1.0, search.trial)
+    set_scaled(search.slope, 1.0, search.trial_slope)
+
+
+@kernel
+def _is_at_rest(progress: Progress) -> bool:
+    return bool(abs(progress.gain) < NOISE and progress.violation == 0.0)
+
+
+@kernel
+def _is_quick_minimum(progress: Progress) -> bool:
+    """A quick fit trusts the Hessian that it has, unless that has just failed it."""
+    return _is_at_rest(progress) and not (progress.careful or progress.stale or progress.walled)
+
+
+@kernel
+def _is_checked_minimum(progress: Progress) -> bool:
+    """A Hessian of this very point shows no gain. At a wall it must do so twice, since the wall's force enters it."""
+    is_at_wall = progress.walled or progress.was_walled
+    return _is_at_rest(progress) and progress.fresh and progress.near and (progress.failures > 1 or not is_at_wall)
+
+
+@kernel
+def _try_again(progress: Progress) -> bool:
+    """After a step that gained nothing: ask for a new Hessian, later with a larger ridge, and at last give up."""
+    if not _is_at_rest(progress):
+        if progress.failures > 2 and progress.ridge < 1e-4 and progress.violation == 0.0:
+            progress.ridge, progress.failures = 1e3 * progress.ridge, 0
+        elif progress.failures > 3:
+            return False
+    progress.stale = True
+    # The gain chooses the next Hessian: Fisher's if the exact one has just failed, and else the exact one.
+    exact_has_failed = progress.near and not abs(progress.gain) < NOISE
+    progress.gain = math.inf if exact_has_failed else 0.0
+    return True
 
 
 @kernel
@@ -110,128 +203,65 @@ def descend(
     batch: Batch,
     point: Array,
     data: Array,
-    floor: float,
-    patience: int,
-    use_shared: bool,
 ) -> tuple[float, int]:
-    """Move `point` to a minimum. Its gradient is left in `search.vectors[0]`.
+    """After `begin`, move `point` to a minimum, and give -ln L and a status. Its gradient is left in `search.slope`.
 
-    Without a shared start the fit is a careful one: it ends on the exact Hessian, left in `own`.
+    A careful fit ends on the exact Hessian, which is left in `own`.
     """
-    size, rows = len(point), len(model.rows)
-    slope, new_slope, step = search.vectors[0], search.vectors[1], search.vectors[2]
-    trial, correction, margins = search.vectors[3], search.vectors[4], search.margins
-    careful = not use_shared
-    tolerance = 1e-10 if careful else 2e-8
-    clear(search.multipliers)
-    for r in range(rows):
-        search.penalties[r] = 2.0 if data[r] == 0.0 and model.rows[r].cost == Cost.POISSON else 0.0
-    height = value(model, state, point, data, floor)
-    if not abs(height) < math.inf:
+    progress = search.progress[0]
+    for row in range(len(model.rows)):
+        has_wall = data[row] == 0.0 and model.rows[row].cost == Cost.POISSON
+        search.penalties[row] = FIRST_PENALTY if has_wall else 0.0
+    progress.height = value(model, state, point, data, progress.floor)
+    if not abs(progress.height) < math.inf:
         return math.inf, Status.INFEASIBLE.value
-    gradient(model, state, point, slope)
+    gradient(model, state, point, search.slope)
 
-    stale, walled, exact, near = not use_shared, False, False, False
-    pairs, age, settled, gain = size * 0, 0, 0, math.inf
-    ridge, earlier = RIDGE, math.inf
     for count in range(MAX_STEPS):
-        if count % CREEP == 0 and _violation(model, state, search) == 0.0:
-            if earlier - height < CREEP * NOISE:
-                ridge = min(1e3 * ridge, 1e-3)
-            earlier = height
-        h = shared if use_shared else own
-        violation = _violation(model, state, search)
-        walled |= violation > 0.0
-        for i in range(size if not stale else 0):
-            if h.pinned[i] and not batch.held[i]:
-                stale |= slope[i] < 0.0 if point[i] <= batch.lower[i] else slope[i] > 0.0
-        fresh = stale or walled or age >= (patience if exact or not near else len(search.history))
-        if fresh:
-            near = gain < NEAR
-            exact = refresh(model, state, search, own, batch, point, data, floor, near and ridge == RIDGE, ridge)
-            h, use_shared, stale, pairs, age = own, False, False, 0, 0
+        progress.violation = violation_of(model, state, search)
+        if progress.violation > 0.0:
+            progress.walled = True
+        elif count % CREEP == 0:
+            _watch_for_creep(progress)
 
-        for i in range(size):
-            pressed = not fresh and i >= len(h.dense) and point[i] <= batch.lower[i] and slope[i] > 0.0
-            search.resting[i] = h.pinned[i] or pressed  # so weakly coupled that the step need not solve for it
-            margins[i] = math.inf if search.resting[i] else point[i] - batch.lower[i]
-            margins[size + i] = math.inf if search.resting[i] else batch.upper[i] - point[i]
-        for r in range(rows if fresh else 0):
-            margins[2 * size + r] = state.expected[r] if search.penalties[r] > 0.0 else math.inf
-        active = find_step(model, state, search, h, pairs, fresh, slope, step)
-        age += 1 + active // 2
-        was_walled, walled = walled, False
-        if fresh:
-            clear(search.multipliers)
-            for i in range(active):
-                r = search.active[i] - 2 * size
-                if r >= 0:
-                    walled, search.multipliers[r] = True, search.active_forces[0, i]
-                    search.penalties[r] = max(2.0 * search.multipliers[r], 1.0 + 0.5 * search.penalties[r])
-            violation = _violation(model, state, search)
+        # The Hessian H
+        h = shared if progress.borrowed else own
+        progress.fresh = _needs_new_hessian(search, h, batch, point)
+        if progress.fresh:
+            progress.near = progress.gain < NEAR
+            exact = progress.near and progress.ridge == RIDGE
+            h = own
+            progress.exact = refresh(model, state, search, h, batch, point, data, progress.floor, exact, progress.ridge)
+            progress.borrowed, progress.stale, progress.pairs, progress.age = False, False, 0, 0
 
-        gain = violation - dot(slope, step)
-        if not abs(gain) < math.inf:
+        # The step s: the minimum of g.s + s.H s / 2 within the bounds and walls
+        _set_margins(state, search, h, batch, point)
+        progress.active = find_step(model, state, search, h, progress.pairs, progress.fresh, search.slope, search.step)
+        progress.age += 1 + progress.active // 2
+        progress.was_walled, progress.walled = progress.walled, False
+        if progress.fresh:
+            _note_walls(search)
+            progress.violation = violation_of(model, state, search)
+        progress.gain = progress.violation - dot(search.slope, search.step)
+        if not abs(progress.gain) < math.inf:
             break
-        stuck = abs(gain) < max(tolerance, min(10 * ridge, 0.9 * NOISE)) + 1e-15 * abs(height) and violation == 0.0
-        merit, length, corrected = height + violation, 1.0, not walled
-        new_height, best, growing = height, 0.0, True
-        while not stuck:
-            _move(batch, point, length, step, trial)
-            new_height = value(model, state, trial, data, floor)
-            new_violation = _violation(model, state, search)
-            drop = merit - new_height - new_violation
-            if best > 0.0 and not drop > best:  # the doubled step went too far
-                length, best, growing = 0.5 * length, 0.0, False
-            elif new_violation < 0.5 * violation and drop > -tolerance:
-                break
-            elif drop > 1e-4 * length * abs(gain) and (fresh or new_violation == 0.0):
-                if not (growing and drop > 0.85 * length * gain and length < 1e3 and active == 0):
-                    break
-                length, best = 2.0 * length, drop
-            elif not corrected and new_violation > 0.0:  # curved rows: aim again, with their true values
-                corrected = True
-                for i in range(active):
-                    r = search.active[i] - 2 * size
-                    if r >= 0:
-                        margins[2 * size + r] += state.expected[r]
-                set_scaled(correction, 1.0, step)
-                find_step(model, state, search, h, pairs, fresh, slope, step)
-                growing = False
-            elif corrected and walled and length == 1.0 and not growing:
-                set_scaled(step, 1.0, correction)
-                length = 0.5
-            else:
-                shortfall = 0.5 * length * gain / (length * gain - drop)
-                length *= min(shortfall, 0.5) if shortfall > 0.2 else 0.2
-                growing = False
-                if length * abs(gain) < 0.1 * tolerance or (not fresh and (new_violation > 0.0 or length < 0.02)):
-                    stuck, stale = True, True
-                    walled |= new_violation > 0.0
-                    height = value(model, state, point, data, floor)
 
-        if stuck:
-            settled += 1
-            if abs(gain) < NOISE and violation == 0.0:
-                if (fresh and near and (settled > 1 or not (walled or was_walled))) or not (careful or stale or walled):
-                    if not (careful or stale or walled):  # too small to test, but it sharpens the point for free
-                        _move(batch, point, 1.0, step, trial)
-                        set_scaled(point, 1.0, trial)
-                        height -= 0.5 * gain
-                    return height, (Status.CONVERGED if exact or not careful else Status.FLAT).value
-            elif settled > 2 and ridge < 1e-4 and violation == 0.0:
-                ridge, settled = 1e3 * ridge, 0
-            elif settled > 3:
-                break
-            stale, gain = True, 0.0 if abs(gain) < NOISE or not near else math.inf
+        if not _is_negligible(progress) and line_search(model, state, search, h, batch, point, data):
+            gradient(model, state, search.trial, search.trial_slope)
+            _accept(search, point)
             continue
-        settled = 0
-        gradient(model, state, trial, new_slope)
-        pairs = _remember(search, pairs, point, trial, slope, new_slope)
-        stale = pairs == len(search.history)
-        height = new_height
-        set_scaled(point, 1.0, trial)
-        set_scaled(slope, 1.0, new_slope)
-    if _violation(model, state, search) > 0.0:
+
+        progress.failures += 1
+        if _is_quick_minimum(progress):  # the last step is too small to test, but it sharpens the point for free
+            move(batch, point, 1.0, search.step, search.trial)
+            set_scaled(point, 1.0, search.trial)
+            return progress.height - 0.5 * progress.gain, Status.CONVERGED.value
+        if _is_checked_minimum(progress):
+            is_flat = progress.careful and not progress.exact
+            return progress.height, Status.FLAT.value if is_flat else Status.CONVERGED.value
+        if not _try_again(progress):
+            break
+
+    if violation_of(model, state, search) > 0.0:
         return math.inf, Status.INFEASIBLE.value
-    return height, Status.STALLED.value
+    return progress.height, Status.STALLED.value

@@ -8,6 +8,8 @@ upper bound, and 2P + r is row r.
 
 import math
 
+import numpy as np
+
 from hepfit.likelihood.kernels.algebra import add_scaled, clear, dot, set_scaled
 from hepfit.likelihood.kernels.compiler import kernel
 from hepfit.likelihood.kernels.factor import solve
@@ -38,7 +40,7 @@ def _apply_inverse(model: Packed, state: State, h: Curvature, history: Array, re
 
 
 @kernel
-def _along(model: Packed, state: State, constraint: int, vector: Array, adding: bool) -> float:
+def _along(model: Packed, state: State, constraint: int, vector: Array, adding: np.bool_) -> float:
     """A constraint's inward normal times the vector. If `adding`, the normal is added to the vector first."""
     size = len(vector)
     if constraint < 2 * size:
@@ -70,7 +72,7 @@ def _most_violated(model: Packed, state: State, margins: Array, step: Array, wit
         score = 0.1 * ZERO_YIELD
         for r in range(len(model.rows)):
             if margins[2 * size + r] < math.inf:
-                below = -margins[2 * size + r] - _along(model, state, 2 * size + r, step, size < 0)
+                below = -margins[2 * size + r] - _along(model, state, 2 * size + r, step, np.bool_(False))
                 if below > score * model.rows[r].size:
                     worst, score, amount = 2 * size + r, below / model.rows[r].size, below
     return worst, amount
@@ -115,12 +117,12 @@ def find_step(
             break
         direction, force = search.active_directions[len(inverse)], 0.0
         clear(direction)
-        _along(model, state, new, direction, size >= 0)
+        _along(model, state, new, direction, np.bool_(True))
         _apply_inverse(model, state, h, history, search.resting, direction)
-        reach = _along(model, state, new, direction, size < 0)
+        reach = _along(model, state, new, direction, np.bool_(False))
         while True:
             for i in range(count):
-                overlaps[i] = _along(model, state, search.active[i], direction, size < 0)
+                overlaps[i] = _along(model, state, search.active[i], direction, np.bool_(False))
             blocking, length = -1, math.inf
             for i in range(count):
                 shifts[i] = dot(overlaps[:count], inverse[i])

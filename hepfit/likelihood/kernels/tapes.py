@@ -39,15 +39,15 @@ def _faddeeva(a: float, b: float) -> complex:
 
 @kernel
 def _rare(op: int, a: float, b: float) -> float:
-    """The operations that gain nothing from a loop of their own."""
+    """The operations that gain nothing from a loop of their own. numpy gives NaN where Python's `math` would raise."""
     if op == Op.LOG:
-        return math.log(a)
+        return float(np.log(a))
     if op == Op.SQRT:
-        return math.sqrt(a)
+        return float(np.sqrt(a))
     if op == Op.POWER:
-        return math.pow(a, b)
+        return float(np.power(a, b))
     if op == Op.SIN:
-        return math.sin(a)
+        return float(np.sin(a))
     if op == Op.ARCTAN:
         return math.atan(a)
     if op == Op.TANH:
@@ -71,7 +71,7 @@ def _apply(op: int, out: Array, a: Array, b: Array, c: Array) -> None:
             out[i] = 1.0 / a[i]
     elif op == Op.EXP:
         for i in range(len(out)):
-            out[i] = math.exp(a[i])
+            out[i] = np.exp(a[i])
     elif op == Op.LESS:
         for i in range(len(out)):
             out[i] = 1.0 if a[i] < b[i] else 0.0

@@ -1,0 +1,23 @@
+"""What `algebra` asks of BLAS and LAPACK, for kernels that run uncompiled."""
+
+from scipy.linalg import lapack
+
+from hepfit.results import Array
+
+
+def _matrix(array: Array, lines: int, size: int) -> Array:
+    return array[: lines * size].reshape(lines, size)
+
+
+def symmetric_product(x: Array, y: Array, lines: int, size: int, out: Array) -> None:
+    product = _matrix(x, lines, size).T @ _matrix(y, lines, size)
+    _matrix(out, size, size)[:] = product + product.T
+
+
+def negative_square(x: Array, lines: int, size: int, out: Array) -> None:
+    _matrix(out, size, size)[:] = -_matrix(x, lines, size).T @ _matrix(x, lines, size)
+
+
+def cholesky(matrix: Array, size: int) -> None:
+    if size > 0:
+        matrix[:], _ = lapack.dpotrf(matrix, lower=True, clean=False)
