@@ -51,11 +51,15 @@ class Engine(threading.local):
             size_slopes=np.empty(len(model.samples)),
             morph_weights=np.empty(2 * width),
             morph_slopes=np.empty(2 * len(model.morphs)),
+            morph_gains=np.ones(cells),
+            morph_bends=np.zeros(cells),
+            even_slopes=np.empty(width),
+            total_slopes=np.empty(width),
             jacobian=np.empty(lines.sum()),
             local_jacobian=np.empty(size),
             partners=np.empty(lines.max()),
             product=np.empty(width**2),
-            vectors=np.empty((3, width)),
+            vectors=np.empty((2, width)),
         )
         self.search = Search(
             progress=for_kernels(np.zeros(1, dtype=PROGRESS)),

@@ -31,6 +31,14 @@ class Total(IntEnum):
     OWN_POINTS = 2  # those whose row is one past the last
 
 
+class Link(IntEnum):
+    """How the sum m of a sample's morphs makes its bins."""
+
+    PLAIN = 0  # nominal + m
+    FLOOR = 1  # max(nominal + m, 0), with a rounded corner
+    EXPONENTIAL = 2  # nominal exp(m)
+
+
 class Task(IntEnum):
     VALUE = 0
     GRADIENT = 1
@@ -55,7 +63,8 @@ def _record(integers: str, floats: str = "") -> np.dtype[np.void]:
 
 
 CHANNEL = _record("row rows sample samples column columns local locals shift shifts jacobian coupling")
-SAMPLE = _record("row rows cell tape shape norm norms morph morphs morph_block factor factors")
+SAMPLE = _record("row rows cell tape shape norm norms morph morphs morph_block factor factors link normalised", "total")
+"""A sample that is `normalised` is scaled back to its nominal `total` after its morphs."""
 NORM = _record("parameter column logarithmic", "log_hi log_lo c1 c2 c3 c4 c5 c6")
 MORPH = _record("parameter column", "sharpness")
 SHIFT = _record("row parameter share shares")
@@ -121,6 +130,8 @@ class Packed(NamedTuple):
     morphs: Any
     morph_blocks: Any
     """For each row of a sample: its morphs' odd parts, then their even parts."""
+    roundings: Any
+    """For each cell: over how much its floor is rounded."""
     factors: Any
     """For each cell: its bin factors' parameters, -1 where there is none."""
     shifts: Any
@@ -156,6 +167,14 @@ class State(NamedTuple):
     size_slopes: Any
     morph_weights: Any
     morph_slopes: Any
+    morph_gains: Any
+    """For each cell: its shape's derivative by the sum of its morphs, at a fixed normalisation."""
+    morph_bends: Any
+    """The second derivative."""
+    even_slopes: Any
+    """For each morph of the sample at hand: the slope of smooth_abs."""
+    total_slopes: Any
+    """And the relative change of the sample's total that the normalisation undoes."""
     jacobian: Any
     """For each channel: d row / d column, then two lines of scratch for each sample and one for each shift."""
     local_jacobian: Any

@@ -12,8 +12,8 @@ from hepfit.formula import tree
 from hepfit.formula.functions import evaluate
 from hepfit.formula.tape import INSTRUCTION, column, lower
 from hepfit.likelihood import layout
-from hepfit.likelihood.layout import Cost, Packed, Total
-from hepfit.likelihood.morphs import morph_formula
+from hepfit.likelihood.layout import Cost, Link, Packed, Total
+from hepfit.likelihood.morphs import morphing_of
 from hepfit.model.channel import Channel
 from hepfit.model.model import Model
 from hepfit.model.modifiers import BinFactor, BinShift, Factor, HistoSys, LogNormal, Morph, NormSys
@@ -122,23 +122,14 @@ class _Packer:
 
         norms["logarithmic"] = [type(m) is LogNormal for m in normsys]
 
-        histosys = [m for m in sample.modifiers if isinstance(m, HistoSys)]
-        shape_tape = -1
-        if kept_positive := [m for m in histosys if isinstance(m, Morph)]:
-            with located(f"channel {channel.name!r}, sample {sample.name!r}"):
-                if morphing := morph_formula(nominal, histosys):
-                    total = Total.ALL_POINTS if kept_positive[0].normalised else Total.NONE
-                    formula, columns = morphing
-                    names = tuple(m.name for m in histosys)
-                    shape_tape = self.add_tape(
-                        formula, names, (), channel.bins, columns, np.arange(channel.bins), total
-                    )
-                    histosys, nominal = [], np.full(channel.bins, nominal.sum() if kept_positive[0].normalised else 1.0)
-        up = np.array([m.hi for m in histosys]).reshape(-1, channel.bins) - nominal
-        down = np.array([m.lo for m in histosys]).reshape(-1, channel.bins) - nominal
+        histosys = sorted((m for m in sample.modifiers if isinstance(m, HistoSys)), key=lambda m: self.index[m.name])
+        with located(f"channel {channel.name!r}, sample {sample.name!r}"):
+            morphing = morphing_of(nominal, histosys)
+        up, down = morphing.up, morphing.down
         acting = (up != 0).any(axis=1) | (down != 0).any(axis=1)
         morphs = links(histosys, layout.MORPH)
-        morphs["sharpness"] = [1 / getattr(m, "smooth_range", 1.0) for m in histosys] if kept_positive else 1.0
+        morphs["sharpness"] = [1 / m.smooth_range if isinstance(m, Morph) else 1.0 for m in histosys]
+        self.extend("roundings", morphing.roundings() if morphing.link is Link.FLOOR else np.zeros(channel.bins))
         morphs = morphs[acting]
         block = 0.5 * np.concatenate([(up - down)[acting], (up + down)[acting]]).T.ravel()
 
@@ -155,9 +146,10 @@ class _Packer:
         record = (
             *(row, channel.bins, self.extend("nominal", nominal)),
             self.add_factor(reduce(operator.mul, scalars, tree.constant(1))),
-            self.add_shape(shape) if shape else shape_tape,
+            self.add_shape(shape) if shape else -1,
             *(self.extend("norms", norms), len(norms), self.extend("morphs", morphs), len(morphs)),
             *(self.extend("morph_blocks", block), self.extend("factors", factors), len(layers)),
+            *(morphing.link, morphing.normalised, nominal.sum()),
         )
         self.extend("samples", np.array([record], dtype=layout.SAMPLE))
 
@@ -251,6 +243,7 @@ class _Packer:
             norms=norms,
             morphs=joined("morphs", layout.MORPH),
             morph_blocks=joined("morph_blocks", np.float64),
+            roundings=joined("roundings", np.float64),
             factors=joined("factors", np.int64),
             shifts=joined("shifts", layout.SHIFT),
             shares=joined("shares", layout.SHARE),

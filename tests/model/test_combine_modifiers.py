@@ -59,3 +59,36 @@ def test_bin_shifts():
     for mu in (2, 0):
         assert_derivatives(likelihood, likelihood.point(values | {"mu": mu}))
     assert hepfit.fit(Problem.of(likelihood)).twice_nll < likelihood.to_minuit().migrad().fval + 1e-6
+
+
+@pytest.mark.parametrize("logarithmic", [False, True])
+def test_a_thousand_morphs_on_one_sample(logarithmic):
+    """The data are the prediction at mu = 1.5, so the error is that of generalised least squares."""
+    signal, nominal = np.linspace(5, 200, 20), np.full(20, 1000.0)
+    shifts = np.random.default_rng(1).normal(scale=10, size=(1000, 20))
+    shifts -= shifts.mean(axis=1, keepdims=True)
+    morphs = []
+    for index, shift in enumerate(shifts):
+        sides = (nominal * np.exp(s / nominal) if logarithmic else nominal + s for s in (shift, -shift))
+        morphs.append(hepfit.Morph(f"u{index}", *sides, logarithmic=logarithmic))
+    data = nominal + 1.5 * signal
+    fit = hepfit.fit(hepfit.Workspace(data=data, signal=signal, background=hepfit.Sample("top", nominal, morphs)))
+    error = (signal @ np.linalg.solve(np.diag(data) + shifts.T @ shifts, signal)) ** -0.5
+    assert (fit["mu"].value, fit["mu"].error) == pytest.approx((1.5, error), rel=1e-4)
+
+
+@pytest.mark.parametrize("normalised", [False, True])
+@pytest.mark.parametrize("logarithmic", [False, True])
+@pytest.mark.parametrize("seed", range(4))
+def test_morphs_have_exact_derivatives_beside_other_modifiers(seed, logarithmic, normalised):
+    rng = np.random.default_rng(seed)
+    nominal = rng.uniform(1, 9, 4)
+    kind = {"logarithmic": logarithmic, "normalised": normalised}
+    morphs = [hepfit.Morph(name, *rng.uniform(0.1, 12, (2, 4)), **kind) for name in "cab"]
+    others = [hepfit.LogNormal("a", 1.2, 0.9), hepfit.Formula("k * (2 + sin(b))"), hepfit.ShapeSys("s", nominal / 5)]
+    samples = [
+        hepfit.Sample("flat", [9] * 4, [hepfit.NormSys("b", 1.1, 0.9)]),
+        hepfit.Sample("x", nominal, morphs + others),
+    ]
+    likelihood = hepfit.Workspace([hepfit.Channel("c", samples, rng.poisson(20, 4))]).likelihood
+    assert_derivatives(likelihood, likelihood.point(dict(zip("abc", rng.normal(size=3), strict=True))))

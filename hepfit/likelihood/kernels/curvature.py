@@ -13,9 +13,10 @@ from typing import Any
 from hepfit.likelihood.kernels.algebra import add_scaled, clear, set_scaled, symmetric_product
 from hepfit.likelihood.kernels.compiler import kernel
 from hepfit.likelihood.kernels.costs import weight
+from hepfit.likelihood.kernels.morphs import add_link_curvature, add_morph_jacobian, prepare_morph_jacobian, smooth_abs
 from hepfit.likelihood.kernels.tapes import run_tapes
-from hepfit.likelihood.kernels.value import other_factors, shape_slope, smooth_abs
-from hepfit.likelihood.layout import Curvature, Packed, State
+from hepfit.likelihood.kernels.value import other_factors, shape_slope
+from hepfit.likelihood.layout import Curvature, Link, Packed, State
 from hepfit.results import Array
 
 WALL = 1e5
@@ -41,9 +42,9 @@ def _add_pair(dense: Array, first: int, second: int, amount: float) -> None:
 def _add_sample_rows(model: Packed, state: State, out: Curvature, point: Array, c: int, s: int, exact: bool) -> None:
     """Add a sample's cells to the Jacobian, and the terms of the Hessian that hold a bin factor."""
     channel, sample = model.channels[c], model.samples[s]
-    width, size, k = channel.columns, state.sizes[s], sample.morphs
+    width, size = channel.columns, state.sizes[s]
     globals_, column_of = len(out.dense), model.column_of[c]
-    size_gradient, cell_gradient, bends = state.vectors[0, :width], state.vectors[1, :width], state.vectors[2]
+    size_gradient, cell_gradient = state.vectors[0, :width], state.vectors[1, :width]
 
     relative = state.jacobian[channel.jacobian + (channel.rows + s - channel.sample) * width :][:width]
     for i in range(sample.norm, sample.norm + sample.norms):
@@ -56,18 +57,13 @@ def _add_sample_rows(model: Packed, state: State, out: Curvature, point: Array, 
     if channel.shifts:
         line = channel.rows + channel.samples + s - channel.sample
         set_scaled(state.jacobian[channel.jacobian + line * width :][:width], 1.0, size_gradient)
-    morphs = model.morphs[sample.morph : sample.morph + k]
-    for j in range(len(morphs)):
-        bends[j] = smooth_abs(point[morphs[j].parameter], morphs[j].sharpness)[1]
+    prepare_morph_jacobian(model, state, point, s)
 
     function = model.tapes[max(sample.shape, 0)]
     for b in range(sample.rows):
         shape, row = state.shapes[sample.cell + b], model.rows[sample.row + b]
         set_scaled(cell_gradient, shape, size_gradient)
-        odd = model.morph_blocks[sample.morph_block + 2 * k * b :]
-        even = odd[k:]
-        for j in range(len(morphs)):
-            cell_gradient[morphs[j].column] += size * (odd[j] + bends[j] * even[j])
+        add_morph_jacobian(model, state, s, b, cell_gradient)
         for j in range(function.parameters if sample.shape >= 0 else 0):
             derivative = model.nominal[sample.cell] * state.results[function.result + (1 + j) * (sample.rows + 1) + b]
             cell_gradient[column_of[model.tape_indices[function.parameter + j]]] += size * derivative
@@ -206,6 +202,8 @@ def curvature(
             _add_sample_rows(model, state, out, point, c, s, exact)
             if exact:
                 _add_sample_bend(model, state, out.dense, point, c, s)
+                if model.samples[s].link != Link.PLAIN:
+                    add_link_curvature(model, state, out.dense, s)
         extra = channel.samples
         if channel.shifts:
             _add_shifts(model, state, out, point, c, exact)

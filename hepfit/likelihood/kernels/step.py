@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from hepfit.likelihood.kernels.algebra import add_scaled, clear, dot, set_scaled
-from hepfit.likelihood.kernels.compiler import kernel
+from hepfit.likelihood.kernels.compiler import kernel, step_of_kernel
 from hepfit.likelihood.kernels.factor import solve
 from hepfit.likelihood.layout import Curvature, Packed, Search, State
 from hepfit.results import Array
@@ -20,7 +20,7 @@ ZERO_YIELD = 1e-10
 """A prediction within this fraction of its nominal size is zero."""
 
 
-@kernel
+@step_of_kernel
 def _apply_inverse(model: Packed, state: State, h: Curvature, history: Array, resting: Array, x: Array) -> None:
     """x <- B^-1 x, where B is H updated by BFGS with the pairs in `history`. Resting parameters stay put.
 
@@ -59,7 +59,7 @@ def _along(model: Packed, state: State, constraint: int, vector: Array, adding: 
     return total
 
 
-@kernel
+@step_of_kernel
 def _most_violated(model: Packed, state: State, margins: Array, step: Array, with_rows: bool) -> tuple[int, float]:
     """The constraint that the step breaks worst, bounds first, and by how much; or -1."""
     size = len(step)

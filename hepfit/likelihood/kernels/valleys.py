@@ -12,7 +12,7 @@ import math
 
 from hepfit.likelihood.kernels.algebra import clear
 from hepfit.likelihood.kernels.compiler import kernel
-from hepfit.likelihood.kernels.value import smooth_abs
+from hepfit.likelihood.kernels.morphs import smooth_abs
 from hepfit.likelihood.layout import Batch, Packed, State
 from hepfit.results import Array
 

@@ -2,26 +2,13 @@
 
 import math
 
-from hepfit.likelihood.kernels.algebra import add_scaled, clear, dot, set_scaled
-from hepfit.likelihood.kernels.compiler import kernel
+from hepfit.likelihood.kernels.algebra import clear, set_scaled
+from hepfit.likelihood.kernels.compiler import kernel, step_of_kernel
 from hepfit.likelihood.kernels.costs import cost
+from hepfit.likelihood.kernels.morphs import add_morph_gradient, morph, smooth_abs
 from hepfit.likelihood.kernels.tapes import run_tapes
-from hepfit.likelihood.layout import Packed, State
+from hepfit.likelihood.layout import Link, Packed, State
 from hepfit.results import Array
-
-
-@kernel
-def smooth_abs(value: float, sharpness: float) -> tuple[float, float, float]:
-    """|a|, rounded within [-1, 1] to a^2 (15 - 10 a^2 + 3 a^4) / 8, and its two derivatives.
-
-    A morph is nominal + a * odd + smooth_abs(a) * even. A greater sharpness narrows the rounded range.
-    """
-    a = value * sharpness
-    if abs(a) >= 1.0:
-        return abs(value), math.copysign(1.0, a), 0.0
-    s = a * a
-    second = 3.75 + s * (11.25 * s - 15.0)
-    return a * value * (1.875 + s * (0.375 * s - 1.25)), a * (3.75 + s * (2.25 * s - 5.0)), second * sharpness
 
 
 @kernel
@@ -34,7 +21,7 @@ def other_factors(parameters: Array, point: Array, first: int, second: int) -> f
     return product
 
 
-@kernel
+@step_of_kernel
 def _sizes(model: Packed, state: State, point: Array) -> None:
     """size = formula * product of f(a), with f = hi^a above 1, lo^-a below -1, a polynomial between.
 
@@ -66,25 +53,17 @@ def _sizes(model: Packed, state: State, point: Array) -> None:
         state.sizes[s] = product * state.results[model.tapes[sample.tape].result]
 
 
-@kernel
+@step_of_kernel
 def _cells(model: Packed, state: State, point: Array) -> None:
     """Each sample's shape and bin factors, and each row's sum of cells."""
     clear(state.expected)
     for s in range(len(model.samples)):
         sample = model.samples[s]
-        k = sample.morphs
-        morphs = model.morphs[sample.morph : sample.morph + k]
-        weights = state.morph_weights[: 2 * k]
-        even = weights[k:]
-        for j in range(len(morphs)):
-            weights[j] = point[morphs[j].parameter]
-            even[j] = smooth_abs(weights[j], morphs[j].sharpness)[0]
+        if sample.morphs or sample.link != Link.PLAIN:
+            morph(model, state, point, s)
         nominal, shapes = model.nominal[sample.cell :], state.shapes[sample.cell :]
         factors = state.cell_factors[sample.cell :]
         expected = state.expected[sample.row : sample.row + sample.rows]
-        if k:
-            for b in range(len(expected)):
-                shapes[b] = nominal[b] + dot(weights, model.morph_blocks[sample.morph_block + 2 * k * b :])
         if sample.shape >= 0:
             set_scaled(shapes[: sample.rows], nominal[0], state.results[model.tapes[sample.shape].result :])
         if sample.factors:
@@ -96,7 +75,7 @@ def _cells(model: Packed, state: State, point: Array) -> None:
             expected[b] += size * shapes[b] * factors[b]
 
 
-@kernel
+@step_of_kernel
 def _totals(model: Packed, state: State, point: Array) -> None:
     """Add each shift to its row."""
     for i in range(len(model.shifts)):
@@ -134,7 +113,7 @@ def value(model: Packed, state: State, point: Array, data: Array, floor: float) 
     return total
 
 
-@kernel
+@step_of_kernel
 def shape_slope(model: Packed, state: State, s: int, line: int) -> float:
     """The rows' slopes, summed with one of the derivatives of a sample's shape."""
     sample = model.samples[s]
@@ -160,7 +139,7 @@ def gradient(model: Packed, state: State, point: Array, out: Array) -> None:
             )
     for s in range(len(model.samples)):
         sample = model.samples[s]
-        size, k = state.sizes[s], sample.morphs
+        size = state.sizes[s]
         slopes = state.slopes[sample.row : sample.row + sample.rows]
         shapes, factors = state.shapes[sample.cell :], state.cell_factors[sample.cell :]
         size_slope = state.size_slopes[s]
@@ -179,15 +158,8 @@ def gradient(model: Packed, state: State, point: Array, out: Array) -> None:
         for i in range(len(norms)):
             out[norms[i].parameter] += size_slope * size * norm_slopes[i]
 
-        if k:
-            sums = state.morph_slopes[2 * sample.morph : 2 * (sample.morph + k)]
-            clear(sums)
-            for b in range(len(slopes)):
-                add_scaled(sums, slopes[b] * factors[b], model.morph_blocks[sample.morph_block + 2 * k * b :])
-            morphs, even = model.morphs[sample.morph : sample.morph + k], sums[k:]
-            for j in range(len(morphs)):
-                parameter = morphs[j].parameter
-                out[parameter] += size * (sums[j] + smooth_abs(point[parameter], morphs[j].sharpness)[1] * even[j])
+        if sample.morphs:
+            add_morph_gradient(model, state, point, s, out)
 
         tape = model.tapes[max(sample.shape, 0)]
         for j in range(tape.parameters if sample.shape >= 0 else 0):

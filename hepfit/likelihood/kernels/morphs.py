@@ -1,0 +1,162 @@
+"""A sample's morphs, with their derivatives.
+
+    m_b = sum_j a_j odd_jb + smooth_abs(a_j) even_jb        u_b = link(nominal_b, m_b)        shape_b = c u_b
+
+For a normalised sample c = T / sum_b u_b, with T its nominal total, and for any other c = 1. With the gain
+G_b = c du_b / dm_b, the shape's derivative is G_b dm_b - shape_b r, where r = sum_b G_b dm_b / T, or else 0.
+"""
+
+import math
+
+import numpy as np
+
+from hepfit.likelihood.kernels.algebra import add_scaled, clear, dot, set_scaled
+from hepfit.likelihood.kernels.compiler import kernel, step_of_kernel
+from hepfit.likelihood.layout import Link, Packed, State
+from hepfit.results import Array
+
+
+@kernel
+def smooth_abs(value: float, sharpness: float) -> tuple[float, float, float]:
+    """|a|, rounded within [-1, 1] to a^2 (15 - 10 a^2 + 3 a^4) / 8, and its two derivatives.
+
+    A morph is nominal + a * odd + smooth_abs(a) * even. A greater sharpness narrows the rounded range.
+    """
+    a = value * sharpness
+    if abs(a) >= 1.0:
+        return abs(value), math.copysign(1.0, a), 0.0
+    s = a * a
+    second = 3.75 + s * (11.25 * s - 15.0)
+    return a * value * (1.875 + s * (0.375 * s - 1.25)), a * (3.75 + s * (2.25 * s - 5.0)), second * sharpness
+
+
+@kernel
+def _floored(content: float, rounding: float) -> tuple[float, float, float]:
+    """max(content, 0), with a parabola between -rounding and rounding, and its two derivatives."""
+    if not content < rounding:
+        return content, 1.0, 0.0
+    if content <= -rounding:
+        return 0.0, 0.0, 0.0
+    bend = 0.5 / rounding
+    return 0.5 * bend * (content + rounding) ** 2, bend * (content + rounding), bend
+
+
+@step_of_kernel
+def morph(model: Packed, state: State, point: Array, s: int) -> None:
+    """A sample's shape and, if it has a link, the gains and their derivatives."""
+    sample = model.samples[s]
+    count, cells = sample.morphs, slice(sample.cell, sample.cell + sample.rows)
+    weights = state.morph_weights[: 2 * count]
+    for j in range(count):
+        own = model.morphs[sample.morph + j]
+        weights[j] = point[own.parameter]
+        weights[count + j] = smooth_abs(weights[j], own.sharpness)[0]
+    nominal, shapes = model.nominal[cells], state.shapes[cells]
+    if sample.link == Link.PLAIN:
+        for b in range(len(shapes)):
+            shapes[b] = nominal[b] + dot(weights, model.morph_blocks[sample.morph_block + 2 * count * b :])
+        return
+
+    gains, bends, total = state.morph_gains[cells], state.morph_bends[cells], 0.0
+    for b in range(len(shapes)):
+        shift = dot(weights, model.morph_blocks[sample.morph_block + 2 * count * b :])
+        if sample.link == Link.FLOOR:
+            shapes[b], gains[b], bends[b] = _floored(nominal[b] + shift, model.roundings[sample.cell + b])
+        else:
+            shapes[b] = gains[b] = bends[b] = nominal[b] * np.exp(shift)
+        total += shapes[b]
+    if sample.normalised:
+        set_scaled(shapes, sample.total / total, shapes)
+        set_scaled(gains, sample.total / total, gains)
+        set_scaled(bends, sample.total / total, bends)
+
+
+@step_of_kernel
+def _mean_slope(model: Packed, state: State, s: int) -> float:
+    """W = sum_b w_b shape_b / T, with w the cost's slope by the shape. A normalised sample feels only w - W."""
+    sample, total = model.samples[s], 0.0
+    if not sample.normalised:
+        return 0.0
+    for b in range(sample.rows):
+        total += state.slopes[sample.row + b] * state.cell_factors[sample.cell + b] * state.shapes[sample.cell + b]
+    return float(total / sample.total)
+
+
+@step_of_kernel
+def add_morph_gradient(model: Packed, state: State, point: Array, s: int, out: Array) -> None:
+    """size sum_b (w_b - W) G_b dm_b. The sums over the odd and the even parts stay in `state.morph_slopes`."""
+    sample = model.samples[s]
+    count, mean = sample.morphs, _mean_slope(model, state, s)
+    sums = state.morph_slopes[2 * sample.morph : 2 * (sample.morph + count)]
+    clear(sums)
+    for b in range(sample.rows):
+        slope = state.slopes[sample.row + b] * state.cell_factors[sample.cell + b]
+        gain = state.morph_gains[sample.cell + b]
+        add_scaled(sums, (slope - mean) * gain, model.morph_blocks[sample.morph_block + 2 * count * b :])
+    for j in range(count):
+        own = model.morphs[sample.morph + j]
+        even_slope = smooth_abs(point[own.parameter], own.sharpness)[1]
+        out[own.parameter] += state.sizes[s] * (sums[j] + even_slope * sums[count + j])
+
+
+@step_of_kernel
+def prepare_morph_jacobian(model: Packed, state: State, point: Array, s: int) -> None:
+    """Each morph's slope of smooth_abs, and its r."""
+    sample = model.samples[s]
+    count = sample.morphs
+    even_slopes, total_slopes = state.even_slopes[:count], state.total_slopes[:count]
+    for j in range(count):
+        own = model.morphs[sample.morph + j]
+        even_slopes[j] = smooth_abs(point[own.parameter], own.sharpness)[1]
+    clear(total_slopes)
+    if sample.normalised:
+        for b in range(sample.rows):
+            block = model.morph_blocks[sample.morph_block + 2 * count * b :]
+            share = state.morph_gains[sample.cell + b] / sample.total
+            for j in range(count):
+                total_slopes[j] += share * (block[j] + even_slopes[j] * block[count + j])
+
+
+@step_of_kernel
+def add_morph_jacobian(model: Packed, state: State, s: int, b: int, line: Array) -> None:
+    """Add size (G_b dm_b - shape_b r) to a line over the channel's columns."""
+    sample = model.samples[s]
+    count, size = sample.morphs, state.sizes[s]
+    morphs = model.morphs[sample.morph : sample.morph + count]
+    odd = model.morph_blocks[sample.morph_block + 2 * count * b :]
+    even, gain = odd[count:], size * state.morph_gains[sample.cell + b]
+    for j in range(len(morphs)):
+        line[morphs[j].column] += gain * (odd[j] + state.even_slopes[j] * even[j])
+    if sample.normalised:
+        cell = size * state.shapes[sample.cell + b]
+        for j in range(len(morphs)):
+            line[morphs[j].column] -= cell * state.total_slopes[j]
+
+
+@kernel
+def add_link_curvature(model: Packed, state: State, dense: Array, s: int) -> None:
+    """Add size (sum_b (w_b - W) G'_b dm_b dm_b' - g r' - r g'), with g = sum_b (w_b - W) G_b dm_b.
+
+    It follows `prepare_morph_jacobian`. A sample's morphs are in the order of their parameters.
+    """
+    sample = model.samples[s]
+    count, size, mean = sample.morphs, state.sizes[s], _mean_slope(model, state, s)
+    morphs, vector = model.morphs[sample.morph : sample.morph + count], state.morph_weights[:count]
+    for b in range(sample.rows):
+        slope = state.slopes[sample.row + b] * state.cell_factors[sample.cell + b]
+        bend = size * (slope - mean) * state.morph_bends[sample.cell + b]
+        if bend == 0.0:
+            continue
+        block = model.morph_blocks[sample.morph_block + 2 * count * b :]
+        for j in range(count):
+            vector[j] = block[j] + state.even_slopes[j] * block[count + j]
+            line = dense[morphs[j].parameter]
+            for i in range(j + 1):
+                line[morphs[i].parameter] += bend * vector[j] * vector[i]
+    if sample.normalised:
+        sums, total_slopes = state.morph_slopes[2 * sample.morph :], state.total_slopes
+        for j in range(count):
+            vector[j] = size * (sums[j] + state.even_slopes[j] * sums[count + j])
+            line = dense[morphs[j].parameter]
+            for i in range(j + 1):
+                line[morphs[i].parameter] -= vector[j] * total_slopes[i] + vector[i] * total_slopes[j]
