@@ -1,4 +1,4 @@
-"""Weighted data as scaled Poisson counts (Bohm and Zech, NIM A 748 (2014) 1).
+"""Weighted data as scaled Poisson counts.
 
 A bin that holds the sum of weights n, with the variance v, counts as n / w events of the weight w = v / n.
 """
