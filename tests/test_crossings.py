@@ -314,6 +314,10 @@ def test_a_numpy_mask_is_honoured_or_refused():
     weighted = hepfit.unbinned_fit(events, shape, range=(-20, 20), weights=np.ma.masked_equal([0, 2, 2, 2, 2], 0))
     assert weighted["mass"].value == pytest.approx(1, abs=1e-3)
     counts = np.ma.masked_greater([65, 9999, 65], 100)
-    for form in ({"data": counts}, {"data": (counts, [0, 1, 2, 3])}, {"signal": counts}):
-        with pytest.raises(HepfitError, match="masked entries"):
-            Workspace(**form, background=[50, 50, 50])
+    for data in (counts, (counts, [0, 1, 2, 3]), Histogram(counts, variances=counts)):
+        fit = hepfit.fit(Workspace(data=data, signal=[10, 10, 10], background=[50, 50, 50]))
+        assert (fit["mu"].value, fit.warnings) == (pytest.approx(1.5, abs=1e-4), ())
+    with pytest.raises(HepfitError, match="masked entries"):
+        Workspace(signal=counts, background=[50, 50, 50])
+    line = hepfit.least_squares([0, 1, 2, 3], np.ma.masked_invalid([1, np.nan, 3, 4]), 0.1, "a + b * x")
+    assert (line["b"].value, line.ndof) == (pytest.approx(1), 1)

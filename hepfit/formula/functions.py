@@ -47,6 +47,13 @@ TRUTHS = {name for name in (*FUNCTIONS, *COLUMN_FUNCTIONS) if name.startswith(("
 TRUTHS |= {"equal", "not_equal"}
 """The operations that give true or false."""
 
+PYTHON = "python"
+"""The operation that calls its node's `value` on its arguments. No text or file can make one."""
+
+
+def is_compilable(formula: Node) -> bool:
+    return all(node.operation != PYTHON for node in formula.walk())
+
 
 def evaluate(formula: Node, values: Mapping[str, Any]) -> Any:
     """A formula's value, for numbers or arrays. True and false are 1 and 0, and what is undefined is NaN."""
@@ -54,7 +61,8 @@ def evaluate(formula: Node, values: Mapping[str, Any]) -> Any:
     def value(node: Node) -> Any:
         if not node.arguments:
             return values[node.value] if node.operation == "name" else node.value
-        return FUNCTIONS[node.operation][1](*map(value, node.arguments)) * 1.0
+        function = node.value if node.operation == PYTHON else FUNCTIONS[node.operation][1]
+        return function(*map(value, node.arguments)) * 1.0
 
     with np.errstate(all="ignore"):
         return value(formula)

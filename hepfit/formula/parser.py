@@ -53,6 +53,11 @@ def _plain(text: str) -> str:
     return next((text.removeprefix(prefix) for prefix in NAMESPACES if text.startswith(prefix)), text)
 
 
+def is_plain_name(text: str) -> bool:
+    """Whether a formula can hold this name without quotes."""
+    return text.isidentifier() and text not in ("pi", "and", "or", "not")
+
+
 def _shallow(node: Node) -> Node:
     """A long sum or product in pairs, so that its depth does not grow with its length. Others keep their order."""
     if node.depth <= LONG_CHAIN:

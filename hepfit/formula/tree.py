@@ -41,6 +41,9 @@ class Node:
     def substituted(self, nodes: Mapping[str, "Node"]) -> "Node":
         return self.rewritten(lambda node: nodes.get(node.value) if node.operation == "name" else None)
 
+    def renamed(self, names: Mapping[str, str]) -> "Node":
+        return self.substituted({old: name(new) for old, new in names.items()})
+
     def __add__(self, other: "Node | float") -> "Node":
         return call("add", self, other)
 

@@ -9,6 +9,8 @@ import numpy as np
 from hepfit.inference.fits.interval import Interval
 from hepfit.inference.roots import crossing
 from hepfit.likelihood.base import Bounds, Inverse, Mask
+from hepfit.likelihood.layout import Cost
+from hepfit.model.dataset import Dataset
 from hepfit.results import Array
 
 if TYPE_CHECKING:
@@ -18,9 +20,11 @@ if TYPE_CHECKING:
 def yield_covariance(likelihood: "CompiledLikelihood", point: Array, inverse: Inverse, groups: Iterable[Mask]) -> Array:
     """The covariance G C G^T of the summed predictions of groups of rows, with their gradients G at the point."""
     rows = likelihood.bins
-    linear = likelihood.with_linear_rows(np.ones(rows, dtype=bool))
+    linear = likelihood.rows_at(point).with_costs(np.ones(rows, dtype=bool), Cost.LINEAR)
     constraints, *sums = (
-        linear.value_and_gradient(point, np.concatenate([np.where(group, 1.0, np.nan), likelihood.observed[rows:]]))[1]
+        linear.value_and_gradient(point, np.concatenate([np.where(group, 1.0, np.nan), likelihood.observed.auxiliary]))[
+            1
+        ]
         / 2
         for group in (np.zeros(rows, dtype=bool), *groups)
     )
@@ -29,19 +33,19 @@ def yield_covariance(likelihood: "CompiledLikelihood", point: Array, inverse: In
 
 
 def yield_interval(
-    name: str, likelihood: "CompiledLikelihood", bounds: Bounds, data: Array, best: Array, rows: Mask
+    name: str, likelihood: "CompiledLikelihood", bounds: Bounds, data: Dataset, best: Array, rows: Mask
 ) -> Interval:
     """The one-sigma interval of the summed prediction B of rows that the data leave out.
 
     The minima of -ln L + t B, as t varies, trace the profile of B.
     """
-    tilted = likelihood.with_linear_rows(rows)
+    tilted = likelihood.rows_at(best).with_costs(rows, Cost.LINEAR)
     least = likelihood.value_and_gradient(best, data)[0]
     centre = float(likelihood.predict(best)[rows].sum())
     traced = {0.0: (centre, 0.0)}
 
     def height(tilt: float) -> float:
-        pulled = data.copy()
+        pulled = data.values.copy()
         pulled[: likelihood.bins][rows] = tilt
         fit = tilted.minimise(bounds, best, pulled)
         rise = likelihood.value_and_gradient(fit.point, data)[0] - least

@@ -4,18 +4,20 @@ import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
 from hepfit.errors import FitError, HepfitError, choose
 from hepfit.likelihood.sampling import SamplingDistribution
+from hepfit.model.dataset import Dataset
+from hepfit.model.dataset import Mask as Mask
 from hepfit.model.histogram import finite
 from hepfit.model.parameter import Parameter
 from hepfit.results import Array
 
-Mask = NDArray[np.bool_]
+if TYPE_CHECKING:
+    from hepfit.likelihood.compiled import CompiledLikelihood
 
 
 class Bounds(NamedTuple):
@@ -53,6 +55,20 @@ class Inverse(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
+class DenseInverse:
+    matrix: Array
+    axes: Array | None = None
+    """Lines whose squares add up to the matrix. Where parameters are very correlated, they keep more digits."""
+
+    @property
+    def variances(self) -> Array:
+        return self.matrix.diagonal()
+
+    def times(self, vector: Array) -> Array:
+        return self.matrix @ vector
+
+
+@dataclass(frozen=True, eq=False)
 class Minimum:
     point: Array
     twice_nll: float
@@ -74,7 +90,7 @@ class Minimum:
 
 
 class Likelihood(ABC):
-    """A likelihood of named parameters. The data are an argument: the bins, then the auxiliary data.
+    """A likelihood of named parameters. The data are an argument.
 
     `observed`, `start` and `bounds` are what its model declares. Inference reads those of a `Problem` instead.
     """
@@ -82,16 +98,14 @@ class Likelihood(ABC):
     noise: SamplingDistribution
     """Of a likelihood that can make pseudo-data."""
 
-    def __init__(self, parameters: Iterable[Parameter], pois: Iterable[str], observed: Array, bins: int) -> None:
+    def __init__(self, parameters: Iterable[Parameter], pois: Iterable[str], observed: Dataset) -> None:
         self.parameters = tuple(parameters)
         self.names = tuple(parameter.name for parameter in self.parameters)
         self.index = {name: i for i, name in enumerate(self.names)}
         self.pois = tuple(pois)
         self.observed = observed
-        """NaN where there are no data."""
-        self.bins = bins
-        """How many of the data come before the auxiliary ones."""
-        self.masked: Mask = np.zeros(bins, dtype=bool)
+        self.bins = observed.size
+        self.masked: Mask = np.zeros(self.bins, dtype=bool)
         """The bins that are predicted but never fitted."""
         self.start = np.array([parameter.start for parameter in self.parameters], dtype=float)
         self.bounds = Bounds(
@@ -104,21 +118,28 @@ class Likelihood(ABC):
         """For each parameter that belongs to a bin, the name of its modifier."""
 
     @abstractmethod
-    def minimise(self, bounds: Bounds, start: Array, data: Array, *, errors: bool = False) -> Minimum:
+    def minimise(self, bounds: Bounds, start: Array, data: Dataset, *, errors: bool = False) -> Minimum:
         """The minimum of -2 ln L within the bounds."""
 
-    def minimise_many(self, bounds: Bounds, starts: Array, data: Array, origin: Array) -> tuple[Array, Array]:
-        """Points and values of the minima for lines of data drawn at `origin`. A failure's value is NaN."""
+    def minimise_many(self, bounds: Bounds, starts: Array, data: Dataset, origin: Array) -> tuple[Array, Array]:
+        """Points and values of the minima for a batch of data drawn at `origin`. A failure's value is NaN."""
         starts = np.broadcast_to(starts, (len(data), len(self.names)))
-        minima = [self.minimise(bounds, start, line) for start, line in zip(starts, data, strict=True)]
+        minima = [self.minimise(bounds, start, data[line]) for line, start in enumerate(starts)]
         values = [np.nan if m.failure and m.twice_nll < np.inf else m.twice_nll for m in minima]
         return np.array([minimum.point for minimum in minima]), np.array(values)
 
-    def asimov(self, point: Array) -> Array:
-        """The mean of the data at this point."""
+    def of_channels(self) -> "CompiledLikelihood":
+        """The likelihood that predicts its bins, for a call that needs channels and samples."""
+        raise HepfitError(
+            "this needs the channels and samples of one model; give a workspace or its fit, or of an envelope, "
+            "one of its `workspaces`"
+        )
+
+    def mean(self, point: Array) -> Array:
+        """Of each bin and auxiliary datum, at this point."""
         raise HepfitError("this fit's model cannot make pseudo-data; use a Workspace")
 
-    def asimov_minimum(self, bounds: Bounds, point: Array, data: Array) -> Minimum:
+    def asimov_minimum(self, bounds: Bounds, point: Array, data: Dataset) -> Minimum:
         """The fit to the mean data of this point."""
         return Minimum(point, 0.0)
 

@@ -1,90 +1,124 @@
-"""The likelihood of a model's channels, evaluated by the compiled kernels."""
+"""The likelihood of a model's channels, evaluated by the compiled kernels.
 
-import copy
+A shape's integrals, and a sum over very many events, are approximations. Each result is checked with finer ones, and
+found again with better ones until they agree.
+"""
+
 import hashlib
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from hepfit.errors import HepfitError, listing
 from hepfit.likelihood.base import Bounds, Likelihood, Mask, Minimum
-from hepfit.likelihood.engine import Engine
-from hepfit.likelihood.hessian import Blocks
+from hepfit.likelihood.function import FunctionLikelihood
 from hepfit.likelihood.layout import Cost, Packed, Status, Task
 from hepfit.likelihood.minuit import to_minuit
-from hepfit.likelihood.packing import pack
 from hepfit.likelihood.problem import Problem
+from hepfit.likelihood.row_likelihood import NEGLIGIBLE_COUNT, RowLikelihood
+from hepfit.likelihood.rows import EventRows, Rows
 from hepfit.likelihood.sampling import SamplingDistribution
-from hepfit.likelihood.solver import Solver
+from hepfit.model.dataset import ChannelEvents, Dataset
+from hepfit.model.measurements import MeasuredChannel
 from hepfit.model.model import Model
 from hepfit.model.modifiers import BinShift, HistoSys
+from hepfit.model.quadrature import ACCURACY
 from hepfit.options import methods_check_options
 from hepfit.results import Array
 
-NEGLIGIBLE_COUNT = 1e-9
-"""An Asimov count below this fraction of the bin's nominal size is rounding noise around zero."""
-
-
-class Rows(NamedTuple):
-    """Observations that are no Poisson counts, for a model without data: points, events, trials."""
-
-    data: Array
-    costs: Any
-    """A `Cost`, or one for each row."""
-    scales: Any = 1.0
-    """The errors of Gaussian rows, or the trials of binomial ones."""
+NEGLIGIBLE_ERROR = 1e-3
+"""Of -2 ln L. Over one sigma, it moves a minimum by 0.0005 sigma."""
+TOLERABLE_ERROR = 0.02
+"""What is accepted once nothing can be refined further."""
+LEVELS = (0, 1, 1, 2, 2, 3, 4, 8)
+"""Of each refinement in turn. A level has a hundredth of the error of the one before, and compresses less."""
+BEST_ACCURACY = 1e-13
 
 
 @methods_check_options
 class CompiledLikelihood(Likelihood):
-    """Poisson terms for the bins, or else these `rows`, and the constraints.
+    """A term for each bin, event or measurement of a model's channels, and one for each constraint."""
 
-    A data vector holds the bins of all channels, then the auxiliary data. NaN leaves a bin out.
-    """
-
-    def __init__(self, model: Model, rows: Rows | None = None) -> None:
+    def __init__(self, model: Model) -> None:
         _refuse_impossible_data(model)
-        parameters = model.parameters.values()
-        auxiliary = [parameter.constraint.observed for parameter in parameters if parameter.constraint]
-        counts = np.concatenate([channel.counts for channel in model.channels])
-        masked = np.concatenate([np.full(channel.bins, channel.masked) for channel in model.channels])
-        counts[masked] = np.nan
-        counts[counts < 1e-30] = 0.0  # as in the far tail of an Asimov peak
-        observed = np.concatenate([rows.data if rows else counts, auxiliary])
-        super().__init__(parameters, model.pois, observed, len(counts))
-        self.masked, self.bin_modifiers = masked, model.bin_modifiers
-        self.model = model
-        self.has_counts = rows is None
-        """Whether its bins are those of the model's channels, and not points or events in their place."""
-        self.packed = pack(model)
-        if rows:
-            self.packed.rows["cost"], self.packed.rows["scale"] = rows.costs, rows.scales
-        self.engine = Engine(self.packed)
-        self.blocks = Blocks(self.packed)
+        channels = model.channels
+        masked = np.concatenate([channel.masked_bins | channel.masked for channel in channels])
+        observed = Dataset.observed(channels, model.parameters.values()).only(~masked)
+        super().__init__(model.parameters.values(), model.pois, observed)
+        self.model, self.masked, self.bin_modifiers = model, masked, model.bin_modifiers
+        self.binned = RowLikelihood.accurate_at(self, model, list(map(Rows.of, channels)), self.start, ACCURACY)
+        """With a row for each bin, and accurate at the start."""
+        self.packed = self.binned.packed
+        self.noise = _sampling_distribution(self.packed)
         if self.masked.any():  # what acts on masked channels alone cannot be measured
-            fitted = [channel for channel in model.channels if not channel.masked]
+            fitted = [channel for channel in channels if not channel.masked]
             used = {name for channel in fitted for sample in channel.samples for name in sample.parameter_names()}
-            used.update(name for channel in fitted for names in model.parameters_by_bin(channel) for name in names)
+            for channel in fitted:
+                for names, is_masked in zip(model.parameters_by_bin(channel), channel.masked_bins, strict=False):
+                    used.update(() if is_masked else names)
             self.bounds.held[self.unconstrained & ~np.isin(self.names, list(used))] = True
-        self._can_draw = bool((self.packed.rows["cost"] <= Cost.GAUSSIAN.value).all())
-        self._last_origin = b"", self.observed
+        self._can_draw = bool((self.packed.rows["cost"] != Cost.BINOMIAL.value).all())
+        self._last_origin = b"", self.observed.values
         """Batches come in runs with one origin: its bytes, and its mean data."""
-        self.noise = _noise(self.packed)
+        self._last_events: tuple[tuple[ChannelEvents, ...], RowLikelihood] = (), self.binned
+        """The events that were last fitted, and their rows."""
+
+    def of_channels(self) -> "CompiledLikelihood":
+        return super().of_channels() if isinstance(self.model.channels[0], MeasuredChannel) else self
 
     def point(self, values: Mapping[str, float] | None = None) -> Array:
         if isinstance(values, Mapping) and self.model.inert:
             values = {name: value for name, value in values.items() if name not in self.model.inert}
         return super().point(values)
 
+    # Its rows
+
+    def rows_at(self, point: Array, data: Dataset | None = None) -> RowLikelihood:
+        """The rows for these data, or for bins, with integrals that are accurate at this point."""
+        rows = self.binned
+        if data is not None and data.events:
+            known, rows = self._last_events
+            if known != data.events:
+                _, rows = self._last_events = data.events, self._refined(self.start, data, level=0)
+        return rows if rows.integrates_well(point) else self._refined(point, data, level=0)
+
+    def _refined(self, point: Array, data: Dataset | None, level: int) -> RowLikelihood:
+        events = {} if data is None else {each.channel: each for each in data.events}
+        rows = [
+            EventRows.of_events(bins.channel, events[bins.channel.name], level) if bins.channel.name in events else bins
+            for bins in self.binned.rows
+        ]
+        return RowLikelihood.accurate_at(self, self.model, rows, point, max(ACCURACY / 100**level, BEST_ACCURACY))
+
+    # Its values
+
     def twice_nll(self, values: Mapping[str, float] | None = None) -> float:
-        """The deviance from the saturated model plus the constraints. Infinite where a yield is forbidden."""
+        """-2 ln L of the data, of bins less that of the saturated model. Infinite where a yield is forbidden."""
         Problem.of(self).require_data()
-        value = self.engine.evaluate(Task.VALUE, self.point(values), self.observed).values[0]
-        negative = self.engine.state.expected < -NEGLIGIBLE_COUNT * self.packed.rows["size"]
-        negative &= self.noise.is_count[: self.bins] & (self.observed[: self.bins] == 0)
-        return np.inf if negative.any() else 2 * float(value)
+        point = self.point(values)
+        rows = self.rows_at(point, self.observed)
+        return rows.allowed_value(point, rows.vector(self.observed))
+
+    def value_and_gradient(self, point: Array, data: Dataset) -> tuple[float, Array]:
+        """Of -2 ln L."""
+        rows = self.rows_at(point, data)
+        return rows.value_and_gradient(point, rows.vector(data))
+
+    def hessian(self, point: Array, data: Dataset) -> Array:
+        """Of -2 ln L, as a dense matrix."""
+        rows = self.rows_at(point, data)
+        return rows.hessian(point, rows.vector(data))
+
+    def predict(self, point: Array) -> Array:
+        """The prediction in every bin."""
+        return self.rows_at(point).predict(point)
+
+    def by_channel(self, bins: Array) -> dict[str, Array]:
+        parts = np.split(bins[: self.bins], self.packed.channels["row"][1:])
+        return {channel.name: part for channel, part in zip(self.model.channels, parts, strict=True)}
 
     def expected(self, values: Mapping[str, float] | None = None) -> dict[str, Array]:
         """Each channel's prediction."""
@@ -92,104 +126,105 @@ class CompiledLikelihood(Likelihood):
 
     def expected_by_sample(self, values: Mapping[str, float] | None = None) -> dict[str, dict[str, Array]]:
         """Each channel's prediction, sample by sample."""
-        self.predict(point := self.point(values))
-        state, rows = self.engine.state, self.packed.samples["rows"]
-        parts = np.repeat(state.sizes, rows) * state.shapes * state.cell_factors
-        shifts, shares, samples = self.packed.shifts, self.packed.shares, self.packed.samples
-        owners, each = shares["sample"], np.repeat(shifts, shifts["shares"])  # a shift is split by variance
+        point = self.point(values)
+        rows = self.rows_at(point)
+        rows.predict(point)
+        state, samples, shifts = rows.engine.state, self.packed.samples, self.packed.shifts
+        cells = np.repeat(state.sizes, samples["rows"]) * state.shapes * state.cell_factors
+
+        # A shift of a bin's total is split among its samples by their variances.
+        owners, each = self.packed.shares["sample"], np.repeat(shifts, shifts["shares"])
         places = samples["cell"][owners] + each["row"] - samples["row"][owners]
-        np.add.at(parts, places, point[each["parameter"]] * state.sizes[owners] * state.share_slopes)
-        cells = iter(np.split(parts, np.cumsum(rows)))
-        return {c.name: {sample.name: next(cells) for sample in c.samples} for c in self.model.channels}
+        np.add.at(cells, places, point[each["parameter"]] * state.sizes[owners] * state.share_slopes)
+        parts = iter(np.split(cells, np.cumsum(samples["rows"])))
+        return {c.name: {sample.name: next(parts) for sample in c.samples} for c in self.model.channels}
 
-    def by_channel(self, rows: Array) -> dict[str, Array]:
-        parts = np.split(rows[: self.bins], self.packed.channels["row"][1:])
-        return {channel.name: part for channel, part in zip(self.model.channels, parts, strict=True)}
-
-    def describe_row(self, row: int) -> str:
-        if not self.noise.is_count[row]:
-            return f"point {row}"
-        channel = int(self.packed.rows["channel"][row])
-        return self.model.channels[channel].describe_bin(row - self.packed.channels["row"][channel])
-
-    def predict(self, point: Array) -> Array:
-        """The prediction in every row."""
-        self.engine.evaluate(Task.VALUE, point, self.observed)
-        return np.array(self.engine.state.expected)
-
-    def value_and_gradient(self, point: Array, data: Array) -> tuple[float, Array]:
-        """Of -2 ln L."""
-        batch = self.engine.evaluate(Task.GRADIENT, point, data)
-        return 2 * float(batch.values[0]), 2 * batch.gradients[0]
-
-    def hessian(self, point: Array, data: Array, *, exact: bool = True) -> Array:
-        """Of -2 ln L, as a dense matrix. The inexact one leaves out the predictions' second derivatives."""
-        self.engine.evaluate(Task.HESSIAN if exact else Task.FISHER, point, data)
-        return 2 * self.blocks.submatrix(self.engine.own, np.arange(len(point)))
+    def mean(self, point: Array) -> Array:
+        if not self._can_draw:
+            return super().mean(point)
+        bins, constraints = self.predict(point), self.packed.constraints
+        bins[self.noise.is_count[: self.bins] & (bins < NEGLIGIBLE_COUNT * self.packed.rows["size"])] = 0.0
+        bins[self.masked] = np.nan
+        return np.concatenate([bins, constraints["factor"] * point[constraints["parameter"]]])
 
     def idle(self, point: Array, bins: Mask) -> list[int]:
-        data = np.concatenate([np.where(bins, 1.0, np.nan), self.observed[self.bins :]])
-        self.engine.evaluate(Task.FISHER, point, data)
-        return list(np.flatnonzero(self.unconstrained & (self.engine.own.diagonal == 0)).tolist())
+        if not self.binned.has_derivatives:
+            return []
+        engine = self.rows_at(point).engine
+        engine.evaluate(Task.FISHER, point, np.concatenate([np.where(bins, 1.0, np.nan), self.observed.auxiliary]))
+        return list(np.flatnonzero(self.unconstrained & (engine.own.diagonal == 0)).tolist())
 
     def to_minuit(self) -> Any:
         Problem.of(self).require_data()
         # A shape has no derivative by a fixed parameter, which the user may go on to release.
         complete = bool((self.packed.tapes["inputs"] == self.packed.tapes["parameters"]).all())
-        return to_minuit(
-            self, partial(self.value_and_gradient, data=self.observed), self.bounds, self.start, gradient=complete
-        )
+        evaluate = partial(self.value_and_gradient, data=self.observed)
+        return to_minuit(self, evaluate, self.bounds, self.start, gradient=complete)
 
-    def with_linear_rows(self, rows: Mask) -> "CompiledLikelihood":
-        """A likelihood in which these rows add datum * prediction to -ln L: a Lagrange term on their sum."""
-        changed = copy.copy(self)
-        changed.packed = self.packed._replace(rows=self.packed.rows.copy())
-        changed.packed.rows["cost"][rows] = Cost.LINEAR
-        changed.engine = Engine(changed.packed)
-        return changed
+    # Its minima
 
-    def minimise(self, bounds: Bounds, start: Array, data: Array, *, errors: bool = False) -> Minimum:
-        return Solver(self, bounds, data).minimise(start, errors)
+    def minimise(self, bounds: Bounds, start: Array, data: Dataset, *, errors: bool = False) -> Minimum:
+        rows = self.rows_at(bounds.inside(start), data) if self.binned.nodes else self.binned
+        found = rows.minimise(bounds, start, rows.vector(data), errors=errors)
+        if not rows.nodes:
+            return found
+        error = rows.error_at(found.point, data)
+        for level in LEVELS:
+            may_be_stuck = found.failure is not None and rows.is_local and level <= 1
+            if error <= NEGLIGIBLE_ERROR and not may_be_stuck:
+                return found
+            rows = self._refined(found.point, data, level)
+            found = rows.minimise(bounds, found.point, rows.vector(data), errors=errors)
+            error = rows.error_at(found.point, data)
+        if error <= TOLERABLE_ERROR or found.failure:
+            return found
+        reason = "a shape is too sharp to integrate; keep its width above zero with bounds, or cut its singular end off"
+        return replace(found, failure=reason, inverse=None)
 
-    def minimise_many(self, bounds: Bounds, starts: Array, data: Array, origin: Array) -> tuple[Array, Array]:
+    def minimise_many(self, bounds: Bounds, starts: Array, data: Dataset, origin: Array) -> tuple[Array, Array]:
+        rows = self.rows_at(origin)
+        if data.events or rows.is_local or not rows.has_derivatives:  # each of these fits needs its check
+            return super().minimise_many(bounds, starts, data, origin)
         starts = np.broadcast_to(starts, (len(data), len(self.names)))
-        known, mean = self._last_origin
-        if self._can_draw and known != origin.tobytes():
-            _, mean = self._last_origin = origin.tobytes(), self.asimov(origin)
-        mean = np.where(np.isnan(data[0]), np.nan, mean) if self._can_draw else data[0]
-        batch = self.engine.minimise(bounds, starts, data, np.concatenate([mean, origin]))
+        batch = rows.engine.minimise(bounds, starts, data.values, np.concatenate([self._typical(data, origin), origin]))
         points, values = batch.points, 2 * batch.values
-        if (again := batch.statuses > Status.FLAT.value).any():
-            points[again], values[again] = super().minimise_many(bounds, starts[again], data[again], origin)
+        failed = batch.statuses > Status.FLAT.value
+        if failed.any():
+            points[failed], values[failed] = super().minimise_many(bounds, starts[failed], data[failed], origin)
         return points, values
 
-    def asimov(self, point: Array) -> Array:
+    def _typical(self, batch: Dataset, origin: Array) -> Array:
+        """The data whose curvature all fits of a batch start with."""
+        first = batch[0].values
         if not self._can_draw:
-            return super().asimov(point)
-        rows, constraints = self.predict(point), self.packed.constraints
-        rows[self.noise.is_count[: self.bins] & (rows < NEGLIGIBLE_COUNT * self.packed.rows["size"])] = 0.0
-        rows[self.masked] = np.nan
-        return np.concatenate([rows, constraints["factor"] * point[constraints["parameter"]]])
+            return first
+        known, mean = self._last_origin
+        if known != origin.tobytes():
+            _, mean = self._last_origin = origin.tobytes(), self.mean(origin)
+        return np.where(np.isnan(first), np.nan, mean)
 
     @cached_property
     def fingerprint(self) -> str:
-        parts = (*self.packed, *self.bounds, self.start, self.observed)
-        return hashlib.sha256(
-            b"".join(hashlib.sha256(part.ravel().view(np.uint8).data).digest() for part in parts)
-        ).hexdigest()
+        if not self.binned.has_derivatives:
+            return super().fingerprint
+        parts = (*self.packed, *self.bounds, self.start, *self.observed.arrays())
+        digests = (hashlib.sha256(part.ravel().view(np.uint8).data).digest() for part in parts)
+        return hashlib.sha256(b"".join(digests)).hexdigest()
 
     @cached_property
     def effort(self) -> float:
-        model = self.packed
-        gradient = (
-            1 + (4 * len(model.norms) + len(model.morph_blocks) / 2 + 4 * len(model.nominal) + 10 * self.bins) / 1000
-        )
-        tapes = model.tapes[model.tapes["parameters"] > 0]
+        """A gradient's microseconds, by a fit to timings of models of many sizes, times the gradients of a fit."""
+        if not self.binned.has_derivatives:
+            return FunctionLikelihood.EFFORT
+        packed = self.packed
+        operations = 4 * len(packed.norms) + len(packed.morph_blocks) / 2 + 4 * len(packed.nominal) + 10 * self.bins
+        tapes = packed.tapes[packed.tapes["parameters"] > 0]
+        gradient = 1 + operations / 1000
         gradient += (tapes["points"] * (10 + tapes["gradient_stop"] / 2)).sum() / 1000
         return float(gradient * (8 + np.sqrt(len(self.names))) + len(self.names) ** 2 / 500) * 1e-6
 
 
-def _noise(packed: Packed) -> SamplingDistribution:
+def _sampling_distribution(packed: Packed) -> SamplingDistribution:
     rows, constraints = packed.rows, packed.constraints
     widths = (constraints["above"] + constraints["below"]) / 2
     return SamplingDistribution(
@@ -204,8 +239,10 @@ def _refuse_impossible_data(model: Model) -> None:
         if not channel.samples:
             raise HepfitError(f"channel {channel.name!r} has no samples, so it predicts nothing; give it a background")
         empty = (channel.counts > 0) & (not channel.masked)
+        if any(sample.shape for sample in channel.samples):
+            continue
         for sample in channel.samples:
-            empty &= (sample.histogram.values <= 0) & (sample.shape is None)
+            empty &= sample.histogram.values <= 0
             for modifier in sample.modifiers if empty.any() else ():
                 if isinstance(modifier, BinShift):
                     empty &= modifier.errors == 0

@@ -10,6 +10,7 @@ import numpy as np
 from hepfit.errors import HepfitError
 from hepfit.likelihood.base import Bounds, Likelihood, Mask, Minimum
 from hepfit.likelihood.problem import Problem
+from hepfit.model.dataset import Dataset
 from hepfit.model.parameter import Parameter
 from hepfit.results import Array
 
@@ -24,11 +25,7 @@ class EnvelopeLikelihood(Likelihood):
         first = self.members[0]
         constraints = [[(p.name, p.constraint) for p in m.parameters if p.constraint] for m in self.members]
         for label, member, own in zip(self.labels, self.members, constraints, strict=True):
-            if (
-                own != constraints[0]
-                or member.pois != first.pois
-                or not np.array_equal(member.observed, first.observed, True)
-            ):
+            if own != constraints[0] or member.pois != first.pois or not member.observed.equals(first.observed):
                 raise HepfitError(
                     f"{label!r} and {self.labels[0]!r} differ in their data, constraints or parameter of interest; "
                     "the models of an envelope must share these"
@@ -38,9 +35,7 @@ class EnvelopeLikelihood(Likelihood):
         for member, own_names in zip(self.members, names, strict=True):
             for name, parameter in zip(own_names, member.parameters, strict=True):
                 parameters.setdefault(name, replace(parameter, name=name))
-        super().__init__(
-            [*parameters.values(), Parameter(CHOICE, 0.0, fixed=True)], first.pois, first.observed, first.bins
-        )
+        super().__init__([*parameters.values(), Parameter(CHOICE, 0.0, fixed=True)], first.pois, first.observed)
         self.places = [np.array([self.index[name] for name in own], dtype=np.intp) for own in names]
         free = np.array([(~member.bounds.held).sum() for member in self.members])
         self.penalties: Array = penalty * (free - free.min())
@@ -58,7 +53,7 @@ class EnvelopeLikelihood(Likelihood):
         place = self.places[member]
         return Bounds(bounds.lower[place], bounds.upper[place], bounds.held[place])
 
-    def minimise(self, bounds: Bounds, start: Array, data: Array, *, errors: bool = False) -> Minimum:
+    def minimise(self, bounds: Bounds, start: Array, data: Dataset, *, errors: bool = False) -> Minimum:
         fits = [
             member.minimise(self._bounds(bounds, i), start[place], data)
             for i, (member, place) in enumerate(zip(self.members, self.places, strict=True))
@@ -75,7 +70,7 @@ class EnvelopeLikelihood(Likelihood):
                 return Minimum(point, fit.twice_nll, f"with {label!r}, {fit.failure}")
         return Minimum(point, float(heights[best]), branches=tuple(branches))
 
-    def minimise_many(self, bounds: Bounds, starts: Array, data: Array, origin: Array) -> tuple[Array, Array]:
+    def minimise_many(self, bounds: Bounds, starts: Array, data: Dataset, origin: Array) -> tuple[Array, Array]:
         starts = np.broadcast_to(starts, (len(data), len(self.names)))
         fits = [
             member.minimise_many(self._bounds(bounds, i), starts[:, place], data, origin[place])
@@ -90,11 +85,11 @@ class EnvelopeLikelihood(Likelihood):
         points[:, -1] = best
         return points, heights.min(axis=0)
 
-    def asimov(self, point: Array) -> Array:
+    def mean(self, point: Array) -> Array:
         chosen = round(point[-1])
-        return np.asarray(self.members[chosen].asimov(point[self.places[chosen]]))
+        return np.asarray(self.members[chosen].mean(point[self.places[chosen]]))
 
-    def asimov_minimum(self, bounds: Bounds, point: Array, data: Array) -> Minimum:
+    def asimov_minimum(self, bounds: Bounds, point: Array, data: Dataset) -> Minimum:
         return self.minimise(bounds, point, data).required("the fit to the expected data")
 
     def idle(self, point: Array, bins: Mask) -> list[int]:

@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
 
 from hepfit.errors import listing
-from hepfit.likelihood.base import Bounds, Likelihood, Mask, Minimum
+from hepfit.likelihood.base import Bounds, DenseInverse, Likelihood, Mask, Minimum
 from hepfit.likelihood.minuit import to_minuit
+from hepfit.model.dataset import Dataset
 from hepfit.model.parameter import Parameter
 from hepfit.results import Array
 
@@ -21,38 +22,21 @@ ROUNDING = 1e-15
 RUNAWAY = 1e100
 
 
-@dataclass(frozen=True, eq=False)
-class DenseInverse:
-    matrix: Array
-
-    @property
-    def variances(self) -> Array:
-        return self.matrix.diagonal()
-
-    def times(self, vector: Array) -> Array:
-        return self.matrix @ vector
-
-
 class FunctionLikelihood(Likelihood):
     """`function(point)` gives -2 ln L, constraints included. Where that is not finite, the point is forbidden.
 
-    The data are the function's own affair. `information(point)`, if given, is Fisher's matrix of all parameters,
-    which tells a degenerate model from a strongly correlated one more sharply than finite differences do.
+    The data are the function's own affair.
     """
 
-    def __init__(
-        self,
-        function: Callable[[Array], float],
-        parameters: Iterable[Parameter],
-        pois: Iterable[str] = (),
-        information: Callable[[Array], Array] | None = None,
-    ) -> None:
-        super().__init__(parameters, pois, np.empty(0), 0)
-        self.function, self.information = function, information
+    EFFORT = 1e-2
+
+    def __init__(self, function: Callable[[Array], float], parameters: Iterable[Parameter]) -> None:
+        super().__init__(parameters, (), Dataset(np.empty(0), 0))
+        self.function = function
 
     @property
     def effort(self) -> float:
-        return 1e-2
+        return self.EFFORT
 
     def value(self, point: Array) -> float:
         """-2 ln L, which is infinite at a forbidden point."""
@@ -63,7 +47,7 @@ class FunctionLikelihood(Likelihood):
             return math.inf
         return value if math.isfinite(value) else math.inf
 
-    def minimise(self, bounds: Bounds, start: Array, data: Array, *, errors: bool = False) -> Minimum:
+    def minimise(self, bounds: Bounds, start: Array, data: Dataset, *, errors: bool = False) -> Minimum:
         starts = bounds.inside(start), bounds.inside(np.where(bounds.held, start, self.start))
         best = Minimum(starts[0], math.inf, "the model is undefined at its start; give its parameters other starts")
         for point in starts:
@@ -71,7 +55,7 @@ class FunctionLikelihood(Likelihood):
                 with np.errstate(all="ignore"):
                     found = self._polish(bounds, self._migrad(bounds, point, strategy))
                 if not found.failure:
-                    return self._with_degeneracy(bounds, found) if errors else replace(found, degenerate=())
+                    return found if errors else replace(found, degenerate=())
                 point, best = found.point, min(best, found, key=lambda minimum: minimum.twice_nll)
         return best
 
@@ -155,7 +139,7 @@ class FunctionLikelihood(Likelihood):
                 return Minimum(point, value, f"the model is undefined next to the best {edge}; give these bounds")
             curvatures, vectors, scales = directions(hessian)
             noise = 10 * ROUNDING * max(abs(value), 1.0) / STEP_RISE
-            flat = np.abs(curvatures) < max(1e-11 if self.information else 1e-7, noise)
+            flat = np.abs(curvatures) < max(1e-7, noise)
             if not flat.any() and curvatures[0] < 1e-4:  # strong correlations: measure again along their own axes
                 wide = np.sqrt(hessian.diagonal().max() / np.abs(curvatures))[:, None] * (vectors * scales) @ moves
                 corners = point + np.outer([-1, 1], np.abs(wide).sum(axis=0))
@@ -178,7 +162,7 @@ class FunctionLikelihood(Likelihood):
         if unsettled.any():
             return self._unsettled(point, np.flatnonzero(free)[(np.abs(vectors[unsettled]) > 0.1).any(axis=0)])
         degenerate = np.flatnonzero(free)[(np.abs(vectors[flat]) > 1e-2).any(axis=0)]
-        inverse = DenseInverse(2 * (axes.T * inverses) @ axes)
+        inverse = DenseInverse(2 * (axes.T * inverses) @ axes, np.sqrt(2 * inverses)[:, None] * axes)
         return Minimum(lowest, self.value(lowest), inverse=inverse, degenerate=tuple(degenerate.tolist()))
 
     def _unsettled(self, point: Array, moving: Iterable[int]) -> Minimum:
@@ -186,13 +170,3 @@ class FunctionLikelihood(Likelihood):
         remedy = "give these bounds or other starts, or fix them"
         reason = f"no minimum was found; the likelihood still falls along {worst}; {remedy}"
         return Minimum(point, self.value(point), reason)
-
-    def _with_degeneracy(self, bounds: Bounds, minimum: Minimum) -> Minimum:
-        from hepfit.likelihood.hessian import directions
-
-        free = np.flatnonzero(~bounds.held & (minimum.point > bounds.lower) & (minimum.point < bounds.upper))
-        if self.information is None or not len(free):
-            return minimum
-        curvatures, vectors, _ = directions(self.information(minimum.point)[np.ix_(free, free)])
-        flat = free[(np.abs(vectors[curvatures < 1e-11]) > 1e-4).any(axis=0)]
-        return replace(minimum, degenerate=tuple(sorted({*minimum.degenerate, *flat.tolist()})))

@@ -1,6 +1,6 @@
 """How a model, its intermediate values and its curvature lie in arrays.
 
-A *row* is one bin of one channel, and a *cell* is one sample in one row:
+A *row* is one term of one channel, mostly a bin (see `rows`), and a *cell* is one sample in one row:
 
     cell = size * shape * bin factors        size = normsys factors * formula        row = sum of cells + shifts
 
@@ -21,7 +21,7 @@ class Cost(IntEnum):
     POISSON = 0  # (v - n - n ln(v / n)) / scale, where the scale is the weight of an event
     GAUSSIAN = 1  # (v - n)^2 / (2 scale^2)
     LINEAR = 2  # n v
-    EVENT = 3  # -n ln v, for an event of weight n and density v
+    EVENT = 3  # -n ln v, for an event of weight n and density v; the scale is a typical density
     BINOMIAL = 4  # the deviance of n successes in `scale` trials of probability v
 
 

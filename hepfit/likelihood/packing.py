@@ -2,6 +2,7 @@
 
 import operator
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import Any
 
@@ -9,19 +10,22 @@ import numpy as np
 
 from hepfit.errors import located
 from hepfit.formula import tree
-from hepfit.formula.functions import evaluate
+from hepfit.formula.functions import evaluate, is_compilable
 from hepfit.formula.tape import INSTRUCTION, column, lower
 from hepfit.likelihood import layout
 from hepfit.likelihood.layout import Cost, Link, Packed, Total
 from hepfit.likelihood.morphs import morphing_of
+from hepfit.likelihood.rows import Rows
+from hepfit.likelihood.shape_nodes import ShapeNodes
 from hepfit.model.channel import Channel
 from hepfit.model.model import Model
 from hepfit.model.modifiers import BinFactor, BinShift, Factor, HistoSys, LogNormal, Morph, NormSys
 from hepfit.model.parameter import Poisson
-from hepfit.model.quadrature import sufficient_grid
 from hepfit.model.sample import Sample
-from hepfit.model.shape import Anchor, PlacedShape
 from hepfit.results import Array
+
+Slot = tuple[str, str]
+"""The names of a channel and of a sample in it."""
 
 # The coefficients of a, ..., a^6 from a polynomial's value less 1, slope and curvature at +1 and -1.
 _POWERS = np.arange(1.0, 7.0)
@@ -30,16 +34,17 @@ _MATCHING = np.linalg.inv(
 )
 
 
-def pack(model: Model) -> Packed:
-    packer = _Packer(model)
-    for channel in model.channels:
-        packer.add_channel(channel)
+def pack(model: Model, rows: Sequence[Rows], nodes: Mapping[Slot, ShapeNodes]) -> Packed:
+    """`rows` has an entry for each channel, and `nodes` one for each sample that is a shape."""
+    packer = _Packer(model, nodes)
+    for channel_rows in rows:
+        packer.add_channel(channel_rows)
     return packer.finish()
 
 
 class _Packer:
-    def __init__(self, model: Model) -> None:
-        self.model = model
+    def __init__(self, model: Model, nodes: Mapping[Slot, ShapeNodes]) -> None:
+        self.model, self.nodes = model, nodes
         self.index = {name: i for i, name in enumerate(model.parameters)}
         self.locals = model.local_parameters
         self.globals = len(self.index) - len(self.locals)
@@ -57,7 +62,8 @@ class _Packer:
         self.parts[field].append(items)
         return self.reserve(field, len(items))
 
-    def add_channel(self, channel: Channel) -> None:
+    def add_channel(self, terms: Rows) -> None:
+        channel = terms.channel
         per_bin = self.model.parameters_by_bin(channel)
         used = {name for names in per_bin for name in names if name not in self.locals}
         for sample in channel.samples:
@@ -67,24 +73,22 @@ class _Packer:
         column_of[columns] = np.arange(len(columns))
         self.parts["column_of"].append(column_of)
 
-        rows = np.zeros(channel.bins, dtype=layout.ROW)
+        rows = np.zeros(len(terms), dtype=layout.ROW)
         rows["locals"] = [sum(name in self.locals for name in names) for names in per_bin] or 0
         locals_ = int(rows["locals"].sum())
         first_local = self.globals + self.reserve("locals", locals_)
         rows["local"] = first_local + np.cumsum(rows["locals"]) - rows["locals"]
         squares = rows["locals"] ** 2
         rows["block"] = self.reserve("blocks", int(squares.sum())) + np.cumsum(squares) - squares
-        rows["scale"] = channel.weights
+        rows["cost"], rows["scale"], rows["size"] = terms.costs, terms.scales, terms.sizes
         rows["channel"] = self.ends["channels"]
-        size = sum((np.abs(sample.histogram.values) for sample in channel.samples), np.zeros(channel.bins))
-        rows["size"] = np.where(size > 0, np.maximum(size, 1e-15), 1.0)
         row, first_sample = self.extend("rows", rows), self.ends["samples"]
         for sample in channel.samples:
-            self.add_sample(channel, sample, row, column_of)
+            self.add_sample(channel, sample, row, len(terms), column_of)
         shifts = self.shifts_of(channel, row, first_sample)
-        lines = channel.bins + len(channel.samples) * (1 + bool(shifts)) + len(shifts)
+        lines = len(terms) + len(channel.samples) * (1 + bool(shifts)) + len(shifts)
         record = (
-            *(row, channel.bins, first_sample, len(channel.samples)),
+            *(row, len(terms), first_sample, len(channel.samples)),
             *(self.extend("columns", columns), len(columns), first_local, locals_),
             *(self.extend("shifts", np.array(shifts, dtype=layout.SHIFT)), len(shifts)),
             self.reserve("jacobian", lines * len(columns)),
@@ -108,14 +112,15 @@ class _Packer:
                     shifts.append((row + b, self.index[parameter], self.extend("shares", shares), len(shares)))
         return list(shifts)
 
-    def add_sample(self, channel: Channel, sample: Sample, row: int, column_of: Any) -> None:
+    def add_sample(self, channel: Channel, sample: Sample, row: int, rows: int, column_of: Any) -> None:
         def links(modifiers: list[Any], dtype: Any) -> Any:
             records = np.zeros(len(modifiers), dtype=dtype)
             records["parameter"] = [self.index[modifier.name] for modifier in modifiers]
             records["column"] = column_of[records["parameter"]]
             return records
 
-        nominal = sample.histogram.values
+        shape = sample.shape  # its `nominal` holds what multiplies its normalised formula
+        nominal = np.full(rows, shape.scale) if shape else sample.histogram.values
         normsys = [m for m in sample.modifiers if isinstance(m, NormSys) and (m.hi != 1 or m.lo != 1)]
         norms = links(normsys, layout.NORM)
         norms["log_hi"], norms["log_lo"] = [m.hi for m in normsys], [m.lo for m in normsys]
@@ -129,7 +134,7 @@ class _Packer:
         acting = (up != 0).any(axis=1) | (down != 0).any(axis=1)
         morphs = links(histosys, layout.MORPH)
         morphs["sharpness"] = [1 / m.smooth_range if isinstance(m, Morph) else 1.0 for m in histosys]
-        self.extend("roundings", morphing.roundings() if morphing.link is Link.FLOOR else np.zeros(channel.bins))
+        self.extend("roundings", morphing.roundings() if morphing.link is Link.FLOOR else np.zeros(rows))
         morphs = morphs[acting]
         block = 0.5 * np.concatenate([(up - down)[acting], (up + down)[acting]]).T.ravel()
 
@@ -140,13 +145,13 @@ class _Packer:
         ]
         factors = [self.index.get(name, -1) for names in zip(*layers, strict=True) for name in names]
         scalars = [m.formula for m in sample.modifiers if isinstance(m, Factor)]
-        if shape := sample.shape:  # its `nominal` holds what multiplies its normalised shape
-            nominal = np.full(channel.bins, shape.scale)
-            scalars += [tree.name(shape.events)] if shape.events else []
+        if shape and shape.events:
+            scalars.append(shape.events)
+        has_tape = shape is not None and is_compilable(shape.formula)
         record = (
-            *(row, channel.bins, self.extend("nominal", nominal)),
+            *(row, rows, self.extend("nominal", nominal)),
             self.add_factor(reduce(operator.mul, scalars, tree.constant(1))),
-            self.add_shape(shape) if shape else -1,
+            self.add_shape(self.nodes[channel.name, sample.name]) if has_tape else -1,
             *(self.extend("norms", norms), len(norms), self.extend("morphs", morphs), len(morphs)),
             *(self.extend("morph_blocks", block), self.extend("factors", factors), len(layers)),
             *(morphing.link, morphing.normalised, nominal.sum()),
@@ -158,36 +163,33 @@ class _Packer:
             self.tapes[formula] = self.add_tape(formula, formula.names(), (), 0, [np.ones(1)], [], Total.ALL_POINTS)
         return self.tapes[formula]
 
-    def add_shape(self, shape: PlacedShape) -> int:
-        """Parts that depend on x alone become columns, after one that marks the points of the normalisation.
+    def add_shape(self, nodes: ShapeNodes) -> int:
+        """The nodes' moves, and what depends on x alone, become columns. Fixed parameters get no derivatives."""
+        grid = nodes.grid
+        columns: list[Array] = []
+        known: dict[tree.Node, tree.Node] = {}
 
-        Fixed parameters get no derivatives.
-        """
-        parameters = [self.model.parameters[name] for name in shape.formula.names() if name != "x"]
-        starts = {p.name: p.start for p in parameters}
-        grid = shape.grid or sufficient_grid(shape.edges, shape.formula, starts, shape.peak(starts))
-        rows = len(shape.edges) - 1
-        formula, total = shape.formula, Total.ALL_POINTS
-        if shape.grid:
-            total = Total.OWN_POINTS if shape.is_density else Total.NONE
-        elif shape.anchor and shape.anchor != Anchor((shape.edges[0], shape.edges[-1])):
-            whole = sufficient_grid(
-                np.array(shape.anchor.span), shape.anchor.following(formula), starts, shape.anchor.peak
-            )
-            grid, total = grid.followed_by(whole), Total.OWN_POINTS
-            formula = shape.anchor.following(formula, share=column(0))
-        columns: dict[tree.Node, int] = {}
+        def new_column(values: Array) -> tree.Node:
+            columns.append(values)
+            return column(len(columns) - 1)
 
         def as_column(node: tree.Node) -> tree.Node | None:
             if node.names() != ("x",):
                 return None
-            return column(1 + columns.setdefault(node, len(columns)))
+            if node not in known:
+                known[node] = new_column(evaluate(node, {"x": grid.points}))
+            return known[node]
 
-        formula = formula.rewritten(as_column)
-        normalises = (grid.bins == rows).astype(float)
-        values = [grid.weights, normalises, *(evaluate(node, {"x": grid.points}) for node in columns)]
-        free, fixed = (tuple(p.name for p in parameters if p.fixed == held) for held in (False, True))
-        return self.add_tape(formula, free, fixed, rows, values, grid.bins, total)
+        x, stretch = tree.name("x"), tree.constant(1)
+        for move in grid.moves:
+            x += move.shift * new_column(move.shares)
+            if move.stretches.any():
+                stretch += move.shift * new_column(move.stretches)
+        formula = nodes.shape.formula.substituted({"x": x}).rewritten(as_column) * stretch
+        parameters = [self.model.parameters[name] for name in nodes.shape.formula.names() if name != "x"]
+        free = tuple(parameter.name for parameter in parameters if not parameter.fixed)
+        fixed = tuple(parameter.name for parameter in parameters if parameter.fixed)
+        return self.add_tape(formula, free, fixed, len(nodes.rows), [grid.weights, *columns], grid.rows, nodes.total)
 
     def add_tape(
         self,

@@ -11,6 +11,7 @@ import numpy as np
 
 from hepfit.errors import HepfitError, choose
 from hepfit.likelihood.base import Bounds, Likelihood, Mask, Minimum
+from hepfit.model.dataset import Dataset
 from hepfit.model.parameter import Parameter
 from hepfit.results import Array
 
@@ -38,8 +39,8 @@ class Problem(ProblemSource):
     """It is immutable: its methods return a new one, around the same likelihood."""
 
     likelihood: Likelihood
-    data: Array
-    """The bins, then the auxiliary data. A bin is NaN if it is left out, blinded or without data."""
+    data: Dataset
+    """A bin is NaN if it is left out, blinded or without data."""
     left_out: Mask
     """The bins that take no part, in pseudo-data either. A blinded bin does take part: it has an expectation."""
     bounds: Bounds
@@ -60,14 +61,7 @@ class Problem(ProblemSource):
 
     def of_channels(self) -> "CompiledLikelihood":
         """Its likelihood, for a call that needs channels and samples."""
-        from hepfit.likelihood.compiled import CompiledLikelihood  # late, since numba is slow to load
-
-        if not isinstance(self.likelihood, CompiledLikelihood) or not self.likelihood.has_counts:
-            raise HepfitError(
-                "this needs the channels and samples of one model; give a workspace or its fit, or of an envelope, "
-                "one of its `workspaces`"
-            )
-        return self.likelihood
+        return self.likelihood.of_channels()
 
     # Other problems
 
@@ -81,17 +75,12 @@ class Problem(ProblemSource):
     def starting(self, point: Array) -> Self:
         return replace(self, start=point)
 
-    def with_data(self, data: Array) -> Self:
-        return replace(self, data=self._blanked(data))
+    def with_data(self, data: Dataset) -> Self:
+        return replace(self, data=data.only(~self.left_out))
 
     def only(self, bins: Mask) -> Self:
         """With all other bins left out, as in a fit of side-bands."""
         return replace(self, left_out=self.left_out | ~bins).with_data(self.data)
-
-    def _blanked(self, data: Array) -> Array:
-        blanked = data.copy()
-        blanked[: self.likelihood.bins][self.left_out] = np.nan
-        return blanked
 
     # The parameters
 
@@ -141,7 +130,7 @@ class Problem(ProblemSource):
     @property
     def counts(self) -> Array:
         """The data of the bins."""
-        return self.data[: self.likelihood.bins]
+        return self.data.bins
 
     @property
     def is_complete(self) -> bool:
@@ -156,9 +145,17 @@ class Problem(ProblemSource):
         if not self.has_data:
             raise HepfitError("the workspace has no data to fit; give it some, or ask for an expected result")
 
-    def asimov(self, point: Array) -> Array:
+    def pseudo_data(self, values: Array) -> Dataset:
+        """Data of these bins and auxiliary data, or a batch of such lines."""
+        return Dataset(values, self.likelihood.bins)
+
+    def asimov(self, point: Array) -> Dataset:
         """The mean of the data at this point."""
-        return self._blanked(self.likelihood.asimov(point))
+        return self.pseudo_data(self.likelihood.mean(point)).only(~self.left_out)
+
+    def mean(self, point: Array) -> Array:
+        """The same as one line of numbers, which toys are drawn about."""
+        return self.asimov(point).values
 
     def informative(self) -> Mask:
         """The data that bear on a likelihood ratio: no bin that is left out, and no constraint of a held parameter."""
@@ -177,6 +174,6 @@ class Problem(ProblemSource):
     def fingerprint(self) -> str:
         """A hash of all that a result can depend on."""
         digest = hashlib.sha256(self.likelihood.fingerprint.encode())
-        for array in (self.data, self.left_out, *self.bounds, self.start):
+        for array in (*self.data.arrays(), self.left_out, *self.bounds, self.start):
             digest.update(array.tobytes())
         return digest.hexdigest()

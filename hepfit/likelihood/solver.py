@@ -14,7 +14,7 @@ from hepfit.likelihood.minuit import to_minuit
 from hepfit.results import Array
 
 if TYPE_CHECKING:
-    from hepfit.likelihood.compiled import CompiledLikelihood
+    from hepfit.likelihood.row_likelihood import RowLikelihood
 
 MAX_DENSE = 1500
 """With more parameters than this, saddle points are sought among the global ones alone."""
@@ -25,8 +25,9 @@ SUSPECT_INFLATION = 1e4
 class Solver:
     """Fits of one likelihood to one data vector. The engine's arrays always hold the last of them."""
 
-    def __init__(self, likelihood: "CompiledLikelihood", bounds: Bounds, data: Array) -> None:
-        self.likelihood, self.engine, self.bounds, self.data = likelihood, likelihood.engine, bounds, data
+    def __init__(self, rows: "RowLikelihood", bounds: Bounds, data: Array) -> None:
+        self.rows, self.likelihood, self.engine = rows, rows.owner, rows.engine
+        self.bounds, self.data = bounds, data
 
     def minimise(self, start: Array, errors: bool) -> Minimum:
         with single_thread:
@@ -52,7 +53,7 @@ class Solver:
             return again
         reached = (again if again.values[0] < fit.values[0] else fit).points[0]
         if len(start) <= MAX_DENSE:
-            evaluate = self.likelihood.value_and_gradient
+            evaluate = self.rows.value_and_gradient
             minuit = to_minuit(self.likelihood, lambda point: evaluate(point, self.data), self.bounds, reached)
             reached = np.array(minuit.migrad().values)
         return self._descend(reached)
@@ -64,7 +65,7 @@ class Solver:
             if len(free) > MAX_DENSE:
                 free = free[free < len(self.engine.own.dense)]
             self.engine.evaluate(Task.HESSIAN, point, self.data)
-            values, vectors, scales = directions(self.likelihood.blocks.submatrix(self.engine.own, free))
+            values, vectors, scales = directions(self.rows.blocks.submatrix(self.engine.own, free))
             kick = np.zeros(len(point))
             kick[free] = 0.1 * vectors[0] * np.minimum(scales, 1 + np.abs(point[free])) if len(free) else 0
             tries = [self._descend(point + side * kick) for side in (1, -1) if (values < -1e-4).any()]
@@ -75,7 +76,7 @@ class Solver:
         return fit
 
     def _with_errors(self, minimum: Minimum, status: int) -> Minimum:
-        own, blocks = self.engine.own, self.likelihood.blocks
+        own, blocks = self.engine.own, self.rows.blocks
         inverse = BlockInverse(blocks, own, self.engine.invert_locals(blocks.width))
         stopped = np.flatnonzero(self.engine.search.multipliers).tolist()
         free = np.flatnonzero(self.likelihood.unconstrained & ~own.pinned)
@@ -99,21 +100,21 @@ class Solver:
         self.engine.evaluate(Task.FISHER, point, self.data)
         scales = ~self.bounds.held / np.sqrt(self.engine.own.diagonal + 1e-300)
         return tuple(
-            (int(np.argmax(np.abs(self.engine.row_gradient(row)) * scales)), self.likelihood.describe_row(row))
+            (int(np.argmax(np.abs(self.engine.row_gradient(row)) * scales)), self.rows.describe_row(row))
             for row in rows
         )
 
     def _reason(self, fit: Batch) -> str:
         likelihood, point = self.likelihood, fit.points[0]
         if fit.statuses[0] == Status.INFEASIBLE.value:
-            expected, counts = likelihood.predict(point), self.data[: likelihood.bins]
+            expected, counts = self.rows.predict(point), self.data[: self.rows.size]
             with np.errstate(invalid="ignore"):
                 bad = ~np.isfinite(expected) | np.where(counts > 0, expected <= 0, (expected < 0) & (counts == 0))
             if not bad.any():
                 return "a constrained parameter is held where its constraint forbids it; free it or change its value"
             row = int(np.argmax(bad))
             return (
-                f"{likelihood.describe_row(row)} holds {counts[row]:g} events, but its prediction stays at "
+                f"{self.rows.describe_row(row)} holds {counts[row]:g} events, but its prediction stays at "
                 f"{expected[row]:.3g}; merge bins, add the missing background, or release a parameter"
             )
         slopes = np.abs(fit.gradients[0]) / np.sqrt(np.abs(self.engine.own.diagonal) + 1e-300) * ~self.engine.own.pinned

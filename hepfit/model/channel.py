@@ -1,6 +1,7 @@
 """A channel: samples and data on one axis, with its regions."""
 
-from collections.abc import Iterable
+import copy
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from numbers import Real
@@ -13,11 +14,13 @@ from hepfit.errors import HepfitError, located
 from hepfit.inputs.histograms import numbers
 from hepfit.model.edges import Edges
 from hepfit.model.event_weights import checked_weights, merged
+from hepfit.model.fine_bins import first_edges, resolving, with_cuts
 from hepfit.model.histogram import BinMap, Histogram
-from hepfit.model.modifiers import Formula, NormFactor
+from hepfit.model.modifiers import BinFactor, Formula, NormFactor
+from hepfit.model.placed_shape import PlacedShape
 from hepfit.model.region import Region
 from hepfit.model.sample import Sample, checked_name, refuse_repeats
-from hepfit.model.shape import PlacedShape, Shape
+from hepfit.model.shape import Shape
 from hepfit.model.starts import find_starts
 from hepfit.options import methods_check_options
 from hepfit.results import Array
@@ -44,6 +47,8 @@ class Channel:
     """The factor by which `scale_luminosity` has multiplied its samples, and so multiplies a mass scan's templates."""
     event_weights: Array | None
     """Of weighted data, the weight of one event in each bin. Without them, the data are counts."""
+    unbinned: bool
+    """Whether its data are events, or were before they were dropped. Its bins then follow from its shapes."""
 
     def __init__(
         self,
@@ -57,47 +62,59 @@ class Channel:
         masked: bool = False,
         luminosity_scale: float = 1.0,
         event_weights: Any = None,
+        unbinned: bool = False,
     ) -> None:
         with located(f"channel {checked_name(name, 'channel')!r}"):
             samples = tuple(samples)
             if not all(isinstance(sample, Sample) for sample in samples):
                 raise HepfitError("samples must be a list of Sample objects")
             refuse_repeats([sample.name for sample in samples], "sample")
-            histograms = {f"sample {s.name!r}": s.histogram for s in samples if not isinstance(s.nominal, Shape)}
             window = None if window is None else Region.of(window, "the window")
+            sidebands = sideband_regions(sidebands)
             if data is not None:
                 with located("data"):
-                    histograms["data"] = data = Histogram.read(data)
-                    negative = np.flatnonzero(data.values < 0)
-                    if len(negative):
-                        raise HepfitError(
-                            f"bin {negative[0]} is below 0, but counts cannot be negative; subtract nothing from data"
-                        )
-            for sample in samples:
-                if isinstance(sample.nominal, Shape) and sample.nominal.edges is not None:
-                    edges = numbers(sample.nominal.edges, "edges")
-                    histograms[f"sample {sample.name!r}"] = Histogram(np.zeros(max(len(edges) - 1, 1)), edges)
-            if not histograms:
-                raise HepfitError("it has no bins; give data, a sample's histogram, or a shape's `edges`")
-            edges = max(
-                (h.edges for h in histograms.values()), key=lambda edges: isinstance(edges, Edges)
-            )  # labelled ones lead
-            for place, histogram in histograms.items():
-                with located(place):
-                    histogram.require_edges(edges)
-            vars(self).update(
-                name=name,
-                samples=samples,
-                data=data,
-                window=window,
-                masked=bool(masked),
-                luminosity_scale=luminosity_scale,
-                event_weights=None if event_weights is None else checked_weights(event_weights, len(edges) - 1),
-                sidebands=sideband_regions(sidebands),
-                label=label or next((h.label for h in histograms.values() if h.label), ""),
-            )
+                    data = _checked_data(data)
+                unbinned = data.events is not None
+            vars(self).update(name=name, samples=samples, data=data, window=window, sidebands=sidebands)
+            vars(self).update(masked=bool(masked), luminosity_scale=luminosity_scale, unbinned=unbinned)
+            vars(self)["event_weights"] = event_weights
+            if unbinned:
+                self._refuse_what_needs_bins()
+                vars(self).update(vars(self.with_edges(self._first_edges())))
+            histograms = self._histograms()
+            edges = _common_edges(histograms)
+            if self.event_weights is not None:
+                vars(self)["event_weights"] = checked_weights(self.event_weights, len(edges) - 1)
+            vars(self)["label"] = label or next((each.label for each in histograms.values() if each.label), "")
             vars(self)["samples"] = self._with_shapes_placed(edges)
             self._check_regions()
+
+    def _histograms(self) -> dict[str, Histogram]:
+        """All that states the channel's bins, by its place in a message."""
+        histograms = {f"sample {s.name!r}": s.histogram for s in self.samples if not isinstance(s.nominal, Shape)}
+        if self.data is not None:
+            histograms["data"] = self.data
+        for sample in self.samples:
+            if isinstance(sample.nominal, Shape) and sample.nominal.edges is not None:
+                edges = numbers(sample.nominal.edges, "edges")
+                histograms[f"sample {sample.name!r}"] = Histogram(np.zeros(max(len(edges) - 1, 1)), edges)
+        return histograms
+
+    def _refuse_what_needs_bins(self) -> None:
+        for sample in self.samples:
+            is_shape = sample.shape or (isinstance(sample.nominal, Shape) and sample.nominal.edges is None)
+            if not is_shape or any(isinstance(modifier, BinFactor) for modifier in sample.modifiers):
+                raise HepfitError(
+                    f"sample {sample.name!r} has bins, and the data are unbinned; give it as a Shape without `edges`, "
+                    "or give the data `bins`"
+                )
+
+    def _first_edges(self) -> Array:
+        """Of an unbinned channel. They owe nothing to earlier ones, which blinded data may have shaped."""
+        regions = [*self.sidebands, *runs(self.blinded, self.edges)]
+        if self.window:
+            regions.append(self.window)
+        return first_edges((self.edges[0], self.edges[-1]), [end for region in regions for end in region])
 
     def _with_shapes_placed(self, edges: Array) -> tuple[Sample, ...]:
         """Starts are found afresh from whatever data the channel has now, so none outlives a blinding."""
@@ -114,7 +131,7 @@ class Channel:
             scaled = [values for values, ms in templates if any(isinstance(m, NormFactor | Formula) for m in ms)]
             known = sum((values for values, _ in templates), np.zeros(len(edges) - 1)) - sum(scaled)
             shapes = {name: shape.starting(shape.defaults) for name, shape in shapes.items()}
-            starts = find_starts(list(shapes.values()), scaled, known, self.data.values)
+            starts = find_starts(list(shapes.values()), scaled, known, self.data.counts_for_starts())
             shapes = {
                 name: shape.starting({k: v for k, v in starts.items() if k in shape.guessed})
                 for name, shape in shapes.items()
@@ -137,7 +154,10 @@ class Channel:
 
     @property
     def edges(self) -> Array:
-        return self.samples[0].histogram.edges if self.samples or not self.data else self.data.edges
+        if self.data is not None and (self.unbinned or not self.samples or self.samples[0].shape):
+            return self.data.edges
+        first = self.samples[0]
+        return first.shape.edges if first.shape else first.histogram.edges
 
     @property
     def bins(self) -> int:
@@ -154,15 +174,22 @@ class Channel:
         return np.ones(self.bins) if self.event_weights is None else self.event_weights
 
     @property
+    def masked_bins(self) -> NDArray[np.bool_]:
+        """The bins that numpy masks in its data. They count as if they were not there."""
+        if self.data is None or self.data.masked is None:
+            return np.zeros(self.bins, dtype=bool)
+        return self.data.masked
+
+    @property
     def blinded(self) -> NDArray[np.bool_]:
         """The bins whose data were removed."""
-        return np.isnan(self.counts) & (self.data is not None)
+        return np.isnan(self.counts) & (self.data is not None) & ~self.masked_bins
 
     def _inside(self, regions: Iterable[Region]) -> NDArray[np.bool_]:
         inside = np.zeros(self.bins, dtype=bool)
         for region in regions:
             inside[region.bins(self.edges)] = True
-        return inside
+        return inside & ~self.masked_bins
 
     @property
     def in_window(self) -> NDArray[np.bool_]:
@@ -203,7 +230,61 @@ class Channel:
             sidebands=tuple(map(kept, self.sidebands)),
             luminosity_scale=self.luminosity_scale * bins.scale,
             event_weights=None if self.event_weights is None else merged(self.event_weights, self.counts, bins),
+            unbinned=self.unbinned and not bins.merges,
         )
+
+    # The bins of an unbinned channel
+
+    def with_edges(self, edges: Array) -> "Channel":
+        """An unbinned channel with other bins on the same axis. Its shapes keep their starts."""
+        samples = [replace(s, nominal=replace(s.shape, edges=edges)) if s.shape else s for s in self.samples]
+        changed = copy.copy(self)
+        vars(changed).update(samples=tuple(samples), data=self.data and self.data.refilled(edges))
+        if self.event_weights is not None:  # they are the same in all bins
+            vars(changed)["event_weights"] = np.full(len(edges) - 1, np.mean(self.event_weights))
+        return changed
+
+    def cut_at(self, places: Any) -> "Channel":
+        """With edges at those of these places that lie on its axis, if it is unbinned."""
+        if not self.unbinned:
+            return self
+        edges = with_cuts(self.edges, numbers(places, "the edges"))
+        return self if len(edges) == len(self.edges) else self.with_edges(edges)
+
+    def resolved(self, values: Mapping[str, float]) -> "Channel":
+        """With bins that are fine enough for its shapes at these values of the parameters, if it is unbinned."""
+        if not self.unbinned:
+            return self
+        with located(f"channel {self.name!r}"):
+            edges = resolving(self.edges, [sample.shape.starting(values) for sample in self.samples if sample.shape])
+        return self if len(edges) == len(self.edges) else self.with_edges(edges)
+
+    def binned(self) -> "Channel":
+        """With the counts in its bins for data, and no events."""
+        if not self.unbinned:
+            return self
+        changed = copy.copy(self)
+        vars(changed).update(data=self.data and replace(self.data, events=None), unbinned=False)
+        return changed
+
+
+def _checked_data(source: Any) -> Histogram:
+    data = Histogram.read(source)
+    negative = np.flatnonzero(data.values < 0)
+    if len(negative) and data.events is None:
+        raise HepfitError(f"bin {negative[0]} is below 0, but counts cannot be negative; subtract nothing from data")
+    return data
+
+
+def _common_edges(histograms: Mapping[str, Histogram]) -> Array:
+    if not histograms:
+        raise HepfitError("it has no bins; give data, a sample's histogram, or a shape's `edges`")
+    labelled = [histogram.edges for histogram in histograms.values() if isinstance(histogram.edges, Edges)]
+    edges = labelled[0] if labelled else next(iter(histograms.values())).edges
+    for place, histogram in histograms.items():
+        with located(place):
+            histogram.require_edges(edges)
+    return edges
 
 
 def runs(bins: NDArray[np.bool_], edges: Array) -> list[Region]:

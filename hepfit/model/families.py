@@ -9,11 +9,13 @@ from functools import partial
 from hepfit.errors import HepfitError
 from hepfit.formula.parser import parse
 from hepfit.formula.tree import Node, call, constant, name
+from hepfit.model.landmarks import X
 from hepfit.model.parameter import Parameter
 from hepfit.model.region import Region
 
-X = name("x")
 MASS = "mass"
+TAIL_SIDE = "alpha"
+"""The parameter of a Crystal Ball whose sign gives the side of its tail. A fit keeps the sign that it starts with."""
 MOST_ORDER = 12
 STEEPEST = 60.0
 """How many factors of e a term of a sum may fall over the range. A steeper one would fit the first bin alone."""
@@ -102,9 +104,8 @@ def _dijet(order: int, span: Region) -> Built:
     return call("exp", exponent), [*parameters, Parameter("sqrt_s", 13000.0, (span.upper, math.inf), fixed=True)]
 
 
-def _tail(distance: str, side: str, core: str) -> str:
+def _tail(distance: str, alpha: str, n: str, core: str) -> str:
     """Crystal Ball: beyond alpha sigma, the power law that continues the core smoothly."""
-    alpha, n = f"alpha{side}", f"n{side}"
     return (
         f"({distance} > {alpha} ? exp(-{alpha}^2 / 2 - {n} * log(1 + {alpha} / {n} * ({distance} - {alpha}))) : {core})"
     )
@@ -124,8 +125,8 @@ def _peak(text: str, order: int, span: Region) -> Built:
 
 PEAKS = {
     "gaussian": _CORE,
-    "crystal_ball": _tail(_BELOW, "", _CORE),
-    "double_crystal_ball": _tail(_BELOW, "_low", _tail(_ABOVE, "_high", _CORE)),
+    "crystal_ball": _tail(f"(alpha < 0 ? {_ABOVE} : {_BELOW})", "abs(alpha)", "n", _CORE),
+    "double_crystal_ball": _tail(_BELOW, "alpha_low", "n_low", _tail(_ABOVE, "alpha_high", "n_high", _CORE)),
     "breit_wigner": "1 / ((x - mass)^2 + width^2 / 4)",
     "voigt": "faddeeva((x - mass) / (sqrt(2) * sigma), width / (sqrt(8) * sigma))",
 }

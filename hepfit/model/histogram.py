@@ -15,6 +15,7 @@ from hepfit.errors import HepfitError, choose, located
 from hepfit.inputs import histograms, root
 from hepfit.model.edges import EDGE_TOLERANCE as EDGE_TOLERANCE
 from hepfit.model.edges import described, grid_of, labels_of, require_same
+from hepfit.model.event_list import EventList
 from hepfit.model.origins import Origin, inputs_of
 from hepfit.options import methods_check_options
 from hepfit.results import Array
@@ -36,12 +37,25 @@ def require(good: NDArray[np.bool_], values: Array, problem: str) -> None:
         raise HepfitError(f"bin {first} holds {values[first]:g}, but {problem}")
 
 
+def _unmasked(values: Any, variances: Any) -> tuple[Array, Array | None, NDArray[np.bool_]]:
+    """The contents with NaN where numpy masks them or their variances, the variances, and that mask."""
+    masked = np.ma.getmaskarray(values)
+    if variances is not None and np.shape(variances) == masked.shape:
+        masked = masked | np.ma.getmaskarray(variances)
+        variances = np.where(masked, 0.0, np.ma.getdata(variances))
+    return np.where(masked, np.nan, np.ma.getdata(values)), variances, masked
+
+
 @dataclass(frozen=True)
 class BinMap:
     """New bins as runs of old ones, `cuts[i]` to `cuts[i + 1]`, times a scale."""
 
     cuts: NDArray[np.intp]
     scale: float = 1.0
+
+    @property
+    def merges(self) -> bool:
+        return bool(np.any(np.diff(self.cuts) > 1))
 
     def gathered(self, values: Array) -> Array:
         return np.add.reduceat(values[: self.cuts[-1]], self.cuts[:-1])
@@ -94,6 +108,10 @@ class Histogram:
     """The name of each bin, if they have names."""
     origins: tuple[Origin, ...] = field(repr=False)
     """What it was made from. By default that is its `source`, or else the object that holds its values."""
+    events: EventList | None = field(repr=False)
+    """Of unbinned data: the events in its bins."""
+    masked: NDArray[np.bool_] | None = field(repr=False)
+    """The bins that numpy masks. Their contents are NaN."""
 
     def __init__(
         self,
@@ -105,11 +123,20 @@ class Histogram:
         source: str = "",
         labels: Sequence[str] | None = None,
         origins: tuple[Origin, ...] | None = None,
+        events: EventList | None = None,
+        masked: NDArray[np.bool_] | None = None,
     ) -> None:
         origins = inputs_of(source or values) if origins is None else origins
         labels, grid = tuple(map(str, labels_of(edges) if labels is None else labels)), grid_of(edges)
+        if np.ma.is_masked(values) or np.ma.is_masked(variances):
+            values, variances, masked = _unmasked(values, variances)
         values = histograms.numbers(values, "a histogram")
-        present = np.isfinite(values) | (isinstance(self, BlindedHistogram) & np.isnan(values))
+        if masked is not None:
+            masked = np.array(masked, dtype=bool)
+            if masked.shape != values.shape:
+                raise HepfitError(f"{len(values)} bins need a mask of as many")
+        may_be_missing = isinstance(self, BlindedHistogram) | (False if masked is None else masked)
+        present = np.isfinite(values) | (may_be_missing & np.isnan(values))
         require(present, values, "contents must be finite; mend the input histogram")
         if edges is None:
             edges = np.arange(len(values) + 1.0)
@@ -127,6 +154,15 @@ class Histogram:
             raise HepfitError(f"{len(values)} bins need as many labels, not {len(labels)}")
         vars(self).update(values=values, edges=described(edges, labels, grid), variances=variances)
         vars(self).update(label=label, flow=flow, source=source, labels=labels, origins=origins)
+        vars(self).update(events=events, masked=masked)
+
+    @classmethod
+    def of_events(
+        cls, events: EventList, edges: Array, label: str = "", origins: tuple[Origin, ...] = ()
+    ) -> "Histogram":
+        """Unbinned data: a histogram that keeps the events in its bins."""
+        events = events.inside(edges, np.ones(len(edges) - 1, dtype=bool))
+        return cls(events.sums(edges), edges, events.sums(edges, 2), label, origins=origins, events=events)
 
     @classmethod
     def read(cls, source: Any, *, flow: str = "drop") -> "Histogram":
@@ -140,6 +176,9 @@ class Histogram:
         if isinstance(source, Histogram):
             return source
         choose("flow", flow, ("drop", "fold"))
+        counts, edges = source if histograms.is_pair(source) else (source, None)
+        if isinstance(counts, np.ma.MaskedArray):
+            return cls(counts, edges)
         if isinstance(source, list | tuple) and not histograms.is_pair(source):
             numeric = [isinstance(part, Real) for part in source]
             if numeric == [False, True]:
@@ -183,18 +222,52 @@ class Histogram:
         flow = (self.flow[0] + other.flow[0], self.flow[1] + other.flow[1])
         variances = sum(known) if known else None
         label, origins = self.label or other.label, self.origins + other.origins
-        return Histogram(self.values + other.values, self.edges, variances, label, flow, origins=origins)
+        values = self.values + other.values
+        if self.masked is not None or other.masked is not None:
+            values = np.ma.masked_invalid(values)
+        return Histogram(values, self.edges, variances, label, flow, origins=origins)
 
     def mapped(self, bins: BinMap) -> "Histogram":
         variances = None if self.variances is None else bins.variances(self.variances)
         edges = self.edges if len(bins.cuts) == len(self.edges) else self.edges[bins.cuts]
         labels = self.labels and tuple(" + ".join(self.labels[start:stop]) for start, stop in pairwise(bins.cuts))
-        return replace(self, values=bins.values(self.values), edges=edges, variances=variances, labels=labels)
+        masked = None if self.masked is None else bins.gathered(self.masked.astype(float)) > 0
+        events = None
+        if self.events is not None and not bins.merges and bins.scale == 1:
+            events = self.events.inside(edges, np.ones(len(edges) - 1, dtype=bool))
+        values = bins.values(self.values)
+        return replace(
+            self, values=values, edges=edges, variances=variances, labels=labels, events=events, masked=masked
+        )
+
+    def refilled(self, edges: Array) -> "Histogram":
+        """Unbinned data in other bins. A bin that overlaps a blinded one is blinded."""
+        assert self.events is not None
+        filled = Histogram.of_events(self.events, edges, self.label, self.origins)
+        missing = np.concatenate([[0], np.cumsum(np.isnan(self.values))])
+        slack = 1e-9 * np.diff(edges)
+        first = np.searchsorted(self.edges, edges[:-1] + slack, side="right") - 1
+        stop = np.searchsorted(self.edges, edges[1:] - slack)
+        return filled.without(missing[stop] > missing[first]) if isinstance(self, BlindedHistogram) else filled
+
+    def counts_for_starts(self, weight: float = 1.0) -> Array:
+        """What a search for starts is fitted to, in units of this weight.
+
+        A threshold must start beyond the outermost event, and not only within its bin. So the next bin gets a count.
+        """
+        counts = np.maximum(self.values / weight, 0.0)
+        filled = np.flatnonzero(counts > 0)
+        if self.events is not None and len(filled):
+            counts[[index for index in (filled[0] - 1, filled[-1] + 1) if 0 <= index < len(counts)]] += 1.0
+        return counts
 
     def without(self, bins: NDArray[np.bool_]) -> "BlindedHistogram":
         """With these bins blinded, and without its under- and overflow."""
         values = np.where(bins, np.nan, self.values)
-        return BlindedHistogram(values, self.edges, label=self.label, source=self.source, origins=())
+        events = None if self.events is None else self.events.inside(self.edges, ~bins)
+        return BlindedHistogram(
+            values, self.edges, label=self.label, source=self.source, origins=(), events=events, masked=self.masked
+        )
 
     def require_edges(self, edges: Array) -> None:
         """Refuse to be used beside a histogram with other edges or labels."""

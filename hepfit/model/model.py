@@ -62,8 +62,12 @@ class Model:
     def blinded(self) -> bool:
         return any(channel.blinded.any() for channel in self.channels)
 
+    @property
+    def starts(self) -> dict[str, float]:
+        return {name: parameter.start for name, parameter in self.parameters.items()}
+
     def nominal(self, channel: Channel) -> dict[str, Array]:
-        starts = {name: parameter.start for name, parameter in self.parameters.items()}
+        starts = self.starts
         return {
             s.name: (s.shape.starting(starts).histogram() if s.shape else s.histogram).values for s in channel.samples
         }
@@ -100,7 +104,18 @@ class Model:
                 for field in changes:
                     choose("setting", field, ("start", "bounds", "fixed", "constraint"))
                 for member in members:
-                    self.parameters[member] = self.parameters[member].changed(dict(changes))
+                    self.parameters[member] = self._changed(self.parameters[member], changes)
+        if any(channel.unbinned for channel in self.channels):
+            self.channels = tuple(channel.resolved(self.starts) for channel in self.channels)
+
+    def _changed(self, parameter: Parameter, changes: Mapping[str, Any]) -> Parameter:
+        """A start that was guessed from the data gives way to the centre of a constraint."""
+        changed = parameter.changed(dict(changes))
+        if changed.constraint and not parameter.constraint and "start" not in changes and not changed.fixed:
+            shapes = [sample.shape for channel in self.channels for sample in channel.samples if sample.shape]
+            if any(parameter.name in shape.guessed for shape in shapes):
+                return replace(changed, start=float(np.clip(changed.constraint.centre, *changed.bounds)))
+        return changed
 
     def _add(self, parameter: Parameter) -> None:
         if self.parameters.setdefault(parameter.name, parameter) != parameter:
@@ -145,7 +160,7 @@ class Model:
                     )
         for shape in shapes:
             for parameter in shape.parameters:
-                unbounded = parameter.name == shape.events and parameter.name in set(self.pois) & shape.guessed
+                unbounded = parameter.name == shape.yield_name and parameter.name in set(self.pois) & shape.guessed
                 self.parameters.setdefault(
                     parameter.name, parameter.changed({"bounds": (None, None)} if unbounded else {})
                 )

@@ -13,6 +13,7 @@ import numpy as np
 from hepfit.errors import HepfitError
 from hepfit.formula import tree
 from hepfit.formula.parser import parse
+from hepfit.formula.text import text_of
 from hepfit.inputs.histograms import numbers
 from hepfit.model.histogram import BinMap, Histogram, finite
 from hepfit.model.origins import Origin, inputs_of
@@ -67,6 +68,10 @@ class Formula(Factor):
 
     A name that nothing else defines becomes a free parameter that starts at 1.
     """
+
+    @classmethod
+    def of(cls, formula: tree.Node) -> Self:
+        return cls(text_of(formula))
 
     @property
     def formula(self) -> tree.Node:

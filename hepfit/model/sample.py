@@ -10,7 +10,8 @@ import numpy as np
 from hepfit.errors import HepfitError, located
 from hepfit.model.histogram import BinMap, BlindedHistogram, Histogram, require
 from hepfit.model.modifiers import HistoSys, Modifier
-from hepfit.model.shape import PlacedShape, Shape
+from hepfit.model.placed_shape import PlacedShape
+from hepfit.model.shape import Shape
 from hepfit.options import methods_check_options
 from hepfit.results import Array
 
@@ -53,6 +54,10 @@ class Sample:
             nominal = self.histogram
             if isinstance(nominal, BlindedHistogram):
                 raise HepfitError("blinded data cannot be a prediction; give a histogram with all its bins")
+            if nominal.masked is not None:
+                raise HepfitError(
+                    "a prediction cannot have masked entries; fill them in, and mask those bins of the data"
+                )
             attached = vars(self)["modifiers"] = tuple([_attach(modifier, nominal) for modifier in self.modifiers])
             refuse_repeats([f"{type(m).__name__.lower()} {m.name}" for m in attached], "modifier")
             arrays = [array for modifier in attached for array in modifier.arrays()]

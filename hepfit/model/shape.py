@@ -13,16 +13,20 @@ from hepfit.errors import HepfitError, choose, located, suggestion
 from hepfit.formula import tree
 from hepfit.formula.functions import evaluate
 from hepfit.formula.parser import parse
-from hepfit.model.families import FAMILIES, MASS, split_order
-from hepfit.model.histogram import BinMap, Histogram, finite
+from hepfit.model.densities import as_density
+from hepfit.model.families import FAMILIES, MASS, TAIL_SIDE, split_order
+from hepfit.model.histogram import finite
 from hepfit.model.parameter import Parameter
-from hepfit.model.quadrature import Grid
+from hepfit.model.placed_shape import PlacedShape
 from hepfit.model.region import Region
+from hepfit.model.starts import plausible_values
 from hepfit.options import methods_check_options
 from hepfit.results import Array
 
 EVENTS = "events"
 SETTINGS = ("name", "start", "bounds", "fixed", "constraint")
+FORMULA = "formula"
+"""The one setting of a parameter that is derived from others."""
 
 
 @methods_check_options
@@ -36,9 +40,9 @@ class Shape:
         function: a built-in family such as "exponential", "bernstein4" or "gaussian", or a formula in `x`.
         order: of a family that has orders, if it is not part of the name.
         edges: needed only where the channel has no histogram.
-        parameters: the function's, and `events`, the yield. A number fixes one, text gives it that name (and so
-            shares it), and a dict sets its `name`, `start`, `bounds`, `fixed` or `constraint`. The rest are free,
-            and start where the data suggest.
+        parameters: the function's, and `events`, the yield. A number fixes one, a name shares it, a formula derives
+            it from others, and a dict sets its `name`, `start`, `bounds`, `fixed` or `constraint`. The rest are
+            free, and start where the data suggest. The names in such a formula may be given here too.
     """
 
     function: str
@@ -72,14 +76,17 @@ class Shape:
     def __str__(self) -> str:
         return self.function + ("" if self.order is None else str(self.order))
 
+    @property
+    def is_built_in(self) -> bool:
+        return self.function in FAMILIES
+
     def with_settings(self, settings: Mapping[str, Mapping[str, Any]]) -> "Shape":
         return Shape(self.function, order=self.order, edges=self.edges, **{**self.parameters, **settings})
 
     def _built(self, edges: Array) -> tuple[tree.Node, Sequence[Parameter]]:
         """Its formula on this axis, and the parameters in it."""
-        family = FAMILIES.get(self.function)
-        if family:
-            return family.build(self.order or 0, Region(float(edges[0]), float(edges[-1])))
+        if self.is_built_in:
+            return FAMILIES[self.function].build(self.order or 0, Region(float(edges[0]), float(edges[-1])))
         formula = parse(self.function)
         if EVENTS in formula.names():
             raise HepfitError(f"{EVENTS!r} is the shape's yield, which multiplies the formula already; leave it out")
@@ -89,196 +96,142 @@ class Shape:
         """Whether it has a `mass` for which no value is written."""
         _, parameters = self._built(edges)
         settings = self.parameters.get(MASS, {})
-        is_written = "start" in settings or settings.get("fixed") or settings.get("constraint")
+        is_written = "start" in settings or any(settings.get(key) for key in ("fixed", "constraint", FORMULA))
         return any(parameter.name == MASS for parameter in parameters) and not is_written
 
-    def placed(self, edges: Array, prefix: str) -> "PlacedShape":
-        """On an axis. The prefix goes before the names that the user has not written."""
-        family = FAMILIES.get(self.function)
+    def placed(
+        self, edges: Array, prefix: str, changes: Mapping[str, Mapping[str, Any]] = {}, *, is_density: bool = True
+    ) -> PlacedShape:
+        """On an axis.
+
+        Args:
+            prefix: goes before the names that the user has not written.
+            changes: further settings, by the names that the parameters then have.
+            is_density: if not, a formula stands as it is written: unnormalised, and undefined where it is.
+        """
         formula, defaults = self._built(edges)
-        defaults = [*defaults, Parameter(EVENTS, 1.0, (0.0, math.inf))]
+        naming = _Naming(self.parameters, changes, edges)
+        parts = {default.name: naming.add(default, prefix if self.is_built_in else "") for default in defaults}
+        events = self.parameters.get(EVENTS, {})
+        is_known = events.keys() == {"start", "fixed"} and events["fixed"]
+        default_events = Parameter(EVENTS, 1.0, (0.0, math.inf))
+        amount = None if is_known else naming.add(default_events, prefix)
         for key in self.parameters:
-            choose(f"parameter of {self}", key, [default.name for default in defaults])
-        own, guessed = {}, set()
-        for default in defaults:
-            settings = dict(self.parameters.get(default.name, {}))
-            name = settings.pop("name", prefix * bool(family or default.name == EVENTS) + default.name)
-            with located(f"parameter {default.name!r}"):
-                own[default.name] = replace(default.changed(settings), name=name)
-            if "start" not in settings and not own[default.name].fixed and not own[default.name].constraint:
-                guessed.add(name)
-            elif "start" not in settings and (constraint := own[default.name].constraint):
-                own[default.name] = own[default.name].changed({"start": constraint.centre})
-        events = own.pop(EVENTS)
-        known = self.parameters.get(EVENTS, {}).keys() == {"start", "fixed"} and events.fixed
+            choose(f"parameter of {self}", key, [*parts, EVENTS, *naming.inputs])
+
+        formula = formula.substituted(parts)
+        if is_density and not self.is_built_in:
+            fixed = {name: parameter.start for name, parameter in naming.parameters.items() if parameter.fixed}
+            formula = as_density(formula, fixed, float(edges[0]))
+        with located(f"parameter {EVENTS!r}"):
+            scale = default_events.changed(dict(events)).start if is_known else 1.0
         shape = PlacedShape(
             source=self,
-            formula=formula.substituted({key: tree.name(parameter.name) for key, parameter in own.items()}),
-            parameters=(*own.values(), *[events] * (not known)),
-            events=None if known else events.name,
-            scale=events.start if known else 1.0,
+            formula=formula,
+            parameters=tuple(naming.parameters.values()),
+            events=amount,
+            scale=scale,
             edges=edges,
-            defaults={p.name: p.start for p in (*own.values(), events) if p.name in guessed},
+            defaults={name: naming.parameters[name].start for name in naming.guessed},
+            normalised=is_density or self.is_built_in,
         )
-        return shape.anchored(own.get(MASS))
+        mass = parts.get(MASS)
+        return shape.anchored(mass.value if mass is not None and mass.operation == "name" else None)
 
 
-def _number_or_name(key: str, text: str) -> float | dict[str, str]:
+class _Naming:
+    """The parameters of one shape, with their names and settings."""
+
+    def __init__(
+        self, written: Mapping[str, Mapping[str, Any]], changes: Mapping[str, Mapping[str, Any]], edges: Array
+    ) -> None:
+        self.written, self.changes, self.edges = written, changes, edges
+        self.parameters: dict[str, Parameter] = {}
+        self.guessed: list[str] = []
+        """Those whose start is left to the data."""
+        self.inputs: list[str] = []
+        """The names in the formulas of derived parameters."""
+
+    def add(self, default: Parameter, prefix: str) -> tree.Node:
+        """What stands for this parameter of the function: a name, or a formula of names."""
+        settings = self.written.get(default.name, {})
+        with located(f"parameter {default.name!r}"):
+            if FORMULA in settings:
+                return self._add_derived(default, parse(settings[FORMULA]))
+            return self._add_plain(default, settings, prefix)
+
+    def _add_plain(self, default: Parameter, written: Mapping[str, Any], prefix: str) -> tree.Node:
+        name = written.get("name", prefix + default.name)
+        settings = {**written, **self.changes.get(name, {})}
+        if default.name == TAIL_SIDE and default.bounds[0] > 0 > finite(settings.get("start", 1), "the start"):
+            default = replace(default, bounds=(-default.bounds[1], -default.bounds[0]))
+        parameter = replace(default.changed(settings), name=name)
+        if "start" not in settings and parameter.constraint:
+            parameter = parameter.changed({"start": parameter.constraint.centre})
+        is_guessed = "start" not in settings and not parameter.fixed and not parameter.constraint
+        if is_guessed and name not in self.parameters:
+            self.parameters[name] = parameter
+            self.guessed.append(name)
+        elif not is_guessed:
+            self.parameters[name] = parameter
+            self.guessed = [other for other in self.guessed if other != name]
+        return tree.name(name)
+
+    def _add_derived(self, default: Parameter, formula: tree.Node) -> tree.Node:
+        inputs = {}
+        for name in formula.names():
+            written = self.written.get(name, {})
+            self.inputs.append(name)
+            inputs[name] = self._add_plain(Parameter(name), {} if FORMULA in written else written, "")
+        formula = formula.substituted(inputs)
+        self._start_within_bounds(formula, default)
+        return formula
+
+    def _start_within_bounds(self, formula: tree.Node, default: Parameter) -> None:
+        """With all its names at 1, a peak's position may lie off the axis. Then the name that helps most moves."""
+        starts = {name: parameter.start for name, parameter in self.parameters.items()}
+        movable = [name for name in formula.names() if name in self.guessed]
+        if not movable or default.bounds[0] <= evaluate(formula, starts) <= default.bounds[1]:
+            return
+        tries = []
+        for name in movable:
+            trials = plausible_values(self.parameters[name], self.edges)
+            misses = np.nan_to_num(np.abs(evaluate(formula, starts | {name: trials}) - default.start), nan=np.inf)
+            tries.append((misses.min(), name, float(trials[misses.argmin()])))
+        _, name, start = min(tries)
+        self.parameters[name] = replace(self.parameters[name], start=start)
+
+
+def _of_text(key: str, text: str) -> float | dict[str, str]:
+    """A number, a name or a formula."""
     with suppress(ValueError):
         return float(text)
-    if not text.strip().isidentifier():
+    if text.strip().isidentifier():
+        return {"name": text.strip()}
+    try:
+        formula = parse(text)
+    except HepfitError as error:
         raise HepfitError(
-            f"{key} is {text!r:.60}, which is neither a number nor a name; write a number like 2.5, in the units of "
-            "the axis, or a name of letters, digits and _"
-        )
-    return {"name": text.strip()}
+            f"{key} is {text!r:.60}, which is neither a number, a name nor a formula; write a number like 2.5, in the "
+            f"units of the axis ({error})"
+        ) from None
+    return {FORMULA: text} if formula.names() else float(evaluate(formula, {}))
 
 
-def _settings(key: str, given: Any) -> dict[str, Any]:
+def _settings(key: str, given: object) -> dict[str, Any]:
     if isinstance(given, str):
-        given = _number_or_name(key, given)
+        given = _of_text(key, given)
     if isinstance(given, Real):
-        given = {"start": finite(given, key), "fixed": True}
-    elif not isinstance(given, Mapping):
-        raise HepfitError(f"{key} must be a number, a parameter's name, or like {{'start': 1}}, not {given!r:.60}")
+        return {"start": finite(given, key), "fixed": True}
+    if not isinstance(given, Mapping):
+        raise HepfitError(f"{key} must be a number, a name, a formula, or like {{'start': 1}}, not {given!r:.60}")
     with located(key):
+        if given.keys() == {FORMULA}:
+            if "x" in parse(given[FORMULA]).names():
+                raise HepfitError("a parameter's formula cannot hold x; write the whole shape as a formula")
+            return dict(given)
         for setting in given:
             choose("setting", setting, SETTINGS)
         if "name" in given and (not isinstance(given["name"], str) or given["name"] in ("", "x")):
             raise HepfitError(f"a parameter cannot be named {given['name']!r}; choose other text")
     return dict(given)
-
-
-@dataclass(frozen=True)
-class Anchor:
-    """Where a shape has exactly its stated yield: over the axis as first given, and at the position first written.
-
-    The range of normalisation moves along with a peak. So the peak keeps its height, and loses what leaves the bins.
-    """
-
-    span: tuple[float, float]
-    position: str | None = None
-    """The parameter that moves a peak."""
-    value: float = 0.0
-
-    @property
-    def peak(self) -> float | None:
-        return None if self.position is None else self.value
-
-    def following(self, formula: tree.Node, share: tree.Node | float = 1.0) -> tree.Node:
-        """The formula on an axis that has moved with the peak, where `share` is 1, and has not, where it is 0."""
-        if self.position is None:
-            return formula
-        return formula.substituted({"x": tree.name("x") + (tree.name(self.position) - self.value) * share})
-
-
-@dataclass(frozen=True, eq=False)
-class PlacedShape:
-    """A shape on its channel's axis, with its parameters named. Its yield is `scale` times the parameter `events`."""
-
-    source: Shape
-    formula: tree.Node
-    parameters: tuple[Parameter, ...]
-    events: str | None
-    scale: float
-    edges: Array
-    defaults: Mapping[str, float]
-    """The parameters whose starts come from the data, and where the search for them begins."""
-
-    grid: Grid | None = None
-    """Points to evaluate it at, in place of its bins; see `at`."""
-    anchor: Anchor | None = None
-    """Without one, it is normalised over its own bins, whatever its parameters are."""
-
-    @property
-    def has_stated_yield(self) -> bool:
-        """Whether its yield is a prediction for the axis that it was given on, and not one for whatever is fitted."""
-        is_free = any(p.name == self.events and not p.fixed and not p.constraint for p in self.parameters)
-        return not is_free and not self.source.lacks_position(self.edges)
-
-    def anchored(self, mass: Parameter | None) -> "PlacedShape":
-        """With an anchor on its present axis, if it has a stated yield."""
-        if not self.has_stated_yield:
-            return self
-        span = float(self.edges[0]), float(self.edges[-1])
-        if mass is not None and self._only_shifts(mass):
-            return replace(self, anchor=Anchor(span, mass.name, mass.start))
-        return replace(self, anchor=Anchor(span))
-
-    def _only_shifts(self, mass: Parameter) -> bool:
-        """Whether f(x + d, mass + d) = f(x, mass). A mass that sets a width or a height too is no mere position."""
-        length = self.edges[-1] - self.edges[0]
-        distances = length * np.geomspace(1e-6, 1, 40)
-        x = mass.start + np.concatenate([-distances, distances])
-        here, there = (
-            evaluate(self.formula, {**self.starts, "x": x + shift, mass.name: mass.start + shift})
-            for shift in (0.0, 0.37 * length)
-        )
-        return bool(np.allclose(here, there, rtol=1e-6, atol=0.0, equal_nan=True))
-
-    @property
-    def is_density(self) -> bool:
-        return self.grid is not None and bool(self.grid.bins[-1] == len(self.edges) - 1)
-
-    def at(self, grid: Grid, rows: int) -> "PlacedShape":
-        """With `rows` rows, each the weighted sum over its points of the grid, which lists them in order.
-
-        They are divided by the sum over the points whose row is `rows`, and left as they are if there are none.
-        """
-        return replace(self, grid=grid, edges=np.arange(rows + 1.0), defaults={}, anchor=None)
-
-    @property
-    def guessed(self) -> set[str]:
-        return set(self.defaults)
-
-    @property
-    def starts(self) -> dict[str, float]:
-        return {parameter.name: parameter.start for parameter in self.parameters}
-
-    def peak(self, values: Mapping[str, float]) -> float | None:
-        """Where its peak lies at these values, if that is known."""
-        if self.anchor is None or self.anchor.position is None:
-            return None
-        return values[self.anchor.position]
-
-    def fractions(self) -> Array:
-        """Each bin's share, at the starts."""
-        integrals = (self.grid or Grid.finest(self.edges, self.peak(self.starts))).integrals(self.formula, self.starts)
-        total = self._total(integrals)
-        if not np.isfinite(integrals).all() or not 0 < total < math.inf:
-            starts = ", ".join(f"{name} = {value:.4g}" for name, value in self.starts.items())
-            raise HepfitError(
-                f"the shape {str(self.source)!r} is undefined or not positive on its range at "
-                f"its start ({starts}); give its parameters other starts, in the units of the axis "
-                f"({self.edges[0]:g} to {self.edges[-1]:g})"
-            )
-        return np.asarray(integrals[: len(self.edges) - 1] / total)
-
-    def _total(self, integrals: Array) -> float:
-        """What the integrals over its bins are divided by."""
-        if self.is_density:
-            return float(integrals[-1])
-        if self.grid:
-            return 1.0
-        if self.anchor:
-            whole = Grid.finest(np.array(self.anchor.span), self.anchor.peak)
-            return float(whole.integrals(self.anchor.following(self.formula), self.starts)[0])
-        return float(integrals.sum())
-
-    def histogram(self) -> Histogram:
-        return Histogram(self.scale * self.starts.get(self.events or "", 1.0) * self.fractions(), self.edges)
-
-    def starting(self, starts: Mapping[str, float]) -> "PlacedShape":
-        return replace(self, parameters=tuple(replace(p, start=starts.get(p.name, p.start)) for p in self.parameters))
-
-    def mapped(self, bins: BinMap) -> "PlacedShape":
-        """What is cut off takes a stated yield's events with it. Any other yield is that of the new range."""
-        moved = replace(self, edges=self.edges[bins.cuts], scale=self.scale * bins.scale)
-        if self.anchor or bins.cuts[-1] - bins.cuts[0] == len(self.edges) - 1:
-            return moved
-        kept = float(self.fractions()[bins.cuts[0] : bins.cuts[-1]].sum())
-        if self.events in self.guessed and self.events:
-            return moved.starting({self.events: self.starts[self.events] * kept})
-        if self.has_stated_yield:  # and yet no anchor, as in a workspace that version 0.1 saved
-            return replace(moved, scale=moved.scale * kept)
-        return moved

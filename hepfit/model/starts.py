@@ -1,37 +1,55 @@
-"""Start values for shapes, from a channel's data."""
+"""Start values for shapes: a rough fit to a channel's counts, with a search wherever it may have local minima."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hepfit.model.families import FAMILIES
 from hepfit.model.parameter import Parameter
-from hepfit.model.quadrature import Grid
-from hepfit.model.shape import PlacedShape
+from hepfit.model.placed_shape import PlacedShape
+from hepfit.model.quadrature import Panels
 from hepfit.results import Array
 
 MOST_BINS = 400
 """Finer data are merged for this search."""
+PANELS = 100
+RANDOM_TRIES = 600
+SINGLE_MOVES = 3
+"""For a formula of the user's, so many of the best changes of one parameter are each followed down."""
+SPIKES = 4
+"""So many bins that stand out most above their neighbours are tried as positions."""
+AS_GOOD = 0.01
+"""A later fit must be better than an earlier one by this, to be taken."""
 
 
-class _Spectrum:
+class _RoughFit(NamedTuple):
+    cost: float
+    values: dict[str, float]
+    amplitudes: Array
+
+
+class _Search:
     """Shapes and templates against counts. Each has a free amplitude, but for the `known` prediction."""
 
     def __init__(self, shapes: Sequence[PlacedShape], templates: Sequence[Array], known: Array, counts: Array) -> None:
         cuts = np.arange(0, len(counts), -(-len(counts) // MOST_BINS))
-        edges = np.append(shapes[0].edges[cuts], shapes[0].edges[-1])
+        self.edges = np.append(shapes[0].edges[cuts], shapes[0].edges[-1])
         merged = np.add.reduceat(np.array([counts, known, *templates]), cuts, axis=1)
         self.used = ~np.isnan(merged[0])
         self.counts, self.known, self.templates = merged[0, self.used], merged[1, self.used], merged[2:, self.used]
-        self.shapes, self.grid = shapes, Grid.over(edges, 100)
+        self.shapes, self.grid = shapes, Panels.even(self.edges[:-1], self.edges[1:], PANELS).grid()
+        self.free: dict[str, Parameter] = {}
+        for shape in shapes:
+            searched = shape.guessed.intersection(shape.formula.names())
+            self.free |= {parameter.name: parameter for parameter in shape.parameters if parameter.name in searched}
 
-    def parts(self, values: Mapping[str, Any], trials: int) -> Array:
-        """For each trial, each part's share in each bin."""
-        shares = np.empty((trials, len(self.shapes) + len(self.templates), len(self.counts)))
+    def shares(self, values: Mapping[str, Any], tries: int = 1) -> Array:
+        """For each try, each shape's and template's share in each bin."""
+        shares = np.empty((tries, len(self.shapes) + len(self.templates), len(self.counts)))
         shares[:, len(self.shapes) :] = self.templates
         for i, shape in enumerate(self.shapes):
-            integrals = self.grid.integrals(shape.formula, values)
+            integrals = self.grid.sums(shape.formula, values)
             total = integrals.sum(axis=-1, keepdims=True)
             shares[:, i] = np.where(total > 0, integrals / total, np.nan)[..., self.used]
         return shares
@@ -40,7 +58,8 @@ class _Spectrum:
         """A few steps of expectation maximisation."""
         sizes = np.abs(shares).sum(axis=2) + 1e-300
         amplitudes = max(self.counts.sum() - self.known.sum(), 1.0) / shares.shape[1] / np.maximum(sizes, 0.05)
-        for _ in range(1 if shares.shape[1] == 1 and not self.known.any() else 25):
+        is_alone = shares.shape[1] == 1 and not self.known.any()
+        for _ in range(1 if is_alone else 25):
             ratios = self.counts / self.expected(shares, amplitudes)
             amplitudes = amplitudes * np.einsum("tpb,tb->tp", np.abs(shares), ratios) / sizes
         return np.asarray(amplitudes)
@@ -55,18 +74,73 @@ class _Spectrum:
         roots = np.sign(expected - counts) * np.sqrt(np.abs(deviance))
         return np.asarray(np.nan_to_num(roots, nan=1e30, posinf=1e30, neginf=1e30))
 
-    def best(self, values: Mapping[str, float], trials: Mapping[str, Array]) -> dict[str, float]:
-        columns = {name: column[:, None] for name, column in trials.items()}
-        shares = self.parts({**values, **columns}, len(next(iter(trials.values()))))
-        winner = np.argmin(np.sum(self.residuals(shares, self.amplitudes(shares)) ** 2, axis=1))
-        return {**values, **{name: float(column[winner]) for name, column in trials.items()}}
+    def best_try(self, values: Mapping[str, float], tries: Mapping[str, Array]) -> _RoughFit:
+        """Of these columns of values, the best line."""
+        columns = {name: column[:, None] for name, column in tries.items()}
+        shares = self.shares({**values, **columns}, len(next(iter(tries.values()))))
+        amplitudes = self.amplitudes(shares)
+        costs = np.sum(self.residuals(shares, amplitudes) ** 2, axis=1) / 2
+        winner = np.argmin(costs)
+        best = {name: float(column[winner]) for name, column in tries.items()}
+        return _RoughFit(float(costs[winner]), {**values, **best}, amplitudes[winner])
+
+    def descend(self, values: dict[str, float], names: Sequence[str]) -> _RoughFit:
+        """A short fit of these parameters and of all amplitudes."""
+        from scipy.optimize import least_squares
+
+        def with_values(x: Array) -> dict[str, float]:
+            return values | dict(zip(names, x.tolist(), strict=False))
+
+        def residuals(x: Array) -> Array:
+            return np.asarray(self.residuals(self.shares(with_values(x)), x[None, len(names) :])[0])
+
+        amplitudes = np.nan_to_num(self.amplitudes(self.shares(values))[0], nan=1.0, posinf=1.0)
+        bounds = np.array([*(self.free[name].bounds for name in names), *[(0, np.inf)] * len(amplitudes)]).T
+        start = np.clip([*(values[name] for name in names), *amplitudes], *bounds)
+        found = least_squares(residuals, start, bounds=tuple(bounds), x_scale="jac", max_nfev=40, ftol=1e-6)
+        return _RoughFit(found.cost, with_values(found.x), found.x[len(names) :])
+
+    def spikes(self) -> Array:
+        """The centres of the bins that stand out most. A narrow peak lies between all evenly spread positions."""
+        centres, widths = ((self.edges[:-1] + self.edges[1:]) / 2)[self.used], np.diff(self.edges)[self.used]
+        densities = np.pad(self.counts / widths, 2, mode="edge")
+        neighbours = widths * (densities[:-4] + densities[4:]) / 2
+        return np.asarray(centres[np.argsort((neighbours - self.counts) / np.sqrt(neighbours + 1))[:SPIKES]])
+
+    def from_elsewhere(self, values: dict[str, float], searched: Sequence[str]) -> list[_RoughFit]:
+        """Fits from other starts of the searched parameters."""
+        candidates = {name: plausible_values(self.free[name], self.edges, self.spikes()) for name in searched}
+        settled = self.descend(values, [name for name in self.free if name not in searched]).values
+        rng = np.random.default_rng(0)
+        scattered = self.best_try(settled, {name: rng.choice(each, RANDOM_TRIES) for name, each in candidates.items()})
+
+        def moved(values: dict[str, float], name: str) -> _RoughFit:
+            return self.best_try(values, {name: np.append(values[name], candidates[name])})
+
+        starts = []
+        for start in (settled, scattered.values):
+            for name in [*searched, *searched]:
+                start = moved(start, name).values
+            starts.append(start)
+        if not all(shape.source.is_built_in for shape in self.shapes) and len(searched) > 1:
+            moves = sorted((moved(settled, name) for name in searched), key=lambda fit: fit.cost)
+            starts += [move.values for move in moves[:SINGLE_MOVES]]
+        return [self.descend(start, list(self.free)) for start in starts]
+
+    def with_first_signs(self, values: dict[str, float]) -> dict[str, float]:
+        """A width that a formula squares fits as well with either sign, and keeps the one that it began with."""
+        for name, parameter in self.free.items():
+            mirrored = values | {name: float(np.clip(-values[name], *parameter.bounds))}
+            if values[name] * parameter.start < 0 and np.allclose(self.shares(mirrored), self.shares(values), atol=0):
+                values = mirrored
+        return values
 
 
-def plausible_values(parameter: Parameter, edges: Array) -> Array:
+def plausible_values(parameter: Parameter, edges: Array, places: Sequence[float] | Array = ()) -> Array:
     """Values of every size that a parameter may plausibly have: places on the axis, its lengths, their inverses."""
     length, (lower, upper) = edges[-1] - edges[0], parameter.bounds
-    sizes = np.outer([1.0, length, 1 / length, 1 / length**2], 10.0 ** np.arange(-2.5, 1.8, 0.25)).ravel()
-    values = np.concatenate([np.linspace(edges[0], edges[-1], 81), sizes, -sizes, [0.0]])
+    sizes = np.outer([1.0, length, 1 / length, 1 / length**2], 10.0 ** np.arange(-3.0, 1.8, 0.25)).ravel()
+    values = np.concatenate([np.linspace(edges[0], edges[-1], 81), places, sizes, -sizes, [0.0]])
     if np.isfinite(upper - lower):
         values = np.append(values, np.linspace(lower, upper, 81))
     return np.asarray(values[(values > lower) & (values < upper)])
@@ -75,46 +149,22 @@ def plausible_values(parameter: Parameter, edges: Array) -> Array:
 def find_starts(
     shapes: Sequence[PlacedShape], templates: Sequence[Array], known: Array, counts: Array
 ) -> dict[str, float]:
-    """A rough fit: a search over all plausible values where there may be local minima, then a short descent."""
-    from scipy.optimize import least_squares
-
-    spectrum = _Spectrum(shapes, templates, known, counts)
-    values = {name: start for shape in shapes for name, start in shape.starts.items()}
-    free = {p.name: p for s in shapes for p in s.parameters if p.name in s.guessed and p.name != s.events}
-    if not spectrum.counts.any():
+    """For the parameters that the shapes leave to the data."""
+    search = _Search(shapes, templates, known, counts)
+    if not search.counts.any():
         return {}
-
-    def descend(values: dict[str, float], names: Sequence[str]) -> tuple[float, dict[str, float], Array]:
-        def residuals(x: Array) -> Array:
-            return np.asarray(
-                spectrum.residuals(
-                    spectrum.parts(values | dict(zip(names, x, strict=False)), 1), x[None, len(names) :]
-                )[0]
-            )
-
-        amplitudes = np.nan_to_num(spectrum.amplitudes(spectrum.parts(values, 1))[0], nan=1.0, posinf=1.0)
-        bounds = np.array([*(free[name].bounds for name in names), *[(0, np.inf)] * len(amplitudes)]).T
-        start = np.clip([*(values[name] for name in names), *amplitudes], *bounds)
-        found = least_squares(residuals, start, bounds=tuple(bounds), x_scale="jac", max_nfev=40, ftol=1e-6)
-        return found.cost, values | dict(zip(names, found.x.tolist(), strict=False)), found.x[len(names) :]
-
-    hard = [s for s in shapes if s.source.function not in FAMILIES or FAMILIES[s.source.function].searched]
-    searched = [name for name in free if any(name in shape.starts for shape in hard)]
+    values = {name: start for shape in shapes for name, start in shape.starts.items()}
+    hard = [shape for shape in shapes if not shape.source.is_built_in or FAMILIES[shape.source.function].searched]
+    searched = [name for name in search.free if any(name in shape.starts for shape in hard)]
     with np.errstate(all="ignore"):
-        fits = [descend(values, list(free))]
+        fits = [search.descend(values, list(search.free))]
         if searched:
-            candidates = {name: plausible_values(free[name], shapes[0].edges) for name in searched}
-            rng = np.random.default_rng(0)
-            settled = descend(values, [name for name in free if name not in searched])[1]
-            scattered = spectrum.best(settled, {name: rng.choice(each, 600) for name, each in candidates.items()})
-            for values in (settled, scattered):
-                for name in searched * 2:
-                    values = spectrum.best(values, {name: np.append(values[name], candidates[name])})
-                fits.append(descend(values, list(free)))
-    least = min(fit[0] for fit in fits)
-    _, values, amplitudes = next(fit for fit in fits if fit[0] <= least + 0.01)
-    starts = {name: values[name] for name in free}
-    for shape, amplitude in zip(shapes, amplitudes.tolist(), strict=False):
-        if shape.events and shape.events in shape.guessed:
-            starts[shape.events] = max(amplitude, 1e-3 * float(spectrum.counts.sum())) / shape.scale
+            fits += search.from_elsewhere(values, searched)
+        least = min(fit.cost for fit in fits)
+        best = next(fit for fit in fits if fit.cost <= least + AS_GOOD)
+        values = search.with_first_signs(best.values)
+    starts = {name: values[name] for name in search.free}
+    for shape, amplitude in zip(shapes, best.amplitudes.tolist(), strict=False):
+        if shape.yield_name is not None and shape.yield_name in shape.guessed:
+            starts[shape.yield_name] = max(amplitude, 1e-3 * float(search.counts.sum())) / shape.scale
     return starts

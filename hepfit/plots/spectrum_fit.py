@@ -12,7 +12,7 @@ from hepfit.plots import style
 from hepfit.plots.spectrum import SIDEBAND, poisson_errors
 from hepfit.plots.style import POINTS
 from hepfit.results import number
-from hepfit.studies.curves.observations import Events
+from hepfit.studies.curves.spectrum_data import SpectrumData
 from hepfit.studies.curves.spectrum_fit import SpectrumFit
 
 CURVE_POINTS = 1000
@@ -22,14 +22,16 @@ def draw_spectrum_fit(
     fit: SpectrumFit, ax: Axes, *, bins: int | None = None, log: bool = False, label: str = ""
 ) -> None:
     """`bins` is the number of bins that an unbinned fit's events are shown in; `label` is the axis title."""
-    data = fit._source
-    if bins is not None and not (isinstance(data, Events) and isinstance(bins, int | np.integer) and bins > 0):
+    data = fit._form.data
+    if bins is not None and not (data.is_unbinned and isinstance(bins, int | np.integer) and bins > 0):
         raise HepfitError(f"bins = {bins!r}: only an unbinned fit takes `bins`, as a positive whole number")
-    if isinstance(data, Events):
-        data = data.binned(bins or 10 * int(np.clip(math.sqrt(len(data.x)) / 10, 2, 10)))
-    edges, counts = data.places, data.weights
+    regions = data.regions
+    if data.histogram.events is not None:
+        bins = bins or 10 * int(np.clip(math.sqrt(len(data.histogram.events)) / 10, 2, 10))
+        data = SpectrumData(data.histogram.refilled(np.linspace(*fit.range, bins + 1)), data.outside)
+    edges, counts = data.histogram.edges, data.histogram.values
     centres, widths = (edges[1:] + edges[:-1]) / 2, np.diff(edges)
-    errors = np.sqrt([data.squares] * 2) if data.weighted else poisson_errors(counts)
+    errors = np.sqrt([data.variances] * 2) if fit.weighted else poisson_errors(counts)
     width = float(widths.min())
     points = ax.errorbar(centres, counts * width / widths, errors * width / widths, **POINTS)
 
@@ -40,8 +42,8 @@ def draw_spectrum_fit(
     entries: list[tuple[Any, str]] = [(points, "Data"), (ax.plot(x, total, color=style.SIGNAL, zorder=1.8)[0], "Fit")]
     for (name, curve), colour in zip(curves.items() if len(curves) > 1 else (), cycle(style.BACKGROUNDS)):
         entries.append((ax.plot(x, curve, "--", color=colour, zorder=1.7)[0], style.short(name)))
-    if data.regions != (fit.range,):
-        shades = [ax.axvspan(*region, **SIDEBAND) for region in data.regions]
+    if data.is_unbinned and regions != [fit.range]:
+        shades = [ax.axvspan(*region, **SIDEBAND) for region in regions]
         entries.append((shades[0], "Side-bands"))
 
     excess = counts - np.sum(list(fit.expected(edges).values()), axis=0)
@@ -52,9 +54,9 @@ def draw_spectrum_fit(
     panel.plot(centres, pulls, "o", color=style.INK, markersize=POINTS["markersize"])
     reach = 1.25 * np.max(np.abs(pulls), where=np.isfinite(pulls), initial=2.4)
     panel.set_ylim(-reach, reach)
-    style.frame(panel, style.literal(label or fit._label or "x"), "")
+    style.frame(panel, style.literal(label or data.histogram.label or "x"), "")
     panel.set_ylabel("Pull", loc="center")
-    style.frame(ax, "", f"Events / {number(width, 3)}", fit._title + ": NOT VALID" * (not fit.valid))
+    style.frame(ax, "", f"Events / {number(width, 3)}", fit._title if fit.valid else f"{fit._title}: NOT VALID")
     style.legend(ax, entries)
     ax.set_xlim(*fit.range)
     if log:

@@ -58,7 +58,7 @@ def _labels(problem: Problem, poi: str, groups: Groups) -> dict[str, str]:
                 raise HepfitError(f"group {group!r}: another group has {listing(twice)}; give a channel to one only")
     start = likelihood.model.parameters[poi].start
     low, high = (likelihood.expected({poi: value}) for value in (start, start + 0.37))
-    data = likelihood.by_channel(problem.data)
+    data = likelihood.by_channel(problem.counts)
     return {n: labels.get(n, n) for n in known if (low[n] != high[n])[~np.isnan(data[n])].any()}
 
 
@@ -79,7 +79,10 @@ def _split(problem: Problem, model: Model, poi: str, names: Mapping[str, str]) -
             bounds=(float(problem.bounds.lower[index]), float(problem.bounds.upper[index])),
             fixed=name == poi or bool(problem.bounds.held[index]),
         )
-    return Workspace.of(split, {}).problem.only(~problem.left_out)
+    apart = Workspace.of(split.configured(pois, {}), {}).problem
+    if np.array_equal(problem.left_out, problem.likelihood.masked):  # the fine bins of events may be others now
+        return apart
+    return apart.only(~problem.left_out)
 
 
 @checks_options

@@ -40,6 +40,7 @@ class Blinded:
 def blinded(model: Model, data: Mapping[str, Histogram], blind: Blind) -> Blinded:
     """The model's channels with these data, less the blinded ones. The model's own data are not looked at."""
     channels = {channel.name: channel for channel in model.channels}
+    data = {name: each if each.events is None else each.refilled(channels[name].edges) for name, each in data.items()}
     warnings, notes = [], []
     hidden: dict[str, Bins] = {}
     by_default, whole = _asked_for(blind, list(channels))
@@ -101,6 +102,8 @@ def _with_data(channel: Channel, samples: list[Sample], data: Histogram | None, 
     sidebands = () if hidden.all() else channel.sidebands
     remaining = data.without(hidden)
     weights = None if channel.event_weights is None else filled_in(channel.event_weights, remaining)
+    if channel.unbinned:  # all its events have one weight
+        weights = channel.event_weights
     return replace(channel, samples=tuple(samples), data=remaining, sidebands=sidebands, event_weights=weights)
 
 

@@ -1,12 +1,10 @@
 """Renaming, pruning and joining models, with their settings carried along."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from hepfit.errors import HepfitError, choose, listing
-from hepfit.formula import tree
+from hepfit.errors import HepfitError, choose
 from hepfit.model.channel import Channel
 from hepfit.model.model import Model, Settings
 from hepfit.model.modifiers import Formula, Modifier
@@ -73,27 +71,13 @@ def gathered(model: Model, settings: Settings) -> dict[str, Any]:
 def _renamed_modifier(modifier: Modifier, names: Names) -> Modifier:
     if not isinstance(modifier, Formula):
         return replace(modifier, name=names.get(modifier.name, modifier.name))
-    if odd := [names[name] for name in modifier.names() if not names.get(name, "x").isidentifier()]:
-        raise HepfitError(f"the formula {modifier.name!r} cannot hold {listing(odd)}; use letters, digits and _")
-    return Formula(
-        re.sub(r"(?<![\w.])[^\W\d]\w*\b(?!\s*\()", lambda match: names.get(match[0], match[0]), modifier.name)
-    )
+    if names.keys().isdisjoint(modifier.names()):
+        return modifier
+    return Formula.of(modifier.formula.renamed(names))
 
 
 def _renamed_sample(sample: Sample, samples: Names, names: Names) -> Sample:
-    nominal = sample.nominal
-    if shape := sample.shape:
-        anchor = shape.anchor
-        if anchor and anchor.position:
-            anchor = replace(anchor, position=names.get(anchor.position, anchor.position))
-        nominal = replace(
-            shape,
-            anchor=anchor,
-            formula=shape.formula.substituted({old: tree.name(new) for old, new in names.items() if old != "x"}),
-            parameters=tuple(replace(p, name=names.get(p.name, p.name)) for p in shape.parameters),
-            events=shape.events and names.get(shape.events, shape.events),
-            defaults={names.get(name, name): value for name, value in shape.defaults.items()},
-        )
+    nominal = sample.shape.renamed(names) if sample.shape else sample.nominal
     return Sample(
         samples.get(sample.name, sample.name), nominal, [_renamed_modifier(m, names) for m in sample.modifiers]
     )

@@ -116,12 +116,12 @@ class Edits:
                 raise HepfitError(f"channel {channel.name!r}: a negative signal cannot be drawn; leave `rng` out")
             if rng is not None:
                 signal = channel.weights * generator.poisson(signal / channel.weights)
-            added = Histogram(signal, channel.edges)
-            summed = channel.data and Histogram(
-                np.nan_to_num(channel.counts) + added.values, channel.edges, origins=channel.data.origins
-            )
-            if summed and channel.blinded.any():
-                summed = summed.without(channel.blinded)
+            summed = None
+            if channel.data is not None:
+                counts = np.ma.masked_array(np.nan_to_num(channel.counts) + signal, channel.masked_bins)
+                summed = Histogram(counts, channel.edges, origins=channel.data.origins)
+                if channel.blinded.any():
+                    summed = summed.without(channel.blinded)
             channels.append(replace(channel, data=summed))
         return self._edited(channels, f"a simulated signal of {poi} = {strength:g} is added to the data")
 
@@ -130,10 +130,11 @@ class Edits:
         likelihood = self.likelihood
         point = likelihood.point({**(values or {}), **named})
         means = likelihood.by_channel(likelihood.predict(point))
-        channels = [
-            replace(c, data=Histogram(np.where(np.abs(means[c.name]) < 1e-9, 0.0, means[c.name]), c.edges))
-            for c in self.model.channels
-        ]
+        channels = []
+        for channel in self.model.channels:
+            counts = np.where(np.abs(means[channel.name]) < 1e-9, 0.0, means[channel.name])
+            data = Histogram(np.ma.masked_array(counts, channel.masked_bins), channel.edges)
+            channels.append(replace(channel, data=data))
         moved = {
             p.name: {"constraint": replace(c, observed=value * (c.scale if isinstance(c, Poisson) else 1.0))}
             for p, value in zip(likelihood.parameters, point.tolist(), strict=True)

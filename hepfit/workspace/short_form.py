@@ -11,12 +11,14 @@ from hepfit.errors import HepfitError, choose, listing, located, suggestion, war
 from hepfit.inputs import patterns, root
 from hepfit.inputs.events import is_events
 from hepfit.model.channel import MAIN, Channel, sideband_regions
+from hepfit.model.event_list import EventList
 from hepfit.model.event_weights import weights_of
 from hepfit.model.families import MASS, PEAKS
 from hepfit.model.histogram import Histogram
 from hepfit.model.modifiers import Formula, HistoSys, Modifier, NormFactor, NormSys, ShapeFactor, StatError
+from hepfit.model.placed_shape import PlacedShape
 from hepfit.model.sample import Sample
-from hepfit.model.shape import EVENTS, PlacedShape, Shape
+from hepfit.model.shape import EVENTS, FORMULA, Shape
 from hepfit.workspace.variations import treated
 
 SIGNAL_STRENGTH = "mu"
@@ -89,13 +91,28 @@ def build_channels(
             if form.get("data") is not None:
                 with located("data"):
                     data = observed[name] = Histogram.read(form["data"], flow=flow)
+                    _refuse_unequal_weights(data)
                 weights = weights_of(data)
                 if withhold_data:
-                    data = Histogram(np.zeros(len(data)), data.edges, label=data.label, source=data.source, origins=())
+                    data = _emptied(data)
         regions = form.get("window"), form.get("sidebands")
         channels.append(Channel(name, samples, data, *regions, form.get("label") or "", event_weights=weights))
     done = [f"systematic {name!r} is {what} for {', '.join(where)}" for (name, what), where in record.items()]
     return Built(channels, observed, done)
+
+
+def _refuse_unequal_weights(data: Histogram) -> None:
+    weights = None if data.events is None else data.events.weights
+    if weights is not None and len(weights) and not 0 < weights.min() == weights.max():
+        raise HepfitError(
+            "the events of an unbinned channel must all have one positive weight; give them `bins`, or fit them with "
+            "`unbinned_fit`"
+        )
+
+
+def _emptied(data: Histogram) -> Histogram:
+    events = None if data.events is None else EventList(np.empty(0))
+    return Histogram(np.zeros(len(data)), data.edges, label=data.label, source=data.source, origins=(), events=events)
 
 
 def is_shape(source: Any) -> bool:
@@ -243,7 +260,7 @@ def _as_signal(sample: Sample) -> Sample:
     """Unless told otherwise, a signal shape has one event, so that `mu` counts them, and its peak is at `mass`."""
     if isinstance(shape := sample.nominal, Shape):
         settings = {EVENTS: shape.parameters.get(EVENTS, {"start": 1.0, "fixed": True})}
-        if shape.function in PEAKS:
+        if shape.function in PEAKS and FORMULA not in shape.parameters.get(MASS, {}):
             settings[MASS] = {"name": MASS, **shape.parameters.get(MASS, {})}
         sample = replace(sample, nominal=shape.with_settings(settings))
     return replace(sample, modifiers=(NormFactor(SIGNAL_STRENGTH), *sample.modifiers))

@@ -2,37 +2,34 @@
 
 from typing import Any
 
-import numpy as np
-
-from hepfit.model.channel import runs
+from hepfit.model.channel import Channel, runs
+from hepfit.model.dataset import Mask
 from hepfit.model.model import Model
-from hepfit.results import Table, number, plain
+from hepfit.results import Array, Table, number, plain
 
 
 def summary_dict(model: Model, notes: tuple[str, ...]) -> dict[str, Any]:
-    channels = {
-        channel.name: {
-            "bins": channel.bins,
-            "range": channel.edges[[0, -1]],
-            "window": channel.window and channel.window.snapped(channel.edges),
-            "sidebands": channel.used_sidebands,
-            **({"blinded": runs(channel.blinded, channel.edges)} if model.blinded else {}),
-            "yields": {name: values.sum() for name, values in model.nominal(channel).items()},
-            "data": channel.counts.sum(),
-        }
-        for channel in model.channels
+    channels = {channel.name: _channel_dict(model, channel) for channel in model.channels}
+    return dict(plain({"poi": model.poi, "parameters": len(model.parameters), "channels": channels, "notes": notes}))
+
+
+def _channel_dict(model: Model, channel: Channel) -> dict[str, object]:
+    summary: dict[str, object] = {
+        "bins": None if channel.unbinned else channel.bins,
+        "range": channel.edges[[0, -1]],
+        "window": channel.window and channel.window.snapped(channel.edges),
+        "sidebands": channel.used_sidebands,
     }
-    summary = {
-        "poi": model.poi,
-        "parameters": len(model.parameters),
-        "channels": channels,
-        "notes": notes,
-    }
-    return dict(plain(summary))
+    if model.blinded:
+        summary["blinded"] = runs(channel.blinded, channel.edges)
+    kept = ~channel.masked_bins
+    summary["yields"] = {name: values[kept].sum() for name, values in model.nominal(channel).items()}
+    summary["data"] = channel.counts[kept].sum()
+    return summary
 
 
 def summary_table(model: Model, notes: tuple[str, ...]) -> Table:
-    regions = {"all bins": [np.ones(channel.bins, dtype=bool) for channel in model.channels]}
+    regions = {"all bins": [~channel.masked_bins for channel in model.channels]}
     for name, masks in (
         ("window", [channel.in_window for channel in model.channels]),
         ("side-bands", [channel.in_sidebands for channel in model.channels]),
@@ -41,17 +38,29 @@ def summary_table(model: Model, notes: tuple[str, ...]) -> Table:
             regions[name] = masks
     rows = []
     for index, channel in enumerate(model.channels):
-        contents = model.nominal(channel).items()
-        for position, (name, values) in enumerate([*contents, ("data", channel.counts)]):
-            totals = [plain(values[masks[index]].sum()) for masks in regions.values()]
-            sums = ["blinded" if total is None and channel.data else number(total) for total in totals]
-            rows.append(["" if position else channel.name + " (masked)" * channel.masked, name, *sums])
-    bins = sum(channel.bins for channel in model.channels)
-    title = f"Workspace: {bins} bin{'s' * (bins != 1)}, {len(model.parameters)} parameter"
-    title += "s" * (len(model.parameters) != 1)
-    return Table(
-        title + (f", for {model.poi}" if model.poi else "") + ", blinded" * model.blinded,
-        rows,
-        ["channel", "sample", *regions],
-        notes,
-    )
+        title = f"{channel.name} (masked)" if channel.masked else channel.name
+        for name, values in [*model.nominal(channel).items(), ("data", channel.counts)]:
+            rows.append([title, name, *(_total(channel, values, masks[index]) for masks in regions.values())])
+            title = ""
+    return Table(_title(model), rows, ["channel", "sample", *regions], notes)
+
+
+def _total(channel: Channel, values: Array, bins: Mask) -> str:
+    total = plain(values[bins].sum())
+    return "blinded" if total is None and channel.data else number(total)
+
+
+def _title(model: Model) -> str:
+    bins = sum(channel.bins for channel in model.channels if not channel.unbinned)
+    unbinned = sum(channel.unbinned for channel in model.channels)
+    parts = [_counted(count, what) for count, what in ((bins, "bin"), (unbinned, "unbinned channel")) if count]
+    parts.append(_counted(len(model.parameters), "parameter"))
+    if model.poi:
+        parts.append(f"for {model.poi}")
+    if model.blinded:
+        parts.append("blinded")
+    return f"Workspace: {', '.join(parts)}"
+
+
+def _counted(count: int, what: str) -> str:
+    return f"{count} {what}" if count == 1 else f"{count} {what}s"

@@ -13,7 +13,6 @@ from hepfit.formula.parser import parse
 from hepfit.likelihood.problem import Problem, ProblemSource
 from hepfit.model.channel import MAIN, Channel
 from hepfit.model.event_weights import is_below_counts
-from hepfit.model.families import FAMILIES
 from hepfit.model.histogram import BinMap, Histogram, finite
 from hepfit.model.model import Model, Settings
 from hepfit.model.parameter import Parameter
@@ -49,7 +48,7 @@ class Workspace(Displayed, Edits, ProblemSource):
             default), never (`False`), or insist on them (`True`).
         flow: `"drop"` reports and leaves out under- and overflow; `"fold"` adds it to the outer bins.
         label: the axis title, with its unit.
-        fit_range: keep only this part of the axis.
+        fit_range: keep only this part of the axis. It is the axis of `Events` that have no `bins` and are unbinned.
         blind: `True`, or the names of channels: as `blind()`, but before anything looks at the data.
         poi: the parameter of interest, or several.
         parameters: `{name: {"start": ..., "bounds": ..., "fixed": ..., "constraint": ...}}`.
@@ -196,17 +195,23 @@ class Workspace(Displayed, Edits, ProblemSource):
         return self.likelihood.to_minuit()
 
     def rebin(self, by: int | Sequence[float] | Array) -> "Workspace":
-        """Merge `by` bins into one (a remainder becomes a narrower last bin), or keep the edges `by`."""
+        """Merge `by` bins into one (a remainder becomes a narrower last bin), or keep the edges `by`.
+
+        An unbinned channel takes any edges, and becomes a binned one.
+        """
 
         def rebinned(channel: Channel) -> Channel:
             with located(f"channel {channel.name!r}"):
+                if channel.unbinned and not isinstance(by, range) and np.ndim(by) == 0:
+                    raise HepfitError("it is unbinned, so it has no bins to merge; give rebin the edges")
+                channel = channel.cut_at(by).binned()
                 bins = BinMap.rebinning(channel.edges, by)
             return channel.mapped(bins)
 
         return self._with_new_bins(rebinned)
 
     def fit_range(self, lower: float, upper: float) -> "Workspace":
-        """Keep only the bins between the edges nearest to these ends."""
+        """Keep only the bins between the edges nearest to these ends, or the events between the ends themselves."""
         return self._with_new_bins(lambda channel: _cut(channel, (lower, upper)))
 
     def blind(self, *channels: Blind) -> "Workspace":
@@ -280,7 +285,7 @@ class Workspace(Displayed, Edits, ProblemSource):
 
         def replaced(channel: Channel) -> Channel:
             own = shape
-            if len(self.channels) > 1 and shape.function not in FAMILIES:  # each channel has its own parameters
+            if len(self.channels) > 1 and not shape.is_built_in:  # each channel has its own parameters
                 names = set(parse(shape.function).names()) - {"x"}
                 own = shape.with_settings(
                     {n: {"name": f"{channel.name}_{n}", **shape.parameters.get(n, {})} for n in names}
@@ -318,9 +323,26 @@ class Workspace(Displayed, Edits, ProblemSource):
         return summary_table(self.model, self.notes)
 
 
+def with_common_bins(workspaces: Sequence[Workspace]) -> list[Workspace]:
+    """Models of the same data, whose unbinned channels have the same fine bins, so that one toy serves them all."""
+    while True:
+        edges: dict[str, Array] = {}
+        for channel in (channel for workspace in workspaces for channel in workspace.channels if channel.unbinned):
+            edges[channel.name] = channel.cut_at(edges.get(channel.name, channel.edges)).edges
+        changed = []
+        for workspace in workspaces:
+            channels = tuple(channel.cut_at(edges.get(channel.name, channel.edges)) for channel in workspace.channels)
+            changed.append(workspace if channels == workspace.channels else workspace.with_channels(channels))
+        if changed == list(workspaces):
+            return changed
+        workspaces = changed
+
+
 def _cut(channel: Channel, ends: Sequence[float]) -> Channel:
     with located(f"channel {channel.name!r}"):
-        bins = Region.of(ends, "the fit range").bins(channel.edges, "the fit range")
+        region = Region.of(ends, "the fit range")
+        channel = channel.cut_at(region)
+        bins = region.bins(channel.edges, "the fit range")
     return channel.mapped(BinMap(np.arange(bins.start, bins.stop + 1)))
 
 

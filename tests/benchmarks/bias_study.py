@@ -17,6 +17,7 @@ from iminuit.cost import poisson_chi2
 from numba_stats import norm, truncexpon
 
 import hepfit
+from hepfit.model.dataset import Dataset
 
 EDGES = np.linspace(100, 160, 61)
 SIGNAL = np.diff(norm.cdf(EDGES, 125.0, 2.0))
@@ -79,7 +80,9 @@ def check(models, result, drawn, fits):
     for i, source in enumerate(models):
         for j, (name, workspace) in enumerate(models.items()):
             (held, free, yields), likelihood = fits[i, j], workspace.likelihood
-            points, values = likelihood.minimise_many(likelihood.bounds, likelihood.start, drawn[i], likelihood.start)
+            points, values = likelihood.minimise_many(
+                likelihood.bounds, likelihood.start, Dataset(drawn[i], likelihood.bins), likelihood.start
+            )
             np.testing.assert_allclose(values, free, atol=0.01)
             np.testing.assert_allclose(points[:, likelihood.index["mu"]], yields, atol=0.1 * yields.std())
             pulls, ours = np.sign(yields) * np.sqrt(np.maximum(held - free, 0)), result.pulls[source][name]

@@ -293,7 +293,7 @@ def test_a_param_of_two_widths_in_fits_pulls_and_toys(load):
     interval = hepfit.interval(ws, "q")
     assert (interval.lower, interval.upper) == pytest.approx((0.9, 1.3), abs=1e-4)
     likelihood = ws.likelihood
-    means = np.array([likelihood.asimov(likelihood.point({"q": q})) for q in (1.0, 1.1)])
+    means = np.array([likelihood.mean(likelihood.point({"q": q})) for q in (1.0, 1.1)])
     toys = likelihood.noise.draw(means[0], 100_000, rng=1)
     measured = toys[:, -1]
     assert np.mean(measured < 1) == pytest.approx(0.75, abs=0.005)

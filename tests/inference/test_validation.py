@@ -10,6 +10,7 @@ import hepfit
 from hepfit.inference.hypothesis_tests.calculators import trials
 from hepfit.inference.hypothesis_tests.hypotheses import Hypotheses
 from hepfit.likelihood.minuit import to_minuit
+from hepfit.model.dataset import Dataset
 from inference.test_reference import MODELS
 
 pytestmark = [pytest.mark.validation, pytest.mark.usefixtures("quiet")]
@@ -31,11 +32,14 @@ def test_no_toy_fit_fails_and_iminuit_finds_no_lower_minimum(reference, name):
 
     likelihood, trial = workspace.likelihood, trials.exclusion(Hypotheses(workspace, None), limit)
     limits = trial.statistic.bounds.holding(trial.statistic.parameter)
-    toys = likelihood.noise.draw(likelihood.asimov(trial.points[1]), 20, 1)
-    _, values = likelihood.minimise_many(limits, trial.points[1], toys, trial.points[1])
+    toys = likelihood.noise.draw(likelihood.mean(trial.points[1]), 20, 1)
+    _, values = likelihood.minimise_many(limits, trial.points[1], Dataset(toys, likelihood.bins), trial.points[1])
     for toy, ours in zip(toys, values, strict=True):
         minuit = to_minuit(
-            likelihood, lambda x, toy=toy: likelihood.value_and_gradient(x, toy), limits, trial.points[1]
+            likelihood,
+            lambda x, toy=toy: likelihood.value_and_gradient(x, Dataset(toy, likelihood.bins)),
+            limits,
+            trial.points[1],
         )
         minuit.strategy = 0
         minuit.migrad()

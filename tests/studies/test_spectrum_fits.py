@@ -114,18 +114,17 @@ def test_compressed_weighted_events_give_the_weighted_mean_and_its_sandwich_erro
     w = rng.normal(1, 1, len(x)) * (1 + x**2)
     fit = unbinned_fit(x, "gaussian", range=(-15, 15), weights=w)
     mean = np.average(x, weights=w)
-    assert len(fit.likelihood.observed) < 10_000
+    assert fit.problem.of_channels().rows_at(fit.point, fit.problem.data).size < 10_000
     assert fit["mass"].value == pytest.approx(mean, abs=1e-5)
     assert fit["mass"].error == pytest.approx(np.sqrt(np.sum((w * (x - mean)) ** 2)) / w.sum(), rel=1e-3)
     scan = hepfit.scan(fit, "mass", [mean + 2 * fit["mass"].error])
     assert scan.twice_delta_nll == pytest.approx([4], rel=0.01)
 
 
-def test_a_step_falls_back_to_the_events():
+def test_a_step_among_many_events():
     rng = np.random.default_rng(6)
     x = np.append(rng.uniform(0, 1, 20_000), rng.uniform(0.3, 1, 20_000))
     fit = unbinned_fit(x, "x > 0.3 ? h : 1", range=(0, 1))
-    assert len(fit.likelihood.observed) > len(x)
     assert fit["h"].value == pytest.approx(np.sum(x > 0.3) / np.sum(x <= 0.3) * 3 / 7, abs=0.02 * fit["h"].error)
 
 

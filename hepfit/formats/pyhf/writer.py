@@ -110,6 +110,8 @@ def _channel(channel: Channel, names: dict[tuple[str, str], str]) -> dict[str, A
     with located(f"channel {channel.name!r}"):
         if channel.masked:
             raise _cannot("a masked channel")
+        if channel.masked_bins.any():
+            raise _cannot("masked bins")
         if channel.blinded.any():
             raise _cannot("blinded data")
         if not channel.samples:

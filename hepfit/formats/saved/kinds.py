@@ -93,8 +93,11 @@ class Bound(Number):
         return super().read(stored)
 
 
+@dataclass(frozen=True)
 class Numbers:
     """`{"type": "array", "of": [...]}`, with null for a blinded bin. Unrolled edges have both axes' as `grid`."""
+
+    may_be_empty: bool = False
 
     def write(self, value: Array) -> object:
         listed = np.asarray(value, dtype=float).tolist()
@@ -107,6 +110,8 @@ class Numbers:
         if isinstance(stored, list):  # a shape's edges, as its user wrote them
             return numbers(stored, "an array")
         array = _tagged(stored, "array")
+        if self.may_be_empty and array.get("of") == []:
+            return np.empty(0)
         grid = tuple(numbers(axis, "edges") for axis in _listed(array.get("grid", [])))
         return described(numbers(_listed(array.get("of")), "an array"), (), grid)
 

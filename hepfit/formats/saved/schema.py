@@ -5,11 +5,12 @@ lack it. Taking one away, or changing its meaning, needs a new `VERSION` and a m
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from hepfit.errors import choose
+from hepfit.errors import HepfitError, choose
 from hepfit.formats.saved.kinds import (
     Bound,
     Flag,
@@ -25,12 +26,15 @@ from hepfit.formats.saved.kinds import (
     Record,
     Text,
 )
+from hepfit.formula import tree
 from hepfit.model import modifiers
 from hepfit.model.channel import Channel
+from hepfit.model.event_list import EventList
 from hepfit.model.histogram import BlindedHistogram, Histogram
 from hepfit.model.parameter import Constraint, Gaussian, Parameter, Poisson, SplitGaussian
+from hepfit.model.placed_shape import Anchor, PlacedShape
 from hepfit.model.sample import Sample
-from hepfit.model.shape import Anchor, PlacedShape, Shape
+from hepfit.model.shape import Shape
 from hepfit.results import Array
 
 FORMAT, VERSION = "hepfit-workspace", 1
@@ -81,10 +85,20 @@ CHANGES: dict[str, Kind] = {
     "constraint": OrNull(_ConstraintSetting()),
 }
 SETTINGS = MappingOf(MappingOf(CHANGES))
-SHAPE_SETTINGS = MappingOf(MappingOf(CHANGES | {"name": TEXT}))
+SHAPE_SETTINGS = MappingOf(MappingOf(CHANGES | {"name": TEXT, "formula": TEXT}))
 
 # Histograms and shapes
 
+
+def _event_list(x: Array, weights: Array | None) -> EventList:
+    if not np.isfinite(x).all() or (weights is not None and (len(weights) != len(x) or not np.isfinite(weights).all())):
+        raise HepfitError("its events must be finite, and have a weight each or none")
+    return EventList.of(x, weights)
+
+
+EVENT_LIST = Record(
+    "EventList", EventList, {"x": Numbers(may_be_empty=True), "weights": OrNull(Numbers(True))}, _event_list
+)
 HISTOGRAM_FIELDS: dict[str, Kind] = {
     "values": ARRAY,
     "edges": ARRAY,
@@ -93,9 +107,19 @@ HISTOGRAM_FIELDS: dict[str, Kind] = {
     "flow": ListOf(NUMBER, 2),
     "source": TEXT,
     "labels": ListOf(TEXT),
+    "events": OrNull(EVENT_LIST),
+    "masked": OrNull(ListOf(FLAG)),
 }
-HISTOGRAM = Record("Histogram", Histogram, HISTOGRAM_FIELDS)
-BLINDED_HISTOGRAM = Record("BlindedHistogram", BlindedHistogram, HISTOGRAM_FIELDS)
+HISTOGRAM = Record("Histogram", Histogram, HISTOGRAM_FIELDS, optional=["events", "masked"])
+BLINDED_HISTOGRAM = Record("BlindedHistogram", BlindedHistogram, HISTOGRAM_FIELDS, optional=["events", "masked"])
+
+
+class _NameOrFormula:
+    def write(self, value: tree.Node) -> object:
+        return value.value if value.operation == "name" else Postfix().write(value)
+
+    def read(self, stored: object) -> tree.Node:
+        return tree.name(stored) if isinstance(stored, str) else Postfix().read(stored)
 
 
 def _shape(function: str, order: int | None, edges: Array | None, parameters: dict[str, Any]) -> Shape:
@@ -107,7 +131,7 @@ def _placed_shape(edges: Array, **others: Any) -> PlacedShape:
     shape = PlacedShape(edges=checked_edges, **others)
     used = [*shape.formula.names(), *shape.defaults]
     if shape.events is not None:
-        used.append(shape.events)
+        used += shape.events.names()
     if shape.anchor and shape.anchor.position is not None:
         used.append(shape.anchor.position)
     for name in used:
@@ -129,14 +153,15 @@ PLACED_SHAPE = Record(
         "source": SHAPE,
         "formula": Postfix(),
         "parameters": ListOf(PARAMETER),
-        "events": OrNull(TEXT),
+        "events": OrNull(_NameOrFormula()),
         "scale": NUMBER,
         "edges": ARRAY,
         "defaults": MappingOf(NUMBER),
         "anchor": OrNull(ANCHOR),
+        "normalised": FLAG,
     },
     build=_placed_shape,
-    optional=["anchor"],
+    optional=["anchor", "normalised"],
     ignored=["grid"],
 )
 
@@ -162,10 +187,13 @@ MODIFIER = OneOf(
 # Channels
 
 
-def _channel(samples: tuple[Sample, ...], **others: Any) -> Channel:
-    """Its shapes keep their starts, which a new channel would search for again."""
-    channel = Channel(samples=[Sample(sample.name, sample.histogram) for sample in samples], **others)
-    vars(channel)["samples"] = samples
+def _channel(samples: tuple[Sample, ...], data: Histogram | None, unbinned: bool = False, **others: Any) -> Channel:
+    """Its shapes keep their starts, and its events their bins. A new channel would find both again."""
+    histograms = [Sample(sample.name, sample.histogram) for sample in samples]
+    channel = Channel(samples=histograms, data=data and replace(data, events=None), **others)
+    if unbinned != (data.events is not None if data else unbinned) or (unbinned and not all(s.shape for s in samples)):
+        raise HepfitError("an unbinned channel must have shapes for samples, and events for data")
+    vars(channel).update(samples=samples, data=data, unbinned=unbinned)
     return channel
 
 
@@ -185,9 +213,10 @@ CHANNEL = Record(
         "masked": FLAG,
         "luminosity_scale": NUMBER,
         "event_weights": OrNull(ARRAY),
+        "unbinned": FLAG,
     },
     build=_channel,
-    optional=["luminosity_scale", "event_weights"],
+    optional=["luminosity_scale", "event_weights", "unbinned"],
 )
 
 WORKSPACE: dict[str, Kind] = {

@@ -78,9 +78,9 @@ def _refits(problem: Problem, task: tuple[int, Bounds, Array, tuple[Move, ...]])
     poi, bounds, best, moves = task
     values = []
     for held, datum, shifts, tangent in moves:
-        data, starts = np.tile(problem.data, (len(shifts), 1)), best + shifts[:, None] * tangent
+        data, starts = problem.data.repeated(len(shifts)), best + shifts[:, None] * tangent
         if datum >= 0:
-            data[:, datum] += shifts
+            data.auxiliary[:, datum] += shifts
         points, heights = problem.likelihood.minimise_many(
             bounds.holding(held) if held >= 0 else bounds, starts, data, best
         )
@@ -120,7 +120,7 @@ def impacts(
     run, fit = Run(**options), fit_of_the_measurement(workspace, poi)
     problem = fit.solved
     target, constrained = problem.free_index(poi), np.flatnonzero(~problem.unconstrained).tolist()
-    data_index = dict(zip(constrained, range(len(problem.data) - len(constrained), len(problem.data)), strict=True))
+    data_index = {parameter: datum for datum, parameter in enumerate(constrained)}
     wanted = ~problem.bounds.held & (~problem.unconstrained | (method != "global"))
     found = [pull_of(fit, name) for i, name in enumerate(problem.names) if wanted[i] and i != target]
     moves = [_move(fit, pull, data_index.get(problem.index[pull.name], -1), method) for pull in found]

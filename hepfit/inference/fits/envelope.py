@@ -4,7 +4,7 @@ The method is that of Dauncey, Kenzie, Wardle and Davies, JINST 10 (2015) P04015
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Unpack
 
@@ -22,15 +22,16 @@ from hepfit.model.sample import refuse_repeats
 from hepfit.model.shape import Shape
 from hepfit.options import checks_options
 from hepfit.results import Displayed, Table
-from hepfit.workspace import Workspace
+from hepfit.workspace import Workspace, with_common_bins
 
 
 class Envelope(Displayed, ProblemSource):
     """Several models of the same data, which fits, intervals, scans and tests take in place of a workspace."""
 
     def __init__(self, workspaces: Mapping[str, Workspace], penalty: float) -> None:
-        self.workspaces, self.penalty = dict(workspaces), penalty
-        self._first = first = next(iter(workspaces.values()))
+        self.workspaces = dict(zip(workspaces, with_common_bins(list(workspaces.values())), strict=True))
+        self.penalty = penalty
+        self._first = first = next(iter(self.workspaces.values()))
         signals = {n for c in first.channels for s in c.samples if first.is_signal(s) for n in s.parameter_names()}
         self.parameters: dict[str, Parameter] = {
             name: parameter
@@ -112,9 +113,12 @@ def envelope_fit(problem: Problem, seed: int, **run: Unpack[RunOptions]) -> Enve
     if least.failure:
         best = replace(best, valid=False, reason=least.failure, warnings=(f"the fit is not valid: {least.failure}",))
     rises = {likelihood.labels[round(point[-1])]: height - least.twice_nll for point, height in least.branches[::-1]}
-    own = {field.name: getattr(best, field.name) for field in fields(best)}
     return EnvelopeFit(
-        **own, function=likelihood.labels[chosen], twice_delta_nll=rises, _envelope=problem, _shared=likelihood.shared
+        **best.fields(),
+        function=likelihood.labels[chosen],
+        twice_delta_nll=rises,
+        _envelope=problem,
+        _shared=likelihood.shared,
     )
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property, partial
 from typing import Any, Self, Unpack
 
@@ -111,6 +111,10 @@ class Fit(Result, ProblemSource):
     def with_problem(self, problem: Problem) -> Self:
         """The same result, as the solution of a problem that differs in nothing that it rests on."""
         return replace(self, _problem=problem, _solved=problem)
+
+    def fields(self) -> dict[str, Any]:
+        """What a kind of fit that adds to this one is made from."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @property
     def point(self) -> Array:

@@ -53,13 +53,15 @@ def chi2_test(deviance: float, ndof: int) -> GoodnessOfFit:
 
 
 def _deviances(problem: Problem, point: Array, toys: Array) -> Array:
-    _, deviances = problem.likelihood.minimise_many(problem.bounds, point, toys, point)
+    _, deviances = problem.likelihood.minimise_many(problem.bounds, point, problem.pseudo_data(toys), point)
     return deviances
 
 
-def goodness_of_fit(problem: Problem, best: Minimum, seed: int, run: RunOptions) -> GoodnessOfFit:
-    """By chi-squared where every non-empty bin expects at least 5 events, and else by toys."""
-    mean = np.where(np.isnan(problem.data), np.nan, problem.asimov(best.point))
+def goodness_of_fit(problem: Problem, best: Minimum, seed: int, run: RunOptions) -> GoodnessOfFit | None:
+    """By chi-squared where every non-empty bin expects at least 5 events, and else by toys. Events have none."""
+    if problem.data.events:
+        return None
+    mean = np.where(np.isnan(problem.data.values), np.nan, problem.mean(best.point))
     expected = (mean / problem.likelihood.noise.widths)[: problem.likelihood.bins]
     expected = expected[expected > 0]
     chi2 = chi2_test(best.twice_nll, len(expected) - problem.free_count)

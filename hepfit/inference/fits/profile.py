@@ -24,7 +24,7 @@ class Profile:
     """-2 ln L at its least over all parameters but one. Each fit starts from those nearest to it."""
 
     def __init__(self, problem: Problem, index: int, best: Minimum | None = None) -> None:
-        self.problem, self.index, self.bounds, self.data = problem, index, problem.bounds, problem.data
+        self.problem, self.index, self.bounds = problem, index, problem.bounds
         self.name = problem.names[index]
         self._holding = problem.holding(index)
         self._best = best
@@ -84,7 +84,7 @@ class Profile:
                 if len(run) > 1 and not (inner.failure or outer.failure):
                     origin, move = inner.point, outer.point - inner.point
                     starts = origin + ((run[:-1] - origin[self.index]) / (move[self.index] or 1.0))[:, None] * move
-                    starts[:, self.index], data = run[:-1], np.tile(self.data, (len(run) - 1, 1))
+                    starts[:, self.index], data = run[:-1], self.problem.data.repeated(len(run) - 1)
                     points, heights = self.problem.likelihood.minimise_many(
                         self._holding.bounds, starts, data, starts[len(starts) // 2]
                     )

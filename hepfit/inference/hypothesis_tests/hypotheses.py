@@ -58,8 +58,8 @@ class Hypotheses:
             return self.problem.start_with(self.index, value)
         fit = self.observed.at(value)
         if fit.twice_nll == math.inf:  # events where this hypothesis predicts none say nothing of the other parameters
-            impossible = (self.problem.asimov(fit.point) == 0) & (self.problem.data > 0)
-            data = np.where(impossible, np.nan, self.problem.data)
+            impossible = (self.problem.asimov(fit.point).bins == 0) & (self.problem.counts > 0)
+            data = self.problem.data.only(~impossible)
             fit = self._bounded.holding(self.index).with_data(data).minimise(fit.point)
         return fit.required(f"the fit at {self.poi} = {value:.6g}").point
 

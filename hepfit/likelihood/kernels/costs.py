@@ -39,6 +39,17 @@ def _poisson(v: float, n: float, floor: float) -> tuple[float, float]:
 
 
 @kernel
+def _event(v: float, n: float, least: float) -> tuple[float, float]:
+    """-n ln v, and its derivative by v. Below a `least` that is not zero, it goes on as a parabola."""
+    if v > least:
+        return -n * math.log(v), -n / v
+    if least == 0.0:
+        return math.inf if n else 0.0, 0.0
+    below = v / least - 1.0
+    return -n * (math.log(least) + below - 0.5 * below * below), -n * (1.0 - below) / least
+
+
+@kernel
 def cost(kind: int, v: float, n: float, scale: float, floor: float) -> tuple[float, float]:
     """The cost of the prediction v for the datum n, and its derivative by v.
 
@@ -53,7 +64,7 @@ def cost(kind: int, v: float, n: float, scale: float, floor: float) -> tuple[flo
     if kind == Cost.LINEAR:
         return n * v, n
     if kind == Cost.EVENT:
-        return (-n * math.log(v), -n / v) if v > 0.0 else (math.inf if n else 0.0, 0.0)
+        return _event(v, n, floor * scale if n > 0.0 else 0.0)
     if kind == Cost.BINOMIAL:
         return _binomial(v, n, scale)
     value, slope = _poisson(v, n, floor)
@@ -68,7 +79,8 @@ def weight(kind: int, v: float, n: float, scale: float, floor: float, exact: boo
     if kind == Cost.GAUSSIAN:
         return 1.0 / (scale * scale)
     if kind == Cost.EVENT:
-        return n / v / v if n else 0.0
+        density = max(v, floor * scale)
+        return n / density / density if n else 0.0
     if kind == Cost.BINOMIAL:
         low, high = max(v, 1e-100), max(1.0 - v, 1e-16)
         return n / low**2 + (scale - n) / high**2 if exact else scale / max(low * high, 1e-6)

@@ -51,9 +51,9 @@ def refresh(
     pressure = search.pressure
     for r in range(len(model.rows)):
         if search.multipliers[r] > 0.0:
-            state.slopes[r] = 1.0 - search.multipliers[r]
+            state.slopes[r] = 1.0 / model.rows[r].scale - search.multipliers[r]
         elif search.penalties[r] > 0.0 and state.expected[r] < -ZERO_YIELD * model.rows[r].size:
-            state.slopes[r] = 1.0 - search.penalties[r]
+            state.slopes[r] = 1.0 / model.rows[r].scale - search.penalties[r]
     gradient(model, state, point, pressure)
     for i in range(len(point)):
         at_lower, at_upper = point[i] <= batch.lower[i], point[i] >= batch.upper[i]

@@ -42,7 +42,7 @@ class _Fitter(NamedTuple):
     held_start: Array
 
     def fits(self, problem: Problem, toys: Array, strengths: Array, pull: str) -> tuple[Array, ...]:
-        data, bounds, missing = self.view.of(toys), problem.bounds, np.full(len(toys), np.nan)
+        data, bounds, missing = problem.pseudo_data(self.view.of(toys)), problem.bounds, np.full(len(toys), np.nan)
         if self.poi < 0:
             return (
                 problem.likelihood.minimise_many(bounds, self.free_start, data, self.free_start)[1],
@@ -72,7 +72,7 @@ def _fitter(problem: Problem, view: View, mean: Array, start: Array, poi: str | 
     """With starts from the model's fits to the mean toy."""
 
     def fitted(start: Array, *held: int) -> Array:
-        fit = problem.holding(*held).with_data(view.of(mean)).minimise(start)
+        fit = problem.holding(*held).with_data(problem.pseudo_data(view.of(mean))).minimise(start)
         return start if fit.failure else fit.point
 
     start = np.where(problem.bounds.held, problem.start, start)
@@ -91,12 +91,17 @@ def measures(problem: Problem, poi: str | None) -> bool:
 
 def _means(problem: Problem, points: Array) -> Array:
     """The mean data at each of these true points."""
-    means = np.array([problem.asimov(point) for point in points])
+    means = np.array([problem.mean(point) for point in points])
     bins = problem.likelihood.bins
     for line in np.flatnonzero(~np.isfinite(means[:, problem.informative()]).all(axis=1)):
         raise HepfitError(f"the true parameters {points[line]} predict nothing finite; change truth")
     for line in np.flatnonzero((means[:, :bins] == 0).any(axis=1)):  # `asimov` takes a negative yield to zero
-        if problem.holding(*range(points.shape[1])).with_data(means[line]).minimise(points[line]).failure:
+        if (
+            problem.holding(*range(points.shape[1]))
+            .with_data(problem.pseudo_data(means[line]))
+            .minimise(points[line])
+            .failure
+        ):
             raise HepfitError(f"the true parameters {points[line]} predict a negative yield; change truth")
     return np.where(problem.informative(), means, np.nan)
 
@@ -122,7 +127,7 @@ def cross_fits(
     problems = Problems(tuple(models.values()))
     effort = sum(problem.effort * (1 + measures(problem, poi)) for problem in problems.each)
     # Auxiliary data are matched about their observed values, so a shared parameter has one truth, the source's.
-    observed = [np.where(problem.informative(), problem.data, np.nan) for problem in problems.each]
+    observed = [np.where(problem.informative(), problem.data.values, np.nan) for problem in problems.each]
     tasks = []
     for source, (name, problem) in enumerate(models.items()):
         points = truths[name]

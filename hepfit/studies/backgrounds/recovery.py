@@ -20,7 +20,7 @@ from hepfit.results import Array, Result, Table, with_error
 from hepfit.studies.backgrounds.cross_fits import STREAM, CrossFits, cross_fits, measures
 from hepfit.studies.backgrounds.toy_pulls import HEADER, PULLS, Pulls, fraction_error, pulls_of
 from hepfit.studies.backgrounds.truth import rules_by_model, true_points
-from hepfit.workspace import Workspace
+from hepfit.workspace import Workspace, with_common_bins
 
 MODEL_CRITERIA = {"likelihood": "likelihood", "aic": "AIC", "bic": "BIC (n = events)", "bic_bins": "BIC (n = bins)"}
 MOST_FAILURES = 0.05
@@ -124,11 +124,13 @@ def _problems(models: Any) -> dict[str, Problem]:
         raise HepfitError(
             f"recovery takes workspaces by name, as in {{'flat': ws1, 'linear': ws2}}, not {models!r:.60}"
         )
-    first = next(iter(models))
-    problems: dict[str, Problem] = {}
     for name, workspace in models.items():
         if not isinstance(name, str) or not isinstance(workspace, Workspace):
             raise HepfitError(f"model {name!r} must be a Workspace under a name that is text, not {workspace!r:.60}")
+    models = dict(zip(models, with_common_bins(list(models.values())), strict=True))
+    first = next(iter(models))
+    problems: dict[str, Problem] = {}
+    for name, workspace in models.items():
         ours, theirs = ({c.name: c.edges for c in each.channels} for each in (workspace, models[first]))
         if (len(ours) + len(theirs) > 2 and list(ours) != list(theirs)) or not all(
             len(a) == len(b) and np.allclose(a, b, rtol=0, atol=1e-3 * np.diff(a).min())
@@ -243,7 +245,7 @@ def recovery(
 def _twins(problems: Mapping[str, Problem], truths: Mapping[str, Array], poi: str | None) -> list[str]:
     """A warning for models whose toys are alike because they differ only in a signal that is switched off."""
     means = {
-        name: problem.asimov(truths[name][0])
+        name: problem.mean(truths[name][0])
         for name, problem in problems.items()
         if poi and measures(problem, poi) and not truths[name][:, problem.index[poi]].any()
     }

@@ -11,14 +11,15 @@ import numpy as np
 from hepfit.errors import HepfitError, choose
 from hepfit.inference.fits.goodness import ENOUGH_EVENTS, chi2_test
 from hepfit.inference.normal import ONE_SIGMA
-from hepfit.likelihood.layout import Cost
 from hepfit.model.histogram import finite
+from hepfit.model.measurements import Measurements, Trials
+from hepfit.model.placed_shape import PlacedShape
 from hepfit.model.shape import Shape
 from hepfit.options import checks_options
 from hepfit.results import Array, Result, Table, number
-from hepfit.studies.curves.curve import Curve, Observations, curve_of
+from hepfit.studies.curves.curve_form import curve_of
 from hepfit.studies.curves.least_squares import anova_of, fit_with_scatter
-from hepfit.studies.curves.points import Band, PointsFit, fit_points, require_points
+from hepfit.studies.curves.points import CurveBand, PointsFit, fit_points, require_points
 from hepfit.studies.curves.trials import read_trials
 
 # Each levels off about 1e-12 from its limits, beyond which a double cannot tell an efficiency from 1.
@@ -26,6 +27,8 @@ TURN_ONS = {
     "sigmoid": "plateau / (1 + exp(max(min((midpoint - x) / width, 28), -28)))",
     "erf": "plateau * erfc(max(min((midpoint - x) / width, 7), -7) / sqrt(2)) / 2",
 }
+IMPOSSIBLE_PULL = 5e3
+"""A point this far from the curve is allowed only by its levelling off."""
 FROM_RATIOS = (
     "without totals, the ratios are fitted by least squares with equal weights; the errors come from their scatter, "
     "and hold only if all are equally precise; give passed and total for a binomial fit"
@@ -57,16 +60,17 @@ class EfficiencyFit(PointsFit):
     constant_test: ConstantTest | None
 
     @property
-    def points(self) -> Band:
+    def points(self) -> CurveBand:
         """The efficiencies with one-sigma Clopper-Pearson intervals; bare ratios with their scatter."""
         from scipy.special import betaincinv
 
-        if self.method == "ratios":
+        trials = self._measurements
+        if not isinstance(trials, Trials):
             return super().points
-        passed, total, tail = self._observed.data, self._observed.scales, (1 - ONE_SIGMA) / 2
-        lower = np.where(passed > 0, betaincinv(np.maximum(passed, 1), total - passed + 1, tail), 0.0)
-        upper = np.where(passed < total, betaincinv(passed + 1, np.maximum(total - passed, 1), 1 - tail), 1.0)
-        return Band(self._observed.x, passed / total, lower, upper)
+        passed, failed, tail = trials.passed, trials.totals - trials.passed, (1 - ONE_SIGMA) / 2
+        lower = np.where(passed > 0, betaincinv(passed, failed + 1, tail), 0.0)
+        upper = np.where(failed > 0, betaincinv(passed + 1, failed, 1 - tail), 1.0)
+        return CurveBand(trials.x, trials.y, lower, upper)
 
     def _ends(self, y: Array, reach: Array) -> tuple[Array, Array]:
         """Symmetric in the logit, and so within [0, 1]."""
@@ -77,7 +81,9 @@ class EfficiencyFit(PointsFit):
 
     def _table(self) -> Table:
         table = super()._table()
-        rows = [*table.rows, *([["against a constant", str(self.constant_test)]] if self.constant_test else [])]
+        rows = list(table.rows)
+        if self.constant_test:
+            rows.append(["against a constant", str(self.constant_test)])
         notes = self.goodness_of_fit.warnings if self.valid and self.goodness_of_fit else ()
         return Table(f"Efficiency fit ({self.method})", rows, notes=notes)
 
@@ -92,9 +98,19 @@ def _turn_on(model: str, plateau: bool | float) -> Shape:
     return Shape(TURN_ONS[model], plateau=height)
 
 
-def _searched(curve: Curve, observed: Observations, ratios: Array, given: Mapping[str, float]) -> Curve:
+def _deviance(measured: Measurements, efficiencies: Array) -> float:
+    """-2 ln (L / L saturated). Of trials, it is infinite for an efficiency outside [0, 1]."""
+    from scipy.special import rel_entr
+
+    if not isinstance(measured, Trials):
+        return float(np.sum((measured.y - efficiencies) ** 2))
+    terms = rel_entr(measured.y, efficiencies) + rel_entr(1 - measured.y, 1 - efficiencies)
+    return float(2 * measured.totals @ terms)
+
+
+def _searched(curve: PlacedShape, measured: Measurements) -> PlacedShape:
     """Started at the best of a coarse grid of rising and falling curves."""
-    x = observed.x
+    x, ratios = measured.x, measured.y
     widths = np.ptp(x) * np.geomspace(0.003, 1, 8)
     upper = ratios[ratios >= np.median(ratios)]
     grid = {
@@ -102,45 +118,54 @@ def _searched(curve: Curve, observed: Observations, ratios: Array, given: Mappin
         "width": np.concatenate([widths, -widths]),
         "plateau": np.clip([upper.mean(), ratios.max()], 1e-6, 0.99),
     }
-    free = {p.name: np.clip(grid[p.name], *p.bounds) for p in curve.parameters if not (p.fixed or p.name in given)}
-    trials = [curve.starts | dict(zip(free, values, strict=True)) for values in product(*free.values())]
-    deviances = np.nan_to_num([observed.deviance(curve.at(x, trial)) for trial in trials], nan=np.inf)
-    return curve.starting(trials[int(np.argmin(deviances))])
+    free = {p.name: np.clip(grid[p.name], *p.bounds) for p in curve.parameters if p.name in curve.guessed}
+    tries = [curve.starting(dict(zip(free, values, strict=True))) for values in product(*free.values())]
+    deviances = np.nan_to_num([_deviance(measured, each.heights(x)) for each in tries], nan=np.inf)
+    return tries[int(np.argmin(deviances))]
+
+
+def _require_possible_start(curve: PlacedShape, trials: Trials) -> None:
+    first = curve.heights(trials.x)
+    may_pass, may_fail = np.where(trials.y > 0, first > 0, first >= 0), np.where(trials.y < 1, first < 1, first <= 1)
+    remedy = "the counts need a value in (0, 1); give other starts"
+    require_points(may_pass & may_fail, first, "the model's start", remedy)
 
 
 def _checked_turn_on(fit: PointsFit) -> PointsFit:
     """Refuses a flat curve and a step that the points do not resolve, and warns of a midpoint beyond them."""
-    x, values = fit._observed.x, fit.values
-    shares = fit._curve.at(x, values | {"plateau": 1.0})
+    measured, values = fit._measurements, fit.values
+    shares = fit._predicted / (values["plateau"] or 1.0)
     free_width = not fit.problem.bounds.held[fit.likelihood.index["width"]]
     if free_width and np.ptp(shares) < 1e-3:
         return fit.refused("the efficiency does not change with x, so there is no turn-on; widen the range of x")
-    if free_width and len(set(x[np.abs(shares - 0.5) < 0.4999])) < 2:
+    if free_width and len(set(measured.x[np.abs(shares - 0.5) < 0.4999])) < 2:
         return fit.refused(
             "fewer than two points lie on the slope, so the data do not determine 'width'; "
             "use finer steps in x, or fix the width"
         )
-    if fit.valid and not x.min() <= values["midpoint"] <= x.max():
+    lower, upper = measured.span
+    if fit.valid and not lower <= values["midpoint"] <= upper:
         note = f"the midpoint {values['midpoint']:.4g} lies outside the points' range, so it is an extrapolation"
         return replace(fit, warnings=(*fit.warnings, note))
     return fit
 
 
-def _binomial_result(fit: PointsFit) -> EfficiencyFit:
-    seen, test = fit._observed, None
-    if fit.valid:
-        predicted, ndof = fit.curve(seen.x), len(seen.x) - fit.ndof - 1
-        if (seen.scales * np.minimum(predicted, 1 - predicted)).min() < ENOUGH_EVENTS:
-            note = "some points expect fewer than 5 passed or failed events, so the goodness of fit is approximate"
-            goodness = partial(replace, chi2_test(fit.twice_nll, fit.ndof), warnings=(note,))
-            fit = replace(fit, _goodness=goodness)
-        if (far := np.abs(seen.data / seen.scales - predicted) > 5e3 * seen.spread(predicted)).any():
-            note = f"the curve cannot explain the events at x = {seen.x[far][0]:g}; try plateau=True, or another model"
-            fit = replace(fit, warnings=(*fit.warnings, note))
-        gain = seen.deviance(np.full(len(seen.x), seen.data.sum() / seen.scales.sum())) - fit.twice_nll
-        if (p_value := chi2_test(gain, ndof).p_value) is not None:
-            test = ConstantTest(statistic=max(gain, 0.0), ndof=ndof, p_value=p_value, method="likelihood ratio")
-    return EfficiencyFit(**fit.shared_fields(), method="binomial", constant_test=test)
+def _binomial_result(fit: PointsFit, trials: Trials) -> EfficiencyFit:
+    if not fit.valid:
+        return EfficiencyFit(**fit.fields(), method="binomial", constant_test=None)
+    if (trials.totals * np.minimum(fit._predicted, 1 - fit._predicted)).min() < ENOUGH_EVENTS:
+        note = "some points expect fewer than 5 passed or failed events, so the goodness of fit is approximate"
+        fit = replace(fit, _goodness=partial(replace, chi2_test(fit.twice_nll, fit.ndof), warnings=(note,)))
+    is_far = np.abs(fit.pulls) > IMPOSSIBLE_PULL
+    if is_far.any():
+        note = f"the curve cannot explain the events at x = {trials.x[is_far][0]:g}; try plateau=True, or another model"
+        fit = replace(fit, warnings=(*fit.warnings, note))
+    constant = np.full(len(trials.y), trials.passed.sum() / trials.totals.sum())
+    gain, ndof = _deviance(trials, constant) - fit.twice_nll, len(trials.y) - fit.ndof - 1
+    p_value, test = chi2_test(gain, ndof).p_value, None
+    if p_value is not None:
+        test = ConstantTest(statistic=max(gain, 0.0), ndof=ndof, p_value=p_value, method="likelihood ratio")
+    return EfficiencyFit(**fit.fields(), method="binomial", constant_test=test)
 
 
 def _ratios_result(fit: PointsFit) -> EfficiencyFit:
@@ -148,7 +173,7 @@ def _ratios_result(fit: PointsFit) -> EfficiencyFit:
     if anova and anova.f is not None and anova.p_value is not None:
         test = ConstantTest(statistic=anova.f, ndof=anova.df_regression, p_value=anova.p_value, method="F")
     fit = replace(fit, warnings=(*fit.warnings, FROM_RATIOS))
-    return EfficiencyFit(**fit.shared_fields(), method="ratios", constant_test=test)
+    return EfficiencyFit(**fit.fields(), method="ratios", constant_test=test)
 
 
 @checks_options
@@ -165,32 +190,29 @@ def efficiency_fit(
 ) -> EfficiencyFit:
     """Fit a turn-on curve, rising or falling, to `passed` out of `total` events at each x.
 
-    It also takes two histograms (passed, total) or one TEfficiency, whose bins count at their centres; or x and
-    bare ratios, which are fitted by least squares with errors from their scatter.
+    It also takes two histograms (passed, total) or one TEfficiency, which may be weighted, and over whose bins
+    the curve is averaged; or x and bare ratios, which are fitted by least squares with errors from their scatter.
 
     Args:
         model: "sigmoid", plateau / (1 + exp(-z)), or "erf", plateau * Phi(z), with z = (x - midpoint) / width;
             or a formula or function, as for `least_squares`, whose `start`, `bounds` and `fixed` these are too.
         plateau: `True` fits it, and a number holds it there in place of 1.
     """
-    x, passed, total = read_trials(x, passed, total)
-    ratios = passed if total is None else passed / total
-    built_in = isinstance(model, str) and model.isidentifier()
-    if not built_in and plateau is not False:
-        raise HepfitError("`plateau` belongs to 'sigmoid' and 'erf'; write it into your own model as a parameter")
-    curve = curve_of(_turn_on(model, plateau) if built_in else model, x, ratios, start, bounds, fixed)
-    observed = (
-        Observations(x, ratios, np.ones(len(x))) if total is None else Observations(x, passed, total, Cost.BINOMIAL)
-    )
-    if built_in:
-        curve = _searched(curve, observed, ratios, start or {})
-    pois = [name for name in curve.starts if name == "midpoint"]
-    if total is None:
-        fit = fit_with_scatter(curve, x, ratios, pois)
+    measured = read_trials(x, passed, total)
+    is_built_in = isinstance(model, str) and model.isidentifier()
+    if is_built_in:
+        curve = _searched(curve_of(_turn_on(model, plateau), measured, start, bounds, fixed), measured)
+    elif plateau is False:
+        curve = curve_of(model, measured, start, bounds, fixed)
     else:
-        first = curve.at(x, curve.starts)
-        possible = np.where(passed > 0, first > 0, first >= 0) & np.where(passed < total, first < 1, first <= 1)
-        require_points(possible, first, "the model's start", "the counts need a value in (0, 1); give other starts")
-        fit = fit_points(curve, observed, pois)
-    fit = _checked_turn_on(fit) if built_in else fit
-    return (_ratios_result(fit) if total is None else _binomial_result(fit)).announced()
+        raise HepfitError("`plateau` belongs to 'sigmoid' and 'erf'; write it into your own model as a parameter")
+    pois = [name for name in curve.starts if name == "midpoint"]
+    if isinstance(measured, Trials):
+        _require_possible_start(curve, measured)
+        fit = fit_points(curve, measured, pois)
+    else:
+        fit = fit_with_scatter(curve, measured, pois)
+    if is_built_in:
+        fit = _checked_turn_on(fit)
+    result = _binomial_result(fit, measured) if isinstance(measured, Trials) else _ratios_result(fit)
+    return result.announced()

@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from hepfit.errors import HepfitError
+from hepfit.model.measurements import Measurements, Points
+from hepfit.model.placed_shape import PlacedShape
 from hepfit.options import checks_options
-from hepfit.results import Array, Result, Table, number
-from hepfit.studies.curves.curve import Curve, Observations, curve_of
-from hepfit.studies.curves.points import PointsFit, column, fit_points, require_points
+from hepfit.results import Result, Table, number
+from hepfit.studies.curves.curve_form import curve_of
+from hepfit.studies.curves.points import PointsFit, columns, fit_points, require_points
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -48,8 +50,8 @@ class Anova(Result):
 def anova_of(fit: PointsFit) -> Anova:
     from scipy.special import fdtrc
 
-    x, y, *_ = fit.points
-    total, residual = float(np.sum((y - y.mean()) ** 2)), float(np.sum((y - fit.curve(x)) ** 2))
+    y = fit.points.value
+    total, residual = float(np.sum((y - y.mean()) ** 2)), float(np.sum((y - fit._predicted) ** 2))
     degrees = max(len(y) - fit.ndof - 1, 0)
     f = max(total - residual, 0.0) / degrees / (residual / fit.ndof) if degrees else None
     return Anova(
@@ -68,18 +70,19 @@ def _no_test() -> None:
     """Errors that come from the residuals leave nothing to test them against."""
 
 
-def fit_with_scatter(curve: Curve, x: Array, y: Array, pois: Sequence[str] = ()) -> PointsFit:
+def fit_with_scatter(curve: PlacedShape, measured: Measurements, pois: Sequence[str] = ()) -> PointsFit:
     """The fit in which all points have the one error that makes chi2 equal to its degrees of freedom."""
+    y = measured.y
     if y.min() == y.max():
         raise HepfitError(f"every y is {y[0]:g}, so there is no scatter to estimate errors from; give the errors")
     scatter = float(y.std())
     for _ in range(8):
-        fit = fit_points(curve, Observations(x, y, np.full(len(x), scatter)), pois)
+        fit = fit_points(curve, Points(measured.lower, measured.upper, y, np.full(len(y), scatter)), pois)
         if fit.ndof == 0:
-            raise HepfitError(f"{len(x)} points and as many parameters leave no scatter; give errors, or add points")
+            raise HepfitError(f"{len(y)} points and as many parameters leave no scatter; give errors, or add points")
         if not fit.valid:
             break
-        found = math.sqrt(np.sum((y - fit.curve(x)) ** 2) / fit.ndof)
+        found = math.sqrt(np.sum((y - fit._predicted) ** 2) / fit.ndof)
         if found < 1e-10 * np.abs(y).max():
             raise HepfitError("the curve passes through every point, so the scatter gives no errors; give the errors")
         if math.isclose(found, scatter, rel_tol=1e-6):
@@ -133,20 +136,20 @@ def least_squares(
         bounds: by name, as (lower, upper); `None` is no bound.
         fixed: {name: value}, or the names to hold at their starts.
     """
-    x = column(x, "x")
-    y = column(y, "y", x)
+    if callable(error) or isinstance(error, str):
+        raise HepfitError("the third argument is the error; with none, write least_squares(x, y, None, model)")
+    x, y, errors = columns({"x": x, "y": y, "the error": 1.0 if error is None else error})
+    remedy = (
+        "it must be positive; for counts, where sqrt(n) is zero in empty bins and biases the result, use the "
+        "Poisson likelihood fit: hepfit.binned_fit"
+    )
+    require_points(errors > 0, errors, "the error", remedy)
+    points = Points(x, x, y, errors)
+    curve = curve_of(model, points, start, bounds, fixed)
     if error is not None:
-        if callable(error) or isinstance(error, str):
-            raise HepfitError("the third argument is the error; with none, write least_squares(x, y, None, model)")
-        error = column(np.full(len(x), error) if np.isscalar(error) else error, "the error", x)
-        remedy = (
-            "it must be positive; for counts, where sqrt(n) is zero in empty bins and biases the result, use the "
-            "Poisson likelihood fit: hepfit.binned_fit"
-        )
-        require_points(error > 0, error, "the error", remedy)
-    curve = curve_of(model, x, y, start, bounds, fixed)
-    if error is not None:
-        return LeastSquaresFit(**fit_points(curve, Observations(x, y, error)).shared_fields()).announced()
-    fit = fit_with_scatter(curve, x, y)
-    scatter, anova = (float(fit._observed.scales[0]), anova_of(fit)) if fit.valid else (None, None)
-    return LeastSquaresFit(**fit.shared_fields(), scatter=scatter, anova=anova).announced()
+        return LeastSquaresFit(**fit_points(curve, points).fields()).announced()
+    fit = fit_with_scatter(curve, points)
+    if not fit.valid:
+        return LeastSquaresFit(**fit.fields()).announced()
+    scatter = float(fit._measurements.spread(y)[0])
+    return LeastSquaresFit(**fit.fields(), scatter=scatter, anova=anova_of(fit)).announced()

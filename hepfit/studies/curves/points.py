@@ -1,9 +1,9 @@
 """What the fits of a curve to points share."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -11,14 +11,19 @@ from hepfit.errors import FitError, HepfitError
 from hepfit.inference.fits.fit import Fit, fit_of
 from hepfit.inference.fits.goodness import chi2_test
 from hepfit.inference.normal import ONE_SIGMA, central_sigmas
+from hepfit.inference.quantities import propagate
 from hepfit.inputs.histograms import numbers
 from hepfit.likelihood.base import Mask
-from hepfit.likelihood.problem import Problem
+from hepfit.model.measurements import MeasuredChannel, Measurements
+from hepfit.model.model import Model
+from hepfit.model.placed_shape import PlacedShape
 from hepfit.results import Array
-from hepfit.studies.curves.curve import Curve, Observations
+from hepfit.workspace import Workspace
+
+BAND_POINTS = 400
 
 
-class Band(NamedTuple):
+class CurveBand(NamedTuple):
     """Values against x, with the ends of their intervals."""
 
     x: Array
@@ -33,13 +38,29 @@ def require_points(good: Mask, values: Array, what: str, problem: str) -> None:
         raise HepfitError(f"{what} is {values[first]:g} at point {first}, but {problem}")
 
 
-def column(values: Any, what: str, x: Array | None = None) -> Array:
-    """Finite numbers, one for each x."""
-    array = numbers(values, what)
-    if x is not None and len(array) != len(x):
-        raise HepfitError(f"{what} has {len(array)} values and x has {len(x)}; give one for each point")
-    require_points(np.isfinite(array), array, what, "it must be finite; leave that point out")
-    return array
+def columns(given: Mapping[str, Any]) -> list[Array]:
+    """Finite numbers, with as many in each column as in the first. A point that numpy masks anywhere is left out.
+
+    One number in a later column stands for all points.
+    """
+    arrays: list[Array] = []
+    masks = []
+    for what, values in given.items():
+        if arrays and np.isscalar(values):
+            values = np.full(len(arrays[0]), values)
+        is_masked = isinstance(values, np.ma.MaskedArray)
+        arrays.append(numbers(values.data if is_masked else values, what))
+        masks.append(np.ma.getmaskarray(values if is_masked else arrays[-1]).ravel())
+        if len(arrays[-1]) != len(arrays[0]):
+            raise HepfitError(
+                f"{what} has {len(arrays[-1])} values and x has {len(arrays[0])}; give one for each point"
+            )
+    kept = ~np.any(masks, axis=0)
+    if not kept.any():
+        raise HepfitError("every point is masked; check the input")
+    for what, array in zip(given, arrays, strict=True):
+        require_points(np.isfinite(array) | ~kept, array, what, "it must be finite; leave that point out")
+    return [array[kept] for array in arrays]
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -47,64 +68,65 @@ class PointsFit(Fit):
     """The fit of a curve to points."""
 
     ndof: int
-    _curve: Curve
-    _observed: Observations
+    _curve: PlacedShape
+    _measurements: Measurements
+    _predicted: Array
+    """What the fit expects of each measurement."""
+
+    def _heights(self, x: Array, point: Array) -> Array:
+        return np.array(self._curve.starting(dict(zip(self, point.tolist(), strict=True))).heights(x))
 
     def curve(self, x: Any) -> Array:
         """The fitted model at these x."""
         if not self.valid:
             raise FitError(f"the fit has no curve: {self.reason}")
-        x = column(x, "x")
-        y = self._curve.at(x, self.values)
+        (x,) = columns({"x": x})
+        y = self._heights(x, self.point)
         require_points(np.isfinite(y), x, "x", "the model is undefined there; ask for other x")
-        return np.array(y)
+        return y
 
-    def band(self, x: Any = None, *, cl: float = ONE_SIGMA) -> Band:
+    def band(self, x: Any = None, *, cl: float = ONE_SIGMA) -> CurveBand:
         """The curve with its pointwise interval, by linear propagation. `x` defaults to the points' range."""
         if x is None:
-            x = np.linspace(self._observed.x.min(), self._observed.x.max(), 400)
-            x = x[np.isfinite(self._curve.at(x, self.values))]
-        x, matrix = column(x, "x"), self.covariance.matrix
-        y = self.curve(x)
-        slopes = self._curve.slopes(x, self.values, dict(zip(self, 1e-5 * np.sqrt(matrix.diagonal()), strict=True)))
-        variances = np.einsum("ix,ij,jx->x", slopes, matrix, slopes)
-        return Band(
-            x, y, *self._ends(y, central_sigmas(cl, self.problem.scatter_ndof) * np.sqrt(np.maximum(variances, 0.0)))
-        )
+            x = np.linspace(*self._curve.span, BAND_POINTS)
+            x = x[np.isfinite(self._heights(x, self.point))]
+        (x,) = columns({"x": x})
+        y, errors = self.curve(x), propagate(partial(self._heights, x), self.point, self.inverse).errors
+        return CurveBand(x, y, *self._ends(y, central_sigmas(cl, self.problem.scatter_ndof) * errors))
 
     def _ends(self, y: Array, reach: Array) -> tuple[Array, Array]:
         return y - reach, y + reach
 
     @property
-    def points(self) -> Band:
+    def points(self) -> CurveBand:
         """The data, with the ends of their error bars."""
-        seen = self._observed
-        return Band(seen.x, seen.data, seen.data - seen.scales, seen.data + seen.scales)
+        measured = self._measurements
+        errors = measured.spread(measured.y)
+        return CurveBand(measured.x, measured.y, measured.y - errors, measured.y + errors)
 
     @property
     def pulls(self) -> Array:
         """Each point's distance from the curve, in the standard deviations expected of it."""
-        predicted = self.curve(self._observed.x)
-        return np.asarray((self.points.value - predicted) / self._observed.spread(predicted))
+        if not self.valid:
+            raise FitError(f"the fit has no curve: {self.reason}")
+        return (self._measurements.y - self._predicted) / self._measurements.spread(self._predicted)
 
-    def shared_fields(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(PointsFit)}
-
-    def refused(self, reason: str) -> "PointsFit":
+    def refused(self, reason: str) -> Self:
         minimum = replace(self._minimum, failure=reason, inverse=None)
         warnings = (f"the fit is not valid: {reason}",)
         return replace(self, valid=False, reason=reason, warnings=warnings, _minimum=minimum)
 
 
-def fit_points(curve: Curve, observed: Observations, pois: Sequence[str] = ()) -> PointsFit:
+def fit_points(curve: PlacedShape, measured: Measurements, pois: Sequence[str] = ()) -> PointsFit:
     """The fit, without issuing its warnings."""
-    free = sum(not p.fixed and p.constraint is None for p in curve.parameters)
-    if (ndof := len(observed.x) - free) < 0:
-        raise HepfitError(f"{len(observed.x)} points cannot determine {free} parameters; fix some, or add points")
-    problem = Problem.of(curve.likelihood(observed, pois))
-    fit = fit_of(problem)
+    free = sum(not parameter.fixed and parameter.constraint is None for parameter in curve.parameters)
+    ndof = len(measured.y) - free
+    if ndof < 0:
+        raise HepfitError(f"{len(measured.y)} points cannot determine {free} parameters; fix some, or add points")
+    workspace = Workspace.of(Model([MeasuredChannel(replace(curve, defaults={}), measured)], pois, {}), {})
+    fit = fit_of(workspace.problem)
     if fit.valid:  # intervals and scans fit again, and must find this same minimum
-        fit = fit.with_problem(problem.starting(fit.point))
-    own = {field.name: getattr(fit, field.name) for field in fields(fit)}
-    own["_goodness"] = partial(chi2_test, fit.twice_nll, ndof)
-    return PointsFit(**own, ndof=ndof, _curve=curve, _observed=observed)
+        fit = fit.with_problem(fit.problem.starting(fit.point))
+    fit = replace(fit, _goodness=partial(chi2_test, fit.twice_nll, ndof))
+    predicted = workspace.likelihood.predict(fit.point)
+    return PointsFit(**fit.fields(), ndof=ndof, _curve=curve, _measurements=measured, _predicted=predicted)

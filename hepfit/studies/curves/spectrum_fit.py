@@ -1,27 +1,30 @@
 """Binned and unbinned likelihood fits of one spectrum."""
 
 import math
-from dataclasses import dataclass, fields, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from hepfit.errors import FitError, HepfitError, choose, listing, located
-from hepfit.inference.fits.fit import Fit
+from hepfit.formula.functions import evaluate
+from hepfit.inference.fits.fit import Fit, fit_of
 from hepfit.inference.fits.goodness import ENOUGH_EVENTS, GoodnessOfFit, chi2_test, goodness_of_fit
 from hepfit.inference.normal import log_tail
 from hepfit.inputs.histograms import numbers
 from hepfit.likelihood.problem import Problem
 from hepfit.model.channel import sideband_regions
-from hepfit.model.histogram import Histogram
-from hepfit.model.quadrature import FINEST
+from hepfit.model.placed_shape import Anchor
+from hepfit.model.shape import EVENTS
 from hepfit.options import checks_options
 from hepfit.results import Array, Result, Table, number
-from hepfit.studies.curves.mixture import Mixture
-from hepfit.studies.curves.observations import Events, Observations, over_bins
-from hepfit.studies.curves.spectrum_solver import Solution, solve
-from hepfit.studies.curves.weighting import WeightedLikelihood
+from hepfit.studies.curves.spectrum_data import SpectrumData
+from hepfit.studies.curves.spectrum_form import SpectrumForm
+
+CLEARLY_LOWER = 1e-3
+"""The fit from the user's starts is kept, unless another's -2 ln L is lower by this."""
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -52,43 +55,35 @@ class SpectrumFit(Fit):
     range: tuple[float, float]
     outside: float
     """The events that lay outside the range, and were left out."""
-    _solution: Solution
-    _source: Events | Observations
-    _label: str
+    _form: SpectrumForm
 
     def expected(self, edges: Any) -> dict[str, Array]:
         """Each component's events in these bins. A plain fit is scaled to the events that it was given."""
-        _, mixture, observations = self._solution
-        edges = numbers(edges, "edges")
+        edges, form, values = numbers(edges, "edges"), self._form, self.values
         if len(edges) < 2 or not (np.diff(edges) > 0).all() or edges[0] < self.range[0] or edges[-1] > self.range[1]:
-            raise HepfitError(f"give two or more rising edges within the range, {mixture.span}, not {edges}")
-        parts = mixture.parts(over_bins(edges, mixture.span, max(observations.panels, FINEST)), self.values)
-        if not self.extended:
-            parts *= observations.total / mixture.parts(observations.grid(mixture.span), self.values)[:, -1].sum()
-        return {component.name: part for component, part in zip(mixture.components, parts, strict=True)}
+            raise HepfitError(f"give two or more rising edges within the range, {form.data.span}, not {edges}")
+        total = 1.0 if self.extended else values.get(EVENTS, form.data.total)
+        expected = {}
+        for name, shape in form.shapes.items():
+            shares = replace(shape.starting(values), edges=edges, anchor=Anchor(self.range)).fractions()
+            expected[name] = total * evaluate(form.size_of(name), values) * shares
+        return expected
 
     def significance(self, component: str) -> ComponentSignificance:
         """sqrt(-2 ln (L without the component / L)), with all else refitted."""
-        mixture = self._solution.mixture
-        names = [each.name for each in mixture.components]
-        if len(names) < 2:
+        form = self._form
+        if len(form.shapes) < 2:
             raise HepfitError("a significance needs a mixture, such as {'signal': ..., 'background': ...}")
-        choose("component", component, names)
+        choose("component", component, form.shapes)
         if not self.valid:
             raise FitError(f"the fit is not valid, so it has no significance: {self.reason}")
-        place = names.index(component)
-        sizes = mixture.sizes[place : place + 1] or mixture.sizes
-        if all(self[name].fixed for name in sizes):
-            raise HepfitError(f"the size of {component!r} is fixed, so it cannot be tested; free {listing(sizes)}")
-        z = 0.0
-        if mixture.amounts(self.values)[place] > 0:
-            null = solve(mixture.without(component).starting(self.values), self._source).fit
-            null._minimum.required(f"the fit without {component!r}")
-            rise = max(null.twice_nll - self.twice_nll, 0.0)
-            if isinstance(self.likelihood, WeightedLikelihood):
-                rise /= self.likelihood.inflation(np.array([[name in sizes for name in self]], dtype=float))
-            z = math.sqrt(rise)
-        free = [name for name in mixture.own_parameters(component) if not mixture.known[name].constraint]
+        size = form.size_of(component)
+        if all(self[name].fixed for name in size.names()):
+            raise HepfitError(
+                f"the size of {component!r} is fixed, so it cannot be tested; free {listing(size.names())}"
+            )
+        z = math.sqrt(self._rise_without(component)) if evaluate(size, self.values) > 0 else 0.0
+        free = [parameter.name for parameter in form.own_parameters(component) if not parameter.constraint]
         note = (
             f"the significance of {component!r} is local: it does not allow for the freedom of {listing(free)}, and "
             "so is too high; fix them, or use `mass_scan` for a global one"
@@ -102,53 +97,118 @@ class SpectrumFit(Fit):
             warnings=(note,) if free else (),
         ).announced()
 
+    def _rise_without(self, component: str) -> float:
+        from hepfit.likelihood.weighted import WeightedLikelihood
+
+        null = _best_fit(self._form.without(component), self.values)._minimum.required(f"the fit without {component!r}")
+        rise = max(null.twice_nll - self._minimum.twice_nll, 0.0)
+        if isinstance(self.likelihood, WeightedLikelihood):
+            tested = self._form.size_of(component).names()
+            rise /= self.likelihood.inflation(np.array([[name in tested for name in self]], dtype=float))
+        return rise
+
     @property
     def _title(self) -> str:
-        kind = f"{'extended ' * self.extended}{'un' * isinstance(self._source, Events)}binned fit"
-        return kind.capitalize() + " of weighted events" * self.weighted
+        title = "unbinned fit" if self._form.data.is_unbinned else "binned fit"
+        if self.extended:
+            title = f"extended {title}"
+        if self.weighted:
+            title = f"{title} of weighted events"
+        return title.capitalize()
 
     def _table(self) -> Table:
         return replace(super()._table(), title=self._title)
 
 
-def _goodness(solution: Solution) -> GoodnessOfFit | None:
+def _problem(form: SpectrumForm, starts: Mapping[str, float], *, free_total: bool = False) -> Problem:
+    problem = form.workspace(starts, free_total=free_total).problem
+    return problem.only(~np.isnan(problem.counts))
+
+
+def _best_fit(form: SpectrumForm, given: Mapping[str, float]) -> Fit:
+    """From the user's starts, completed by these and from the data; and from what the data alone suggest."""
+    suggested = form.suggested_starts()
+    completed = form.left_open(suggested) | dict(given)
+    fits, refusals = [], []
+    for starts in [completed] if completed == suggested else [completed, suggested]:
+        try:
+            fits.append(fit_of(_problem(form, starts)))
+        except HepfitError as error:  # undefined at these starts
+            refusals.append(error)
+    if not fits:
+        raise refusals[0]
+    heights = [fit.twice_nll + CLEARLY_LOWER * rank + (0.0 if fit.valid else 1.0) for rank, fit in enumerate(fits)]
+    return fits[int(np.argmin(heights))]
+
+
+def _with_absent_shapes_held(form: SpectrumForm, fit: Fit) -> Fit:
+    """The data say nothing of the shape of a component that is fitted at zero."""
+    absent = [name for name in form.shapes if evaluate(form.size_of(name), fit.values) == 0]
+    idle = [parameter.name for name in absent for parameter in form.own_parameters(name) if not parameter.constraint]
+    if not idle or not fit._minimum.degenerate:
+        return fit
+    fit = fit_of(fit.problem.starting(fit.point).holding(*(fit.problem.index[name] for name in idle)))
+    note = f"a component is fitted at zero, so the data say nothing of {listing(idle)}, which the fit holds"
+    return replace(fit, warnings=(*fit.warnings, note))
+
+
+def _with_sandwich_errors(fit: Fit) -> Fit:
+    from hepfit.likelihood.weighted import WeightedLikelihood
+
+    problem = fit.problem
+    weighted = WeightedLikelihood(problem.of_channels(), problem.data, problem.bounds, fit._minimum)
+    found = fit_of(replace(problem, likelihood=weighted, start=fit.point))
+    return replace(found, warnings=tuple(dict.fromkeys([*found.warnings, *fit.warnings])))
+
+
+def _goodness(form: SpectrumForm, fit: Fit) -> GoodnessOfFit | None:
     """Of bins. A plain fit takes its total from the data, which costs a degree of freedom."""
-    fit, mixture, bins = solution
-    if not bins.binned:
+    data = form.data
+    if data.is_unbinned:
         return None
-    if bins.poisson and mixture.shapes:
-        problem = Problem.of(bins.likelihood(mixture, free_total=not mixture.extended))
-        best = replace(fit._minimum, point=problem.likelihood.point(fit.values))
-        return goodness_of_fit(problem, best, 0, {})
-    rows = mixture.parts(bins.grid(mixture.span), fit.values).sum(axis=0)
-    used = ~np.isnan(bins.weights) & (rows[:-1] > 0)
-    expected = rows[:-1][used] * (1.0 if mixture.extended else bins.total / rows[-1])
-    counts, squares = bins.weights[used], bins.squares[used]
-    units = np.divide(squares, counts, out=np.full(len(counts), bins.unit), where=counts * squares > 0)
-    deviance = fit.twice_nll if bins.poisson else float(np.sum((counts - expected) ** 2 / (expected * units)))
-    found = chi2_test(deviance, len(counts) - fit.problem.free_count - (not mixture.extended))
-    if (expected / units).min() >= ENOUGH_EVENTS:
+    problem = _problem(form, fit.values, free_total=True)
+    likelihood = problem.of_channels()
+    is_count = data.is_subtracted or not data.is_weighted
+    if is_count and likelihood.binned.has_derivatives:
+        return goodness_of_fit(problem, replace(fit._minimum, point=problem.start), 0, {})
+
+    # Toys would be too slow for a Python function, and those of weighted events are unknown.
+    expected = likelihood.predict(problem.start)
+    used = data.seen & (expected > 0)
+    weights, deviance = likelihood.noise.widths[: len(used)][used], fit._minimum.twice_nll
+    if not is_count:
+        counts, variances = data.histogram.values[used], data.variances[used]
+        np.divide(variances, counts, out=weights, where=counts * variances > 0)
+        deviance = float(np.sum((counts - expected[used]) ** 2 / (expected[used] * weights)))
+    found = chi2_test(deviance, int(used.sum()) - problem.free_count)
+    if (expected[used] / weights).min() >= ENOUGH_EVENTS:
         return found
     return replace(found, warnings=("some bins expect under 5 events, so chi2 is only a guide; merge bins",))
 
 
-def _result(
-    mixture: Mixture, source: Events | Observations, outside: float, notes: list[str], label: str = ""
-) -> SpectrumFit:
-    solution = solve(mixture, source)
-    if outside:
-        notes = [*notes, f"{outside:.10g} events lie outside the range, {mixture.span}, and are left out"]
-    own = {field.name: getattr(solution.fit, field.name) for field in fields(solution.fit)}
-    own.update(warnings=(*notes, *solution.fit.warnings), _goodness=partial(_goodness, solution))
+def _spectrum_fit(form: SpectrumForm, notes: list[str]) -> SpectrumFit:
+    data = form.data
+    fit = _with_absent_shapes_held(form, _best_fit(form, {}))
+    if fit.valid and data.is_weighted and not data.is_subtracted:
+        fit = _with_sandwich_errors(fit)
+    elif fit.valid:  # so that intervals and scans find this minimum again
+        fit = fit.with_problem(fit.problem.starting(fit.point))
+    if data.outside:
+        notes.append(f"{data.outside:.10g} events lie outside the range, {data.span}, and are left out")
+    last = list(form.shapes)[-1]
+    if not form.extended and evaluate(form.size_of(last), fit.values) < 0:
+        notes.append(f"the fraction of {last!r} is negative")
+    twice_nll = fit.twice_nll
+    if data.is_unbinned and not form.extended:  # that of the density alone, without the terms of the total
+        twice_nll -= 2 * data.total * (1 - math.log(data.total)) / data.mean_weight
+    fit = replace(fit, twice_nll=twice_nll, warnings=(*notes, *fit.warnings), _goodness=partial(_goodness, form, fit))
     return SpectrumFit(
-        **own,
-        extended=mixture.extended,
-        weighted=solution.observations.weighted,
-        range=mixture.span,
-        outside=outside,
-        _solution=solution,
-        _source=source,
-        _label=label,
+        **fit.fields(),
+        extended=form.extended,
+        weighted=data.is_weighted,
+        range=data.span,
+        outside=data.outside,
+        _form=form,
     ).announced()
 
 
@@ -175,11 +235,11 @@ def unbinned_fit(
         sidebands: pairs of ends. Only the events in them are looked at.
         start: by name, a number or a dict of `start`, `bounds`, `fixed` and `constraint`.
     """
-    source = Events.of(events, weights, range, sidebands)
+    data = SpectrumData.of_events(events, weights, range, sidebands)
     notes = []
     if range is None and not sideband_regions(sidebands):
-        notes.append(f"the range is taken from the outermost events, {source.span}, which can bias a fit; give `range`")
-    return _result(Mixture.of(model, source.span, bool(extended), start), source, source.outside, notes)
+        notes.append(f"the range is taken from the outermost events, {data.span}, which can bias a fit; give `range`")
+    return _spectrum_fit(SpectrumForm.of(data, model, bool(extended), start), notes)
 
 
 @checks_options
@@ -189,6 +249,5 @@ def binned_fit(histogram: Any, model: Any, *, extended: bool = False, start: Any
     `model` and `start` are as for `unbinned_fit`. Variances that differ from the contents mean weighted events.
     """
     with located("the histogram"):
-        read = Histogram.read(histogram)
-        bins = Observations.of_histogram(read)
-    return _result(Mixture.of(model, bins.regions[0], bool(extended), start), bins, sum(read.flow), [], read.label)
+        data = SpectrumData.of_histogram(histogram)
+    return _spectrum_fit(SpectrumForm.of(data, model, bool(extended), start), [])

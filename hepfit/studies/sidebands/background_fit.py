@@ -22,9 +22,11 @@ NOTABLE_LEAKAGE = 0.3
 
 
 def checked_workspace(workspace: object) -> Workspace:
-    """The workspace without its masked channels, which no study fits or counts."""
+    """The workspace as studies take it: without its masked channels, and with events counted in their fine bins."""
     if not isinstance(workspace, Workspace):
         raise HepfitError(f"this takes a Workspace, not {workspace!r:.60}; hepfit.load reads one from a file")
+    if any(channel.unbinned for channel in workspace.channels):
+        workspace = workspace.with_channels(channel.binned() for channel in workspace.channels)
     masked = [channel.name for channel in workspace.channels if channel.masked]
     if not masked:
         return workspace
@@ -71,10 +73,10 @@ class SidebandFit:
         blinded = with_blind_starts(workspace)
         likelihood, start = blinded.likelihood, blinded.likelihood.point(dict.fromkeys(workspace.pois, 0.0))
         counts = np.concatenate([channel.counts for channel in workspace.channels])
-        data = np.concatenate([counts, likelihood.observed[likelihood.bins :]])
+        data = blinded.problem.pseudo_data(np.concatenate([counts, likelihood.observed.auxiliary]))
         if np.isnan(counts).all():
-            data = likelihood.asimov(start)
-        rows = rows & ~np.isnan(data[: likelihood.bins])
+            data = blinded.problem.asimov(start)
+        rows = rows & ~np.isnan(data.bins)
         pois = [likelihood.index[poi] for poi in workspace.pois]
         problem = blinded.problem.only(rows).with_data(data).starting(start)
         return cls(likelihood, problem.holding(*pois, *likelihood.idle(start, rows | reach)), seed)
@@ -117,7 +119,7 @@ class SidebandFit:
         return float(self.signal[self.rows].sum())
 
     def leakage_warnings(self, remedy: str) -> list[str]:
-        error = np.sqrt(self.likelihood.noise.variances(self.problem.data)[: self.likelihood.bins].sum())
+        error = np.sqrt(self.likelihood.noise.variances(self.problem.data.values)[: self.likelihood.bins].sum())
         if self.is_fixed or not abs(self.leakage) > NOTABLE_LEAKAGE * error > 0:
             return []
         return [

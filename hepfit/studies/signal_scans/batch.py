@@ -37,7 +37,7 @@ NO_LIMIT: Record = {
 
 def _has_signal(hypotheses: Hypotheses) -> bool:
     problem = hypotheses.problem
-    without, with_signal = (problem.asimov(problem.start_with(hypotheses.index, value)) for value in (0.0, 1.0))
+    without, with_signal = (problem.mean(problem.start_with(hypotheses.index, value)) for value in (0.0, 1.0))
     return not np.allclose(with_signal, without, rtol=NEGLIGIBLE_SIGNAL, atol=0.0, equal_nan=True)
 
 

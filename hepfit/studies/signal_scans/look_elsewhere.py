@@ -120,7 +120,7 @@ def look_elsewhere(
     observed = [q0(test.observed) for test in tests]
     peak = int(np.argmax(observed))
     q, log_local = observed[peak], float(log_p_values[peak])
-    means = [np.where(t.problem.informative(), t.problem.asimov(t.truth(0.0)), np.nan) for t in tests]
+    means = [np.where(t.problem.informative(), t.problem.mean(t.truth(0.0)), np.nan) for t in tests]
     noise, mean, views = common_toy(problems.each, means, peak)
     ratios = [Ratio(test.index, 0.0, test.bounds, -1.0) for test in tests]
     starts = [r.fitted(t.problem, m, t.truth(0.0)) for r, t, m in zip(ratios, tests, means, strict=True)]

@@ -20,7 +20,7 @@ from hepfit.model.modifiers import BinErrors, HistoSys, Modifier, NormFactor
 from hepfit.model.sample import Sample
 from hepfit.results import Array
 from hepfit.studies.signal_scans.morphing import carried, interpolate
-from hepfit.workspace import Workspace
+from hepfit.workspace import Workspace, with_common_bins
 from hepfit.workspace.short_form import SIGNAL_STRENGTH
 
 MOST_POINTS = 10_000
@@ -60,7 +60,8 @@ def models_by_mass(
         if parameter == (poi or workspace.poi):
             raise HepfitError(f"{parameter!r} is the signal strength, which is tested at each point; scan another")
         at = lambda mass: workspace.fix({parameter: mass})  # noqa: E731
-    return {mass: at(mass) for mass in _grid(list(given) if masses is None else masses, points)}
+    grid = _grid(list(given) if masses is None else masses, points)
+    return dict(zip(grid, with_common_bins([at(mass) for mass in grid]), strict=True))
 
 
 def _by_mass(signals: Any) -> dict[float, Any]:
@@ -168,7 +169,7 @@ class Templates:
             if self.signals[channel.name]:
                 old = samples[name]
                 modifiers = [_moved(modifier, old.histogram.values, new.values) for modifier in old.modifiers]
-                if old.shape and old.shape.events == self.poi:
+                if old.shape and old.shape.yield_name == self.poi:
                     modifiers.append(NormFactor(self.poi))
                 samples[name] = Sample(name, new, modifiers)
             elif name in samples:

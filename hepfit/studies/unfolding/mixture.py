@@ -33,7 +33,7 @@ class Mixture:
     """
 
     def __init__(self, events: Events, components: Components, smoothness: float) -> None:
-        from hepfit.likelihood.compiled import CompiledLikelihood, Rows
+        from hepfit.likelihood.compiled import CompiledLikelihood
 
         self.events, self.components, self.smoothness = events, components, smoothness
         logs, count = events.log_likelihoods(components), components.count
@@ -55,10 +55,12 @@ class Mixture:
         )
         samples = [Sample(f"{k}", column, [NormFactor(f"fraction[{k}]")]) for k, column in enumerate(lines.T)]
         model = Model([Channel("events", samples)], [], {f"fraction[{k}]": {"start": 1 / count} for k in range(count)})
-        self.likelihood = CompiledLikelihood(model, Rows(data, costs, scales))
+        owner = CompiledLikelihood(model)
+        self.likelihood = owner.binned.with_costs(np.ones(len(data), dtype=bool), costs, scales)
+        self._bounds, self._data = owner.bounds, data
         self._untethered = data.copy()
         self._untethered[-count - 1] = np.nan
-        self.masses, self._least = self._fit(data, self.likelihood.start)
+        self.masses, self._least = self._fit(data, owner.start)
         self.fractions: Array = components.shares @ self.masses
 
         squared = self._untethered.copy()
@@ -70,7 +72,7 @@ class Mixture:
 
     def _fit(self, data: Array, start: Array) -> tuple[Array, float]:
         """The masses at the minimum, and -2 ln L there without the tethers."""
-        minimum = self.likelihood.minimise(self.likelihood.bounds, start, data)
+        minimum = self.likelihood.minimise(self._bounds, start, data)
         if minimum.failure:
             minimum = self._release_one_by_one(data, minimum.point)
         masses = minimum.point / minimum.point.sum()
@@ -89,7 +91,7 @@ class Mixture:
                 break
         point = reached * free
         for _ in range(10 * len(point)):
-            minimum = likelihood.minimise(likelihood.bounds._replace(held=~free), point, data)
+            minimum = likelihood.minimise(self._bounds._replace(held=~free), point, data)
             if minimum.failure:
                 break
             point, free = minimum.point, minimum.point > 0
@@ -133,7 +135,7 @@ class Mixture:
             return Crossing(bound, True)
         variance, naive = self.covariance[index, index], self._naive_variances[index]
         goal = abs(sigmas) * (math.sqrt(variance / naive) if naive > 0 else 1.0)
-        data, masses, event = self.likelihood.observed.copy(), self.masses, 1 / self.effective_size
+        data, masses, event = self._data.copy(), self.masses, 1 / self.effective_size
 
         def excess(tether: float) -> float:
             nonlocal masses

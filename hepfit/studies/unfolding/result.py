@@ -11,7 +11,9 @@ import numpy as np
 from hepfit.errors import HepfitError, choose, located, warn
 from hepfit.inference.fits.interval import Interval
 from hepfit.inference.normal import ONE_SIGMA, central_sigmas, checked_cl
+from hepfit.inference.quantities import propagate
 from hepfit.inputs.histograms import numbers
+from hepfit.likelihood.base import DenseInverse
 from hepfit.model.histogram import BinMap
 from hepfit.results import Array, Result, Table, number, with_error
 from hepfit.studies.unfolding.bias import BinningBias, compare
@@ -98,14 +100,8 @@ class Unfolding(Result):
                 raise HepfitError(f"the function gives {values.tolist()!r:.60}; keep it finite where a fraction is 0")
             return values
 
-        values, free = at(self.fractions.copy()), np.flatnonzero(self.errors)
-        variances, vectors = np.linalg.eigh(self.covariance[np.ix_(free, free)])
-        steps = np.zeros((len(free), len(self.bins)))
-        steps[:, free] = STEP * (vectors * np.sqrt(np.maximum(variances, 0.0))).T
-        slopes = np.array([at(self.fractions + step) - at(self.fractions - step) for step in steps]) / (2 * STEP)
-        slopes = slopes.reshape(len(free), len(values))
-        covariance = slopes.T @ slopes
-        return Derived(values=values, errors=np.sqrt(covariance.diagonal()), covariance=covariance)
+        found = propagate(at, self.fractions.copy(), DenseInverse(self.covariance))
+        return Derived(values=found.values, errors=found.errors, covariance=found.covariance)
 
     def rebin(self, by: Any) -> Derived:
         """The fractions with `by` bins merged into one, or between the edges `by`."""

@@ -17,7 +17,7 @@ def effective_events(hypotheses: Hypotheses) -> float:
     fits the background best, two sigma away. So side-bands and auxiliary counts enter as far as they matter.
     """
     problem, profile = hypotheses.problem, hypotheses.background
-    null, other = profile.data, problem.asimov(profile.at(hypotheses.resolution).point)
+    null, other = profile.problem.data.values, problem.mean(profile.at(hypotheses.resolution).point)
     variances = problem.likelihood.noise.variances(0.5 * (null + other))
     weights = np.abs(np.nan_to_num(other - null)) / np.where(variances > 0, variances, 1.0)
     noise = problem.likelihood.noise

@@ -122,5 +122,5 @@ def _convolved(problem: Problem, trial: Trial, statistic: Linear) -> tuple[Outco
     kept = np.isfinite(log_p).any(axis=0)
     outcomes = Outcomes(statistic.offset + step * sums[kept], log_p[:, kept], random=False, tie=1e-12)
     return outcomes, None if trial.observed is None else statistic.offset + step * float(
-        problem.data[used] / weights @ nodes
+        problem.data.values[used] / weights @ nodes
     )

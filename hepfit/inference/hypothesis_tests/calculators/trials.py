@@ -27,13 +27,14 @@ class Ratio(NamedTuple):
         """The held and the free fit of mean data, from which the fits of data near them start."""
         start = start.copy()
         start[self.parameter] = self.value
-        held = problem.likelihood.minimise(self.bounds.holding(self.parameter), start, mean)
-        free = problem.likelihood.minimise(self.bounds, held.point, mean)
+        data = problem.pseudo_data(mean)
+        held = problem.likelihood.minimise(self.bounds.holding(self.parameter), start, data)
+        free = problem.likelihood.minimise(self.bounds, held.point, data)
         return np.array([start if fit.failure else fit.point for fit in (held, free)])
 
-    def of(self, problem: Problem, data: Array, starts: Array) -> Array:
+    def of(self, problem: Problem, lines: Array, starts: Array) -> Array:
         """For each line of data; NaN where a fit fails."""
-        holding = self.bounds.holding(self.parameter)
+        holding, data = self.bounds.holding(self.parameter), problem.pseudo_data(lines)
         points, held = problem.likelihood.minimise_many(holding, starts[0], data, starts[0])
         shifted = np.where(np.isfinite(held)[:, None], points + starts[1] - starts[0], starts[1])
         best, free = problem.likelihood.minimise_many(self.bounds, shifted, data, starts[1])
@@ -55,8 +56,8 @@ class Linear(NamedTuple):
     def fitted(self, problem: Problem, mean: Array, start: Array) -> Array:
         return np.empty(0)
 
-    def of(self, problem: Problem, data: Array, starts: Array) -> Array:
-        values: Array = self.offset + np.einsum("ij,j->i", np.nan_to_num(data), self.slopes)
+    def of(self, problem: Problem, lines: Array, starts: Array) -> Array:
+        values: Array = self.offset + np.einsum("ij,j->i", np.nan_to_num(lines), self.slopes)
         return values
 
 
@@ -83,7 +84,7 @@ def _trial(
 ) -> Trial:
     problem = hypotheses.problem
     used = problem.informative()
-    means = np.where(used, [problem.asimov(point) for point in points], np.nan)
+    means = np.where(used, [problem.mean(point) for point in points], np.nan)
     return Trial(name, value, statistic, observed, means, np.array(points))
 
 
@@ -109,8 +110,8 @@ def discovery(hypotheses: Hypotheses, value: float = 1.0) -> Trial:
     trial = _trial(hypotheses, "q0", value, ratio, observed, [hypotheses.truth(0.0), hypotheses.truth(value)])
     if observed and math.isfinite(observed):
         # The cheapest way for the background to look like the data: a signal, with the rest refitted to hide it.
-        toward = problem.asimov(hypotheses.background.at(profile.estimate).point)
-        trial = _covering(trial, problem, toward, problem.data)
+        toward = problem.mean(hypotheses.background.at(profile.estimate).point)
+        trial = _covering(trial, problem, toward, problem.data.values)
     return trial
 
 
@@ -121,7 +122,7 @@ def exclusion(hypotheses: Hypotheses, value: float) -> Trial:
     ratio = Ratio(hypotheses.index, value, hypotheses.bounds.bounding(hypotheses.index, 0.0, value), 1.0)
     trial = _trial(hypotheses, "q_tilde", value, ratio, observed, [hypotheses.truth(0.0), hypotheses.truth(value)])
     if observed and hypotheses.observed.estimate == 0:
-        trial = _covering(trial, problem, problem.asimov(hypotheses.background.at(value).point), problem.data)
+        trial = _covering(trial, problem, problem.mean(hypotheses.background.at(value).point), problem.data.values)
     return trial
 
 
@@ -135,7 +136,7 @@ def simple(hypotheses: Hypotheses, value: float) -> Trial:
     """-2 ln L(value) / L(0), with all other parameters held at their fit at 0, in the hypotheses too."""
     problem, points = hypotheses.problem, [hypotheses.truth(0.0), hypotheses.truth(0.0).copy()]
     points[1][hypotheses.index] = value
-    means = np.array([problem.asimov(point) for point in points])
+    means = np.array([problem.mean(point) for point in points])
     if not np.isfinite(means[:, problem.informative()]).all():
         raise FitError(f"the model predicts nothing finite at {hypotheses.poi} = {value:g}")
     means[:, means[0] == means[1]] = np.nan
@@ -143,9 +144,9 @@ def simple(hypotheses: Hypotheses, value: float) -> Trial:
         problem.likelihood.noise.natural(means[1]) - problem.likelihood.noise.natural(means[0]), -30, 30
     )
     statistic = Linear(slopes, 2 * float(np.nansum((means[1] - means[0]) / problem.likelihood.noise.widths)))
-    observed = float(statistic.of(problem, problem.data[None], means)[0]) if hypotheses.has_observed else None
+    observed = float(statistic.of(problem, problem.data.values[None], means)[0]) if hypotheses.has_observed else None
     trial = Trial("simple", value, statistic, observed, means, np.array(points))
-    return trial if observed is None else _covering(trial, problem, means[1], problem.data)
+    return trial if observed is None else _covering(trial, problem, means[1], problem.data.values)
 
 
 KINDS = {"discovery": discovery, "exclusion": exclusion, "two_sided": two_sided}

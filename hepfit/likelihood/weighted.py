@@ -1,35 +1,31 @@
-"""Errors for weighted events: the sandwich H^-1 D H^-1, and likelihood ratios scaled to match it."""
+"""Errors for events of unequal weights: the sandwich H^-1 D H^-1, and likelihood ratios scaled to match it."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from hepfit.likelihood.base import Bounds, Likelihood, Minimum
-from hepfit.likelihood.function import DenseInverse
+from hepfit.likelihood.base import Bounds, DenseInverse, Likelihood, Minimum
+from hepfit.likelihood.compiled import CompiledLikelihood
+from hepfit.model.dataset import Dataset
 from hepfit.results import Array
-from hepfit.studies.curves.mixture import Mixture
-from hepfit.studies.curves.observations import Observations
 
 STEP = 1e-3
 """Of the scores' finite differences, in sigma."""
 
 
-def score_variance(observations: Observations, mixture: Mixture, likelihood: Likelihood, best: Minimum) -> Array:
+def _score_variance(likelihood: CompiledLikelihood, data: Dataset, best: Minimum) -> Array:
     """D = sum w^2 g g^T, with g the gradient of an event's log-density, plus the constraints' information."""
     assert best.inverse
-    grid, used = observations.grid(mixture.span), np.nan_to_num(observations.squares) != 0
-
-    def log_densities(point: Array) -> Array:
-        rows = mixture.parts(grid, dict(zip(likelihood.names, point, strict=True))).sum(axis=0)
-        return np.asarray(np.log(rows[:-1][used] / (1.0 if mixture.extended else rows[-1])))
-
+    rows = likelihood.rows_at(best.point, data)
+    squares = np.concatenate([each.squares() for each in rows.rows])
+    used = squares != 0
     scores = np.zeros((len(best.point), used.sum()))
     for i, move in enumerate(np.diag(STEP * np.sqrt(best.inverse.variances))):
         below, above = (likelihood.bounds.inside(best.point + side * move) for side in (-1, 1))
         if above[i] > below[i]:
-            scores[i] = (log_densities(above) - log_densities(below)) / (above[i] - below[i])
+            scores[i] = np.log(rows.predict(above)[used] / rows.predict(below)[used]) / (above[i] - below[i])
     constraints = [p.constraint.width**-2 if p.constraint else 0.0 for p in likelihood.parameters]
-    return np.asarray((scores * observations.squares[used]) @ scores.T / observations.unit**2 + np.diag(constraints))
+    return np.asarray((scores * squares[used]) @ scores.T + np.diag(constraints))
 
 
 class WeightedLikelihood(Likelihood):
@@ -38,11 +34,15 @@ class WeightedLikelihood(Likelihood):
     For one parameter the rise is then chi-squared again; for several, it has that mean.
     """
 
-    def __init__(self, plain: Likelihood, best: Minimum, variance: Array) -> None:
+    def __init__(self, plain: CompiledLikelihood, data: Dataset, bounds: Bounds, best: Minimum) -> None:
         assert best.inverse
-        super().__init__(plain.parameters, plain.pois, plain.observed, plain.bins)
-        self.plain, self.least, self.variance, self.inverse = plain, best.twice_nll, variance, best.inverse.matrix
-        self.start = best.point
+        super().__init__(plain.parameters, plain.pois, data)
+        self.plain, self.least, self.inverse = plain, best.twice_nll, best.inverse.matrix
+        self.variance = _score_variance(plain, data, best)
+        self.start, self.bounds = best.point, bounds
+
+    def of_channels(self) -> CompiledLikelihood:
+        return self.plain
 
     @property
     def effort(self) -> float:
@@ -51,12 +51,13 @@ class WeightedLikelihood(Likelihood):
     def inflation(self, directions: Array) -> float:
         """The factor on the variance of these combinations of parameters, one a line."""
         lines = directions @ self.inverse
-        lines, directions = (each[np.abs(lines).sum(axis=1) > 0] for each in (lines, directions))
-        if not len(lines):
+        is_free = np.abs(lines).sum(axis=1) > 0
+        if not is_free.any():
             return 1.0
+        lines, directions = lines[is_free], directions[is_free]
         return float(np.trace(np.linalg.solve(lines @ directions.T, lines @ self.variance @ lines.T))) / len(lines)
 
-    def minimise(self, bounds: Bounds, start: Array, data: Array, *, errors: bool = False) -> Minimum:
+    def minimise(self, bounds: Bounds, start: Array, data: Dataset, *, errors: bool = False) -> Minimum:
         found = self.plain.minimise(bounds, start, data, errors=errors)
         rise = (found.twice_nll - self.least) / self.inflation(np.eye(len(start))[bounds.held & ~self.bounds.held])
         sandwich = found.inverse and DenseInverse(found.inverse.matrix @ self.variance @ found.inverse.matrix)

@@ -1,0 +1,206 @@
+"""The likelihood of fixed rows, with fixed nodes for its shapes. This is what the kernels evaluate and minimise."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from hepfit.formula.functions import is_compilable
+from hepfit.likelihood.base import Bounds, Likelihood, Mask, Minimum
+from hepfit.likelihood.engine import Engine
+from hepfit.likelihood.function import FunctionLikelihood
+from hepfit.likelihood.gauss_newton import Residuals, gauss_newton
+from hepfit.likelihood.hessian import Blocks, Indices
+from hepfit.likelihood.layout import Cost, Task
+from hepfit.likelihood.packing import Slot, pack
+from hepfit.likelihood.rows import EventRows, Rows
+from hepfit.likelihood.shape_nodes import ShapeNodes
+from hepfit.likelihood.solver import Solver
+from hepfit.model.dataset import Dataset
+from hepfit.model.measurements import MeasuredChannel, Measurements
+from hepfit.model.model import Model
+from hepfit.model.quadrature import sizes_of
+from hepfit.results import Array
+
+NEGLIGIBLE_COUNT = 1e-9
+"""A prediction below this fraction of its row's nominal size is rounding noise around zero."""
+INTEGRAL_TOLERANCE = 1e-5
+"""How far halving the panels may change an integral, relatively."""
+WELL_CONDITIONED = 1e-5
+"""The least eigenvalue of a correlation matrix whose Hessian is trusted."""
+
+
+class RowLikelihood:
+    """Its data are one vector: a number for each row, then the auxiliary data. `owner` names its parameters."""
+
+    def __init__(self, owner: Likelihood, model: Model, rows: Sequence[Rows], nodes: Mapping[Slot, ShapeNodes]) -> None:
+        self.owner, self.model, self.rows, self.nodes = owner, model, rows, nodes
+        self.packed = pack(model, rows, nodes)
+        self.engine, self.blocks = Engine(self.packed), Blocks(self.packed)
+        self.size = len(self.packed.rows)
+        slots = [(channel.name, sample.name) for channel in model.channels for sample in channel.samples]
+        self._by_numpy = [
+            (int(cell), nodes[slot])
+            for slot, cell in zip(slots, self.packed.samples["cell"], strict=True)
+            if slot in nodes and not is_compilable(nodes[slot].shape.formula)
+        ]
+        """The shapes that are Python functions, each with its first cell."""
+        self.has_events = any(isinstance(each, EventRows) for each in rows)
+
+    @classmethod
+    def accurate_at(
+        cls, owner: Likelihood, model: Model, rows: Sequence[Rows], point: Array, accuracy: float
+    ) -> "RowLikelihood":
+        values = dict(zip(owner.names, point.tolist(), strict=True))
+        free = {parameter.name for parameter in owner.parameters if not parameter.fixed}
+        nodes = {}
+        for each in rows:
+            for sample in each.channel.samples:
+                if sample.shape:
+                    nodes[each.channel.name, sample.name] = ShapeNodes.of(sample.shape, each, values, free, accuracy)
+        return cls(owner, model, rows, nodes)
+
+    def with_costs(self, rows: Mask, costs: Any, scales: Any = 1.0) -> "RowLikelihood":
+        """With other costs in some rows."""
+        changed = copy.copy(self)
+        changed.packed = self.packed._replace(rows=self.packed.rows.copy())
+        changed.packed.rows["cost"][rows], changed.packed.rows["scale"][rows] = costs, scales
+        changed.engine = Engine(changed.packed)
+        return changed
+
+    def vector(self, data: Dataset) -> Array:
+        """The data in the order of its rows."""
+        if not self.has_events:
+            return data.values
+        bins = np.split(data.bins, np.cumsum([rows.channel.bins for rows in self.rows[:-1]], dtype=int), axis=-1)
+        parts = [rows.data(own) for rows, own in zip(self.rows, bins, strict=True)]
+        return np.concatenate([*parts, data.auxiliary], axis=-1)
+
+    def describe_row(self, row: int) -> str:
+        channel = int(self.packed.rows["channel"][row])
+        return self.rows[channel].describe(row - int(self.packed.channels["row"][channel]))
+
+    # Its values
+
+    @property
+    def has_derivatives(self) -> bool:
+        return not self._by_numpy
+
+    def value(self, point: Array, data: Array) -> float:
+        """Of -2 ln L. The predictions are left in the engine."""
+        for cell, nodes in self._by_numpy:
+            values = dict(zip(self.owner.names, point.tolist(), strict=True))
+            self.engine.state.shapes[cell : cell + len(nodes.rows)] = nodes.shape.scale * nodes.by_numpy(values)
+        return 2 * float(self.engine.evaluate(Task.VALUE, point, data).values[0])
+
+    def allowed_value(self, point: Array, data: Array) -> float:
+        """The same, but infinite where a row without events has a negative prediction."""
+        value = self.value(point, data)
+        rows = self.packed.rows
+        has_wall = (rows["cost"] == Cost.POISSON.value) & (data[: self.size] == 0)
+        return np.inf if np.any(has_wall & (self.engine.state.expected < -NEGLIGIBLE_COUNT * rows["size"])) else value
+
+    @cached_property
+    def _no_data(self) -> Array:
+        return np.full(self.size + len(self.packed.constraints), np.nan)
+
+    def predict(self, point: Array) -> Array:
+        self.value(point, self._no_data)
+        return np.array(self.engine.state.expected)
+
+    def value_and_gradient(self, point: Array, data: Array) -> tuple[float, Array]:
+        """Of -2 ln L."""
+        batch = self.engine.evaluate(Task.GRADIENT, point, data)
+        return 2 * float(batch.values[0]), 2 * batch.gradients[0]
+
+    def hessian(self, point: Array, data: Array, *, exact: bool = True) -> Array:
+        """Of -2 ln L, as a dense matrix. The inexact one leaves out the predictions' second derivatives."""
+        self.engine.evaluate(Task.HESSIAN if exact else Task.FISHER, point, data)
+        return 2 * self.blocks.submatrix(self.engine.own, np.arange(len(point)))
+
+    # Its accuracy
+
+    @cached_property
+    def _finer(self) -> "RowLikelihood":
+        rows = {each.channel.name: each.finer() for each in self.rows}
+        nodes = {slot: each.halved(rows[slot[0]]) for slot, each in self.nodes.items()}
+        return RowLikelihood(self.owner, self.model, list(rows.values()), nodes)
+
+    @cached_property
+    def _integrals(self) -> Indices:
+        """The rows that are intervals. Of a channel that has only points, those."""
+        firsts = self.packed.channels["row"]
+        counts = [len(rows.lower) or len(rows) for rows in self.rows]
+        return np.concatenate([first + np.arange(count) for first, count in zip(firsts, counts, strict=True)])
+
+    @cached_property
+    def is_local(self) -> bool:
+        """Whether its nodes suit only points near the one that they were chosen for."""
+        return any(nodes.is_local for nodes in self.nodes.values())
+
+    @property
+    def is_compressed(self) -> bool:
+        return any(isinstance(rows, EventRows) and rows.finer_events is not None for rows in self.rows)
+
+    def integrates_well(self, point: Array) -> bool:
+        """Whether halving every panel leaves the predictions as they are."""
+        if not self.nodes:
+            return True
+        return self._agrees(self.predict(point), self._finer.predict(point))
+
+    def _agrees(self, ours: Array, finer: Array) -> bool:
+        ours, finer = ours[self._integrals], finer[self._finer._integrals]
+        return bool(np.all(np.abs(ours - finer) <= INTEGRAL_TOLERANCE * sizes_of(finer)))
+
+    def error_at(self, point: Array, data: Dataset) -> float:
+        """How far -2 ln L changes with finer panels and less compression. Infinite if a prediction changes much."""
+        ours, finer = (each.value(point, each.vector(data)) for each in (self, self._finer))
+        if not np.isfinite([ours, finer]).any():
+            return np.inf if self.is_compressed else 0.0
+        if not self._agrees(self.engine.state.expected, self._finer.engine.state.expected):
+            return np.inf
+        return float(np.nan_to_num(abs(ours - finer) - 1e-12 * abs(ours), nan=np.inf, posinf=np.inf))
+
+    # Its minimum
+
+    def minimise(self, bounds: Bounds, start: Array, data: Array, *, errors: bool = False) -> Minimum:
+        channel = self.model.channels[0]
+        if not isinstance(channel, MeasuredChannel):
+            return self._minimise(bounds, start, data, errors)
+        found = self._minimise(bounds, start, data, errors=True)
+        if _is_well_conditioned(found):
+            return found
+
+        def residuals_near(point: Array) -> Residuals:
+            return self._residuals(channel.measurements, data, point)
+
+        with np.errstate(all="ignore"):
+            return gauss_newton(residuals_near, lambda point: self.value(point, data), bounds, found.point) or found
+
+    def _minimise(self, bounds: Bounds, start: Array, data: Array, errors: bool) -> Minimum:
+        if self.has_derivatives:
+            return Solver(self, bounds, data).minimise(start, errors)
+        function = FunctionLikelihood(lambda point: self.allowed_value(point, data), self.owner.parameters)
+        return function.minimise(bounds, start, function.observed, errors=errors)
+
+    def _residuals(self, measurements: Measurements, data: Array, near: Array) -> Residuals:
+        """Of the measurements and the constraints, in units of their errors near a point."""
+        rows, constraints = self.packed.rows, self.packed.constraints
+        values = data[: self.size] / np.where(rows["cost"] == Cost.BINOMIAL.value, rows["scale"], 1.0)
+        observed = np.concatenate([values, data[self.size :] / constraints["factor"]])
+        widths = [parameter.constraint.width for parameter in self.owner.parameters if parameter.constraint]
+        errors = np.concatenate([measurements.spread(self.predict(near)), widths])
+        return lambda point: (
+            (np.concatenate([self.predict(point), point[constraints["parameter"]]]) - observed) / errors
+        )
+
+
+def _is_well_conditioned(minimum: Minimum) -> bool:
+    if minimum.failure or minimum.degenerate or minimum.inverse is None:
+        return False
+    free = np.flatnonzero(minimum.inverse.variances > 0)
+    errors = np.sqrt(minimum.inverse.variances[free])
+    correlation = minimum.inverse.matrix[np.ix_(free, free)] / np.outer(errors, errors)
+    return bool(np.all(np.linalg.eigvalsh(np.nan_to_num(correlation)) > WELL_CONDITIONED))

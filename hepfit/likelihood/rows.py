@@ -1,0 +1,152 @@
+"""A channel's rows: the terms that it adds to the likelihood.
+
+A row is a prediction, a datum, and a cost that compares the two. It belongs to an interval of the axis or to a point.
+"""
+
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+
+from hepfit.likelihood.compression import SPARSE, WeightedPoints, compressed
+from hepfit.likelihood.layout import Cost
+from hepfit.model.channel import Channel, runs
+from hepfit.model.dataset import ChannelEvents
+from hepfit.model.measurements import MeasuredChannel, Measurements, Points, Trials
+from hepfit.results import Array
+
+FIRST_PANELS = 1024
+"""Many events are compressed to four nodes in each of so many panels."""
+FINER = 4
+"""The factor on the panels from one level of compression to the next."""
+END_MARGIN = 1e-9
+"""A density is kept from being negative up to this share of the axis from its ends, where it may be infinite."""
+
+
+def _nothing() -> Array:
+    return np.empty(0)
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Those of the intervals, and then those of the points."""
+
+    channel: Channel
+    lower: Array
+    upper: Array
+    costs: Array | Cost
+    scales: Array
+    sizes: Array
+    """Roughly how large each prediction is."""
+    points: Array = field(default_factory=_nothing)
+    factors: Array | None = None
+    """What multiplies a shape's integral over each interval, and its density at each point."""
+    are_bins: bool = False
+
+    def __len__(self) -> int:
+        return len(self.lower) + len(self.points)
+
+    @classmethod
+    def of(cls, channel: Channel) -> "Rows":
+        """A row for each of its bins or measurements."""
+        if isinstance(channel, MeasuredChannel):
+            return _measured_rows(channel, channel.measurements)
+        sizes = sum((np.abs(sample.histogram.values) for sample in channel.samples), np.zeros(channel.bins))
+        sizes = np.where(sizes > 0, np.maximum(sizes, 1e-15), 1.0)
+        return cls(channel, channel.edges[:-1], channel.edges[1:], Cost.POISSON, channel.weights, sizes, are_bins=True)
+
+    def data(self, bins: Array) -> Array:
+        """Its data, given those of its channel's bins."""
+        return bins
+
+    def finer(self) -> Self:
+        """The same likelihood, with fewer approximations if it has any."""
+        return self
+
+    def squares(self) -> Array:
+        """For each row, the summed squares of its events' weights, in units of the mean weight."""
+        data = self.channel.data
+        assert data is not None
+        return np.nan_to_num(data.values if data.variances is None else data.variances) / self.scales**2
+
+    def describe(self, row: int) -> str:
+        return self.channel.describe_bin(row) if self.are_bins else f"point {row}"
+
+
+def _measured_rows(channel: Channel, measured: Measurements) -> Rows:
+    if isinstance(measured, Trials):
+        cost, scales = Cost.BINOMIAL, measured.totals
+    else:
+        assert isinstance(measured, Points)
+        cost, scales = Cost.GAUSSIAN, measured.errors
+    sizes, widths = np.ones(len(scales)), measured.upper - measured.lower
+    if widths.any():
+        return Rows(channel, measured.lower, measured.upper, cost, scales, sizes, factors=1 / widths)
+    return Rows(channel, _nothing(), _nothing(), cost, scales, sizes, points=measured.lower)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class EventRows(Rows):
+    """-ln L = (the expected events) - sum of w ln(density at an event), all over the weight of one event.
+
+    Each unbroken stretch of the axis has a row for the first term, and each event one for the second. Between them lie
+    rows that cost nothing, but may not be negative: the density at each edge of the channel's bins.
+    """
+
+    events: WeightedPoints
+    finer_events: WeightedPoints | None
+    """Where `events` are compressed, the same at the next level."""
+
+    @classmethod
+    def of_events(cls, channel: Channel, seen: ChannelEvents, level: int) -> Self:
+        """A higher level compresses less."""
+        weights = np.ones(len(seen.events)) if seen.events.weights is None else seen.events.weights
+        events = WeightedPoints(seen.events.x, weights, weights if seen.events.weights is None else weights**2)
+        span, panels = (channel.edges[0], channel.edges[-1]), FIRST_PANELS * FINER**level
+        if len(events.x) <= 2 * SPARSE * panels:
+            return cls._of_points(channel, np.array(runs(seen.seen, seen.edges)), events, None)
+        finer = compressed(events, span, FINER * panels)
+        return cls._of_points(channel, np.array(runs(seen.seen, seen.edges)), compressed(finer, span, panels), finer)
+
+    @classmethod
+    def _of_points(
+        cls, channel: Channel, stretches: Array, events: WeightedPoints, finer: WeightedPoints | None
+    ) -> Self:
+        first, last = channel.edges[0], channel.edges[-1]
+        margin = END_MARGIN * (last - first)
+        guards = np.clip(channel.edges, first + margin, last - margin)
+        total = sum(abs(sample.shape.amount) for sample in channel.samples if sample.shape) or 1.0
+        counts = [len(stretches), len(guards), len(events.x)]
+        mean_density = total / (last - first)
+        return cls(
+            channel=channel,
+            lower=stretches[:, 0],
+            upper=stretches[:, 1],
+            points=np.concatenate([guards, events.x]),
+            costs=np.repeat([Cost.POISSON, Cost.POISSON, Cost.EVENT], counts),
+            scales=np.repeat([channel.weights[0], np.inf, mean_density], counts),
+            factors=np.repeat([1.0, (last - first) / len(guards), 1.0], counts),
+            sizes=np.repeat([total, total / len(guards), mean_density], counts),
+            events=events,
+            finer_events=finer,
+        )
+
+    def _of_events(self, values: Array) -> Array:
+        """With zeros for the other rows."""
+        return np.pad(values, (len(self) - len(values), 0))
+
+    def data(self, bins: Array) -> Array:
+        return np.broadcast_to(self._of_events(self.events.weights / self.scales[0]), (*bins.shape[:-1], len(self)))
+
+    def finer(self) -> Self:
+        if self.finer_events is None:
+            return self
+        return self._of_points(self.channel, np.column_stack([self.lower, self.upper]), self.finer_events, None)
+
+    def squares(self) -> Array:
+        return self._of_events(self.events.squares / self.scales[0] ** 2)
+
+    def describe(self, row: int) -> str:
+        if row < len(self.lower):
+            return f"channel {self.channel.name!r}"
+        return f"channel {self.channel.name!r} at x = {self.points[row - len(self.lower)]:.6g}"

@@ -1,0 +1,66 @@
+"""Data that are no counts of events: points with errors, and trials of which some pass."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from hepfit.model.channel import MAIN, Channel
+from hepfit.model.histogram import Histogram
+from hepfit.model.placed_shape import PlacedShape
+from hepfit.model.sample import Sample
+from hepfit.results import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Measurements(ABC):
+    """Values of a curve. Each is its mean between `lower` and `upper`; either all of these are equal, or none."""
+
+    lower: Array
+    upper: Array
+    y: Array
+
+    @property
+    def x(self) -> Array:
+        return (self.lower + self.upper) / 2
+
+    @property
+    def span(self) -> Array:
+        return np.array([self.lower.min(), self.upper.max()])
+
+    @abstractmethod
+    def spread(self, predicted: Array) -> Array:
+        """The standard deviation that is expected of each y."""
+
+
+@dataclass(frozen=True, eq=False)
+class Points(Measurements):
+    errors: Array
+
+    def spread(self, predicted: Array) -> Array:
+        return self.errors
+
+
+@dataclass(frozen=True, eq=False)
+class Trials(Measurements):
+    """Each y is the share of its `totals` that passed."""
+
+    totals: Array
+
+    @property
+    def passed(self) -> Array:
+        return self.y * self.totals
+
+    def spread(self, predicted: Array) -> Array:
+        return np.sqrt(np.maximum(predicted * (1 - predicted), 1e-12) / self.totals)
+
+
+class MeasuredChannel(Channel):
+    """A curve, and measurements of it. Its bins are the measurements, by their number."""
+
+    measurements: Measurements
+
+    def __init__(self, curve: PlacedShape, measurements: Measurements) -> None:
+        observed = measurements.passed if isinstance(measurements, Trials) else measurements.y
+        super().__init__(MAIN, data=np.zeros(len(observed)))
+        vars(self).update(samples=(Sample("curve", curve),), data=Histogram(observed), measurements=measurements)
