@@ -7,7 +7,7 @@ written once and zeros drop out, so the kernel that runs a tape needs no calculu
 import math
 from collections.abc import Callable
 from enum import IntEnum, auto
-from functools import lru_cache, reduce
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,8 @@ from hepfit.errors import HepfitError
 from hepfit.formula.tree import Node, call, constant
 
 MAX_INSTRUCTIONS = 200_000
+MOST_FACTORS = 8
+"""A whole power up to this one is written as a product."""
 
 
 class Op(IntEnum):
@@ -51,6 +53,16 @@ def _faddeeva_slopes(a: Node, b: Node) -> tuple[Node, Node]:
     return 2 * (b * imaginary - a * real), 2 / math.sqrt(math.pi) - 2 * (a * imaginary + b * real)
 
 
+def _partials_of_real_part(f: Node, a: Node, b: Node) -> tuple[Node, Node]:
+    real, imaginary = _faddeeva_slopes(a, b)
+    return real, -imaginary
+
+
+def _partials_of_imaginary_part(f: Node, a: Node, b: Node) -> tuple[Node, Node]:
+    real, imaginary = _faddeeva_slopes(a, b)
+    return imaginary, real
+
+
 PARTIALS: dict[Op, Callable[..., tuple[Node | float, ...]]] = {
     Op.ADD: lambda f, a, b: (1, 1),
     Op.MULTIPLY: lambda f, a, b: (b, a),
@@ -63,8 +75,8 @@ PARTIALS: dict[Op, Callable[..., tuple[Node | float, ...]]] = {
     Op.ARCTAN: lambda f, a: (1 / (1 + a * a),),
     Op.TANH: lambda f, a: (1 - f * f,),
     Op.ERFC: lambda f, a: (-2 / math.sqrt(math.pi) * call("exp", -a * a),),
-    Op.FADDEEVA: lambda f, a, b: (_faddeeva_slopes(a, b)[0], -_faddeeva_slopes(a, b)[1]),
-    Op.FADDEEVA_IMAGINARY: lambda f, a, b: _faddeeva_slopes(a, b)[::-1],
+    Op.FADDEEVA: _partials_of_real_part,
+    Op.FADDEEVA_IMAGINARY: _partials_of_imaginary_part,
 }
 """The derivatives of an operation's result `f` by each of its operands."""
 
@@ -114,15 +126,15 @@ def lower(formula: Node, parameters: tuple[str, ...], varied: int) -> Tape:
     value = writer.write(formula)
     gradient = [writer.derivative(value, i) for i in range(varied)]
     first_stop = len(writer.code)
-    curvature = [writer.derivative(gradient[i], j) for i in range(varied) for j in range(i + 1)]
-    code = [
-        (op, *(*operands, 0, 0, 0)[:3], varies, number)
-        for (op, operands, number), varies in zip(writer.code, writer.varies, strict=True)
-    ]
-    return Tape(np.array(code, dtype=INSTRUCTION), [value, *gradient, *curvature], (first_stop, len(code)))
+    curvature = []
+    for i in range(varied):
+        for j in range(i + 1):
+            curvature.append(writer.derivative(gradient[i], j))
+    return Tape(writer.as_array(), [value, *gradient, *curvature], (first_stop, len(writer.code)))
 
 
 _ZERO, _ONE = 0, 1
+"""The registers that hold these two numbers."""
 _INPUTS = (Op.NUMBER, Op.PARAMETER, Op.COLUMN)
 
 
@@ -130,19 +142,34 @@ def _register(index: int) -> Node:
     return Node("register", value=index)
 
 
+class _Instruction(NamedTuple):
+    op: Op
+    operands: tuple[int, ...]
+    number: float
+
+
 class _Writer:
     def __init__(self, parameters: tuple[str, ...]) -> None:
         self.parameters = parameters
-        self.code: list[tuple[Op, tuple[int, ...], float]] = []
+        self.code: list[_Instruction] = []
         self.varies: list[bool] = []
         self.uses: list[int] = []
         """For each register, a bit for each parameter that it depends on."""
-        self.registers: dict[tuple[Op, tuple[int, ...], float], int] = {}
+        self.registers: dict[_Instruction, int] = {}
         self.derivatives: dict[tuple[int, int], int] = {}
+        """The register of each derivative, by register and parameter."""
         self.emit(Op.NUMBER, number=0.0)
         self.emit(Op.NUMBER, number=1.0)
 
+    def as_array(self) -> NDArray[np.void]:
+        records = []
+        for instruction, varies in zip(self.code, self.varies, strict=True):
+            unused = [0] * (3 - len(instruction.operands))  # of a, b and c
+            records.append((instruction.op, *instruction.operands, *unused, varies, instruction.number))
+        return np.array(records, dtype=INSTRUCTION)
+
     def write(self, node: Node) -> int:
+        """The register that holds a formula's value."""
         match node.operation:
             case "register":
                 return int(node.value)
@@ -155,67 +182,107 @@ class _Writer:
         operands = [self.write(argument) for argument in node.arguments]
         if node.operation in DERIVED:
             return self.write(DERIVED[node.operation](*map(_register, operands)))
-        if node.operation == "power" and self.code[operands[1]][0] is Op.NUMBER:
-            exponent = self.code[operands[1]][2]
-            if exponent == 0.5:
-                return self.emit(Op.SQRT, operands[0])
-            if exponent in range(-8, 9):
-                base = operands[0] if exponent >= 0 else self.emit(Op.RECIPROCAL, operands[0])
-                return reduce(lambda product, _: self.emit(Op.MULTIPLY, product, base), range(abs(int(exponent))), _ONE)
+        if node.operation == "power":
+            return self._power(*operands)
         return self.emit(Op[node.operation.upper()], *operands)
 
+    def _power(self, base: int, exponent: int) -> int:
+        """Square roots and small whole powers have quicker instructions."""
+        if self.code[exponent].op is Op.NUMBER:
+            power = self.code[exponent].number
+            if power == 0.5:
+                return self.emit(Op.SQRT, base)
+            if power in range(-MOST_FACTORS, MOST_FACTORS + 1):
+                return self._whole_power(base, int(power))
+        return self.emit(Op.POWER, base, exponent)
+
+    def _whole_power(self, base: int, power: int) -> int:
+        if power < 0:
+            base = self.emit(Op.RECIPROCAL, base)
+        product = _ONE
+        for _ in range(abs(power)):
+            product = self.emit(Op.MULTIPLY, product, base)
+        return product
+
     def emit(self, op: Op, *operands: int, number: float = 0.0) -> int:
+        """The register of an instruction, which is added only if its result is not at hand."""
         if op in (Op.ADD, Op.MULTIPLY):
-            low, high = operands = tuple(sorted(operands))
-            if low == (_ZERO if op is Op.ADD else _ONE):
-                return high
-            if low == _ZERO:
-                return _ZERO
-            if self.code[low][0] is self.code[high][0] is Op.NUMBER:
-                a, b = self.code[low][2], self.code[high][2]
-                return self.emit(Op.NUMBER, number=a + b if op is Op.ADD else a * b)
-        if op is Op.WHERE and operands[1] == operands[2]:
-            return operands[1]
-        instruction = (op, operands, number)
+            operands = tuple(sorted(operands))
+            known = self._simplified(op, *operands)
+            if known is not None:
+                return known
+        if op is Op.WHERE:
+            _, if_true, if_false = operands
+            if if_true == if_false:
+                return if_true
+        instruction = _Instruction(op, operands, number)
         if instruction not in self.registers:
-            if len(self.code) == MAX_INSTRUCTIONS:
-                raise HepfitError(
-                    f"a formula and its derivatives need over {MAX_INSTRUCTIONS:,} operations; simplify it"
-                )
-            self.registers[instruction] = len(self.code)
-            self.code.append(instruction)
-            inputs = () if op in _INPUTS else operands
-            self.varies.append(op is Op.COLUMN or any(self.varies[i] for i in inputs))
-            self.uses.append(
-                reduce(int.__or__, (self.uses[i] for i in inputs), 1 << operands[0] if op is Op.PARAMETER else 0)
-            )
+            self._append(instruction)
         return self.registers[instruction]
+
+    def _simplified(self, op: Op, earlier: int, later: int) -> int | None:
+        """The register of 0 + x, 0 * x or 1 * x, or of the sum or product of two numbers."""
+        if earlier == _ZERO:
+            return later if op is Op.ADD else _ZERO
+        if earlier == _ONE and op is Op.MULTIPLY:
+            return later
+        a, b = self.code[earlier], self.code[later]
+        if a.op is not Op.NUMBER or b.op is not Op.NUMBER:
+            return None
+        if op is Op.ADD:
+            return self.emit(Op.NUMBER, number=a.number + b.number)
+        return self.emit(Op.NUMBER, number=a.number * b.number)
+
+    def _append(self, instruction: _Instruction) -> None:
+        if len(self.code) == MAX_INSTRUCTIONS:
+            raise HepfitError(f"a formula and its derivatives need over {MAX_INSTRUCTIONS:,} operations; simplify it")
+        varies = instruction.op is Op.COLUMN
+        uses = 0
+        if instruction.op is Op.PARAMETER:
+            (parameter,) = instruction.operands
+            uses = 1 << parameter
+        if instruction.op not in _INPUTS:
+            for operand in instruction.operands:
+                varies |= self.varies[operand]
+                uses |= self.uses[operand]
+        self.registers[instruction] = len(self.code)
+        self.code.append(instruction)
+        self.varies.append(varies)
+        self.uses.append(uses)
 
     def derivative(self, register: int, parameter: int) -> int:
         """Its operands' derivatives come first, without recursion: a tape can be thousands of steps deep."""
+        bit = 1 << parameter
         pending = [register]
         while pending:
-            op, operands, _ = self.code[top := pending[-1]]
+            top = pending[-1]
+            op, operands, _ = self.code[top]
             if (top, parameter) in self.derivatives:
                 pending.pop()
-            elif op is Op.LESS or not self.uses[top] >> parameter & 1:
+            elif op is Op.LESS or not self.uses[top] & bit:
                 self.derivatives[top, parameter] = _ZERO
             elif op is Op.PARAMETER:
                 self.derivatives[top, parameter] = _ONE
-            elif missing := [operand for operand in operands if (operand, parameter) not in self.derivatives]:
-                pending += missing
             else:
-                self.derivatives[top, parameter] = self._chain_rule(
-                    top, [self.derivatives[i, parameter] for i in operands]
-                )
+                missing = [operand for operand in operands if (operand, parameter) not in self.derivatives]
+                if missing:
+                    pending += missing
+                else:
+                    slopes = [self.derivatives[operand, parameter] for operand in operands]
+                    self.derivatives[top, parameter] = self._chain_rule(top, slopes)
         return self.derivatives[register, parameter]
 
-    def _chain_rule(self, register: int, inner: list[int]) -> int:
+    def _chain_rule(self, register: int, slopes: list[int]) -> int:
+        """The sum over the operands of the partial derivative by each, times its own slope."""
         op, operands, _ = self.code[register]
         if op is Op.WHERE:  # chosen, not multiplied by 0, since the other branch may be undefined
-            return self.emit(op, operands[0], *inner[1:])
+            condition, _, _ = operands
+            _, if_true, if_false = slopes
+            return self.emit(Op.WHERE, condition, if_true, if_false)
+        partials = PARTIALS[op](_register(register), *map(_register, operands))
         total = _ZERO
-        for slope, partial in zip(inner, PARTIALS[op](*map(_register, (register, *operands))), strict=True):
+        for slope, partial in zip(slopes, partials, strict=True):
             if slope != _ZERO:
-                total = self.emit(Op.ADD, total, self.emit(Op.MULTIPLY, self.write(constant(partial)), slope))
+                term = self.emit(Op.MULTIPLY, self.write(constant(partial)), slope)
+                total = self.emit(Op.ADD, total, term)
         return total
