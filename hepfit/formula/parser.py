@@ -1,18 +1,24 @@
 """Reading formulas, in ROOT's or numpy's spelling. They are parsed, never executed."""
 
 import math
-from collections.abc import Iterator
-from functools import cache, lru_cache, reduce
-from types import SimpleNamespace
-from typing import Any
+from functools import cache, lru_cache
+from itertools import pairwise
+from typing import TYPE_CHECKING, cast
 
 from hepfit.errors import HepfitError, located, suggestion
 from hepfit.formula.functions import ALIASES, COLUMN_FUNCTIONS, DRAW_FUNCTIONS, FUNCTIONS, TRUTHS
-from hepfit.formula.tree import Node, call, constant, name, paired
+from hepfit.formula.tree import Node, call, constant, name
 
-MAX_LENGTH = 20_000
+if TYPE_CHECKING:
+    import lark
+
+MAX_LENGTH = 200_000
 LONG_CHAIN = 60
 """The depth from which a sum or a product is regrouped."""
+LARGEST_EXACT = 2**53
+"""A float holds every whole number up to this one."""
+MOST_DIGITS = 19
+"""A whole number of this many digits fits in 64 bits."""
 
 GRAMMAR = r"""
 ?choice: either | either "?" choice ":" choice -> where
@@ -30,102 +36,184 @@ GRAMMAR = r"""
 ?product: unary | product "*" unary -> multiply | product "/" unary -> divide
 ?unary: raised | "-" unary -> negative | "+" unary | "!" unary -> logical_not | "~" unary -> invert
 ?raised: atom | atom "**" unary -> power | atom "^" unary -> caret
-?atom: NUMBER -> number | HEX -> number | TEXT -> text | column | column "[" (":" ",")? choice "]" -> index
+?atom: NUMBER -> number | HEX -> hexadecimal | TEXT -> text | POSITION -> position
+    | column | column "[" (":" ",")? choice "]" -> index
     | NAME "(" [choice ["," choice ["," choice]]] ")" -> function | "(" choice ")"
 column: NAME -> name | QUOTED -> quoted
 ORDER: /<(?!<)=?|>(?!>)=?/
 TEXT: /"[^"]*"|'[^']*'/
 QUOTED: /`[^`]+`/
+POSITION: /@[0-9]{1,9}/
 HEX.2: /0[xX][0-9a-fA-F]{1,16}/
 NAME: /[^\W\d]\w*((\.|::)[^\W\d]\w*)*\$?/
 NUMBER: /([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?/
 %ignore /\s+/
 """
+RESERVED = ("pi", "and", "or", "not")
 NAMESPACES = ("tmath::", "std::", "np.", "numpy.", "math.")
 ARGUMENTS = {name: count for name, (count, _) in (FUNCTIONS | COLUMN_FUNCTIONS).items()} | DRAW_FUNCTIONS
 ORDERS = {"<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal"}
 LOGICAL = {"bitwise_and": "logical_and", "bitwise_or": "logical_or", "invert": "logical_not"}
 
 
-def _plain(text: str) -> str:
-    """A function's name without its library."""
-    text = text.lower()
-    return next((text.removeprefix(prefix) for prefix in NAMESPACES if text.startswith(prefix)), text)
+def parse(text: str) -> Node:
+    """The tree of a formula of parameters, in which `pi` is the number."""
+    tree = parse_columns(text)
+    with located(place_of(text)):
+        return _of_parameters(tree)
+
+
+def parse_columns(text: str) -> Node:
+    """The tree of a formula of a table's columns, one of which may be named `pi`."""
+    _check_text(text)
+    with located(place_of(text)):
+        return _parse(text)
+
+
+def parse_as_written(text: str) -> Node:
+    """A tree that keeps the spellings that mean something of their own in RooFit.
+
+    An "integer" holds its digits, a "position" holds the 0 of `@0`, and a "chain" has the comparisons of `a < b < c`.
+    """
+    _check_text(text)
+    with located(place_of(text)):
+        return _parse_as_written(text)
+
+
+def of_parameters(written: Node) -> Node:
+    """What `parse` makes of a tree from `parse_as_written`."""
+    return _of_parameters(written.rewritten(_without_spelling))
+
+
+def place_of(text: str) -> str:
+    """What messages call a formula."""
+    return f"formula {text!r:.200}"
 
 
 def is_plain_name(text: str) -> bool:
     """Whether a formula can hold this name without quotes."""
-    return text.isidentifier() and text not in ("pi", "and", "or", "not")
+    return text.isidentifier() and text not in RESERVED
 
 
-def _shallow(node: Node) -> Node:
-    """A long sum or product in pairs, so that its depth does not grow with its length. Others keep their order."""
-    if node.depth <= LONG_CHAIN:
+def shallow_call(operation: str, *arguments: Node) -> Node:
+    """As `call`, but a long sum or product stops growing deeper with its length. A short one keeps its order."""
+    node = call(operation, *arguments)
+    if node.depth <= LONG_CHAIN or operation not in ("add", "subtract", "multiply"):
         return node
-    if node.operation == "multiply":
-        return paired("multiply", list(_factors(node)))
-    return paired("add", list(_terms(node, negative=False)))
+    left, right = arguments
+    if operation == "subtract":
+        operation, right = "add", -right
+    if right.operation == operation and right.depth > left.depth:
+        return _appended(operation, right, left)
+    return _appended(operation, left, right)
 
 
-def _factors(node: Node) -> Iterator[Node]:
-    if node.operation != "multiply":
-        yield node
-        return
-    for argument in node.arguments:
-        yield from _factors(argument)
+def _appended(operation: str, chain: Node, last: Node) -> Node:
+    """(a + b) + c as a + (b + c) wherever b is shallower than a, which balances the tree as it grows."""
+    if chain.operation == operation:
+        left, right = chain.arguments
+        if right.depth < left.depth:
+            return call(operation, left, _appended(operation, right, last))
+    return call(operation, chain, last)
 
 
-def _terms(node: Node, negative: bool) -> Iterator[Node]:
-    if node.operation not in ("add", "subtract"):
-        yield -node if negative else node
-        return
-    left, right = node.arguments
-    yield from _terms(left, negative)
-    yield from _terms(right, negative != (node.operation == "subtract"))
+def _check_text(text: object) -> None:
+    if not isinstance(text, str):
+        raise HepfitError(f"a formula must be text, not {text!r:.60}")
+    if len(text) > MAX_LENGTH:
+        raise HepfitError(f"the formula {text[:40]!r}... has more than {MAX_LENGTH:,} characters; shorten it")
+
+
+@lru_cache(maxsize=1024)
+def _parse(text: str) -> Node:
+    return _parse_as_written(text).rewritten(_without_spelling)
+
+
+@lru_cache(maxsize=1024)
+def _parse_as_written(text: str) -> Node:
+    import lark
+
+    try:
+        tree = _parser().parse(text)
+    except lark.UnexpectedInput as error:
+        if isinstance(error, lark.UnexpectedToken) and error.token.type == "$END":
+            raise HepfitError("it ends too early; close every bracket and finish every operation") from None
+        at = error.pos_in_stream or 0
+        raise HepfitError(
+            f"{text[at : at + 10]!r}, at character {at + 1}, does not fit there; write products with *, "
+            "equality with ==, and brackets around %, shifts, and comparisons beside & or |"
+        ) from None
+    return cast(Node, tree)  # the builder's, and not lark's own
+
+
+@cache
+def _parser() -> "lark.Lark":
+    import lark
+
+    return lark.Lark(GRAMMAR, start="choice", parser="lalr", transformer=_Builder())
 
 
 class _Builder:
     """lark calls the method named after each rule."""
 
-    def number(self, items: list[Any]) -> Node:
-        if items[0].type == "HEX" or (items[0].isdigit() and len(items[0]) < 20):
-            whole = int(items[0], 16 if items[0].type == "HEX" else 10)
-            return constant(whole) if whole <= 2**53 else Node("number", value=whole)
-        if not math.isfinite(float(items[0])):
-            raise HepfitError(f"the number {items[0]:.20} is too large; rescale it")
-        return constant(float(items[0]))
+    def number(self, items: list[str]) -> Node:
+        (digits,) = items
+        if not math.isfinite(float(digits)):
+            raise HepfitError(f"the number {digits:.20} is too large; rescale it")
+        if digits.isdigit():
+            return Node("integer", value=str(digits))
+        return constant(float(digits))
 
-    def name(self, items: list[Any]) -> Node:
-        text = str(items[0])
-        return constant(math.pi) if _plain(text) == "pi" != text.lower() else name(text)
+    def hexadecimal(self, items: list[str]) -> Node:
+        (digits,) = items
+        return _whole_number(int(digits, 16))
 
-    def quoted(self, items: list[Any]) -> Node:
-        return name(items[0][1:-1])
+    def position(self, items: list[str]) -> Node:
+        (written,) = items
+        return Node("position", value=int(written.removeprefix("@")))
 
-    def text(self, items: list[Any]) -> Node:
-        return Node("text", value=items[0][1:-1])
+    def name(self, items: list[str]) -> Node:
+        (written,) = items
+        if _without_library(written) == "pi" and written.lower() != "pi":  # a bare pi may be a column
+            return constant(math.pi)
+        return name(str(written))
+
+    def quoted(self, items: list[str]) -> Node:
+        (written,) = items
+        return name(written.strip("`"))
+
+    def text(self, items: list[str]) -> Node:
+        (written,) = items
+        return Node("text", value=written[1:-1])
 
     def add(self, items: list[Node]) -> Node:
-        return _shallow(call("add", *items))
+        return shallow_call("add", *items)
 
     def subtract(self, items: list[Node]) -> Node:
-        return _shallow(call("subtract", *items))
+        return shallow_call("subtract", *items)
 
     def multiply(self, items: list[Node]) -> Node:
-        return _shallow(call("multiply", *items))
+        return shallow_call("multiply", *items)
 
-    def chain(self, items: list[Any]) -> Node:
-        """a < b < c holds where both comparisons do."""
-        if len({sign[0] for sign in items[1::2]}) > 1:
+    def chain(self, items: list[Node | str]) -> Node:
+        """One comparison, or several in a row."""
+        operands = [item for item in items if isinstance(item, Node)]
+        signs = [item for item in items if isinstance(item, str)]
+        if len({sign.removesuffix("=") for sign in signs}) > 1:
             raise HepfitError("a chain of comparisons must rise or fall throughout; join them with &&")
-        links = [call(ORDERS[items[i]], items[i - 1], items[i + 1]) for i in range(1, len(items), 2)]
-        if len(links) > 1 and any(node.operation == "logical_and" for item in items[2:-1:2] for node in item.walk()):
-            raise HepfitError("the middle of a chain of comparisons cannot hold a condition; join them with &&")
-        return reduce(lambda a, b: call("logical_and", a, b), links)
+        for middle in operands[1:-1]:
+            if any(node.operation in ("logical_and", "chain") for node in middle.walk()):
+                raise HepfitError("the middle of a chain of comparisons cannot hold a condition; join them with &&")
+        links = [call(ORDERS[sign], *pair) for sign, pair in zip(signs, pairwise(operands), strict=True)]
+        if len(links) == 1:
+            return links[0]
+        return call("chain", *links)
 
-    def function(self, items: list[Any]) -> Node:
-        written, arguments = str(items[0]), [item for item in items[1:] if item is not None]
-        operation = ALIASES.get(_plain(written), _plain(written))
+    def function(self, items: list[Node | str | None]) -> Node:
+        written = str(items[0])
+        arguments = [item for item in items if isinstance(item, Node)]
+        bare = _without_library(written)
+        operation = ALIASES.get(bare, bare)
         if operation == "pi" and not arguments:
             return constant(math.pi)
         if operation not in ARGUMENTS:
@@ -134,66 +222,63 @@ class _Builder:
             raise HepfitError(f"{written} takes {ARGUMENTS[operation]} arguments, not {len(arguments)}")
         return call(operation, *arguments)
 
-    def __default__(self, rule: str, items: list[Any], position: object) -> Any:
+    def __default__(self, rule: str, items: list[Node], position: object) -> "Node | lark.Tree[Node]":
         if rule.startswith("_"):  # a repetition, which lark splices into its parent
-            return SimpleNamespace(children=items)
+            import lark
+
+            return lark.Tree(rule, [*items])
         return call(str(rule), *items)
 
 
-@cache
-def _parser() -> Any:
-    import lark
+def _without_library(written: str) -> str:
+    """`exp` for `TMath::Exp` or `np.exp`."""
+    lower_case = written.lower()
+    for prefix in NAMESPACES:
+        if lower_case.startswith(prefix):
+            return lower_case.removeprefix(prefix)
+    return lower_case
 
-    return lark.Lark(GRAMMAR, start="choice", parser="lalr", transformer=_Builder())
+
+def _whole_number(whole: int) -> Node:
+    """One that a float would round stays whole, for event numbers and bit masks."""
+    if whole > LARGEST_EXACT:
+        return Node("number", value=whole)
+    return constant(whole)
 
 
-def parse(text: str) -> Node:
-    """The tree of a formula of parameters, in which `pi` is the number."""
-    tree = parse_columns(text)
-    with located(f"formula {text!r:.200}"):
-        return _of_parameters(tree)
+def _without_spelling(node: Node) -> Node | None:
+    """What an integer or a chain of comparisons means. a < b < c holds where both comparisons do."""
+    if node.operation == "integer":
+        if len(node.value) > MOST_DIGITS:
+            return constant(float(node.value))
+        return _whole_number(int(node.value))
+    if node.operation == "chain":
+        condition, *others = [link.rewritten(_without_spelling) for link in node.arguments]
+        for link in others:
+            condition = call("logical_and", condition, link)
+        return condition
+    if node.operation == "position":
+        raise HepfitError(f"'@{node.value}' has a meaning only in a datacard or in HistFactory XML; write a name")
+    return None
 
 
 def _of_parameters(node: Node) -> Node:
     """With only such operations as a tape can differentiate."""
-    if node.operation == "number" or node == name("pi"):
-        return constant(math.pi if node.operation == "name" else node.value)
+    if node.operation == "number":
+        return constant(node.value)
+    if node.operation == "name" and node.value == "pi":
+        return constant(math.pi)
     if node.operation == "name" and not node.value.endswith("$"):
         return node
     arguments = [_of_parameters(argument) for argument in node.arguments]
-    operation = "power" if node.operation == "caret" else node.operation
-    if all(argument.operation in TRUTHS for argument in arguments):
-        operation = LOGICAL.get(operation, operation)
+    operation = node.operation
+    if operation == "caret":
+        operation = "power"
+    if operation in LOGICAL and all(argument.operation in TRUTHS for argument in arguments):
+        operation = LOGICAL[operation]
     if operation not in FUNCTIONS:
         raise HepfitError(
             f"hepfit has no derivative for {node.value or operation!r}, and a fit needs one; it serves in the "
             "variables, cuts and weights of events, so write a shape or a factor without it"
         )
     return call(operation, *arguments)
-
-
-def parse_columns(text: str) -> Node:
-    """The tree of a formula of a table's columns, one of which may be named `pi`."""
-    if not isinstance(text, str):
-        raise HepfitError(f"a formula must be text, not {text!r:.60}")
-    if len(text) > MAX_LENGTH:
-        raise HepfitError(f"the formula {text[:40]!r}... has more than {MAX_LENGTH:,} characters; shorten it")
-    with located(f"formula {text!r:.200}"):
-        return _parse(text)
-
-
-@lru_cache(maxsize=1024)
-def _parse(text: str) -> Node:
-    import lark
-
-    try:
-        tree: Node = _parser().parse(text)
-    except lark.UnexpectedInput as error:
-        if getattr(getattr(error, "token", None), "type", "") == "$END":
-            raise HepfitError("it ends too early; close every bracket and finish every operation") from None
-        at = error.pos_in_stream or 0
-        raise HepfitError(
-            f"{text[at : at + 10]!r}, at character {at + 1}, does not fit there; write products with *, "
-            "equality with ==, and brackets around %, shifts, and comparisons beside & or |"
-        ) from None
-    return tree

@@ -2,88 +2,105 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from itertools import islice
 
-from hepfit.errors import HepfitError, listing
+from hepfit.errors import HepfitError, listing, located
 from hepfit.formula.functions import TRUTHS, evaluate
-from hepfit.formula.parser import parse
-from hepfit.formula.tree import Node
+from hepfit.formula.parser import LOGICAL, RESERVED, of_parameters, parse_as_written, place_of, shallow_call
+from hepfit.formula.tree import Node, name
 
-POSITION = re.compile(r"@(\d{1,9})|\bx\[(\d{1,9})\]")
-NAME = re.compile(r"(?<![\w.])(?<!::)[^\W\d]\w*(?![\w(.]|::)")
-INTEGER = re.compile(r"(?<![\w.])(?<![\d.][eE][-+])[0-9]+(?![\w.])")
-INNERMOST_BRACKET = re.compile(r"\(([^()]*)\)")
-CHAIN = re.compile(r"[<>][^<>&|?:,]+[<>]")
-MARK = "#"
-"""Starts the name that stands for an integer, which the parser would make a float."""
+MAX_NODES = 50_000
+"""The size of a formula with those that it uses written out. Each use of one in another can double it."""
 KEEP_INTEGERS = ("add", "subtract", "multiply", "divide", "negative", "abs", "minimum", "maximum")
+"""The operations that make an integer of integers in C++."""
 
 
-def expand(expression: str, arguments: Sequence[str], texts: Mapping[str, str]) -> str:
-    """The formula in brackets, with each argument replaced by its entry in `texts`."""
-    text = _with_positions_as_names(expression, arguments)
-    by_name = {name: name for name in arguments} | {f"_{index}": name for index, name in enumerate(arguments)}
-    stray = [name for name in parse(text).names() if name not in by_name]
+def expand(expression: str, arguments: Sequence[str], definitions: Mapping[str, Node]) -> Node:
+    """The tree of a formula, with each of its arguments replaced by its definition."""
+    written = parse_as_written(expression).rewritten(lambda node: _as_argument(node, arguments))
+    with located(place_of(expression)):
+        formula = of_parameters(written)
+    trees = {_placeholder(position): definitions[argument] for position, argument in enumerate(arguments)}
+    stray = [used for used in formula.names() if used not in trees]
     if stray:
         raise HepfitError(f"its formula uses {listing(stray)}, but lists {listing(arguments)}; add to the list")
-    if _truncates(text):
-        raise HepfitError(f"{expression!r:.100} divides whole numbers, which ROOT rounds down; write 1./2 for 1/2")
+    _refuse_other_meanings(expression, written)
 
-    _refuse_other_meanings(expression)
-
-    def replacement(found: re.Match[str]) -> str:
-        return texts[by_name[found[0]]] if found[0] in by_name else found[0]
-
-    expanded = f"({NAME.sub(replacement, text)})"
-    parse(expanded)  # it may have become too long or too deep
+    with located(place_of(expression)):
+        expanded = _substituted(formula, trees)
+    if len(list(islice(expanded.walk(), MAX_NODES + 1))) > MAX_NODES:
+        raise HepfitError(
+            f"with the formulas that it uses written out, it has more than {MAX_NODES:,} numbers, names and "
+            "operations; simplify it"
+        )
     return expanded
 
 
-def identifier(name: str) -> str:
-    """The nearest name that a formula can hold."""
-    plain = re.sub(r"\W", "_", name)
-    if plain in ("pi", "and", "or", "not") or plain[0].isdigit():
+def identifier(text: str) -> str:
+    """The nearest name that a formula can hold without quotes."""
+    plain = re.sub(r"\W", "_", text)
+    if plain in RESERVED or plain[0].isdigit():
         return f"_{plain}"
     return plain
 
 
-def _with_positions_as_names(expression: str, arguments: Sequence[str]) -> str:
-    def name(found: re.Match[str]) -> str:
-        position = int(found[1] or found[2])
-        if position >= len(arguments):
-            raise HepfitError(
-                f"its formula uses {found[0]!r}, which counts from 0, but lists {listing(arguments)}; add to the list"
-            )
-        return f"_{position}"
-
-    return POSITION.sub(name, expression)
+def _placeholder(position: int) -> str:
+    return f"@{position}"
 
 
-def _refuse_other_meanings(expression: str) -> None:
+def _as_argument(node: Node, arguments: Sequence[str]) -> Node | None:
+    """The placeholder of the argument that a node stands for, in any of its three spellings."""
+    if node.operation == "name" and node.value in arguments:
+        return name(_placeholder(arguments.index(node.value)))
+    if node.operation == "position":
+        position, spelling = node.value, f"@{node.value}"
+    elif _is_element_of_x(node):
+        _, index = node.arguments
+        position, spelling = int(float(index.value)), f"x[{index.value}]"
+    else:
+        return None
+    if position >= len(arguments):
+        raise HepfitError(
+            f"its formula uses {spelling!r}, which counts from 0, but lists {listing(arguments)}; add to the list"
+        )
+    return name(_placeholder(position))
+
+
+def _is_element_of_x(node: Node) -> bool:
+    if node.operation != "index":
+        return False
+    array, index = node.arguments
+    return array == name("x") and index.operation == "integer"
+
+
+def _substituted(node: Node, trees: Mapping[str, Node]) -> Node:
+    """As `Node.substituted`, but a sum or a product that runs through many formulas stays shallow."""
+    if node.operation == "name":
+        return trees[node.value]
+    if node.operation == "number":
+        return node
+    return shallow_call(node.operation, *(_substituted(argument, trees) for argument in node.arguments))
+
+
+def _refuse_other_meanings(expression: str, written: Node) -> None:
     """C++ reads some formulas otherwise than a person does."""
-    for integer in INTEGER.findall(POSITION.sub("x", expression)):
-        if integer.startswith("0") and int(integer) > 7:
-            raise HepfitError(f"ROOT reads {integer:.20} as an octal number; write it without the 0 in front")
-    text = expression
-    while True:  # each bracket in turn, from the innermost
-        inner = INNERMOST_BRACKET.search(text)
-        if CHAIN.search(inner[1] if inner else text):
+    for node in written.walk():
+        if node.operation == "divide" and _truncates(node):
+            raise HepfitError(f"{expression!r:.100} divides whole numbers, which ROOT rounds down; write 1./2 for 1/2")
+        if node.operation == "integer" and node.value.startswith("0") and float(node.value) > 7:
+            raise HepfitError(f"ROOT reads {node.value:.20} as an octal number; write it without the 0 in front")
+        if node.operation == "chain":
             raise HepfitError(f"in {expression!r:.100}, ROOT reads a < b < c as (a < b) < c; write a < b && b < c")
-        if not inner:
-            return
-        text = f"{text[: inner.start()]}x{text[inner.end() :]}"
 
 
-def _truncates(text: str) -> bool:
-    """Whether it has a quotient of integers that may leave a remainder, which C++ drops."""
-    marked = parse(INTEGER.sub(lambda found: f"`{MARK}{found[0]}`", text))
-    for node in marked.walk():
-        if node.operation != "divide" or not _is_integer(node):
-            continue
-        if not all(name.startswith(MARK) for name in node.names()):
-            return True
-        if evaluate(node, {name: float(name.removeprefix(MARK)) for name in node.names()}) % 1 != 0:
-            return True
-    return False
+def _truncates(quotient: Node) -> bool:
+    """Whether it divides integers and may leave a remainder, which C++ drops."""
+    if not _is_integer(quotient):
+        return False
+    formula = of_parameters(quotient)
+    if formula.names():
+        return True
+    return bool(evaluate(formula, {}) % 1 != 0)
 
 
 def _is_integer(node: Node) -> bool:
@@ -91,7 +108,6 @@ def _is_integer(node: Node) -> bool:
     if node.operation in KEEP_INTEGERS:
         return all(map(_is_integer, node.arguments))
     if node.operation == "where":
-        return all(map(_is_integer, node.arguments[1:]))
-    if node.operation == "name":
-        return bool(node.value.startswith(MARK))
-    return node.operation in TRUTHS
+        _, if_true, if_false = node.arguments
+        return _is_integer(if_true) and _is_integer(if_false)
+    return node.operation == "integer" or node.operation in TRUTHS or node.operation in LOGICAL

@@ -5,11 +5,13 @@ import json
 import random
 import subprocess
 import sys
+import time
 
 import hist
 import numpy as np
 import pytest
 import uproot
+from scipy import optimize
 
 import hepfit
 from hepfit import HepfitError, HepfitWarning
@@ -327,7 +329,8 @@ def test_arguments_beside_a_colon_are_no_new_parameters(tmp_path, formula):
 
 
 @pytest.mark.parametrize(
-    ("formula", "cause"), [("1<@0<2", "a < b && b < c"), ("0<(@0+1)<=2", "&&"), ("010*@0", "octal")]
+    ("formula", "cause"),
+    [("1<@0<2", "a < b && b < c"), ("0<(@0+1)<=2", "&&"), ("010*@0", "octal"), ("0<TMath::Abs(@0)<2", "&&")],
 )
 def test_formulas_that_root_reads_otherwise_are_refused(tmp_path, formula, cause):
     with pytest.raises(HepfitError, match=cause):
@@ -351,3 +354,68 @@ def test_the_last_ext_arg_holds(tmp_path, lines):
 def test_a_list_of_cards_keeps_both_lines_of_a_nuisance_and_says_that_the_script_does_not(tmp_path):
     with pytest.warns(HepfitWarning, match="'x' on several lines.*would differ"):
         loaded(tmp_path, "x lnN 1.1 -\nx lnN - 1.2\n", "")
+
+
+def quadratic_card(names, matrices, counts):
+    """In each channel, 1000 events times the quadratic form of (1, *coefficients) with an upper triangular matrix."""
+    channels = [f"c{index}" for index in range(len(matrices))]
+    factors = ["", *(f"*@{index}" for index in range(len(names)))]
+    lines = [
+        f"bin {' '.join(channels)}",
+        f"observation {' '.join(map(str, counts))}",
+        f"bin {' '.join(channels)}",
+        "process" + " b" * len(channels),
+        "process" + " 1" * len(channels),
+        "rate" + " 1000" * len(channels),
+        *(f"{name} param 0 1" for name in names),
+    ]
+    for channel, matrix in zip(channels, matrices, strict=True):
+        pairs = zip(*np.triu_indices(len(matrix)), strict=True)
+        formula = "".join(f"{matrix[i, j]:+.17g}{factors[i]}{factors[j]}" for i, j in pairs)
+        lines.append(f"eft_{channel} rateParam {channel} b {formula} {','.join(names)}")
+    return "\n".join(lines)
+
+
+@pytest.mark.parametrize(("size", "prefix"), [(30, "c"), (50, "wilson_coefficient_")])
+def test_a_quadratic_in_many_coefficients(load, size, prefix):
+    rng = np.random.default_rng(size)
+    names = [f"{prefix}{index}" for index in range(size)]
+    matrices = np.triu(rng.normal(0, 0.002, (2, size + 1, size + 1)))
+    matrices[:, 0] *= 10
+    matrices[:, 0, 0] = 1
+    counts = np.array([1100, 930])
+
+    def expected(coefficients):
+        vector = np.append(1, coefficients)
+        return 1000 * matrices @ vector @ vector
+
+    def nll(coefficients):
+        means = expected(coefficients)
+        return np.sum(means - counts - counts * np.log(means / counts)) + coefficients @ coefficients / 2
+
+    ws = load(quadratic_card(names, matrices, counts))
+    point = rng.normal(size=size)
+    assert yields(ws, **dict(zip(names, point, strict=True))) == pytest.approx(expected(point), rel=1e-12)
+    fit = hepfit.fit(ws)
+    assert fit.valid
+    assert [fit[name].value for name in names] == pytest.approx(optimize.minimize(nll, np.zeros(size)).x, abs=1e-3)
+
+
+def test_formulas_that_double_each_other_are_refused_quickly(load):
+    lines = ["f0 extArg 1", *(f"f{n + 1} rateParam a s @0*@0 f{n}" for n in range(100))]
+    start = time.process_time()
+    with pytest.raises(HepfitError, match=r"line 26: rateParam 'f15'.*more than 50,000"):
+        load(COUNTING + "\n".join(lines))
+    assert time.process_time() - start < 5
+
+
+@pytest.mark.parametrize("formula", ["@0*1.01", "1.01*x[0]"])
+def test_a_product_through_many_formulas(load, quiet, formula):
+    lines = [f"f{n + 1} rateParam b t {formula} f{n}" for n in range(200)]
+    ws = load(COUNTING + "\n".join(["f0 extArg 2", *lines, "last rateParam b bg @0 f200"]))
+    assert yields(ws)[1] == pytest.approx(2000 * 1.01**200)
+
+
+def test_an_argument_keeps_together(load):
+    ws = load(COUNTING + "k extArg 3\nf rateParam a s @0-1 k\ng rateParam b bg 9/@0-x[0]^2+f*@1^2 f,MH", mass=-2)
+    assert yields(ws)[1] == pytest.approx(1000 * (9 / 2 - 2**2 + 2 * 4))

@@ -122,7 +122,7 @@ def test_grammar(text, value):
         ("exp(x", "ends too early"),
         ("pow(x)", "takes 2"),
         ("-" * 200 + "x", "150 levels"),
-        ("x + " * 9000, "20,000 characters"),
+        ("x + " * 90_000, "200,000 characters"),
         ("exponental", "did you mean 'exponential'"),
         ("bernstein40", "from 0 to 12"),
     ],

@@ -6,21 +6,27 @@ from pathlib import Path
 import numpy as np
 
 from hepfit.errors import HepfitError, choose, listing, located, matching, warn
-from hepfit.formats.datacard.card import Card
+from hepfit.formats.datacard.card import DATA, FROM_HISTOGRAM, Card, CardColumn
 from hepfit.formats.datacard.joining import joined
 from hepfit.formats.datacard.mc_statistics import with_statistics
 from hepfit.formats.datacard.parameters import formulas_of, settings_of
 from hepfit.formats.datacard.parser import parse
 from hepfit.formats.datacard.samples import sample_of
-from hepfit.formats.datacard.templates import DATA, Templates
+from hepfit.formats.datacard.templates import CardTemplates
 from hepfit.formula.roofit import identifier
+from hepfit.formula.tree import Node
 from hepfit.inputs import root
 from hepfit.model.channel import Channel
 from hepfit.model.histogram import Histogram, finite
 from hepfit.model.model import Model
+from hepfit.model.sample import Sample
 from hepfit.workspace import Workspace
 
 STRENGTH = "r"
+OBSERVATION_TOLERANCE = 0.005
+"""By what fraction a histogram's total may differ from the observation, as in Combine."""
+EMPTY_TOLERANCE = 0.01
+"""How many events it may hold where the observation is 0."""
 
 
 def read(
@@ -36,18 +42,19 @@ def read(
 
     The options are those of `hepfit.load`.
     """
-    if isinstance(paths, Path):
-        card = parse(paths, data_dir or paths.parent)
-    else:
-        card = joined({label: parse(path, data_dir or path.parent, f"{path}, ") for label, path in paths.items()})
+    card = _card(paths, data_dir)
     masked = _masked(card, mask)
-    mass = None if mass is None else finite(mass, "the mass")
+    if mass is not None:
+        mass = finite(mass, "the mass")
     strengths = _strengths(card, per_process)
     pois = list(dict.fromkeys(strengths.values()))
     formulas = formulas_of(card, pois, mass)
     settings = settings_of(card, pois)
-    starts = dict.fromkeys(pois, 1.0) | {name: s["start"] for name, s in settings.items() if "start" in s}
-    templates = Templates(card, _keywords(keywords, mass))
+    starts = dict.fromkeys(pois, 1.0)
+    for name, changes in settings.items():
+        if "start" in changes:
+            starts[name] = changes["start"]
+    templates = CardTemplates(card, _keywords(keywords, mass))
     with root.kept_open(), np.errstate(all="ignore"):  # what overflows is refused as not finite
         channels = [_channel(card, name, templates, formulas, strengths, starts) for name in card.channels]
 
@@ -61,7 +68,16 @@ def read(
     workspace = Workspace.of(Model(channels, pois, settings), settings, notes, _groups(card, model))
     for note in notes:
         warn(note)
-    return workspace.mask(*masked) if masked else workspace, list(templates.files)
+    if masked:
+        workspace = workspace.mask(*masked)
+    return workspace, list(templates.files)
+
+
+def _card(paths: Path | Mapping[str, Path], data_dir: Path | None) -> Card:
+    if isinstance(paths, Path):
+        return parse(paths, data_dir or paths.parent)
+    cards = {label: parse(path, data_dir or path.parent, prefix=f"{path}, ") for label, path in paths.items()}
+    return joined(cards)
 
 
 def _strengths(card: Card, per_process: bool) -> dict[str, str]:
@@ -78,57 +94,75 @@ def _strengths(card: Card, per_process: bool) -> dict[str, str]:
 def _channel(
     card: Card,
     name: str,
-    templates: Templates,
-    formulas: Mapping[str, str],
+    templates: CardTemplates,
+    formulas: Mapping[str, Node],
     strengths: Mapping[str, str],
     starts: Mapping[str, float],
 ) -> Channel:
     samples = []
-    for channel, process in card.rates:
-        if channel == name:
-            with located(f"channel {name!r}, process {process!r}"):
-                sample = sample_of(card, (name, process), templates, formulas, strengths.get(process))
-            if sample:
-                samples.append(sample)
+    for column in card.rates:
+        if column.channel != name:
+            continue
+        with located(f"channel {name!r}, process {column.process!r}"):
+            sample = sample_of(card, column, templates, formulas, strengths.get(column.process))
+        if sample:
+            samples.append(sample)
     with located(f"channel {name!r}"):
         if not samples:
             raise HepfitError("the 'rate' line gives it no events; give a rate, or remove the channel")
-        statistics = card.statistics.get(name)
-        if statistics and statistics.threshold >= 0:
-            if all(card.shapes_of((name, sample.name)) for sample in samples):
-                with located(f"{statistics.place}: autoMCStats"):
-                    samples = with_statistics(card, name, samples, starts)
-            else:
-                card.notes.append(f"{statistics.place}: autoMCStats needs histograms, which {name!r} lacks")
+        samples = _with_any_statistics(card, name, samples, starts)
         data = _data(card, name, templates)
     return Channel(name, samples, data)
 
 
+def _with_any_statistics(card: Card, channel: str, samples: list[Sample], starts: Mapping[str, float]) -> list[Sample]:
+    """With the parameters of the channel's autoMCStats, if it has that line and histograms."""
+    statistics = card.statistics.get(channel)
+    if statistics is None or statistics.threshold < 0:
+        return samples
+    if not all(card.shapes_of(CardColumn(channel, sample.name)) for sample in samples):
+        card.notes.append(f"{statistics.place}: autoMCStats needs histograms, which {channel!r} lacks")
+        return samples
+    with located(f"{statistics.place}: autoMCStats"):
+        return with_statistics(card, channel, samples, starts)
+
+
 def _keywords(keywords: Mapping[str, object] | None, mass: float | None) -> dict[str, str]:
-    if not isinstance(keywords, Mapping | None):
+    """What each $WORD stands for."""
+    if keywords is None:
+        keywords = {}
+    if not isinstance(keywords, Mapping):
         raise HepfitError(f"keywords must be like {{'ERA': '2018'}}, not {keywords!r:.60}")
-    words = {str(word).removeprefix("$"): str(value) for word, value in (keywords or {}).items()}
-    if taken := words.keys() & {"PROCESS", "CHANNEL", "SYSTEMATIC", "MASS", ""}:
+    words = {str(word).removeprefix("$"): str(value) for word, value in keywords.items()}
+    taken = words.keys() & {"PROCESS", "CHANNEL", "SYSTEMATIC", "MASS", ""}
+    if taken:
         raise HepfitError(f"{listing(sorted(taken))} cannot be a keyword of your own; choose another, or give mass")
-    return words if mass is None else words | {"MASS": repr(mass).removesuffix(".0")}
+    if mass is not None:
+        words["MASS"] = repr(mass).removesuffix(".0")
+    return words
 
 
 def _masked(card: Card, mask: str | Sequence[str]) -> list[str]:
+    patterns = mask if isinstance(mask, list | tuple | set) else [mask]
+    channels = []
     with located("mask"):
-        patterns = mask if isinstance(mask, list | tuple | set) else [mask]
-        return [name for pattern in patterns for name in matching("channel", str(pattern), card.channels)]
+        for pattern in patterns:
+            channels += matching("channel", str(pattern), card.channels)
+    return channels
 
 
-def _data(card: Card, channel: str, templates: Templates) -> Histogram | None:
+def _data(card: Card, channel: str, templates: CardTemplates) -> Histogram | None:
     stated = card.observed.get(channel)
     if stated is None:
         return None
-    if not card.shapes_of((channel, DATA)):
-        if stated < 0:
+    column = CardColumn(channel, DATA)
+    if not card.shapes_of(column):
+        if stated == FROM_HISTOGRAM:
             raise HepfitError("an observation of -1 needs a histogram; give the count, or leave the line out")
         return Histogram([stated])
-    data = templates.histogram((channel, DATA))
-    if stated >= 0 and abs(data.values.sum() - stated) > (0.005 * stated or 0.01):
+    data = templates.histogram(column)
+    tolerance = OBSERVATION_TOLERANCE * stated if stated else EMPTY_TOLERANCE
+    if stated != FROM_HISTOGRAM and abs(data.values.sum() - stated) > tolerance:
         raise HepfitError(f"its observation is not the total of {data.source}; mend it, or write -1")
     return data
 
@@ -141,4 +175,6 @@ def _groups(card: Card, model: Model) -> dict[str, list[str]]:
             for name in names:
                 choose("nuisance", name, known)
     per_bin = [modifier for _, modifier in model.bin_parameters]
-    return ({"autoMCStats": per_bin} if per_bin else {}) | card.groups
+    if not per_bin:
+        return card.groups
+    return {"autoMCStats": per_bin, **card.groups}

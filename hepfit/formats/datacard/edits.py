@@ -7,10 +7,12 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from hepfit.errors import HepfitError, choose, listing, suggestion
-from hepfit.formats.datacard.card import LINEAR, LOG_NORMALS, MORPHS, Card, Column, Effect, Nuisance
+from hepfit.formats.datacard.card import LINEAR, LOG_NORMALS, MORPHS, Card, CardColumn, Edit, Effect, Nuisance
 from hepfit.formats.datacard.words import checked, effect, require_words
 
 IF_EXISTS = "ifexists"
+LARGEST_EXPONENT = 100
+"""The largest entry of a trG or a unif that can become a log-normal's."""
 
 
 class NoMatch(HepfitError):
@@ -19,19 +21,33 @@ class NoMatch(HepfitError):
 
 def edit(card: Card, place: str, words: list[str]) -> None:
     """An edit that matches nothing is an error where it is one in Combine, and otherwise leaves a note."""
-    action, *arguments = [word for word in words if word != IF_EXISTS] or [""]
+    arguments = [word for word in words if word != IF_EXISTS]
+    action = arguments.pop(0) if arguments else ""
     choose("edit", action, EDITS)
-    if action in ("freeze", "changepdf") or (action == "rename" and len(arguments) == 2):
-        card.global_edits.append((place, [action, *arguments]))
+    if _names_no_channel(action, arguments):
+        card.global_edits.append(Edit(place, [action, *arguments]))
     try:
         EDITS[action](card, place, arguments)
     except NoMatch as error:
         if IF_EXISTS in words:
             return
-        in_all_channels = action in ("drop", "merge", "split", "flip") and arguments[1] == "*"
-        if not in_all_channels and action not in ("add", "changepdf"):
+        if not _may_match_nothing(action, arguments):
             raise
         card.notes.append(f"{place}: the edit changes nothing, since {error}")
+
+
+def _names_no_channel(action: str, arguments: list[str]) -> bool:
+    if action == "rename":
+        return len(arguments) == 2
+    return action in ("freeze", "changepdf")
+
+
+def _may_match_nothing(action: str, arguments: list[str]) -> bool:
+    """Whether Combine lets the edit pass when it finds nothing to act on."""
+    if action in ("drop", "merge", "split", "flip"):
+        _process, channel, *_ = arguments
+        return channel == "*"
+    return action in ("add", "changepdf")
 
 
 def _matching(what: str, pattern: str, names: Collection[str]) -> set[str]:
@@ -47,10 +63,10 @@ def _matching(what: str, pattern: str, names: Collection[str]) -> set[str]:
     return found
 
 
-def _columns(card: Card, process: str, channel: str) -> list[Column]:
+def _columns(card: Card, process: str, channel: str) -> list[CardColumn]:
     processes = _matching("process", process, card.is_signal)
     channels = _matching("channel", channel.replace("+", r"\+"), card.channels)
-    columns = [column for column in card.rates if column[0] in channels and column[1] in processes]
+    columns = [column for column in card.rates if column.channel in channels and column.process in processes]
     if not columns:
         raise NoMatch(f"channel {channel!r} has no process {process!r}; mend the names, or add {IF_EXISTS!r}")
     return columns
@@ -61,7 +77,7 @@ def _nuisances(card: Card, pattern: str) -> list[Nuisance]:
     return [nuisance for nuisance in card.nuisances if nuisance.name in names]
 
 
-def _entries(card: Card, process: str, channel: str, name: str) -> Iterator[tuple[Nuisance, Column]]:
+def _entries(card: Card, process: str, channel: str, name: str) -> Iterator[tuple[Nuisance, CardColumn]]:
     """Where the nuisances that match have an effect on the columns that match."""
     columns = _columns(card, process, channel)
     for nuisance in _nuisances(card, name):
@@ -78,35 +94,42 @@ def _require_log_normal(kind: str, action: str) -> None:
 def _line_for(card: Card, place: str, name: str, kind: str) -> Nuisance:
     """The last line of this name and kind, or a new one."""
     for nuisance in reversed(card.nuisances):
-        if (nuisance.name, nuisance.kind) == (name, kind):
+        if nuisance.name == name and nuisance.kind == kind:
             return nuisance
-    card.nuisances.append(Nuisance(checked(name), kind, place, {}))
-    return card.nuisances[-1]
+    nuisance = Nuisance(checked(name), kind, place, {})
+    card.nuisances.append(nuisance)
+    return nuisance
 
 
 def _in_quadrature(first: Effect, second: Effect) -> Effect:
-    def combined(a: float, b: float) -> float:
-        if math.log(a) * math.log(b) < 0:
-            raise HepfitError(f"{a:g} and {b:g} go opposite ways, so they cannot be added in quadrature; flip one")
-        return math.exp(math.copysign(math.hypot(math.log(a), math.log(b)), math.log(a) + math.log(b)))
-
-    up, down = map(combined, first.factors, second.factors)
-    return first._replace(value=up, down=None if first.down is None and second.down is None else down)
+    up, down = map(_factors_in_quadrature, first.factors, second.factors)
+    if first.down is None and second.down is None:
+        return first._replace(value=up)
+    return first._replace(value=up, down=down)
 
 
-def _put(nuisance: Nuisance, column: Column, entry: Effect, option: str) -> None:
+def _factors_in_quadrature(a: float, b: float) -> float:
+    """The factor whose logarithm is the root of the summed squares of theirs, with their sign."""
+    log_a, log_b = math.log(a), math.log(b)
+    if log_a * log_b < 0:
+        raise HepfitError(f"{a:g} and {b:g} go opposite ways, so they cannot be added in quadrature; flip one")
+    return math.exp(math.copysign(math.hypot(log_a, log_b), log_a + log_b))
+
+
+def _put(nuisance: Nuisance, column: CardColumn, entry: Effect, option: str) -> None:
     """Give a column its entry. The option says what becomes of one that it has."""
     if column in nuisance.effects and option == "addq":
         _require_log_normal(nuisance.kind, "addq")
         entry = _in_quadrature(nuisance.effects[column], entry)
     elif column in nuisance.effects and option != "overwrite":
         raise HepfitError(
-            f"{nuisance.name!r} acts on {column[1]!r} in channel {column[0]!r} already; add 'overwrite' or 'addq'"
+            f"{nuisance.name!r} acts on {column.process!r} in channel {column.channel!r} already; "
+            "add 'overwrite' or 'addq'"
         )
     nuisance.effects[column] = entry
 
 
-def _add_entry(card: Card, place: str, columns: list[Column], name: str, kind: str, word: str, option: str) -> None:
+def _add_entry(card: Card, place: str, columns: list[CardColumn], name: str, kind: str, word: str, option: str) -> None:
     choose("kind", kind, (*LOG_NORMALS, "gmM", "trG", *MORPHS))
     entry = effect(word, kind, name)
     if entry is None:
@@ -120,9 +143,10 @@ def _add_entry(card: Card, place: str, columns: list[Column], name: str, kind: s
 
 def _add(card: Card, place: str, words: list[str]) -> None:
     require_words(words, 5, 6, "nuisance edit add process channel name kind value [overwrite or addq]")
-    process, channel, name, kind, word = words[:5]
-    option = "".join(words[5:])
-    if option:
+    process, channel, name, kind, word, *rest = words
+    option = ""
+    if rest:
+        (option,) = rest
         choose("option", option, ("overwrite", "addq"))
     _add_entry(card, place, _columns(card, process, channel), name, kind, word, option)
 
@@ -156,14 +180,22 @@ def _split(card: Card, place: str, words: list[str]) -> None:
 def _flip(card: Card, place: str, words: list[str]) -> None:
     """p2n turns a rise with the parameter into a fall, and n2p a fall into a rise."""
     require_words(words, 4, 5, "nuisance edit flip process channel name p2n', or n2p, or 'p2n n2p")
-    for direction in words[3:]:
+    process, channel, name, *directions = words
+    for direction in directions:
         choose("direction", direction, ("p2n", "n2p"))
-    for nuisance, column in _entries(card, *words[:3]):
+    for nuisance, column in _entries(card, process, channel, name):
         _require_log_normal(nuisance.kind, "flip")
         entry = nuisance.effects[column]
         _, down = entry.factors
-        if (down < 1 and "p2n" in words[3:]) or (down > 1 and "n2p" in words[3:]):
-            nuisance.effects[column] = entry._replace(value=1 / entry.value, down=entry.down and 1 / entry.down)
+        rises, falls = down < 1, down > 1
+        if (rises and "p2n" in directions) or (falls and "n2p" in directions):
+            nuisance.effects[column] = _inverted(entry)
+
+
+def _inverted(entry: Effect) -> Effect:
+    if entry.down is None:
+        return entry._replace(value=1 / entry.value)
+    return entry._replace(value=1 / entry.value, down=1 / entry.down)
 
 
 def _rename(card: Card, place: str, words: list[str]) -> None:
@@ -181,7 +213,10 @@ def _rename(card: Card, place: str, words: list[str]) -> None:
                 f"{place}: {new!r} keeps its entries, and gains those of {old!r}; Combine overwrites them, "
                 "with empty ones too, so its results would differ"
             )
-        moved = {column: source.effects.pop(column) for column in columns if column in source.effects}
+        moved = {}
+        for column in columns:
+            if column in source.effects:
+                moved[column] = source.effects.pop(column)
         card.nuisances.append(replace(source, name=checked(new), place=place, effects=moved))
 
 
@@ -189,11 +224,7 @@ def _rename_everywhere(card: Card, place: str, old: str, new: str) -> None:
     _matching("nuisance", re.escape(old), card.parameter_names())
     if old == new:
         return
-
-    def morphed(name: str) -> set[Column]:
-        return {column for n in card.nuisances if n.name == name and n.kind in MORPHS for column in n.effects}
-
-    if morphed(old) & morphed(new):
+    if _morphed_by(card, old) & _morphed_by(card, new):
         card.notes.append(
             f"{place}: {new!r} keeps its histograms, and gains those of {old!r}; Combine takes those of {old!r} "
             "twice, so its results would differ"
@@ -201,21 +232,39 @@ def _rename_everywhere(card: Card, place: str, old: str, new: str) -> None:
     card.rename(old, checked(new))
 
 
+def _morphed_by(card: Card, name: str) -> set[CardColumn]:
+    columns: set[CardColumn] = set()
+    for nuisance in card.nuisances:
+        if nuisance.name == name and nuisance.kind in MORPHS:
+            columns.update(nuisance.effects)
+    return columns
+
+
 def _change_kind(card: Card, place: str, words: list[str]) -> None:
     require_words(words, 2, 2, "nuisance edit changepdf name kind")
     pattern, kind = words
     for nuisance in _nuisances(card, pattern):
         if nuisance.kind in LOG_NORMALS and kind == "trG":
-            if any(entry.down is not None for entry in nuisance.effects.values()):
-                raise HepfitError(f"a trG cannot have down/up, as {nuisance.name!r} has; rewrite {nuisance.place}")
-            nuisance.effects = {c: e._replace(value=math.log(e.value)) for c, e in nuisance.effects.items()}
+            _take_logarithms(nuisance)
         elif nuisance.kind in LINEAR and kind in LOG_NORMALS:
-            if any(abs(entry.value) > 100 for entry in nuisance.effects.values()):
-                raise HepfitError(f"an entry of {nuisance.name!r} is too large for an exponent; mend {nuisance.place}")
-            nuisance.effects = {c: e._replace(value=math.exp(e.value)) for c, e in nuisance.effects.items()}
+            _take_exponentials(nuisance)
         elif not _is_alike(nuisance.kind, kind):
             raise HepfitError(f"a {nuisance.kind} cannot become a {kind}; rewrite {nuisance.place}")
         nuisance.kind = kind
+
+
+def _take_logarithms(nuisance: Nuisance) -> None:
+    for column, entry in nuisance.effects.items():
+        if entry.down is not None:
+            raise HepfitError(f"a trG cannot have down/up, as {nuisance.name!r} has; rewrite {nuisance.place}")
+        nuisance.effects[column] = entry._replace(value=math.log(entry.value))
+
+
+def _take_exponentials(nuisance: Nuisance) -> None:
+    for column, entry in nuisance.effects.items():
+        if abs(entry.value) > LARGEST_EXPONENT:
+            raise HepfitError(f"an entry of {nuisance.name!r} is too large for an exponent; mend {nuisance.place}")
+        nuisance.effects[column] = entry._replace(value=math.exp(entry.value))
 
 
 def _is_alike(old: str, new: str) -> bool:
@@ -228,11 +277,12 @@ def _is_alike(old: str, new: str) -> bool:
 def _freeze(card: Card, place: str, words: list[str]) -> None:
     """As in Combine, a pattern that matches a free parameter holds no other kind."""
     require_words(words, 1, 1, "nuisance edit freeze name [ifexists]")
-    found = _matching("parameter", words[0], [*card.parameter_names(), *card.flat])
+    (pattern,) = words
+    found = _matching("parameter", pattern, [*card.parameter_names(), *card.flat])
     free = found.intersection([*card.free, *card.flat])
     if free and free != found:
         card.notes.append(
-            f"{place}: {words[0]!r} matches free parameters, so, as in Combine, it does not hold "
+            f"{place}: {pattern!r} matches free parameters, so, as in Combine, it does not hold "
             f"{listing(sorted(found - free))}; give those a line of their own"
         )
     card.frozen += sorted(free or found)

@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hepfit.errors import HepfitError, located
-from hepfit.formats.datacard.card import Card, Column, Nuisance
-from hepfit.formats.datacard.templates import Templates
+from hepfit.formats.datacard.card import Card, CardColumn, Nuisance
+from hepfit.formats.datacard.templates import CardTemplates
 from hepfit.model.histogram import Histogram
 from hepfit.model.modifiers import LogNormal, Morph
 from hepfit.results import Array
@@ -28,18 +28,23 @@ class Morphed:
     """The factors by which the morphs change the total."""
 
 
-class Morphing:
+class Interpolation:
     """The interpolation of one column's template, by these lines of the card."""
 
-    def __init__(self, card: Card, templates: Templates, column: Column, lines: Sequence[Nuisance]) -> None:
-        self.card, self.templates, self.column, self.lines = card, templates, column, lines
-        self.statistics = card.statistics.get(column[0])
-        self.separates_norms = not self.statistics or self.statistics.separate_norms
-        self.logarithmic = any("N" in line.kind for line in lines)
+    def __init__(self, card: Card, templates: CardTemplates, column: CardColumn, lines: Sequence[Nuisance]) -> None:
+        self.card = card
+        self.templates = templates
+        self.column = column
+        self.lines = lines
+        self.statistics = card.statistics.get(column.channel)
+        self.separates_norms = self.statistics is None or self.statistics.separate_norms
+        self.logarithmic = any(line.is_logarithmic for line in lines)
+        self.normalised = self.statistics is None or self.logarithmic
+        """Whether the morphed template is scaled back to its total."""
 
     def morphed(self, template: Histogram, rate: float) -> Morphed:
         total = float(template.values.sum())
-        needs_total = not self.statistics or self.logarithmic or (self.lines and self.separates_norms)
+        needs_total = self.normalised or (self.lines and self.separates_norms)
         if total == 0 or (total < 0 and needs_total):
             raise HepfitError(
                 f"{template.source} has a total of {total:g}; set its rate to 0 to leave it out, "
@@ -56,7 +61,9 @@ class Morphing:
         for line in self.lines:
             with located(f"{line.place}: {line.kind} {line.name!r}"):
                 morph, rise, fall = self._morph(line, template, base)
-                morphs[line.name] = _together(morphs[line.name], morph, base) if line.name in morphs else morph
+                if line.name in morphs:
+                    morph = _together(morphs[line.name], morph, base)
+                morphs[line.name] = morph
             if max(abs(rise - 1), abs(fall - 1)) >= NEGLIGIBLE:
                 size = line.effects[self.column].value
                 norms.append(LogNormal(line.name, float(np.power(rise, size)), float(np.power(fall, size))))
@@ -64,7 +71,8 @@ class Morphing:
         if variances is not None and not self.statistics:
             variances = scale**2 * variances
         nominal = Histogram(scale * base, template.edges, variances, template.label, source=template.source)
-        return Morphed(nominal, [replace(m, hi=scale * m.hi, lo=scale * m.lo) for m in morphs.values()], norms)
+        scaled = [replace(morph, hi=scale * morph.hi, lo=scale * morph.lo) for morph in morphs.values()]
+        return Morphed(nominal, scaled, norms)
 
     def _base(self, template: Histogram) -> Array:
         """The bins that the shifts are added to. Negative ones count as zero, before the shifts or after them."""
@@ -80,19 +88,22 @@ class Morphing:
     def _morph(self, line: Nuisance, template: Histogram, base: Array) -> tuple[Morph, float, float]:
         """A line's morph, and the ratios of its histograms' totals to the nominal one."""
         size, down, systematic = line.effects[self.column]
-        if ("N" in line.kind) != self.logarithmic:
+        if line.is_logarithmic != self.logarithmic:
             raise HepfitError("the process has both shape and shapeN; make them all alike")
         if down is not None:
             raise HepfitError("it has histograms, so its entry is their scale; give one number, such as 1")
         hi, rise = self._one_sigma(f"{systematic}Up", size, template, base)
         lo, fall = self._one_sigma(f"{systematic}Down", size, template, base)
         smallest = min(1.0, *(each.effects[self.column].value for each in self.lines))
-        normalised = self.logarithmic or not self.statistics
-        return Morph(line.name, hi, lo, self.logarithmic, smallest / size, normalised), rise, fall
+        morph = Morph(
+            line.name, hi, lo, logarithmic=self.logarithmic, smooth_range=smallest / size, normalised=self.normalised
+        )
+        return morph, rise, fall
 
     def _one_sigma(self, variation: str, size: float, template: Histogram, base: Array) -> tuple[Array, float]:
         """The bins at one sigma, which is `size` times the variation, and the ratio that was taken out of them."""
-        varied, ratio = self.templates.histogram(self.column, variation), 1.0
+        varied = self.templates.histogram(self.column, variation)
+        ratio = 1.0
         with located(varied.source):
             varied.require_edges(template.edges)
             if self.separates_norms:

@@ -3,27 +3,36 @@
 import math
 from collections.abc import Sequence
 from graphlib import CycleError, TopologicalSorter
-from typing import Any
 
 from hepfit.errors import HepfitError, choose, listing, located
 from hepfit.formats.datacard.card import LINEAR, Card, Nuisance
+from hepfit.formats.settings import ParameterSettings
+from hepfit.formula import tree
 from hepfit.formula.roofit import expand, identifier
 from hepfit.model.parameter import Gaussian, Poisson
 
 SIGMAS = 7.0
 """The range of most constrained parameters."""
 SHAPE_SIGMAS = 4.0
+SEVEN_SIGMA = 1e-12
+"""Combine's round figure for the probability beyond seven sigma."""
+GAMMA_SIGMAS = 5
+GAMMA_FLOOR = 0.01
+"""A gmM stays within `GAMMA_SIGMAS` of 1, and above this."""
 
 
-def settings_of(card: Card, pois: Sequence[str]) -> dict[str, dict[str, Any]]:
+def settings_of(card: Card, pois: Sequence[str]) -> dict[str, ParameterSettings]:
     """Where several lines name a parameter, a param comes first, then the first nuisance, and a rateParam last."""
-    settings: dict[str, dict[str, Any]] = {}
+    settings: dict[str, ParameterSettings] = {}
     for nuisance in card.nuisances:
         if not nuisance.effects:
             continue
         with located(nuisance.place):
             own = _settings(nuisance)
-            first = card.constrained.get(nuisance.name) or settings.setdefault(nuisance.name, own)
+            if nuisance.name in card.constrained:
+                first = card.constrained[nuisance.name]
+            else:
+                first = settings.setdefault(nuisance.name, own)
             if first["constraint"] != own["constraint"] or nuisance.name in (*pois, *card.expressions):
                 raise HepfitError(
                     f"{nuisance.name!r} is also a parameter of another kind, and one parameter cannot be both; "
@@ -31,10 +40,12 @@ def settings_of(card: Card, pois: Sequence[str]) -> dict[str, dict[str, Any]]:
                 )
     free = {name: changes for name, changes in card.free.items() if name not in pois}
     settings = {**free, **settings, **card.constrained}
-    return settings | {name: {**settings.get(name, {}), "fixed": True} for name in card.frozen}
+    for name in card.frozen:
+        settings[name] = settings.get(name, {}) | ParameterSettings(fixed=True)
+    return settings
 
 
-def _settings(nuisance: Nuisance) -> dict[str, Any]:
+def _settings(nuisance: Nuisance) -> ParameterSettings:
     entries = {entry.value for entry in nuisance.effects.values()}
     match nuisance.kind:
         case "gmN":
@@ -42,10 +53,8 @@ def _settings(nuisance: Nuisance) -> dict[str, Any]:
             return {"start": count + 1, "bounds": _count_bounds(count), "constraint": Poisson(count, 1.0)}
         case "gmM":
             return _gamma_settings(entries)
-        case "trG":  # no factor may go negative
-            lower = max([-SIGMAS, *(-1 / entry for entry in entries if entry > 0)])
-            upper = min([SIGMAS, *(-1 / entry for entry in entries if entry < 0)])
-            return {"start": 0.0, "bounds": (lower, upper), "constraint": Gaussian()}
+        case "trG":
+            return {"start": 0.0, "bounds": _truncated_bounds(entries), "constraint": Gaussian()}
         case "unif":
             return {"start": sum(nuisance.ends) / 2, "bounds": nuisance.ends, "constraint": None}
         case "lnU" | "shapeU":
@@ -55,11 +64,22 @@ def _settings(nuisance: Nuisance) -> dict[str, Any]:
     return {"start": 0.0, "bounds": (-SIGMAS, SIGMAS), "constraint": Gaussian()}
 
 
+def _truncated_bounds(entries: set[float]) -> tuple[float, float]:
+    """The range of a trG, in which no factor 1 + entry * parameter is negative."""
+    lower, upper = -SIGMAS, SIGMAS
+    for entry in entries:
+        if entry > 0:
+            lower = max(lower, -1 / entry)
+        elif entry < 0:
+            upper = min(upper, -1 / entry)
+    return lower, upper
+
+
 def _count_bounds(count: float) -> tuple[float, float]:
-    """Combine's seven sigma for a gmN: it steps outwards by 20% until the count's probability is below 1e-12."""
+    """Combine's seven sigma for a gmN: it steps outwards by 20% until the count's probability is that low."""
 
     def is_likely(mean: float) -> bool:
-        return count * math.log(mean) - mean - math.lgamma(count + 1) > math.log(1e-12)
+        return count * math.log(mean) - mean - math.lgamma(count + 1) > math.log(SEVEN_SIGMA)
 
     lower, upper = count + 1, count + 1
     while is_likely(upper):
@@ -71,7 +91,7 @@ def _count_bounds(count: float) -> tuple[float, float]:
     return lower, upper
 
 
-def _gamma_settings(entries: set[float]) -> dict[str, Any]:
+def _gamma_settings(entries: set[float]) -> ParameterSettings:
     """A gamma density of mean 1 and this relative error, which is the likelihood of a count of 1 / error^2 - 1."""
     if len(entries) > 1:
         raise HepfitError(f"a gmM has one uncertainty, not {listing(sorted(entries))}; give each its own line and name")
@@ -79,27 +99,28 @@ def _gamma_settings(entries: set[float]) -> dict[str, Any]:
     if error < 1e-100:
         raise HepfitError(f"the uncertainty {error:g} is as good as none; write - in its place")
     constraint = Poisson(max(error**-2 - 1, 0.0), error**-2)
-    return {"start": 1.0, "bounds": (max(0.01, 1 - 5 * error), 1 + 5 * error), "constraint": constraint}
+    bounds = max(GAMMA_FLOOR, 1 - GAMMA_SIGMAS * error), 1 + GAMMA_SIGMAS * error
+    return {"start": 1.0, "bounds": bounds, "constraint": constraint}
 
 
-def formulas_of(card: Card, pois: Sequence[str], mass: float | None) -> dict[str, str]:
+def formulas_of(card: Card, pois: Sequence[str], mass: float | None) -> dict[str, tree.Node]:
     """Each rateParam that is not a plain free factor, as a formula of parameters.
 
-    Parameters whose names a formula cannot hold are renamed in the card.
+    Parameters that stand in a formula and whose names are no identifiers are renamed in the card.
     """
     _rename_for_formulas(card, pois)
-    texts = {name: name for name in (*card.parameter_names(), *pois)}
+    definitions = {name: tree.name(name) for name in (*card.parameter_names(), *pois)}
     if mass is not None:
-        texts.setdefault("MH", f"({mass!r})")
+        definitions.setdefault("MH", tree.constant(mass))
     for name in _in_order_of_use(card):
         expression = card.expressions[name]
         with located(f"{expression.place}: rateParam {name!r}"):
             for argument in expression.arguments:
-                if argument == "MH" and argument not in texts:
+                if argument == "MH" and argument not in definitions:
                     raise HepfitError("it depends on MH; give mass (--mass)")
-                choose("parameter", argument, texts)
-            texts[name] = expand(expression.text, expression.arguments, texts)
-    return {name: texts[name] for name in (*card.expressions, *_free_nuisances(card))}
+                choose("parameter", argument, definitions)
+            definitions[name] = expand(expression.text, expression.arguments, definitions)
+    return {name: definitions[name] for name in (*card.expressions, *_free_nuisances(card))}
 
 
 def _free_nuisances(card: Card) -> set[str]:
@@ -108,8 +129,10 @@ def _free_nuisances(card: Card) -> set[str]:
 
 
 def _rename_for_formulas(card: Card, pois: Sequence[str]) -> None:
-    used = {argument for expression in card.expressions.values() for argument in expression.arguments}
-    used |= _free_nuisances(card) | {nuisance.name for nuisance in card.nuisances if nuisance.kind in LINEAR}
+    used = _free_nuisances(card)
+    used.update(nuisance.name for nuisance in card.nuisances if nuisance.kind in LINEAR)
+    for expression in card.expressions.values():
+        used.update(expression.arguments)
     for name in sorted(used.intersection(card.parameter_names())):
         plain = identifier(name)
         if plain == name:
@@ -126,6 +149,7 @@ def _in_order_of_use(card: Card) -> list[str]:
     try:
         return [name for name in TopologicalSorter(arguments).static_order() if name in card.expressions]
     except CycleError as error:
-        circle = error.args[1][1:]
+        _message, path = error.args
+        circle = path[1:]  # the path starts and ends with one name
         place = card.expressions[circle[0]].place
         raise HepfitError(f"{place}: {listing(circle)} depend on themselves; break the circle") from None

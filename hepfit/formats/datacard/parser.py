@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from hepfit.disk import reading
 from hepfit.errors import HepfitError, choose, located
-from hepfit.formats.datacard.card import Card, Rate, Shapes
+from hepfit.formats.datacard.card import COUNTED, FROM_HISTOGRAM, Card, CardColumn, Rate, Shapes
 from hepfit.formats.datacard.statements import read_statement
 from hepfit.formats.datacard.words import checked, number, require_words
 from hepfit.model.sample import refuse_repeats
@@ -31,18 +31,20 @@ Header = dict[str, list[Line]]
 
 def parse(path: Path, folder: Path, prefix: str = "") -> Card:
     """The card in a file. Its histograms are in `folder`, and `prefix` goes before the number of each line."""
-    card, lines = Card(), _lines(_text(path, prefix), prefix)
+    card = Card()
+    lines = _lines(_text(path, prefix), prefix)
     header = _header(card, lines, prefix)
     _read_table(card, header)
     _read_observation(card, header)
     _read_shapes(card, header, folder)
-    statements = list(lines)
-    for place, words in statements:
+    kinds = []
+    for place, words in lines:
         with located(place):
             read_statement(card, place, words)
+        _name, kind, *_ = words
+        kinds.append(kind)
     _check_count(header, "imax", len(card.channels), "channels")
     _check_count(header, "jmax", len(card.is_signal) - 1, "processes less one")
-    kinds = [words[1] for _, words in statements]
     if "edit" not in kinds:
         _check_count(header, "kmax", len(card.nuisances) + kinds.count("param"), "nuisances")
     return card
@@ -63,10 +65,14 @@ def _text(path: Path, prefix: str) -> str:
 
 def _lines(text: str, prefix: str) -> Iterator[Line]:
     """The lines that are neither empty, a comment nor a rule."""
-    for line, content in enumerate(re.split(r"\r\n?|\n", text), start=1):
-        words = content.partition("#")[0].split()
-        if words and not words[0].startswith("--") and words != ["-"]:
-            yield Line(f"{prefix}line {line}", words)
+    for line_number, content in enumerate(re.split(r"\r\n?|\n", text), start=1):
+        before_comment, _, _ = content.partition("#")
+        words = before_comment.split()
+        if not words:
+            continue
+        is_rule = words[0].startswith("--") or words == ["-"]
+        if not is_rule:
+            yield Line(f"{prefix}line {line_number}", words)
 
 
 def _header(card: Card, lines: Iterator[Line], prefix: str) -> Header:
@@ -102,7 +108,8 @@ def _read_table(card: Card, header: Header) -> None:
     names, indices = header["process"]
     if all(re.fullmatch(r"[-+]?\d+", word) for word in names.words):
         names, indices = indices, names
-    declared, channels = header["bin"][0], header["bin"][-1]
+    declared = header["bin"][0]  # the line that lists the channels
+    channels = header["bin"][-1]  # the line that gives each column's; a card may have only this one
     for place, words in (names, indices, rates):
         if len(words) != len(channels.words):
             raise HepfitError(
@@ -110,21 +117,24 @@ def _read_table(card: Card, header: Header) -> None:
                 "give one for each column"
             )
     with located(declared.place):
-        card.channels = list(map(checked, dict.fromkeys(channels.words) if declared is channels else declared.words))
+        card.channels = [checked(word) for word in declared.words]
+        if declared is channels:
+            card.channels = list(dict.fromkeys(card.channels))
         refuse_repeats(card.channels, "channel")
-    known = set(card.channels)
+    known = dict.fromkeys(card.channels)
     for channel, process, index, rate in zip(channels.words, names.words, indices.words, rates.words, strict=True):
         with located(channels.place):
             choose("channel", channel, known)
         with located(names.place):
-            if (channel, checked(process)) in card.rates:
+            column = CardColumn(channel, checked(process))
+            if column in card.rates:
                 raise HepfitError(f"process {process!r} appears twice in channel {channel!r}; merge or rename them")
         with located(indices.place):
             signal = number(index, "a process's number") <= 0
             if card.is_signal.setdefault(process, signal) != signal:
                 raise HepfitError(f"{process!r} is both signal (0 or less) and background; number it as one of them")
         with located(rates.place):
-            card.rates[channel, process] = Rate(rates.place, number(rate, "a rate"))
+            card.rates[column] = Rate(rates.place, number(rate, "a rate"))
 
 
 def _read_observation(card: Card, header: Header) -> None:
@@ -140,7 +150,7 @@ def _count(channel: str, word: str) -> float:
     """An observation. It may be blinded, so no message quotes it."""
     with suppress(HepfitError):
         count = number(word, "an observation")
-        if count >= 0 or count == -1:
+        if count >= 0 or count == FROM_HISTOGRAM:
             return count
     raise HepfitError(f"the observation of {channel!r} is no count; write it like 12, or -1 for the histogram's total")
 
@@ -148,11 +158,14 @@ def _count(channel: str, word: str) -> float:
 def _read_shapes(card: Card, header: Header, folder: Path) -> None:
     for place, words in header["shapes"]:
         with located(place):
-            require_words(words, 3 if words[2:3] == ["FAKE"] else 4, 5, "shapes process channel file name [variation]")
+            only_counted = words[2:3] == [COUNTED.file]
+            fewest = 3 if only_counted else 4
+            require_words(words, fewest, 5, "shapes process channel file name [variation]")
             process, channel, *source = words
-            if (channel, process) in card.shapes:
+            column = CardColumn(channel, process)
+            if column in card.shapes:
                 raise HepfitError(f"process {process!r} in channel {channel!r} has shapes already; keep one line")
-            card.shapes[channel, process] = Shapes(place, folder, *source)
+            card.shapes[column] = Shapes(place, folder, *source)
 
 
 def _check_count(header: Header, key: str, count: int, what: str) -> None:

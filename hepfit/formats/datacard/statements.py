@@ -3,12 +3,23 @@
 import math
 import re
 from collections.abc import Callable
-from typing import Any
+from itertools import product
 
 from hepfit.errors import HepfitError, choose, located, matching
-from hepfit.formats.datacard.card import GAMMAS, LINEAR, LOG_NORMALS, MORPHS, Card, Expression, Nuisance, Statistics
+from hepfit.formats.datacard.card import (
+    GAMMAS,
+    LINEAR,
+    LOG_NORMALS,
+    MORPHS,
+    Card,
+    CardColumn,
+    Expression,
+    Nuisance,
+    Statistics,
+)
 from hepfit.formats.datacard.edits import edit
 from hepfit.formats.datacard.words import bounds, checked, effect, number, require_words
+from hepfit.formats.settings import ParameterSettings
 from hepfit.model.parameter import Gaussian, Parameter, SplitGaussian
 
 REFUSED = {
@@ -25,7 +36,8 @@ PARAM_SIGMAS = 4
 
 def read_statement(card: Card, place: str, words: list[str]) -> None:
     require_words(words, 2, math.inf, "name kind ...', or start a comment with '#")
-    name, kind = checked(words[0]), words[1]
+    name, kind, *rest = words
+    name = checked(name)
     if kind in REFUSED:
         raise HepfitError(f"{name!r} is a {kind}, which hepfit does not have; {REFUSED[kind]}")
     choose("kind of line", kind, (*LOG_NORMALS, *GAMMAS, *LINEAR, *MORPHS, *STATEMENTS))
@@ -39,47 +51,77 @@ def read_statement(card: Card, place: str, words: list[str]) -> None:
         name = f"theta{name}"
     with located(f"{kind} {name!r}"):
         if kind in STATEMENTS:
-            rest = re.sub(r"\[[^\[\]]*\]", lambda found: found[0].replace(" ", ""), " ".join(words[2:]))
-            STATEMENTS[kind](card, place, name, rest.split())
+            STATEMENTS[kind](card, place, name, _with_ranges_joined(rest))
         else:
             card.nuisance_lines[name] += 1
-            card.nuisances.append(_nuisance(card, Nuisance(name, kind, place, {}), words[2:]))
+            card.nuisances.append(_nuisance(card, place, name, kind, rest))
 
 
-def _nuisance(card: Card, nuisance: Nuisance, words: list[str]) -> Nuisance:
-    """Words after the last column are a comment."""
-    if nuisance.kind == "gmN" and words:
-        nuisance.count = number(words.pop(0), "its count")
-        if nuisance.count < 0 or not nuisance.count.is_integer():
-            raise HepfitError(f"its count must be a whole number of events, not {nuisance.count:g}")
-    if nuisance.kind == "unif":
+def _with_ranges_joined(words: list[str]) -> list[str]:
+    """With a range such as [0, 5] as one word."""
+    text = re.sub(r"\[[^\[\]]*\]", lambda found: found.group().replace(" ", ""), " ".join(words))
+    return text.split()
+
+
+def _nuisance(card: Card, place: str, name: str, kind: str, words: list[str]) -> Nuisance:
+    nuisance = Nuisance(name, kind, place, {})
+    if kind == "gmN" and words:
+        count, *words = words
+        nuisance.count = _control_count(count)
+    if kind == "unif":
         require_words(words, 2, math.inf, "name unif min max ...")
-        nuisance.ends = number(words.pop(0), "its lower end"), number(words.pop(0), "its upper end")
-        if nuisance.ends[0] >= nuisance.ends[1]:
-            raise HepfitError("its range must have the lower end first; write 'name unif min max ...'")
-    extra = words[len(card.rates) :]
-    if len(words) < len(card.rates) or (extra and all(re.fullmatch(r"[-\d./]+", word) for word in extra)):
-        raise HepfitError(f"it has {len(words)} entries for {len(card.rates)} columns; give one for each")
+        lower, upper, *words = words
+        nuisance.ends = _uniform_range(lower, upper)
+    _require_entries(words, len(card.rates))
     for column, word in zip(card.rates, words, strict=False):
-        entry = None if word == "-" else effect(word, nuisance.kind, nuisance.name)
+        if word == "-":  # as most are
+            continue
+        entry = effect(word, kind, name)
         if entry:
             nuisance.effects[column] = entry
     return nuisance
 
 
-def _checked_settings(name: str, **settings: Any) -> dict[str, Any]:
-    Parameter(name).changed(settings)
+def _control_count(word: str) -> float:
+    count = number(word, "its count")
+    if count < 0 or not count.is_integer():
+        raise HepfitError(f"its count must be a whole number of events, not {count:g}")
+    return count
+
+
+def _uniform_range(lower_word: str, upper_word: str) -> tuple[float, float]:
+    lower = number(lower_word, "its lower end")
+    upper = number(upper_word, "its upper end")
+    if lower >= upper:
+        raise HepfitError("its range must have the lower end first; write 'name unif min max ...'")
+    return lower, upper
+
+
+def _require_entries(words: list[str], columns: int) -> None:
+    """Words after the last column are a comment, unless they all look like entries."""
+    extra = words[columns:]
+    too_many = extra and all(re.fullmatch(r"[-\d./]+", word) for word in extra)
+    if len(words) < columns or too_many:
+        raise HepfitError(f"it has {len(words)} entries for {columns} columns; give one for each")
+
+
+def _checked_settings(name: str, settings: ParameterSettings) -> ParameterSettings:
+    """Tried on a parameter here, so that a refusal names the line."""
+    Parameter(name).changed(dict(settings))
     return settings
 
 
 def _param(card: Card, place: str, name: str, words: list[str]) -> None:
     require_words(words, 2, 3, "name param mean sigma [min,max]")
-    constraint = _param_constraint(number(words[0], "its mean"), words[1])
-    below, above = constraint.widths
-    ends = constraint.centre - PARAM_SIGMAS * below, constraint.centre + PARAM_SIGMAS * above
-    if len(words) == 3:
-        ends = bounds(words[2])
-    card.add_param(name, _checked_settings(name, start=constraint.centre, bounds=ends, constraint=constraint))
+    mean, width, *stated_range = words
+    constraint = _param_constraint(number(mean, "its mean"), width)
+    if stated_range:
+        ends = bounds(*stated_range)
+    else:
+        below, above = constraint.widths
+        ends = constraint.centre - PARAM_SIGMAS * below, constraint.centre + PARAM_SIGMAS * above
+    settings = ParameterSettings(start=constraint.centre, bounds=ends, constraint=constraint)
+    card.add_param(name, _checked_settings(name, settings))
 
 
 def _param_constraint(mean: float, width: str) -> Gaussian | SplitGaussian:
@@ -89,37 +131,52 @@ def _param_constraint(mean: float, width: str) -> Gaussian | SplitGaussian:
     below, above = -number(down, "its width"), number(up, "its width")
     if below <= 0 or above <= 0:
         raise HepfitError(f"{width!r} are not two widths; write them like -0.1/+0.3")
-    return Gaussian(mean, above) if below == above else SplitGaussian(mean, below, above)
+    if below == above:
+        return Gaussian(mean, above)
+    return SplitGaussian(mean, below, above)
 
 
 def _external(card: Card, place: str, name: str, words: list[str]) -> None:
     card.add_external(place, name, _free_settings(name, words))
 
 
-def _free_settings(name: str, words: list[str]) -> dict[str, Any]:
+def _free_settings(name: str, words: list[str]) -> ParameterSettings:
     if words and ":" in words[0]:
         raise HepfitError(f"it comes from a RooWorkspace ({words[0]}), which hepfit cannot read; give its value")
     require_words(words, 1, 2, "... value [min,max]")
-    fixed = words[1:] == ["[const]"]
-    ends = bounds(words[1]) if len(words) == 2 and not fixed else (None, None)
-    return _checked_settings(name, start=number(words[0], "its value"), bounds=ends, fixed=fixed)
+    value, *stated_range = words
+    fixed = stated_range == ["[const]"]
+    ends: tuple[float | None, float | None] = (None, None)
+    if stated_range and not fixed:
+        ends = bounds(*stated_range)
+    return _checked_settings(name, ParameterSettings(start=number(value, "its value"), bounds=ends, fixed=fixed))
+
+
+def _matching_columns(card: Card, channel_pattern: str, process_pattern: str) -> list[CardColumn]:
+    channels = matching("channel", channel_pattern, card.channels)
+    processes = matching("process", process_pattern, card.is_signal)
+    columns = [CardColumn(channel, process) for channel, process in product(channels, processes)]
+    return [column for column in columns if column in card.rates]
 
 
 def _rate_parameter(card: Card, place: str, name: str, words: list[str]) -> None:
     require_words(words, 3, 4, "name rateParam channel process value [min,max]', or '... formula a,b")
-    channels, processes = matching("channel", words[0], card.channels), matching("process", words[1], card.is_signal)
-    columns = [(channel, process) for channel in channels for process in processes if (channel, process) in card.rates]
+    channel_pattern, process_pattern, *definition = words
+    columns = _matching_columns(card, channel_pattern, process_pattern)
     if not columns:
-        card.notes.append(f"{place}: {name!r} scales nothing, as channel {words[0]!r} has no {words[1]!r}")
-    if len(words) == 4 and not words[3].startswith("["):
-        card.add_expression(name, Expression(place, words[2], tuple(words[3].split(","))))
-    else:
-        card.add_free(place, name, _free_settings(name, words[2:]))
-    for channel, process in columns:
-        scaling = card.rate_parameters.setdefault((channel, process), [])
+        card.notes.append(
+            f"{place}: {name!r} scales nothing, as channel {channel_pattern!r} has no {process_pattern!r}"
+        )
+    match definition:
+        case [formula, arguments] if not arguments.startswith("["):
+            card.add_expression(name, Expression(place, formula, tuple(arguments.split(","))))
+        case _:
+            card.add_free(place, name, _free_settings(name, definition))
+    for column in columns:
+        scaling = card.rate_parameters.setdefault(column, [])
         if name in scaling:
             raise HepfitError(
-                f"it scales {process!r} in channel {channel!r} already, and Combine would square it; "
+                f"it scales {column.process!r} in channel {column.channel!r} already, and Combine would square it; "
                 "keep one line, or write the square as a formula"
             )
         scaling.append(name)
@@ -138,11 +195,14 @@ def _group(card: Card, place: str, name: str, words: list[str]) -> None:
 
 def _statistics(card: Card, place: str, pattern: str, words: list[str]) -> None:
     require_words(words, 1, 3, "channel autoMCStats threshold [include-signal] [hist-mode]")
-    include_signal = words[1] if len(words) > 1 else "0"
-    mode = words[2] if len(words) > 2 else "1"
+    threshold, *options = words
+    include_signal = options.pop(0) if options else "0"
+    mode = options.pop(0) if options else "1"
     choose("include-signal", include_signal, ("0", "1"))
     choose("hist-mode", mode, ("1", "2"))
-    statistics = Statistics(place, number(words[0], "the threshold"), include_signal == "1", mode == "1")
+    statistics = Statistics(
+        place, number(threshold, "the threshold"), include_signal=include_signal == "1", separate_norms=mode == "1"
+    )
     for channel in matching("channel", pattern, card.channels):
         card.statistics[channel] = statistics
 

@@ -5,29 +5,33 @@ from collections.abc import Mapping
 from functools import cached_property
 
 from hepfit.errors import HepfitError, located
-from hepfit.formats.datacard.card import Card, Column, Shapes
+from hepfit.formats.datacard.card import Card, CardColumn, Shapes
 from hepfit.inputs import root
 from hepfit.model.histogram import Histogram
 
-DATA = "data_obs"
+TABLES = (".csv", ".json", ".html", ".pkl", ".xlsx", ".h5", ".parquet")
+"""The endings of the files that Combine reads with pandas."""
+LONGEST_NAME = 255
+"""How many bytes file systems allow in the name of a file or a folder."""
 
 
-class Templates:
+class CardTemplates:
     """Finds histograms. Within `root.kept_open` each file is opened once."""
 
     def __init__(self, card: Card, keywords: Mapping[str, str]) -> None:
-        self.card, self.keywords = card, keywords
+        self.card = card
+        self.keywords = keywords
         self.files: dict[str, None] = {}
         """The files that were read, in order."""
 
     @cached_property
     def most_bins(self) -> int:
         """The number of bins of the widest channel."""
-        used = [column for column, rate in self.card.rates.items() if rate.value and self.card.shapes_of(column)]
-        one_of_each = {column[0]: column for column in used}
+        used = [column for column in self.card.columns_with_events() if self.card.shapes_of(column)]
+        one_of_each = {column.channel: column for column in used}
         return max(len(self.histogram(column)) for column in one_of_each.values())
 
-    def has(self, column: Column, systematic: str) -> bool:
+    def has(self, column: CardColumn, systematic: str) -> bool:
         shapes = self.card.shapes_of(column)
         if not shapes or not shapes.varied:
             return False
@@ -35,7 +39,7 @@ class Templates:
         with root.opened(file) as directory:
             return key in directory
 
-    def histogram(self, column: Column, variation: str = "") -> Histogram:
+    def histogram(self, column: CardColumn, variation: str = "") -> Histogram:
         """A template, without its under- and overflow."""
         shapes = self.card.shapes_of(column)
         if not shapes or (variation and not shapes.varied):
@@ -52,25 +56,37 @@ class Templates:
                 self.card.notes += root.cycle_notes(directory, key)
         return Histogram(read.values, read.edges, read.variances, read.label, source=f"{file}:{key}")
 
-    def _place(self, shapes: Shapes, column: Column, variation: str) -> tuple[str, str]:
-        words = {**self.keywords, "CHANNEL": shapes.channel or column[0], "PROCESS": column[1], "SYSTEMATIC": variation}
-        file, key = (_filled(text, words) for text in (shapes.file, shapes.varied if variation else shapes.nominal))
-        if ":" in key or file.endswith((".csv", ".json", ".html", ".pkl", ".xlsx", ".h5", ".parquet")):
+    def _place(self, shapes: Shapes, column: CardColumn, variation: str) -> tuple[str, str]:
+        """A histogram's file, and its key there."""
+        words = {
+            **self.keywords,
+            "CHANNEL": shapes.channel or column.channel,
+            "PROCESS": column.process,
+            "SYSTEMATIC": variation,
+        }
+        file = _filled(shapes.file, words)
+        key = _filled(shapes.varied if variation else shapes.nominal, words)
+        if ":" in key or file.endswith(TABLES):
             kind = "a RooWorkspace (or a tree)" if file.endswith(".root") else "a table"
             raise HepfitError(f"{key!r} is in {kind}, which hepfit cannot read as a shape; save it as a TH1")
-        file = file if "://" in file else str(shapes.folder / file)
-        if max(len(part.encode()) for part in file.split("/")) > 255:
+        if "://" not in file:
+            file = str(shapes.folder / file)
+        if max(len(part.encode()) for part in file.split("/")) > LONGEST_NAME:
             raise HepfitError(f"{file[-60:]!r} is too long for a file's name; check the path")
         self.files[file] = None
         return file, key
 
 
 def _filled(text: str, words: Mapping[str, str]) -> str:
+    """With each $WORD replaced. The longest known word that fits is taken."""
+
     def value(found: re.Match[str]) -> str:
-        if found[1] in words:
-            return words[found[1]]
-        option = "mass (--mass)" if found[1].startswith("MASS") else f"keywords (--keywords {found[1]}=VALUE)"
-        raise HepfitError(f"${found[1]} in {text!r} has no value; give {option}")
+        word = found["word"]
+        if word in words:
+            return words[word]
+        if word.startswith("MASS"):
+            raise HepfitError(f"${word} in {text!r} has no value; give mass (--mass)")
+        raise HepfitError(f"${word} in {text!r} has no value; give keywords (--keywords {word}=VALUE)")
 
     known = "|".join(map(re.escape, sorted(words, key=len, reverse=True)))
-    return re.sub(rf"\$({known}|[^\W_]+)", value, text)
+    return re.sub(rf"\$(?P<word>{known}|[^\W_]+)", value, text)

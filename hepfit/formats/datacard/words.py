@@ -5,13 +5,16 @@ import math
 from hepfit.errors import HepfitError
 from hepfit.formats.datacard.card import LOG_NORMALS, Effect
 
+LARGEST = 1e100
+"""A number must be smaller, so that its square and its products are finite too."""
+
 
 def number(word: str, what: str) -> float:
     try:
         value = float(word)
     except ValueError:
         value = math.nan
-    if "_" in word or not abs(value) < 1e100:
+    if "_" in word or not abs(value) < LARGEST:
         raise HepfitError(f"{what} must be a finite number, not {word!r:.40}; write it like 1.05 or 1e3")
     return value
 
@@ -24,11 +27,17 @@ def checked(name: str) -> str:
 
 
 def bounds(word: str) -> tuple[float, float]:
-    ends = word[1:-1].split(",")
-    if word[0] + word[-1] != "[]" or len(ends) != 2:
+    in_brackets = word.startswith("[") and word.endswith("]")
+    if not in_brackets or word.count(",") != 1:
         raise HepfitError(f"{word!r:.40} is no range; write [min,max]")
-    lower, upper = (float(end) if end in ("-inf", "inf", "+inf") else number(end, "the end of a range") for end in ends)
-    return lower, upper
+    lower, upper = word.removeprefix("[").removesuffix("]").split(",")
+    return _end_of_range(lower), _end_of_range(upper)
+
+
+def _end_of_range(word: str) -> float:
+    if word in ("-inf", "inf", "+inf"):
+        return float(word)
+    return number(word, "the end of a range")
 
 
 def effect(word: str, kind: str, systematic: str) -> Effect | None:
@@ -52,5 +61,7 @@ def effect(word: str, kind: str, systematic: str) -> Effect | None:
 
 
 def require_words(words: list[str], fewest: int, most: float, form: str) -> None:
-    if not fewest <= len(words) <= most:
-        raise HepfitError(f"it has too {'few' if len(words) < fewest else 'many'} words; write '{form}'")
+    if len(words) < fewest:
+        raise HepfitError(f"it has too few words; write '{form}'")
+    if len(words) > most:
+        raise HepfitError(f"it has too many words; write '{form}'")

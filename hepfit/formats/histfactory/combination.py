@@ -1,16 +1,16 @@
 """The top file of a HistFactory model: its channels under one of its measurements."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
 from hepfit.errors import HepfitError, choose, listing, located, warn
 from hepfit.formats.histfactory.channels import ChannelReader
-from hepfit.formats.histfactory.elements import MAX_INPUTS, Files, flag, number, parsed, title, words
+from hepfit.formats.histfactory.elements import MAX_INPUTS, Files, content, flag, number, parsed, title, words
 from hepfit.formats.histfactory.formulas import ConstraintTerm, Functions, constraint_terms
 from hepfit.formats.histfactory.names import LUMINOSITY, Names, systematic
-from hepfit.formats.pyhf.reader import default_bounds
+from hepfit.formats.settings import ParameterSettings, default_bounds
 from hepfit.inputs import root
 from hepfit.model.model import Model
 from hepfit.model.modifiers import Lumi
@@ -18,48 +18,56 @@ from hepfit.model.parameter import Gaussian
 from hepfit.model.sample import refuse_repeats
 from hepfit.workspace import Workspace
 
-Changes = tuple[str, Mapping[str, Any]]
+Changes = tuple[str, ParameterSettings]
 """A parameter, by hepfit's name, and settings for it."""
 
 
-def read(
-    path: Path, *, measurement: str | None = None, data_dir: Path | None = None
-) -> tuple[Workspace, dict[str, Path | None], list[str]]:
-    """A workspace, the files that went into it, and the other measurements. The first measurement is the default."""
-    top, files = parsed(path, "Combination"), Files(path, data_dir)
+class Combination(NamedTuple):
+    workspace: Workspace
+    files: dict[str, Path | None]
+    """Those that went into it."""
+    other_measurements: list[str]
+
+
+def read(path: Path, *, measurement: str | None = None, data_dir: Path | None = None) -> Combination:
+    """The first measurement is the default."""
+    top = parsed(path, "Combination")
+    files = Files(path, data_dir)
     chosen = _Measurement(_chosen(top, measurement))
     functions = Functions(top.findall("Function"))
     inputs = _inputs(top, files)
     shifted = [systematic(name) for name, term in chosen.terms.items() if term.is_shifted]
-    names = Names(list(inputs.values()), functions.elements, [*functions.declared], shifted)
+    names = Names(list(inputs.values()), functions.elements, list(functions.declared), shifted)
     chosen.refuse_gammas_among(names.factors)
-    reader = ChannelReader(files, names, chosen.luminosity, functions.formulas(names), chosen.terms)
-    reader.settings = {names[name]: settings for name, settings in functions.declared.items()}
+
+    declared = {names[name]: settings for name, settings in functions.declared.items()}
+    reader = ChannelReader(files, names, chosen.luminosity, functions.formulas(names), chosen.terms, declared)
     channels = []
     with root.kept_open():
         for name, element in inputs.items():
             with located(name):
                 channels.append(reader.channel(element))
     model = Model(channels, [], {})
+    reader.add_bin_parameters(model)
 
     with located(title(chosen.element)):
-        pois = list(dict.fromkeys(chosen.parameter(name, names) or name for name in chosen.pois))
+        pois = chosen.pois(names)
         settings = default_bounds(model, [poi for poi in pois if poi not in reader.settings])
         for name, changes in (*chosen.constraints(names), *reader.settings.items(), *chosen.settings(names)):
             if name in model.parameters:
-                settings[name] = {**settings.get(name, {}), **changes}
+                settings[name] = settings.get(name, {}) | changes
         model = model.configured(pois, settings)
 
     notes = list(dict.fromkeys([*reader.notes, *model.notes, *chosen.notes(names), *_luminosity_notes(model, names)]))
     for note in notes:
         warn(note)
-    others = [each.attrib["Name"] for each in top.findall("Measurement") if each is not chosen.element]
-    return Workspace.of(model, settings, notes), files.found, others
+    others = [element.attrib["Name"] for element in top.findall("Measurement") if element is not chosen.element]
+    return Combination(Workspace.of(model, settings, notes), files.found, others)
 
 
 def _inputs(top: Element, files: Files) -> dict[str, Element]:
     """The channels, by the names of their files."""
-    inputs = [(element.text or "").strip() for element in top.findall("Input")]
+    inputs = [content(element) for element in top.findall("Input")]
     if not 0 < len(inputs) <= MAX_INPUTS:
         raise HepfitError(f"it has {len(inputs):,} <Input> elements; give between 1 and {MAX_INPUTS:,}")
     refuse_repeats(inputs, "the Input")
@@ -71,13 +79,15 @@ def _inputs(top: Element, files: Files) -> dict[str, Element]:
 
 
 def _chosen(top: Element, name: str | None) -> Element:
-    names = [element.attrib["Name"] for element in top.findall("Measurement")]
-    if not names:
+    elements = top.findall("Measurement")
+    if not elements:
         raise HepfitError("it has no <Measurement>; add one, with the luminosity and the POI")
+    names = [element.attrib["Name"] for element in elements]
     refuse_repeats(names, "the Measurement")
-    name = names[0] if name is None else name
+    if name is None:
+        return elements[0]
     choose("measurement", name, names)
-    return top.findall("Measurement")[names.index(name)]
+    return elements[names.index(name)]
 
 
 class _Measurement:
@@ -85,9 +95,9 @@ class _Measurement:
 
     def __init__(self, element: Element) -> None:
         self.element = element
-        self.pois = words(element.findall("POI"))
         with located(title(element)):
-            self.luminosity, self.error = number(element, "Lumi"), number(element, "LumiRelErr")
+            self.luminosity = number(element, "Lumi")
+            self.error = number(element, "LumiRelErr")
             if self.luminosity <= 0 or self.error < 0:
                 raise HepfitError(
                     f"Lumi must be positive and LumiRelErr not negative; they are {self.luminosity:g} and "
@@ -105,6 +115,11 @@ class _Measurement:
                 return None
         return names.parameter(name)
 
+    def pois(self, names: Names) -> list[str]:
+        """By hepfit's names. An unknown one stays as it is, for the model to refuse."""
+        stated = words(*self.element.findall("POI"))
+        return list(dict.fromkeys(self.parameter(name, names) or name for name in stated))
+
     def refuse_gammas_among(self, factors: Collection[str]) -> None:
         for gamma in self._gammas:
             for name in {systematic(gamma), f"beta_{gamma}"}.intersection(factors):
@@ -115,20 +130,22 @@ class _Measurement:
 
     def constraints(self, names: Names) -> Iterator[Changes]:
         """Those of the luminosity, and of the systematics that have a ConstraintTerm."""
-        constraint = Gaussian(self.luminosity, self.luminosity * self.error) if self.error else None
-        yield names[LUMINOSITY], {"start": self.luminosity, "fixed": not self.error, "constraint": constraint}
+        constraint = None
+        if self.error:
+            constraint = Gaussian(self.luminosity, self.luminosity * self.error)
+        yield names[LUMINOSITY], {"start": self.luminosity, "fixed": constraint is None, "constraint": constraint}
         for name, term in self.terms.items():
             if systematic(name) in names.constrained:
                 yield names[systematic(name)], term.settings()
 
     def settings(self, names: Names) -> Iterator[Changes]:
         for element in self.element.findall("ParamSetting"):
-            changes: dict[str, Any] = {}
+            changes = ParameterSettings()
             if "Val" in element.attrib:
                 changes["start"] = number(element, "Val")
             if flag(element, "Const", False):
                 changes["fixed"] = True
-            for name in words([element]):
+            for name in words(element):
                 ours = self.parameter(name, names)
                 if ours:
                     yield ours, changes
@@ -136,19 +153,23 @@ class _Measurement:
     def notes(self, names: Names) -> Iterator[str]:
         settings = self.element.findall("ParamSetting")
         stray = [name for name in self.terms if systematic(name) not in names.constrained]
-        stray += [name for name in words(settings) if not self.parameter(name, names)]
+        stray += [name for name in words(*settings) if not self.parameter(name, names)]
         if stray:
             yield (
                 f"the settings for {listing(stray)} name no parameter of the model and are ignored, as in ROOT, "
                 "whose names are like 'Lumi', 'alpha_jes' and 'gamma_stat_sr_bin_0'"
             )
-        lower_case = words(element for element in settings if element.get("Const") == "true")
+        lower_case, unspaced = [], []
+        for element in settings:
+            if element.get("Const") == "true":
+                lower_case += words(element)
+            parted_by_spaces = content(element).split(" ")
+            unspaced += [name for name in words(element) if name not in parted_by_spaces]
         if lower_case:
             yield (
                 f'Const="true" fixes {listing(lower_case)}; ROOT ignores it unless it is spelt "True", '
                 "so its results would differ"
             )
-        unspaced = [name for each in settings for name in words([each]) if name not in _parted_by_spaces(each)]
         if unspaced:
             yield (
                 f"the ParamSetting holds for {listing(unspaced)}; ROOT misses names that tabs or line ends part, "
@@ -163,15 +184,16 @@ class _Measurement:
             yield "BinLow and BinHigh are ignored, as in ROOT: every bin is used"
 
 
-def _parted_by_spaces(element: Element) -> list[str]:
-    return (element.text or "").strip().split(" ")
-
-
 def _luminosity_notes(model: Model, names: Names) -> Iterator[str]:
     luminosity = model.parameters.get(names[LUMINOSITY])
-    samples = (sample for channel in model.channels for sample in channel.samples)
-    apart = [sample.name for sample in samples if not any(isinstance(m, Lumi) for m in sample.modifiers)]
-    if apart and luminosity and not luminosity.fixed:
+    if luminosity is None or luminosity.fixed:
+        return
+    apart = []
+    for channel in model.channels:
+        for sample in channel.samples:
+            if not any(isinstance(modifier, Lumi) for modifier in sample.modifiers):
+                apart.append(sample.name)
+    if apart:
         yield (
             f"{listing(dict.fromkeys(apart))}: NormalizeByTheory='False' leaves out the luminosity's uncertainty, "
             "as documented; ROOT 6.40 applies it all the same, so its results differ"

@@ -2,8 +2,8 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
 import numpy as np
@@ -11,12 +11,14 @@ import numpy as np
 from hepfit.errors import HepfitError, choose, located
 from hepfit.formats.histfactory.elements import as_number, number, title, words
 from hepfit.formats.histfactory.names import Names
-from hepfit.formats.pyhf.reader import SYSTEMATIC_BOUNDS
+from hepfit.formats.settings import SYSTEMATIC_BOUNDS, ParameterSettings
+from hepfit.formula import tree
 from hepfit.formula.roofit import expand
 from hepfit.model.modifiers import POSITIVE, NormSys
 from hepfit.model.parameter import Gaussian, Poisson
 
 DEPENDENT = re.compile(r"\s*([^\W\d]\w*)\s*(?:\[([^\[\]]*)\])?\s*(?:,|$)")
+"""One of a function's Dependents: a name, and maybe numbers in square brackets."""
 UNIFORM_WIDTH = 100.0
 """ROOT's uniform constraint is a Gaussian this wide."""
 
@@ -26,7 +28,7 @@ class Functions:
 
     def __init__(self, elements: Iterable[Element]) -> None:
         self.elements: dict[str, Element] = {}
-        self.declared: dict[str, dict[str, Any]] = {}
+        self.declared: dict[str, ParameterSettings] = {}
         """The settings of the parameters among their Dependents."""
         for element in elements:
             with located(title(element)):
@@ -46,19 +48,19 @@ class Functions:
                 raise HepfitError(f"{name!r} is not yet defined; write it as {name}[start,low,high]")
             self.declared[name] = _declared(name, limits)
 
-    def formulas(self, names: Names) -> dict[str, str]:
+    def formulas(self, names: Names) -> dict[str, tree.Node]:
         """Each function as a formula of hepfit's parameters."""
-        texts = {name: names[name] for name in self.declared}
+        definitions = {name: tree.name(names[name]) for name in self.declared}
         for name, element in self.elements.items():
             with located(title(element)):
                 if name in names.constrained:
                     raise HepfitError("ROOT gives this name to a parameter; rename the function")
                 arguments = [dependent for dependent, _ in DEPENDENT.findall(element.attrib["Dependents"])]
-                texts[name] = expand(element.attrib["Expression"], arguments, texts)
-        return {name: texts[name] for name in self.elements}
+                definitions[name] = expand(element.attrib["Expression"], arguments, definitions)
+        return {name: definitions[name] for name in self.elements}
 
 
-def _declared(name: str, limits: str) -> dict[str, Any]:
+def _declared(name: str, limits: str) -> ParameterSettings:
     """A parameter written as [value], [low,high] or [start,low,high]."""
     match [as_number(part, f"each entry of {name}[...]") for part in limits.split(",")]:
         case [value]:
@@ -81,12 +83,14 @@ class ConstraintTerm(NamedTuple):
         """Whether the systematic's shift in sigma is a formula of its parameter, and not the parameter itself."""
         return self.kind != "Uniform"
 
-    def shift(self, parameter: str) -> str:
+    def shift(self, parameter: tree.Node) -> tree.Node:
+        """The systematic's shift in sigma."""
         if self.kind == "Gamma":
-            return f"(({parameter} - 1) / {self.error!r})"
-        return f"((exp({math.log1p(self.error)!r} * {parameter}) - 1) / {self.error!r})"
+            return (parameter - 1) / self.error
+        factor = tree.call("exp", parameter * math.log1p(self.error))
+        return (factor - 1) / self.error
 
-    def settings(self) -> Mapping[str, Any]:
+    def settings(self) -> ParameterSettings:
         if self.kind == "Uniform":
             return {"constraint": Gaussian(0.0, UNIFORM_WIDTH)}
         if self.kind == "Gamma":
@@ -98,7 +102,7 @@ def constraint_terms(elements: Iterable[Element]) -> dict[str, ConstraintTerm]:
     """The terms, by the name of their systematic."""
     terms: dict[str, ConstraintTerm] = {}
     for element in elements:
-        for name in words([element]):
+        for name in words(element):
             with located(f"ConstraintTerm of {name!r}"):
                 if name in terms:
                     raise HepfitError("it has two constraint terms; keep one")
@@ -122,14 +126,29 @@ def _constraint_term(element: Element) -> ConstraintTerm:
     return ConstraintTerm(kind, error)
 
 
-def shifted(systematic: NormSys, shift: str) -> str:
-    """A normsys at a shift that is a formula: exponential beyond one sigma, and within it the polynomial of
-    degree six that passes through 1 and meets both exponentials in value, slope and curvature."""
-    up, down = math.log(systematic.hi), -math.log(systematic.lo)
-    conditions = [(end, slope, order) for end, slope in ((1, up), (-1, down)) for order in range(3)]
-    matrix = [[math.perm(n, order) * end ** (n + order) for n in range(1, 7)] for end, _, order in conditions]
-    targets = [math.exp(slope * end) * slope**order - (order == 0) for end, slope, order in conditions]
-    polynomial = "0"
-    for coefficient in reversed(np.linalg.solve(matrix, targets).tolist()):
-        polynomial = f"{shift} * ({coefficient!r} + {polynomial})"
-    return f"where(abs({shift}) < 1, 1 + {polynomial}, exp({shift} * where({shift} > 0, {up!r}, {down!r})))"
+def shifted(systematic: NormSys, shift: tree.Node) -> tree.Node:
+    """A normsys at a shift that is a formula: a polynomial within one sigma, and exponential beyond."""
+    slope_above = math.log(systematic.hi)
+    slope_below = -math.log(systematic.lo)
+    slope = tree.call("where", tree.call("greater", shift, 0), slope_above, slope_below)
+    exponential = tree.call("exp", shift * slope)
+
+    polynomial = tree.constant(0)
+    for coefficient in reversed(_coefficients(slope_above, slope_below)):
+        polynomial = shift * (polynomial + coefficient)
+    within_one_sigma = tree.call("less", tree.call("abs", shift), 1)
+    return tree.call("where", within_one_sigma, polynomial + 1, exponential)
+
+
+def _coefficients(slope_above: float, slope_below: float) -> list[float]:
+    """Those of x to x^6 in the polynomial 1 + ... that meets exp(slope * x) at +-1 in value, slope and curvature."""
+    powers = range(1, 7)
+    matrix, targets = [], []
+    for x, slope in ((1, slope_above), (-1, slope_below)):
+        for order in range(3):  # of the derivative
+            matrix.append([math.perm(power, order) * x ** (power - order) for power in powers])
+            target = math.exp(slope * x) * slope**order
+            if order == 0:
+                target -= 1
+            targets.append(target)
+    return [float(coefficient) for coefficient in np.linalg.solve(matrix, targets)]

@@ -5,7 +5,7 @@ a free factor. hepfit leaves the prefix out, unless two parameters would then ha
 """
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from xml.etree.ElementTree import Element
 
 import numpy as np
@@ -44,7 +44,8 @@ class Names:
         self.constrained |= {systematic(name): name for name in _named(channels, "OverallSys", "HistoSys")}
         self._per_bin = {statistics(name): f"staterror_{name}" for name in _named(channels, "Channel")}
         for name in _named(channels, "ShapeSys", "ShapeFactor"):
-            if self._per_bin.setdefault(bin_factor(name), name) != name:
+            first = self._per_bin.setdefault(bin_factor(name), name)
+            if first != name:
                 raise HepfitError(f"in ROOT, {name!r} would share the parameters of a channel's StatError; rename it")
         factors = [name for name in (*_named(channels, "NormFactor"), *dependents) if name not in functions]
         self._refuse_single_bins(factors)
@@ -52,21 +53,11 @@ class Names:
         """The names of the NormFactors, and of the functions' parameters."""
         self._bins: dict[str, str] = {}
 
-        wanted = {name: name for name in factors if name not in self.constrained} | self.constrained | self._per_bin
-        needs_identifier = {*dependents, *shifted, *self.constrained.keys() & factors}
-        self._ours: dict[str, str] = {}
-        taken: set[str] = set()
-        for theirs, ours in wanted.items():
-            if ours not in taken and (theirs not in needs_identifier or identifier(ours) == ours):
-                self._ours[theirs] = ours
-                taken.add(ours)
-        for theirs in wanted:
-            if theirs not in self._ours:
-                ours = identifier(theirs)
-                while ours in taken:
-                    ours += "_"
-                self._ours[theirs] = ours
-                taken.add(ours)
+        wanted = {name: name for name in factors if name not in self.constrained}
+        wanted |= self.constrained
+        wanted |= self._per_bin
+        constrained_factors = self.factors.intersection(self.constrained)
+        self._ours = _distinct_names(wanted, in_formulas={*dependents, *shifted, *constrained_factors})
 
     def __getitem__(self, theirs: str) -> str:
         return self._ours[theirs]
@@ -77,10 +68,11 @@ class Names:
             return None
         return self._ours.get(theirs) or self._bins.get(theirs)
 
-    def add_bins(self, theirs: str, shape: Sequence[int]) -> None:
-        """Name the bins of a per-bin factor on a histogram of this shape."""
-        for index, cell in enumerate(np.ndindex(*shape)):
-            self._bins[f"{theirs}_bin_{'_'.join(map(str, cell))}"] = f"{self[theirs]}[{index}]"
+    def add_bins(self, theirs: str, shape: Sequence[int], ours: Sequence[str]) -> None:
+        """Pair ROOT's names for the bins of a per-bin factor, on a histogram of this shape, with hepfit's."""
+        for cell, name in zip(np.ndindex(*shape), ours, strict=True):
+            indices = "_".join(map(str, cell))
+            self._bins[f"{theirs}_bin_{indices}"] = name
 
     def _refuse_single_bins(self, factors: Iterable[str]) -> None:
         for name in factors:
@@ -91,7 +83,28 @@ class Names:
                 )
 
 
+def _distinct_names(wanted: Mapping[str, str], in_formulas: Collection[str]) -> dict[str, str]:
+    """The first to want a name gets it, unless it is no identifier and would stand in a formula. Others keep ROOT's."""
+    names = {}
+    taken = set()
+    for theirs, ours in wanted.items():
+        unfit = theirs in in_formulas and identifier(ours) != ours
+        if ours not in taken and not unfit:
+            names[theirs] = ours
+            taken.add(ours)
+    for theirs in wanted:
+        if theirs not in names:
+            ours = identifier(theirs)
+            while ours in taken:
+                ours += "_"
+            names[theirs] = ours
+            taken.add(ours)
+    return names
+
+
 def _named(channels: Sequence[Element], *tags: str) -> list[str]:
     """The names of the elements of these kinds, each once."""
-    elements = (element for channel in channels for element in channel.iter())
-    return list(dict.fromkeys(element.attrib["Name"] for element in elements if element.tag in tags))
+    names = []
+    for channel in channels:
+        names += [element.attrib["Name"] for element in channel.iter() if element.tag in tags]
+    return list(dict.fromkeys(names))
