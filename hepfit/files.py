@@ -18,6 +18,14 @@ PathLike = str | os.PathLike[str]
 Cards = Sequence[PathLike] | Mapping[str, PathLike]
 
 
+@dataclass(frozen=True)
+class Format:
+    name: str
+    read: Callable[..., Analysis]
+    options: tuple[str, ...]
+    """Those of `load` that it has a use for."""
+
+
 @checks_options
 def load(
     path: PathLike | Cards,
@@ -28,7 +36,7 @@ def load(
     mask: str | Sequence[str] | None = None,
     per_process: bool = False,
     keywords: Mapping[str, object] | None = None,
-    patch: Any = None,
+    patch: json_files.PatchChoice | None = None,
     patchset: PathLike | None = None,
     blind: Blind = False,
 ) -> Workspace:
@@ -67,19 +75,21 @@ def load_analysis(path: PathLike | Cards, *, blind: Blind | None = None, **optio
     source: Path | dict[str, Path]
     if isinstance(path, str | os.PathLike):
         source = Path(path).expanduser()
-        found, place = _format_of(source), str(source)
+        format = _format_of(source)
+        place = str(source)
     else:
-        source = _labelled_cards(path)
-        found, place = DATACARD, "the cards"
+        source = _card_paths(path)
+        format = DATACARD
+        place = "the cards"
     given = {name: value for name, value in options.items() if value is not None}
-    unused = [name for name in given if name not in found.options]
+    unused = [name for name in given if name not in format.options]
     if unused:
-        raise HepfitError(f"{place}: {found.name} has no use for {listing(unused)}; leave it out")
+        raise HepfitError(f"{place}: {format.name} has no use for {listing(unused)}; leave it out")
     if "data_dir" in given:
         given["data_dir"] = _folder(given["data_dir"])
-    if found is CONFIG:  # its data are blinded as they are read
-        return found.read(source, blind=blind or False, **given)
-    analysis = found.read(source, **given)
+    if format is CONFIG:  # its data are blinded as they are read
+        return format.read(source, blind=blind or False, **given)
+    analysis = format.read(source, **given)
     if not blind:
         return analysis
     with located(place):
@@ -87,30 +97,53 @@ def load_analysis(path: PathLike | Cards, *, blind: Blind | None = None, **optio
 
 
 def _ending(path: Path) -> str:
+    """Such as ".yaml" or ".txt.gz"."""
     endings = [suffix.lower() for suffix in path.suffixes]
-    return "".join(endings[-2:] if endings[-1:] == [".gz"] else endings[-1:])
+    if not endings:
+        return ""
+    if endings[-1] == ".gz":
+        return "".join(endings[-2:])
+    return endings[-1]
 
 
-def _format_of(path: Path) -> "Format":
+def _format_of(path: Path) -> Format:
     with reading(path):
         if not path.exists():
             near = [file.name for file in path.parent.glob("*") if _ending(file) in FORMATS]
-            raise HepfitError(f"there is no file '{path}'; {suggestion(path.name, near) if near else 'check the path'}")
+            remedy = suggestion(path.name, near) if near else "check the path"
+            raise HepfitError(f"there is no file '{path}'; {remedy}")
     if _ending(path) not in FORMATS:
         raise HepfitError(f"'{path}' is no config or model; give a file that ends in one of {listing(FORMATS, 12)}")
     return FORMATS[_ending(path)]
 
 
-def _labelled_cards(cards: Cards) -> dict[str, Path]:
+def _cards_with_labels(cards: Cards) -> list[tuple[str, PathLike]]:
     """In a list, a card is `label=path`, or else a path, which gets the label ch1, ch2 and so on."""
-    entries = list(cards.values() if isinstance(cards, Mapping) else cards if isinstance(cards, Sequence) else ())
+    entries: list[PathLike] = []
+    if isinstance(cards, Mapping):
+        entries = list(cards.values())
+    elif isinstance(cards, Sequence):
+        entries = list(cards)
     if not entries or not all(isinstance(entry, str | os.PathLike) for entry in entries):
         raise HepfitError(f"load takes the path of a file, or a list of datacards, not {cards!r:.60}")
-    labels = list(cards) if isinstance(cards, Mapping) else [f"ch{n}" for n in range(1, len(entries) + 1)]
+    if isinstance(cards, Mapping):
+        return list(cards.items())
+
+    labelled: list[tuple[str, PathLike]] = []
+    for number, entry in enumerate(entries, start=1):
+        text = os.fspath(entry)
+        if "=" in text and not os.path.lexists(text):
+            label, path = text.split("=", 1)
+            labelled.append((label, path))
+        else:
+            labelled.append((f"ch{number}", text))
+    return labelled
+
+
+def _card_paths(cards: Cards) -> dict[str, Path]:
+    """The cards' files, by their labels."""
     paths: dict[str, Path] = {}
-    for label, entry in zip(labels, [os.fspath(entry) for entry in entries], strict=True):
-        if "=" in entry and not isinstance(cards, Mapping) and not os.path.lexists(entry):
-            label, entry = entry.split("=", 1)
+    for label, entry in _cards_with_labels(cards):
         path = Path(entry).expanduser()
         if _format_of(path) is not DATACARD:
             raise HepfitError(f"'{path}' is no datacard, and only those are joined; load each, and `combine` them")
@@ -133,12 +166,12 @@ def _config(path: Path, data_dir: Path | None = None, blind: Blind = False) -> A
     return building.read(path, data_dir, blind)
 
 
-def _xml(path: Path, **options: Any) -> Analysis:
+def _xml(path: Path, data_dir: Path | None = None, measurement: str | None = None) -> Analysis:
     from hepfit.formats.histfactory import combination
 
     with located(str(path)):
-        workspace, files, others = combination.read(path, **options)
-    return Analysis(workspace, files, other_measurements=others)
+        found = combination.read(path, measurement=measurement, data_dir=data_dir)
+    return Analysis(found.workspace, found.files, other_measurements=found.other_measurements)
 
 
 def _datacard(source: Path | dict[str, Path], **options: Any) -> Analysis:
@@ -152,14 +185,10 @@ def _datacard(source: Path | dict[str, Path], **options: Any) -> Analysis:
     else:
         files = {f"{label}={path.name}": path for label, path in source.items()}
         workspace, templates = datacard.read(source, **options)
-    return Analysis(workspace, files | {file: None if "://" in file else Path(file) for file in templates})
-
-
-@dataclass(frozen=True)
-class Format:
-    name: str
-    read: Callable[..., Analysis]
-    options: tuple[str, ...]
+    for file in templates:
+        is_url = "://" in file
+        files[file] = None if is_url else Path(file)
+    return Analysis(workspace, files)
 
 
 CONFIG = Format("a config", _config, ("data_dir",))

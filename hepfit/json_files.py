@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Unpack
 
 from hepfit.config.analysis import Analysis
 from hepfit.errors import HepfitError, listing, located, warn
@@ -15,38 +15,73 @@ from hepfit.inference.hypothesis_tests.calculators.calculator import TestOptions
 from hepfit.options import checks_options
 from hepfit.studies.signal_scans.patch_scan import PatchScan, scan_patches
 
+PatchChoice = str | os.PathLike[str] | Sequence[str | os.PathLike[str] | float]
+"""A patch file or several; or, within a patch set, a patch's name or its values."""
 
-def read(path: Path, measurement: str | None = None, patch: Any = None, patchset: Any = None) -> Analysis:
+
+def read(
+    path: Path,
+    measurement: str | None = None,
+    patch: PatchChoice | None = None,
+    patchset: str | os.PathLike[str] | None = None,
+) -> Analysis:
     """The content tells the two formats apart."""
-    files, place = [path], str(path)
-    with located(place):
+    with located(str(path)):
         document = json_text.parse(json_text.read(path))
         if saved.is_saved(document):
-            options = {"measurement": measurement, "patch": patch, "patchset": patchset}
-            if unused := [name for name, value in options.items() if value is not None]:
-                raise HepfitError(f"a saved workspace has no use for {listing(unused)}; leave it out")
+            _refuse_options(measurement=measurement, patch=patch, patchset=patchset)
             return Analysis(saved.read(document), {path.name: path})
-        if isinstance(document, list) or (isinstance(document, dict) and "patches" in document):
+        is_patch_set = isinstance(document, dict) and "patches" in document
+        if isinstance(document, list) or is_patch_set:
             raise HepfitError("this is a patch or a patch set; load its workspace, with this as `patch` or `patchset`")
+
+    files = [path]
+    place = str(path)
     if patchset is not None:
-        files.append(_path(patchset))
+        file = _path(patchset)
         with located(str(patchset)):
-            patches = PatchSet(json_text.read(files[-1]), document)
+            patches = PatchSet(json_text.read(file), document)
             name = patches.name_of(patch)
             with located(f"patch {name!r}"):
-                document, place = patches.apply(name), f"{place} with patch {name!r}"
+                document = patches.apply(name)
+        files.append(file)
+        place += f" with patch {name!r}"
     elif patch is not None:
-        for file in map(_path, patch if isinstance(patch, list | tuple) else [patch]):
+        for file in _patch_files(patch):
             with located(f"patch file '{file}'"):
                 document = applied(json.dumps(document), json_text.parse(json_text.read(file)))
-            files, place = [*files, file], f"{place} with {file}"
+            files.append(file)
+            place += f" with {file}"
+
     with located(place):
         workspace = pyhf_json.read(document, measurement=measurement)
+    others = [each["name"] for each in document["measurements"]]
+    if measurement is None:
+        measurement = others[0]
+    others.remove(measurement)
+    return Analysis(workspace, _by_short_name(files), other_measurements=others)
+
+
+def _refuse_options(**options: object) -> None:
+    given = [name for name, value in options.items() if value is not None]
+    if given:
+        raise HepfitError(f"a saved workspace has no use for {listing(given)}; leave it out")
+
+
+def _patch_files(patch: PatchChoice) -> list[Path]:
+    if isinstance(patch, list | tuple):
+        return [_path(each) for each in patch]
+    return [_path(patch)]
+
+
+def _by_short_name(files: list[Path]) -> dict[str, Path | None]:
+    """Files by their names, or by their paths where two have one name."""
     names = [file.name for file in files]
-    inputs = {file.name if names.count(file.name) == 1 else str(file): file for file in files}
-    measurements = [each["name"] for each in document["measurements"]]
-    measurements.remove(measurements[0] if measurement is None else measurement)
-    return Analysis(workspace, inputs, other_measurements=measurements)
+    inputs: dict[str, Path | None] = {}
+    for file in files:
+        is_unique = names.count(file.name) == 1
+        inputs[file.name if is_unique else str(file)] = file
+    return inputs
 
 
 @checks_options
@@ -54,7 +89,7 @@ def patch_scan(
     background: str | os.PathLike[str],
     patchset: str | os.PathLike[str],
     *,
-    patches: Sequence[Any] | None = None,
+    patches: Sequence[str | Sequence[str | float]] | None = None,
     measurement: str | None = None,
     cl: float = 0.95,
     limits: bool = False,
@@ -73,20 +108,27 @@ def patch_scan(
     with located(str(background)):
         document = json_text.parse(json_text.read(_path(background)))
     with located(str(patchset)):
-        found = PatchSet(json_text.read(_path(patchset)), document)
-        chosen = found.values if patches is None else [patches] if isinstance(patches, str) else patches
+        patch_set = PatchSet(json_text.read(_path(patchset)), document)
+        if patches is None:
+            patches = list(patch_set.values)
+        elif isinstance(patches, str):
+            patches = [patches]
         workspaces = {}
-        for name in map(found.name_of, chosen):
+        for name in map(patch_set.name_of, patches):
             with located(f"patch {name!r}"):
-                workspaces[name] = pyhf_json.build(found.apply(name), measurement=measurement)
+                workspaces[name] = pyhf_json.build(patch_set.apply(name), measurement=measurement)
         if not workspaces:
             raise HepfitError("there is no patch to test; give one or more")
-    for note in dict.fromkeys(note for workspace in workspaces.values() for note in workspace.notes):
+    notes: list[str] = []
+    for workspace in workspaces.values():
+        notes += workspace.notes
+    for note in dict.fromkeys(notes):
         warn(note)
-    return scan_patches(workspaces, found.labels, [found.values[name] for name in workspaces], cl, limits, **options)
+    values = [patch_set.values[name] for name in workspaces]
+    return scan_patches(workspaces, patch_set.labels, values, cl, limits, **options)
 
 
-def _path(given: Any) -> Path:
+def _path(given: object) -> Path:
     if not isinstance(given, str | os.PathLike):
         raise HepfitError(f"{given!r:.60} is no path; give a file, or with `patchset` a patch's name or values")
     return Path(given).expanduser()

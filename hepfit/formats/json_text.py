@@ -12,6 +12,9 @@ from hepfit.errors import HepfitError
 MOST_BYTES = 256 * 2**20
 MOST_LEVELS = 64
 
+JsonObject = dict[str, Any]
+"""An object of a JSON file, whose values its reader has yet to check."""
+
 
 def read(path: Path) -> bytes:
     return read_at_most(path, MOST_BYTES, "split or prune the model")
@@ -28,21 +31,31 @@ def parse(content: bytes) -> Any:
         raise HepfitError(f"it is not valid JSON ({error}); mend it there, or export it again") from None
     except RecursionError:
         raise too_deep from None
-    level: list[Any] = [[value]]
-    for _ in range(MOST_LEVELS + 1):
-        items = (parent.values() if isinstance(parent, dict) else parent for parent in level)
-        level = [child for children in items for child in children if isinstance(child, dict | list)]
-    if level:
+    if _is_too_deep(value):
         raise too_deep
     return value
 
 
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _is_too_deep(value: object) -> bool:
+    level: list[list[object] | JsonObject] = [[value]]
+    for _ in range(MOST_LEVELS + 1):
+        below: list[list[object] | JsonObject] = []
+        for parent in level:
+            children = parent.values() if isinstance(parent, dict) else parent
+            for child in children:
+                if isinstance(child, (dict, list)):
+                    below.append(child)
+        level = below
+    return bool(level)
+
+
+def _object(pairs: list[tuple[str, object]]) -> JsonObject:
     found = dict(pairs)
     if len(found) < len(pairs):
-        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        counts = Counter(key for key, _ in pairs)
+        repeated = max(counts, key=lambda key: counts[key])
         place = f"the object named {found['name']!r:.60}" if "name" in found else "one object"
-        raise HepfitError(f"the key {key!r} appears twice in {place}; keep one")
+        raise HepfitError(f"the key {repeated!r} appears twice in {place}; keep one")
     return found
 
 

@@ -8,18 +8,22 @@ from hepfit.errors import HepfitError, located
 from hepfit.formats import json_text
 from hepfit.options import checks_options
 
-FORMAT, VERSION = "hepfit-results", 1
+FORMAT = "hepfit-results"
+VERSION = 1
 NAME = "results.json"
 
 
 @checks_options
 def load_results(path: str | os.PathLike[str]) -> dict[str, Any]:
     """What a run recorded, from its results.json or its output folder, in today's format."""
-    path = Path(path) / NAME if Path(path).is_dir() else Path(path)
+    path = Path(path)
+    if path.is_dir():
+        path /= NAME
     with located(str(path)):
         record = json_text.parse(json_text.read(path))
         if not isinstance(record, dict) or record.get("format") != FORMAT:
             raise HepfitError(f"it holds no results of hepfit; give the {NAME} that `hepfit run` wrote")
-        if (version := record.get("format_version")) != VERSION:
+        version = record.get("format_version")
+        if version != VERSION:
             raise HepfitError(f"it has format {version!r}, and this hepfit reads {VERSION}; upgrade hepfit")
     return record

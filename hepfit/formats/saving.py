@@ -3,7 +3,6 @@
 import json
 import os
 from pathlib import Path
-from typing import Any
 
 from hepfit.disk import replacing
 from hepfit.errors import HepfitError, choose, listing, located, warn
@@ -35,26 +34,34 @@ def write(workspace: Workspace, path: Path, format: str | None, *, prefer_pyhf: 
         raise HepfitError(f"cannot save a model as '{path}'; give a name that ends in one of {listing(SUFFIXES)}")
     if format is not None:
         choose("format", format, FORMATS)
-    document, note = None, ""
-    if format == "pyhf" or (format is None and path.suffix.lower() == ".json"):
-        try:
-            with located(str(path)):
-                spec, lost = pyhf_writer.write(workspace)
-        except HepfitError as error:
-            if format:
-                raise
-            note = f"{error}, so this is a saved workspace, which pyhf cannot read" * prefer_pyhf
-        else:
-            if format or prefer_pyhf or not lost:
-                document = spec
-                note = f"{path}: pyhf JSON leaves out {'; '.join(lost)}. The format 'hepfit' keeps all" * bool(lost)
-    _replace(path, document or saved.write(workspace))
-    if note:
-        warn(note)
-    return "pyhf" if document else "hepfit"
+    if format == "hepfit" or (format is None and path.suffix.lower() == ".hepfit"):
+        return _write_saved(workspace, path)
+
+    try:
+        with located(str(path)):
+            spec, lost = pyhf_writer.write(workspace)
+    except HepfitError as refusal:
+        if format == "pyhf":
+            raise
+        written = _write_saved(workspace, path)
+        if prefer_pyhf:
+            warn(f"{refusal}, so this is a saved workspace, which pyhf cannot read")
+        return written
+
+    if lost and format is None and not prefer_pyhf:
+        return _write_saved(workspace, path)
+    _replace(path, spec)
+    if lost:
+        warn(f"{path}: pyhf JSON leaves out {'; '.join(lost)}. The format 'hepfit' keeps all")
+    return "pyhf"
 
 
-def _replace(path: Path, document: dict[str, Any]) -> None:
+def _write_saved(workspace: Workspace, path: Path) -> str:
+    _replace(path, saved.write(workspace))
+    return "hepfit"
+
+
+def _replace(path: Path, document: json_text.JsonObject) -> None:
     content = (json.dumps(document, allow_nan=False, separators=(",", ":")) + "\n").encode()
     if len(content) > json_text.MOST_BYTES:
         raise HepfitError(f"'{path}' would have more than {json_text.MOST_BYTES:,} bytes, the most for JSON; prune it")
