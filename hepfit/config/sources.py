@@ -42,7 +42,7 @@ class Sources:
             # A key that was refused for its type is missing here, which needs no second message.
             document.report(place, None if any(fault[-1] in EVENT_KEYS for fault in known if fault) else message)
 
-        events = EventForm(config, self._folder, report, sound=not known)
+        events = EventForm(config, self._folder, report, sound=not known, files_only=True)
         config = events.filled()
         for file in events.files:
             remote = "://" in file

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from enum import Enum
+from functools import cached_property
+from itertools import combinations
 from typing import NamedTuple
 
 from hepfit.errors import HepfitError
@@ -11,6 +13,10 @@ from hepfit.formula.tree import Node
 
 Place = tuple[str | int, ...]
 """The keys and list positions that lead to a value."""
+
+
+def spelled(place: Place) -> str:
+    return ".".join(map(str, place))
 
 
 class PlacedError(HepfitError):
@@ -21,6 +27,7 @@ class PlacedError(HepfitError):
 
 @contextmanager
 def blaming(place: Place, prefix: str = "") -> Iterator[None]:
+    """Give this place to any error inside that has none yet."""
     try:
         yield
     except PlacedError:
@@ -61,31 +68,96 @@ class Fill(NamedTuple):
     cuts: tuple[Term, ...]
     weights: tuple[Term, ...]
     window: range = range(0)
-    """Of data, the bins that blinding would remove. The first bin is 1, since 0 is the underflow."""
+    """Of data, the bins that blinding would remove."""
+    keeps_events: bool = False
+    """Whether the value and the weight of each event in its bins are kept, as unbinned data need."""
 
     def terms(self) -> tuple[Term, ...]:
         return self.variable, *self.cuts, *self.weights
 
     def names(self) -> set[str]:
-        return {name for term in self.terms() for name in term.formula.names()}
+        names: set[str] = set()
+        for term in self.terms():
+            names.update(term.formula.names())
+        return names
 
     def substituted(self, nodes: Mapping[str, Node]) -> "Fill":
-        cuts, weights = (tuple(term.substituted(nodes) for term in terms) for terms in (self.cuts, self.weights))
-        return self._replace(variable=self.variable.substituted(nodes), cuts=cuts, weights=weights)
+        return self._replace(
+            variable=self.variable.substituted(nodes),
+            cuts=tuple(cut.substituted(nodes) for cut in self.cuts),
+            weights=tuple(weight.substituted(nodes) for weight in self.weights),
+        )
 
 
-class Part(Enum):
+class Within(Enum):
+    """Where in a histogram events lie."""
+
+    BINS = "any of its bins"
+    WINDOW = "its window"
+    OPEN_BINS = "its bins outside the window"
+
+
+class Subset(NamedTuple):
     """Some of the events in a histogram."""
 
-    ALL = "all"
-    WINDOW = "those in its window"
-    OPEN = "those outside its window"
+    fill: Fill
+    within: Within
 
 
 class Overlap(NamedTuple):
     """The events that two histograms have in common."""
 
-    first: Fill
-    first_part: Part
-    second: Fill
-    second_part: Part
+    first: Subset
+    second: Subset
+
+
+@dataclass(eq=False)
+class Source:
+    """All that is wanted of one table of events."""
+
+    title: str
+    """What an error calls the table."""
+    short_name: str
+    """What a note calls it."""
+    place: Place
+    fills: dict[Fill, int] = field(default_factory=dict)
+    """Each histogram, with its position among the results."""
+    names: set[str] = field(default_factory=set)
+    """The columns to read."""
+    texts: set[str] = field(default_factory=set)
+    """Those that a formula compares with text."""
+
+    @property
+    def holds_data(self) -> bool:
+        return any(fill.role is Role.DATA for fill in self.fills)
+
+    @cached_property
+    def overlaps(self) -> list[Overlap]:
+        """Those to look for, once all is booked."""
+        return [*self._overlaps_of_channels(), *self._overlaps_with_data()]
+
+    def _overlaps_of_channels(self) -> Iterator[Overlap]:
+        nominal = [fill for fill in self.fills if fill.role in (Role.DATA, Role.SAMPLE)]
+        for first, second in combinations(nominal, 2):
+            if first.channel != second.channel:
+                yield Overlap(Subset(first, Within.BINS), Subset(second, Within.BINS))
+
+    def _overlaps_with_data(self) -> Iterator[Overlap]:
+        """Between data and whatever could show them."""
+        for data in self.fills:
+            if data.role is not Role.DATA:
+                continue
+            for other in self.fills:
+                is_prediction = other.role in (Role.SAMPLE, Role.VARIATION)
+                is_other_data = other.role is Role.DATA and other.channel != data.channel
+                if is_prediction or is_other_data:
+                    shown = Subset(other, Within.OPEN_BINS)
+                    yield Overlap(Subset(data, Within.BINS), shown)
+                    yield Overlap(Subset(data, Within.WINDOW), shown)
+
+
+class Booked(NamedTuple):
+    """A histogram's part in one table."""
+
+    source: Source
+    fill: Fill

@@ -16,8 +16,9 @@ from typing import Any, TextIO
 
 import numpy as np
 
-from hepfit.errors import HepfitError
+from hepfit.errors import HepfitError, located
 from hepfit.formula.columns import LARGEST_EXACT, Column
+from hepfit.inputs.tables import Chunk, EventTable, Span, TableContents
 from hepfit.results import Array
 
 SEPARATORS = (",", ";", "\t", "|", ":")
@@ -342,3 +343,33 @@ class Block:
                 f"column {name!r} in line {self._line_of(rounded[0])} is too large to be kept exactly; give every row "
                 "a whole number of 64 bits, or write it with a decimal point to have it rounded"
             ) from None
+
+
+class TextTable(EventTable):
+    WHOLE_FILE = Span(0, -1)
+    """Where a row begins is not known without reading those above it, so a file is one task."""
+
+    def __init__(self, file: str, names: Collection[str]) -> None:
+        self._file = file
+        with open_text(file) as stream:
+            self._header = find_header(stream, names)
+        found = set(self._header.cells)
+        for name in names:
+            positions = self._header.positions(name)
+            if len(positions) > 1:
+                raise HepfitError(f"the header has the column {name!r} more than once; rename the others")
+            if positions:
+                found.add(name)
+        self.contents = TableContents(found, lacks_header=not any(found))
+
+    def entries(self) -> int:
+        return sum(chunk.size for chunk in self.chunks((), (), self.WHOLE_FILE))
+
+    def spans(self, names: Collection[str]) -> list[Span]:
+        return [self.WHOLE_FILE]
+
+    def chunks(self, names: Collection[str], texts: Collection[str], span: Span) -> Iterator[Chunk]:
+        with open_text(self._file) as stream, located(repr(self._file)):
+            for block in blocks(stream, self._header, names):
+                columns = {name: block.column(name, is_text=name in texts) for name in names}
+                yield Chunk(block.rows, columns)

@@ -99,7 +99,8 @@ class Workspace(Displayed, Edits, ProblemSource):
         if channels is not None and any(value is not None for value in single.values()):
             raise HepfitError("with `channels`, give `data`, `signal` and `background` inside each channel")
         if channels is None or isinstance(channels, Mapping):
-            events = EventForm({**single, **common, **filling, "channels": channels, "flow": flow, "blind": blind})
+            whole = {"channels": channels, "flow": flow, "blind": blind, "fit_range": fit_range}
+            events = EventForm({**single, **common, **filling, **whole})
             form = events.filled(executor)
             forms = {MAIN: {role: form[role] for role in single}} if channels is None else form["channels"]
             short = build_channels(forms, {key: form[key] for key in common}, mc_statistics, flow, bool(blind))

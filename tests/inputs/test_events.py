@@ -260,3 +260,14 @@ def test_a_file_without_events_is_named(file, tmp_path):
 def test_a_channel_without_events_is_named(slip):
     with pytest.warns(HepfitWarning, match="channel 'main': no event falls in its bins"):
         assert not nominal(Events("mc_a.root", tree="t", **slip)).values.any()
+
+
+@pytest.mark.parametrize("edges", [np.linspace(0, 1, 50), np.geomspace(0.1, 900, 30)])
+def test_a_value_on_an_edge_lies_in_the_bin_above(edges):
+    values = np.concatenate([edges, np.nextafter(edges, -np.inf), [-np.inf, np.inf]])
+    axis = {"bins": (49, 0, 1)} if len(edges) == 50 else {"edges": edges}
+    for column, flow in [(edges, (0, 1)), (values, (2, 2))]:
+        with pytest.warns(HepfitWarning, match="overflow"):
+            histogram = Workspace(data=Events({"m": column}), variable="m", **axis).channels[0].data
+        assert set(histogram.values) == {len(column) // len(edges)}
+        assert histogram.flow == flow

@@ -1,0 +1,120 @@
+"""Histograms that are booked, and what they become once the events are read."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from hepfit.errors import HepfitError
+from hepfit.inputs.bookings import Booked, Fill, Place, Role, Within
+from hepfit.inputs.filling import Filling
+from hepfit.model.event_list import EventList
+from hepfit.model.histogram import Histogram
+from hepfit.model.origins import BorrowedEvents, DataFile, Origin, SharedEvents
+from hepfit.model.region import Region
+from hepfit.results import Array
+from hepfit.workspace.event_values import Written, positive
+
+
+class GeneratedSum(NamedTuple):
+    """The sum over all generated events, which a sample is divided by."""
+
+    parts: list[Booked]
+    place: Place
+
+
+@dataclass(frozen=True)
+class BookedEvents:
+    """One `Events` of the form, still to be filled."""
+
+    parts: list[Booked]
+    fill: Fill
+    scale: float
+    generated: GeneratedSum | None
+
+    def scaled(self, factor: float) -> "BookedEvents":
+        return replace(self, scale=self.scale * factor)
+
+
+@dataclass(frozen=True)
+class BookedUnbinned:
+    """All the `Events` of one channel's unbinned data, still to be read."""
+
+    events: list[BookedEvents]
+    fit_range: Region
+
+
+class FilledHistograms:
+    """The histograms of a filling that has run."""
+
+    def __init__(self, filling: Filling, blind: bool) -> None:
+        self._filling = filling
+        self._blind = blind
+        self._origins = _origins_in(filling)
+
+    def binned(self, booked: BookedEvents) -> Histogram:
+        filled = self._filling.filled(booked.parts)
+        if self._filling.folds:
+            values = _folded(filled.sums)
+            variances = _folded(filled.squares)
+            flow = (0.0, 0.0)
+        else:
+            values = filled.sums[1:-1]
+            variances = filled.squares[1:-1]
+            flow = (float(filled.sums[0]), float(filled.sums[-1]))
+        scale = self._scale_of(booked)
+        label = booked.fill.variable.text
+        return Histogram(values, booked.fill.edges, variances, label, flow, origins=self._origins_of(booked)) * scale
+
+    def unbinned(self, booked: BookedUnbinned) -> Histogram:
+        x_parts = []
+        weight_parts = []
+        origins: list[Origin] = []
+        for events in booked.events:
+            filled = self._filling.filled(events.parts)
+            weights = filled.weights * self._scale_of(events)
+            counted = weights != 0  # so that events with the weights 0 and 1 are unweighted
+            x_parts.append(filled.x[counted])
+            weight_parts.append(weights[counted])
+            origins += self._origins_of(events)
+        event_list = EventList.of(np.concatenate(x_parts), np.concatenate(weight_parts))
+        label = booked.events[0].fill.variable.text
+        return Histogram.of_events(event_list, np.array(booked.fit_range), label, tuple(origins))
+
+    def _scale_of(self, booked: BookedEvents) -> float:
+        if booked.generated is None:
+            return booked.scale
+        if self._blind and any(part.source.holds_data for part in booked.generated.parts):
+            raise HepfitError("`generated` would sum over the blinded events of this file too; give a number")
+        total = self._filling.filled(booked.generated.parts).sums.sum()
+        return booked.scale / positive(Written(total, booked.generated.place))
+
+    def _origins_of(self, booked: BookedEvents) -> tuple[Origin, ...]:
+        origins: list[Origin] = []
+        for part in booked.parts:
+            origins += self._origins.get(part, [])
+        return tuple(origins)
+
+
+def _origins_in(filling: Filling) -> dict[Booked, list[Origin]]:
+    """What each histogram shares with some data, so that blinding can follow them there."""
+    origins: dict[Booked, list[Origin]] = {}
+    for source in filling.sources.values():
+        if source.holds_data:
+            for fill in source.fills:
+                if fill.role is Role.SAMPLE:
+                    origins[Booked(source, fill)] = [DataFile()]
+    for source, (data, other) in filling.overlaps():
+        if other.within is Within.OPEN_BINS:
+            shared = SharedEvents(in_window=data.within is Within.WINDOW)
+            origins.setdefault(Booked(source, data.fill), []).append(shared)
+            origins.setdefault(Booked(source, other.fill), []).append(BorrowedEvents(shared))
+    return origins
+
+
+def _folded(with_flow: Array) -> Array:
+    """The bins, with the under- and overflow added to the outer ones."""
+    bins = with_flow[1:-1].copy()
+    bins[0] += with_flow[0]
+    bins[-1] += with_flow[-1]
+    return bins
