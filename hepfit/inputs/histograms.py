@@ -3,14 +3,17 @@
 import os
 from itertools import product
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from hepfit.errors import HepfitError, listing, located
 from hepfit.inputs import root, root_histograms
-from hepfit.inputs.root_histograms import Axis, Bins
+from hepfit.inputs.root_histograms import Axis, Bins, PyROOTObject
 from hepfit.results import Array
+
+if TYPE_CHECKING:
+    import boost_histogram
 
 LONGEST_RANGE = 100_000_000
 
@@ -45,12 +48,16 @@ def numbers(values: Any, what: str) -> Array:
     return array
 
 
-def _kind_of(values: Any) -> str:
+def _kind_of(values: object) -> str:
     """What was given in place of numbers. It is not quoted, since it may hold blinded data."""
+    if isinstance(values, str):
+        return "text"
     if not isinstance(values, list | tuple):
-        return "text" if isinstance(values, str) else f"a {type(values).__name__}"
-    odd = [position for position, value in enumerate(values) if not isinstance(value, Real)]
-    return f"a list with {_kind_of(values[odd[0]])} at position {odd[0]}" if odd else "numbers this large"
+        return f"a {type(values).__name__}"
+    for position, value in enumerate(values):
+        if not isinstance(value, Real):
+            return f"a list with {_kind_of(value)} at position {position}"
+    return "numbers this large"
 
 
 def read(source: Any) -> Contents:
@@ -69,19 +76,20 @@ def read(source: Any) -> Contents:
     return Contents(np.pad(numbers(source, "a histogram"), 1), None, None)
 
 
-def is_numbers(source: Any) -> bool:
+def is_numbers(source: object) -> bool:
     """Whether this is an array, or a flat list of numbers."""
     if isinstance(source, list | tuple):
         return all(isinstance(item, int | float | np.number) for item in source)
     return isinstance(source, np.ndarray | range)
 
 
-def is_pair(source: Any) -> bool:
+def is_pair(source: object) -> bool:
     """Whether this is numpy's (counts, edges), or at least two lists of numbers."""
     return isinstance(source, tuple | list) and len(source) == 2 and all(map(is_numbers, source))
 
 
 def _from_object(histogram: Any) -> Contents:
+    """From an object of PyROOT, uproot or boost-histogram. Its methods tell which, so that none need be imported."""
     if hasattr(histogram, "InheritsFrom"):
         _require_counts(_pyroot_kind(histogram))
         return _contents(root_histograms.from_pyroot(histogram))
@@ -89,26 +97,31 @@ def _from_object(histogram: Any) -> Contents:
         inside = listing(histogram.keys(cycle=False)) or "nothing"
         raise HepfitError(f"this is a folder, which holds {inside}; name a histogram, as in 'file.root:folder/name'")
     name = getattr(histogram, "classname", type(histogram).__name__)
-    axes = len(histogram.axes) if name != "TH2Poly" and hasattr(histogram, "axes") else 0
-    _require_counts(_Kind(name, axes, is_profile=getattr(histogram, "kind", None) == "MEAN"))
-    return _contents(root_histograms.from_uproot(histogram) if hasattr(histogram, "member") else _from_boost(histogram))
+    axes = 0
+    if name != "TH2Poly" and hasattr(histogram, "axes"):
+        axes = len(histogram.axes)
+    _require_counts(_ObjectKind(name, axes, is_profile=getattr(histogram, "kind", None) == "MEAN"))
+    if hasattr(histogram, "member"):
+        return _contents(root_histograms.from_uproot(histogram))
+    return _contents(_from_boost(histogram))
 
 
-class _Kind(NamedTuple):
+class _ObjectKind(NamedTuple):
     name: str
     axes: int
     """0 for what is no histogram."""
     is_profile: bool
 
 
-def _pyroot_kind(histogram: Any) -> _Kind:
+def _pyroot_kind(histogram: PyROOTObject) -> _ObjectKind:
     if not histogram:
         raise HepfitError("this is a null pointer of ROOT's; check the histogram's name, and keep its file open")
     name = str(histogram.ClassName())
-    return _Kind(name, histogram.GetDimension() if histogram.InheritsFrom("TH1") else 0, name.startswith("TProfile"))
+    axes = histogram.GetDimension() if histogram.InheritsFrom("TH1") else 0
+    return _ObjectKind(name, axes, is_profile=name.startswith("TProfile"))
 
 
-def _require_counts(kind: _Kind) -> None:
+def _require_counts(kind: _ObjectKind) -> None:
     if kind.name == "TH2Poly":
         raise HepfitError("this is a TH2Poly, whose bins are polygons; give a TH1 or TH2")
     if kind.is_profile:
@@ -121,26 +134,34 @@ def _require_counts(kind: _Kind) -> None:
         raise HepfitError(f"this {kind.name} has {kind.axes} axes; project it on one or two")
 
 
-def _from_boost(histogram: Any) -> Bins:
-    axes, missing = [], []
+def _from_boost(histogram: "boost_histogram.Histogram[Any]") -> Bins:
+    axes = []
+    missing_flow = []
     for axis in histogram.axes:
         title = getattr(axis, "label", "")
-        axes.append(
-            Axis(axis.edges, "" if title == "Axis 0" else title, [] if axis.traits.ordered else [*map(str, axis)])
-        )
-        missing.append((int(not axis.traits.underflow), int(not axis.traits.overflow)))
-    values, variances = histogram.values(flow=True), histogram.variances(flow=True)
-    if variances is not None:
-        variances = np.pad(np.asarray(variances, dtype=np.float64), missing)
-    return Bins(np.pad(np.asarray(values, dtype=np.float64), missing), variances, axes)
+        if title == "Axis 0":  # what hist calls an axis without a name
+            title = ""
+        labels = [] if axis.traits.ordered else [str(category) for category in axis]
+        axes.append(Axis(axis.edges, title, labels))
+        missing_flow.append((int(not axis.traits.underflow), int(not axis.traits.overflow)))
+    values = np.pad(np.asarray(histogram.values(flow=True), dtype=np.float64), missing_flow)
+    variances = histogram.variances(flow=True)
+    if variances is None:
+        return Bins(values, None, axes)
+    return Bins(values, np.pad(np.asarray(variances, dtype=np.float64), missing_flow), axes)
 
 
 def _contents(bins: Bins) -> Contents:
     grid = tuple(numbers(axis.edges, "edges") for axis in bins.axes)
     labels: tuple[str, ...] = ()
     if any(axis.labels for axis in bins.axes):
-        names = [axis.labels or [f"{low:g}" for low in axis.edges[:-1]] for axis in bins.axes]
-        labels = tuple(map(", ".join, product(*names)))
+        cells = product(*map(_bin_names, bins.axes))
+        labels = tuple(", ".join(names) for names in cells)
     if len(grid) > 1:
         return Contents(bins.values, bins.variances, None, labels=labels, grid=grid)
     return Contents(bins.values, bins.variances, grid[0], str(bins.axes[0].title), labels=labels)
+
+
+def _bin_names(axis: Axis) -> list[str]:
+    """Its labels, or else the lower edges."""
+    return axis.labels or [f"{lower:g}" for lower in axis.edges[:-1]]

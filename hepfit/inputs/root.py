@@ -5,18 +5,29 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hepfit.disk import decoding, reading
 from hepfit.errors import HepfitError, suggestion
 
-_kept: ContextVar[tuple[ExitStack, dict[str, Any]] | None] = ContextVar("kept", default=None)
+if TYPE_CHECKING:
+    from uproot import ReadOnlyDirectory
+
+HOST_OR_DRIVE = re.compile(r"[^/]*://[^/]*|[A-Za-z]:(?=[\\/])")
+
+
+class _OpenFiles(NamedTuple):
+    closer: ExitStack
+    by_name: "dict[str, ReadOnlyDirectory]"
+
+
+_kept: ContextVar[_OpenFiles | None] = ContextVar("kept", default=None)
 
 
 def split_source(source: str) -> tuple[str, str]:
     """'file.root:folder/name' as the file and the key. A URL's scheme and port, and a drive, have colons too."""
-    start = re.match(r"[^/]*://[^/]*|[A-Za-z]:(?=[\\/])|", source)
-    front = start[0] if start else ""
+    host_or_drive = HOST_OR_DRIVE.match(source)
+    front = host_or_drive.group() if host_or_drive else ""
     path = source.removeprefix(front)
     file, found, key = path.rpartition(".root:")
     if found:
@@ -24,7 +35,8 @@ def split_source(source: str) -> tuple[str, str]:
     file, _, key = path.rpartition(":")
     if file and any(character.isalpha() for character in source):
         return front + file, key.strip()
-    if re.search(r"\d", source) and not re.search(r"\.[a-z]{2}|://", source):  # counts, which may be blinded
+    is_like_a_path = re.search(r"\.[a-z]{2}|://", source)
+    if re.search(r"\d", source) and not is_like_a_path:  # counts, which may be blinded
         raise HepfitError("this text is neither 'file.root:name' nor a count; write counts like [12, 15, 9]")
     raise HepfitError(f"{source!r} names no object in a file; write 'file.root:name', or `files` for events")
 
@@ -32,42 +44,58 @@ def split_source(source: str) -> tuple[str, str]:
 @contextmanager
 def kept_open() -> Iterator[None]:
     """Within this block each file is opened once. None stays open after it, so none goes stale."""
-    with ExitStack() as stack:
-        stack.callback(_kept.reset, _kept.set(_kept.get() or (stack, {})))
+    with ExitStack() as closer:
+        token = _kept.set(_kept.get() or _OpenFiles(closer, {}))
+        closer.callback(_kept.reset, token)
         yield
 
 
 @contextmanager
-def opened(file: str) -> Iterator[Any]:
+def opened(file: str) -> "Iterator[ReadOnlyDirectory]":
     """A ROOT file. Whatever goes wrong in reading it becomes an error that names it."""
+    if "://" not in file:
+        _require_file(file)
+    with decoding(file, "ROOT"), ExitStack() as closer:
+        files = _kept.get() or _OpenFiles(closer, {})
+        if file not in files.by_name:
+            files.by_name[file] = _open(file, files.closer)
+        yield files.by_name[file]
+
+
+def _require_file(file: str) -> None:
+    path = Path(file)
+    with reading(file):
+        if path.is_file():
+            return
+    near = [other.name for other in path.parent.glob("*.root")]
+    hint = suggestion(path.name, near) if near else "check the path, or give --data-dir"
+    raise HepfitError(f"there is no file {file!r}; {hint}")
+
+
+def _open(file: str, closer: ExitStack) -> "ReadOnlyDirectory":
     import uproot
 
-    remote = "://" in file
-    with reading(file):
-        is_missing = not remote and not Path(file).is_file()
-    if is_missing:
-        near = [path.name for path in Path(file).parent.glob("*.root")]
-        hint = suggestion(Path(file).name, near) if near else "check the path, or give --data-dir"
-        raise HepfitError(f"there is no file {file!r}; {hint}")
-    with decoding(file, "ROOT"), ExitStack() as own:
-        stack, files = _kept.get() or (own, {})
-        if file not in files:
-            options = {} if remote else {"handler": uproot.MemmapSource}
-            directory = stack.enter_context(uproot.open({file: None}, **options))
-            if not remote and Path(file).stat().st_size < directory.file.fEND:
-                raise EOFError(f"it has {Path(file).stat().st_size:,} of its {directory.file.fEND:,} bytes")
-            files[file] = directory
-        yield files[file]
+    whole_path = {file: None}  # in this form, uproot does not split the path at a colon
+    if "://" in file:
+        return closer.enter_context(uproot.open(whole_path))
+    directory = closer.enter_context(uproot.open(whole_path, handler=uproot.MemmapSource))
+    size = Path(file).stat().st_size
+    if size < directory.file.fEND:
+        raise EOFError(f"it has {size:,} of its {directory.file.fEND:,} bytes")
+    return directory
 
 
-def cycle_notes(directory: Any, key: str) -> list[str]:
+def cycle_notes(directory: "ReadOnlyDirectory", key: str) -> list[str]:
     """A note, if ROOT would take another cycle of this key: it takes the first that is listed, and we the last."""
     folder, _, name = key.rpartition("/")
     parent = directory[folder] if folder.strip("/") else directory
-    if ";" in name or parent.key(name).fCycle == 1:
+    if ";" in name:
         return []
-    first = next(each for each in parent.iterkeys(recursive=False) if each.rpartition(";")[0] == name)
-    if first == f"{name};{parent.key(name).fCycle}":
+    newest = parent.key(name).fCycle
+    if newest == 1:
+        return []
+    first_listed = next(each for each in parent.iterkeys(recursive=False) if each.startswith(f"{name};"))
+    if first_listed == f"{name};{newest}":
         return []
     return [
         f"{Path(directory.file_path).name!r} holds several cycles of some histograms, the oldest first. hepfit reads "
@@ -75,7 +103,7 @@ def cycle_notes(directory: Any, key: str) -> list[str]:
     ]
 
 
-def find(directory: Any, key: str) -> Any:
+def find(directory: "ReadOnlyDirectory", key: str) -> Any:
     """The object under a key of an open file."""
     try:
         return directory[key]
