@@ -12,7 +12,7 @@ from hepfit.config.document import Document, is_numeric
 from hepfit.config.steps import COMMON_OPTIONS, STEPS
 from hepfit.errors import suggestion
 from hepfit.inputs.bookings import Place
-from hepfit.results.figure_choices import Experiment, FigureFormat
+from hepfit.results.figure_choices import ExperimentStyle, FigureFormat
 
 Pair = Annotated[list[float], Field(min_length=2, max_length=2)]
 
@@ -51,7 +51,7 @@ class FigureKeys(Section):
     formats: list[FigureFormat] | None = None
     x_range: Pair | None = None
     log: bool | None = None
-    style: Experiment | None = None
+    style: ExperimentStyle | None = None
 
 
 class ConfigKeys(ChannelKeys):

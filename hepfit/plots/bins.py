@@ -14,19 +14,21 @@ from hepfit.errors import choose
 from hepfit.inference.yields import yield_covariance
 from hepfit.likelihood.base import Inverse
 from hepfit.likelihood.compiled import CompiledLikelihood
-from hepfit.model.channel import runs
+from hepfit.model.channel import Channel, runs
 from hepfit.model.edges import labels_of
 from hepfit.model.event_weights import merged
 from hepfit.model.histogram import BinMap
 from hepfit.model.model import Model
 from hepfit.model.region import Region
-from hepfit.plots import style
+from hepfit.plots import histograms, style
 from hepfit.results import Array, number
 
 MOST_BINS = 100
 """Finer bins are merged for the eye, unless `rebin` says otherwise."""
+LETTERS_ALONG_AXIS = 50
+"""Bins' names that have more than this together are set upright."""
 
-Yields = Mapping[str, Mapping[str, Array]]
+SampleYields = Mapping[str, Mapping[str, Array]]
 """Each sample's bins, by channel and sample."""
 
 
@@ -39,8 +41,8 @@ class Spectrum:
     counts: Array
     weights: Array
     """Of one event in each bin."""
-    rows: NDArray[np.intp]
-    """Like `edges`, in rows of the likelihood."""
+    cuts: NDArray[np.intp]
+    """Like `edges`, but as indices into the bins of all the model's channels."""
     label: str = ""
     window: Region | None = None
     sidebands: Sequence[Region] = ()
@@ -53,14 +55,25 @@ class Spectrum:
     channels: Sequence[str] = ()
     """The bins' names, where each is a channel."""
 
+    @property
+    def total(self) -> Array:
+        return sum(self.samples.values(), np.zeros(len(self.counts)))
+
     def mapped(self, bins: BinMap) -> "Spectrum":
-        samples = {name: bins.values(values) for name, values in self.samples.items()}
-        edges = self.edges if len(bins.cuts) == len(self.edges) else self.edges[bins.cuts]
-        counts, weights = bins.values(self.counts), merged(self.weights, self.counts, bins)
-        return replace(self, edges=edges, samples=samples, counts=counts, weights=weights, rows=self.rows[bins.cuts])
+        edges = self.edges
+        if len(bins.cuts) != len(edges):  # edges that all stay keep their labels
+            edges = edges[bins.cuts]
+        return replace(
+            self,
+            edges=edges,
+            samples={name: bins.values(values) for name, values in self.samples.items()},
+            counts=bins.values(self.counts),
+            weights=merged(self.weights, self.counts, bins),
+            cuts=self.cuts[bins.cuts],
+        )
 
 
-class View(TypedDict, total=False):
+class SpectrumOptions(TypedDict, total=False):
     """The options of every spectrum."""
 
     channel: str
@@ -69,75 +82,100 @@ class View(TypedDict, total=False):
     log: bool
 
 
-def spectrum_of(model: Model, yields: Yields, view: View) -> Spectrum:
+def spectrum_of(model: Model, yields: SampleYields, options: SpectrumOptions) -> Spectrum:
     """One channel or, where there are several and none is chosen, one bin for each."""
-    channel = view.get("channel")
-    if channel is None and len(model.channels) > 1:
+    name = options.get("channel")
+    if name is None and len(model.channels) > 1:
         return _totals(model, yields)
-    return _zoomed(
-        _of_channel(model, yields, channel or model.channels[0].name), view.get("x_range"), view.get("rebin")
-    )
+    spectrum = _of_channel(model, yields, name or model.channels[0].name)
+
+    x_range = options.get("x_range")
+    if x_range is not None:
+        spectrum = _zoomed(spectrum, x_range)
+    rebin = options.get("rebin")
+    if rebin is None:
+        rebin = math.ceil(len(spectrum.counts) / MOST_BINS)
+    return spectrum.mapped(BinMap.rebinning(spectrum.edges, rebin))
 
 
 def relative_errors(spectrum: Spectrum, likelihood: CompiledLikelihood, point: Array, inverse: Inverse) -> Array:
     """Of the total prediction in each bin shown, with all correlations, those between merged bins too."""
-    rows, ends = np.arange(likelihood.bins), list(pairwise(spectrum.rows))
+    indices = np.arange(likelihood.bins)
+    ranges = list(pairwise(spectrum.cuts))
     variances = []
-    for first in range(0, len(ends), MOST_BINS):  # in blocks, since only the diagonal is wanted
-        groups = [(rows >= lower) & (rows < upper) for lower, upper in ends[first : first + MOST_BINS]]
+    for first in range(0, len(ranges), MOST_BINS):  # in blocks, since only the diagonal is wanted
+        block = ranges[first : first + MOST_BINS]
+        groups = [(indices >= lower) & (indices < upper) for lower, upper in block]
         variances.append(yield_covariance(likelihood, point, inverse, groups).diagonal())
-    totals = BinMap(spectrum.rows).values(likelihood.predict(point))
-    return np.asarray(np.sqrt(np.maximum(np.concatenate(variances), 0.0)) / np.where(totals, totals, np.inf))
+    errors = np.sqrt(np.maximum(np.concatenate(variances), 0.0))
+    totals = BinMap(spectrum.cuts).values(likelihood.predict(point))
+    return np.asarray(errors / np.where(totals != 0, totals, np.inf))
 
 
-def _of_channel(model: Model, yields: Yields, name: str) -> Spectrum:
-    channels = {channel.name: channel for channel in model.channels}
-    choose("channel", name, channels)
-    channel = channels[name]
-    first = sum(each.bins for each in model.channels[: list(channels).index(name)])
-    numbered = np.array_equal(channel.edges, np.arange(channel.bins + 1))
+def find_channel(channels: Sequence[Channel], name: str) -> tuple[Channel, slice]:
+    """A channel, and its place among the bins of all."""
+    names = [channel.name for channel in channels]
+    choose("channel", name, names)
+    index = names.index(name)
+    first = sum(channel.bins for channel in channels[:index])
+    return channels[index], slice(first, first + channels[index].bins)
+
+
+def _of_channel(model: Model, yields: SampleYields, name: str) -> Spectrum:
+    channel, place = find_channel(model.channels, name)
+    label = channel.label
+    if not label and np.array_equal(channel.edges, np.arange(channel.bins + 1)):
+        label = "Bin"
+    window = None
+    if channel.window:
+        window = channel.window.snapped(channel.edges)
+    validation = []
+    if channel.masked:
+        validation.append(Region(channel.edges[0], channel.edges[-1]))
     return Spectrum(
-        channel.edges,
-        yields[name],
-        channel.counts,
-        channel.weights,
-        first + np.arange(channel.bins + 1),
-        channel.label or ("Bin" if numbered else ""),
-        channel.window and channel.window.snapped(channel.edges),
-        channel.used_sidebands,
-        bool(channel.blinded.any()),
-        [Region(*channel.edges[[0, -1]])] * channel.masked,
-        name * (len(channels) > 1),
-    )
-
-
-def _totals(model: Model, yields: Yields) -> Spectrum:
-    channels = model.channels
-    names = dict.fromkeys(name for samples in yields.values() for name in samples)
-    samples = {name: np.array([np.sum(yields[c.name].get(name, 0.0)) for c in channels]) for name in names}
-    counts, blinded = np.array([c.counts.sum() for c in channels]), any(c.blinded.any() for c in channels)
-    edges, rows = np.arange(len(channels) + 1.0), np.cumsum([0, *(c.bins for c in channels)])
-    weights = np.concatenate([merged(c.weights, c.counts, BinMap(np.array([0, c.bins]))) for c in channels])
-    validation = runs(np.array([c.masked for c in channels]), edges)
-    return Spectrum(
-        edges,
-        samples,
-        counts,
-        weights,
-        rows,
-        blinded=blinded,
+        edges=channel.edges,
+        samples=yields[name],
+        counts=channel.counts,
+        weights=channel.weights,
+        cuts=np.arange(place.start, place.stop + 1),
+        label=label,
+        window=window,
+        sidebands=channel.used_sidebands,
+        blinded=bool(channel.blinded.any()),
         validation=validation,
-        channels=[c.name for c in channels],
+        channel=name if len(model.channels) > 1 else "",
     )
 
 
-def _zoomed(spectrum: Spectrum, x_range: Sequence[float] | None, rebin: int | Sequence[float] | None) -> Spectrum:
-    if x_range is not None:
-        ends = np.clip(Region.of(x_range, "x_range"), spectrum.edges[0], spectrum.edges[-1])
-        kept = Region(*ends).bins(spectrum.edges, f"x_range {Region(*x_range)}, which on the axis is")
-        spectrum = spectrum.mapped(BinMap(np.arange(kept.start, kept.stop + 1)))
-    by = math.ceil(len(spectrum.counts) / MOST_BINS) if rebin is None else rebin
-    return spectrum.mapped(BinMap.rebinning(spectrum.edges, by))
+def _totals(model: Model, yields: SampleYields) -> Spectrum:
+    """One bin for each channel."""
+    channels = model.channels
+    samples: dict[str, Array] = {}
+    weights = []
+    for index, channel in enumerate(channels):
+        for name, values in yields[channel.name].items():
+            if name not in samples:
+                samples[name] = np.zeros(len(channels))
+            samples[name][index] = np.sum(values)
+        into_one = BinMap(np.array([0, channel.bins]))
+        weights.append(merged(channel.weights, channel.counts, into_one))
+    edges = np.arange(len(channels) + 1.0)
+    return Spectrum(
+        edges=edges,
+        samples=samples,
+        counts=np.array([channel.counts.sum() for channel in channels]),
+        weights=np.concatenate(weights),
+        cuts=np.cumsum([0] + [channel.bins for channel in channels]),
+        blinded=model.blinded,
+        validation=runs(np.array([channel.masked for channel in channels]), edges),
+        channels=[channel.name for channel in channels],
+    )
+
+
+def _zoomed(spectrum: Spectrum, x_range: Sequence[float]) -> Spectrum:
+    lower, upper = np.clip(Region.of(x_range, "x_range"), spectrum.edges[0], spectrum.edges[-1])
+    kept = Region(lower, upper).bins(spectrum.edges, f"x_range {Region(*x_range)}, which on the axis is")
+    return spectrum.mapped(BinMap(np.arange(kept.start, kept.stop + 1)))
 
 
 def label_bins(ax: Axes, bottom: Axes, spectrum: Spectrum, title: str, bottom_label: str) -> None:
@@ -145,22 +183,34 @@ def label_bins(ax: Axes, bottom: Axes, spectrum: Spectrum, title: str, bottom_la
     style.frame(bottom, "", "")
     if bottom is not ax:
         bottom.set_ylabel(bottom_label, loc="center", fontsize="medium")
-    title += f"\nChannel {style.short(spectrum.channel)}" * bool(spectrum.channel)
+    if spectrum.channel:
+        title += f"\nChannel {style.short(spectrum.channel)}"
     style.frame(ax, "", _events_label(spectrum), title)
     bottom.set_xlabel(style.literal(spectrum.label), loc="right")
-    if names := [style.short(name) for name in spectrum.channels or labels_of(spectrum.edges) or ()]:
-        centres, longest = (spectrum.edges[1:] + spectrum.edges[:-1]) / 2, max(map(len, names))
-        upright = len(names) * longest > 50
-        bottom.set_xticks(centres, names, rotation=90 * upright, fontsize="small")
-        bottom.set_xticks([], minor=True)
-        style.resize(ax, max(style.WIDTH, 22 + 1.1 * len(names)), style.HEIGHT + 0.5 * longest * upright)
+    names = spectrum.channels or labels_of(spectrum.edges)
+    if names:
+        _name_bins(bottom, spectrum.edges, names)
     ax.set_xlim(spectrum.edges[0], spectrum.edges[-1])
+
+
+def _name_bins(ax: Axes, edges: Array, names: Sequence[str]) -> None:
+    """Put names in place of numbers on the x axis, and let the figure grow to hold them."""
+    labels = [style.short(name) for name in names]
+    longest = max(len(label) for label in labels)
+    rotation = 0
+    height = style.HEIGHT
+    if len(labels) * longest > LETTERS_ALONG_AXIS:
+        rotation = 90
+        height += 0.5 * longest
+    ax.set_xticks(histograms.centres(edges), labels, rotation=rotation, fontsize="small")
+    ax.set_xticks([], minor=True)
+    style.resize(ax, max(style.WIDTH, 22 + 1.1 * len(labels)), height)
 
 
 def _events_label(spectrum: Spectrum) -> str:
     """'Events / 2 GeV' where the bins are equal and the axis title ends in a unit."""
     widths = np.diff(spectrum.edges)
-    _, bracket, unit = spectrum.label.rpartition("[")
-    if bracket and unit.endswith("]") and np.allclose(widths, widths[0], rtol=1e-3):
-        return f"Events / {number(widths[0], 3)} {style.literal(unit[:-1])}"
+    unit = style.unit_of(spectrum.label)
+    if unit is not None and np.allclose(widths, widths[0], rtol=1e-3):
+        return f"Events / {number(widths[0], 3)} {unit}"
     return "Events / bin"

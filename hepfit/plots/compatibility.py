@@ -1,30 +1,42 @@
 """The signal strength of each channel beside the combined one."""
 
+import math
+
 from matplotlib.axes import Axes
 
 from hepfit.plots import style
 from hepfit.results import number
 from hepfit.studies.compatibility import ChannelCompatibility
 
+MOST_ROWS = 15
+"""More than these get smaller text."""
+
 
 def draw_channel_compatibility(result: ChannelCompatibility, ax: Axes) -> None:
     """An interval without an end runs to the edge of the axes."""
-    rows = [*result.channels.items(), ("combined", result.combined)]
-    ends = [x for _, found in rows for x in (found.lower, found.value, found.upper) if abs(x) < float("inf")]
+    combined = result.combined
+    names = [*result.channels, "combined"]
+    intervals = [*result.channels.values(), combined]
+    ends = []
+    for interval in intervals:
+        ends += [x for x in (interval.lower, interval.value, interval.upper) if math.isfinite(x)]
     margin = 0.08 * (max(ends) - min(ends)) or 1.0
     left, right = min(ends) - margin, max(ends) + margin
-    ax.axvspan(
-        max(result.combined.lower, left), min(result.combined.upper, right), color=style.SIGNAL, alpha=0.15, lw=0
-    )
-    for y, (_, found) in enumerate(rows):
-        colour = style.SIGNAL if found is result.combined else style.INK
-        ax.plot([max(found.lower, left), min(found.upper, right)], [y, y], color=colour)
-        ax.plot(found.value, y, "o", color=colour)
+
+    ax.axvspan(max(combined.lower, left), min(combined.upper, right), color=style.SIGNAL, alpha=0.15, linewidth=0)
+    for row, interval in enumerate(intervals):
+        colour = style.SIGNAL if interval is combined else style.INK
+        ax.plot([max(interval.lower, left), min(interval.upper, right)], [row, row], color=colour)
+        ax.plot(interval.value, row, "o", color=colour)
+
     style.frame(ax, style.short(result.poi), "", f"Compatibility: p = {number(result.p_value, 2)}")
-    size = "medium" if len(rows) <= 15 else max(220 / len(rows), 3)
-    ax.set(xlim=(left, right), ylim=(len(rows) - 0.5, -0.5))
-    ax.set_yticks(range(len(rows)), [style.short(name) for name, _ in rows], fontsize=size)
+    rows = len(names)
+    size: str | float = "medium"
+    if rows > MOST_ROWS:
+        size = max(220 / rows, 3)  # the axes are about 220 points high
+    ax.set(xlim=(left, right), ylim=(rows - 0.5, -0.5))
+    ax.set_yticks(range(rows), [style.short(name) for name in names], fontsize=size)
     values = ax.secondary_yaxis("right")
-    values.set_yticks(range(len(rows)), [str(found) for _, found in rows], fontsize=size)
+    values.set_yticks(range(rows), [str(interval) for interval in intervals], fontsize=size)
     for axes in (ax, values):
         axes.tick_params(axis="y", which="both", length=0)

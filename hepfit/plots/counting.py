@@ -5,67 +5,93 @@ import math
 import numpy as np
 from matplotlib.axes import Axes
 
-from hepfit.plots import style
-from hepfit.results import number
+from hepfit.plots import histograms, style
+from hepfit.plots.style import LegendEntry
+from hepfit.results import Array, number
 from hepfit.studies.counting.best_window import BestWindow
 from hepfit.studies.counting.experiment import Counting, in_sigma
 from hepfit.studies.counting.luminosity import DiscoveryLuminosity
 
 MOST_STEPS = 120
+SIGMAS_SHOWN = 4.5
+"""How far the axis of counts reaches to either side."""
 
 
 def draw_counting(result: Counting, ax: Axes, *, log: bool = False) -> None:
     """The distributions of the count, without and with the signal."""
-    b, total = result.background, result.background + (result.signal or 0.0)
-    seen = [result.events] if result.has() else []
-    reach = 4.5 * math.sqrt(total + result.background_uncertainty**2) + 2
-    low, high = max(math.floor(min([b - reach, *seen])), 0), max([total + reach, *seen]) + 2
-    step = math.ceil((high - low) / MOST_STEPS)
-    counts = np.arange(low - 1, high + step, step)
-    alone = ax.stairs(result.probabilities(counts) / step, counts + 0.5, fill=True, color=style.BACKGROUNDS[0])
-    entries: list[tuple[object, str]] = [(alone, "Background")]
+    counts = _counts_shown(result)
+    edges = counts + 0.5
+    widths = np.diff(counts)
+    alone = histograms.filled(ax, edges, result.probabilities(counts) / widths, style.BACKGROUNDS[0])
+    entries: list[LegendEntry] = [(alone, "Background")]
     titles = []
     if result.signal:
-        heights = result.probabilities(counts, result.signal) / step
-        entries.append((ax.stairs(heights, counts + 0.5, color=style.SIGNAL, linewidth=2), "With signal"))
-        line = ax.axvline(result.expected_events or 0.0, color=style.SIGNAL, linestyle="--")
-        entries.append((line, f"Expected ({result.rule})"))
+        heights = result.probabilities(counts, result.signal) / widths
+        outline = histograms.steps(ax, edges, heights, closed=True, color=style.SIGNAL, linewidth=2)
+        expected = ax.axvline(result.expected_events or 0.0, color=style.SIGNAL, linestyle="--")
+        entries += [(outline, "With signal"), (expected, f"Expected ({result.rule})")]
         titles.append(f"expected: {in_sigma(result.expected)}")
-    if seen:
+    if result.has():
         entries.append((ax.axvline(result.events, color=style.INK), "Observed"))
         titles.insert(0, f"observed: {in_sigma(result.observed, result.p_value)}")
-    ax.set(xlim=(counts[0] + 0.5, counts[-1] + 0.5), yscale="log" if log else "linear")
+    ax.set(xlim=(edges[0], edges[-1]), yscale="log" if log else "linear")
     style.legend(ax, entries)
-    events = f"Events in {result.window}" if result.window else "Events"
-    style.frame(ax, events, "Probability", ", ".join(titles).capitalize())
+    x_label = f"Events in {result.window}" if result.window else "Events"
+    style.frame(ax, x_label, "Probability", ", ".join(titles).capitalize())
+
+
+def _counts_shown(result: Counting) -> Array:
+    """Evenly spaced counts that span both distributions and the observed count."""
+    with_signal = result.background + (result.signal or 0.0)
+    reach = SIGMAS_SHOWN * math.sqrt(with_signal + result.background_uncertainty**2) + 2
+    lowest = result.background - reach
+    highest = with_signal + reach
+    if result.has():
+        lowest = min(lowest, result.events)
+        highest = max(highest, result.events)
+    first = max(math.floor(lowest), 0)
+    last = highest + 2
+    step = math.ceil((last - first) / MOST_STEPS)
+    return np.arange(first - 1, last + step, step)
 
 
 def draw_best_window(result: BestWindow, ax: Axes) -> None:
     """The significance of the best window of each width."""
-    cost = result.look_elsewhere
-    (curve,) = ax.plot(*result.curve, color=style.INK)
-    entries = [(curve, "Observed, local" if cost else f"Expected ({result.by})")]
+    look_elsewhere = result.look_elsewhere
+    widths, significances = result.curve
+    (curve,) = ax.plot(widths, significances, color=style.INK)
+    label = "Observed, local" if look_elsewhere else f"Expected ({result.by})"
+    entries = [(curve, label)]
     if result.local_significance is not None:
-        entries.append((ax.plot(result.width, result.local_significance, "o", color=style.SIGNAL)[0], "Best"))
-    if cost and cost.significance is not None:
-        entries.append((ax.axhline(cost.significance, color=style.SIGNAL, linestyle="--"), "Best, global"))
-    _, bracket, unit = result.label.rpartition("[")
-    title = f"Best window {result.window}: {in_sigma(result.significance)}" + " global" * bool(cost)
+        (best,) = ax.plot(result.width, result.local_significance, "o", color=style.SIGNAL)
+        entries.append((best, "Best"))
+    title = f"Best window {result.window}: {in_sigma(result.significance)}"
+    if look_elsewhere:
+        title += " global"
+        if look_elsewhere.significance is not None:
+            level = ax.axhline(look_elsewhere.significance, color=style.SIGNAL, linestyle="--")
+            entries.append((level, "Best, global"))
     ax.set_xlim(left=0)
     style.legend(ax, entries)
-    style.frame(ax, "Window width" + style.literal(f" [{unit}") * bool(bracket), "Significance [sigma]", title)
+    unit = style.unit_of(result.label)
+    x_label = f"Window width [{unit}]" if unit else "Window width"
+    style.frame(ax, x_label, "Significance [sigma]", title)
 
 
 def draw_discovery_luminosity(result: DiscoveryLuminosity, ax: Axes) -> None:
     """The expected significance against the luminosity."""
     factors, significances = result.curve
-    entries = [
-        (ax.plot(factors, significances, color=style.INK)[0], f"Expected ({result.rule})"),
-        (ax.axhline(result.target, color="grey", linestyle="--"), f"{result.target:g} sigma"),
-        (ax.plot(1, result.present_significance, "s", color=style.BACKGROUNDS[0])[0], "Now"),
-        (ax.plot(result.factor, result.significance, "o", color=style.SIGNAL)[0], "Needed"),
-    ]
+    (curve,) = ax.plot(factors, significances, color=style.INK)
+    target = ax.axhline(result.target, color="grey", linestyle="--")
+    (now,) = ax.plot(1, result.present_significance, "s", color=style.BACKGROUNDS[0])
+    (needed,) = ax.plot(result.factor, result.significance, "o", color=style.SIGNAL)
     ax.set(xlim=(0, factors[-1]), ylim=(0, None))
+    entries = [
+        (curve, f"Expected ({result.rule})"),
+        (target, f"{result.target:g} sigma"),
+        (now, "Now"),
+        (needed, "Needed"),
+    ]
     style.legend(ax, entries)
     title = f"{result.target:g} sigma at {number(result.factor, 3)} times the luminosity ({result.statistic})"
     style.frame(ax, "Luminosity / present luminosity", "Significance [sigma]", title)

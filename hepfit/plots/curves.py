@@ -7,10 +7,14 @@ from matplotlib.patches import Patch
 from hepfit.inference.fits.scan import Scan
 from hepfit.inference.hypothesis_tests.limits import UpperLimit
 from hepfit.plots import style
-from hepfit.results import number
+from hepfit.plots.style import LegendEntry
+from hepfit.results import Array, number
 
 RISE = r"$-2\,\Delta\ln L$"
 CONTOURS = {0.683: "#2c5fc4", 0.954: "#8fb4fd", 0.997: "#d9e6fe"}
+"""The colour for each confidence level."""
+HIGHEST_RISE = 100.0
+"""Contours take this in place of more, or of infinity."""
 
 
 def draw_scan(scan: Scan, ax: Axes) -> None:
@@ -18,58 +22,77 @@ def draw_scan(scan: Scan, ax: Axes) -> None:
     title = ",  ".join(f"{style.short(interval.name)} = {interval}" for interval in scan.intervals)
     if len(scan.names) == 1:
         _profile(scan, ax)
+        y_label = RISE
     else:
         _contours(scan, ax)
-    y_label = RISE if len(scan.names) == 1 else style.short(scan.names[1])
+        y_label = style.short(scan.names[1])
     style.frame(ax, style.short(scan.names[0]), y_label, title)
 
 
 def _profile(scan: Scan, ax: Axes) -> None:
-    order, (interval,) = np.argsort(scan.values), scan.intervals
+    (interval,) = scan.intervals
+    order = np.argsort(scan.values)
     (curve,) = ax.plot(scan.values[order], scan.twice_delta_nll[order], color=style.INK)
     ax.margins(x=0)
     left, right = ax.get_xlim()
-    band = ax.axvspan(*np.clip([interval.lower, interval.upper], left, right), color=CONTOURS[0.997], zorder=0)
+    lower, upper = np.clip([interval.lower, interval.upper], left, right)
+    band = ax.axvspan(lower, upper, color=CONTOURS[0.997], zorder=0)
     ax.set_xlim(left, right)
-    ax.set_ylim(0, max(ax.get_ylim()[1], 1.2))
-    entries = [(curve, "Profile likelihood"), (band, "68% interval")]
+    _, top = ax.get_ylim()
+    top = max(top, 1.2)  # above the line of 1 sigma
+    ax.set_ylim(0, top)
+    entries: list[LegendEntry] = [(curve, "Profile likelihood"), (band, "68% interval")]
     for sigmas, dashes in ((2, ":"), (1, "--")):
-        if sigmas**2 < ax.get_ylim()[1]:
+        if sigmas**2 < top:
             entries.append((ax.axhline(sigmas**2, color="grey", linestyle=dashes), f"{sigmas} sigma"))
     style.legend(ax, entries)
 
 
 def _contours(scan: Scan, ax: Axes) -> None:
     x, y = scan.values
-    levels = -2 * np.log1p(-np.array(list(CONTOURS)))
-    heights = np.minimum(scan.twice_delta_nll, 100.0)[np.ix_(np.argsort(x), np.argsort(y))]
-    if min(heights.shape) > 1:
+    if len(x) > 1 and len(y) > 1:
+        levels = -2 * np.log1p(-np.array(list(CONTOURS)))  # quantiles of chi-squared with two degrees of freedom
+        heights = np.minimum(scan.twice_delta_nll, HIGHEST_RISE)
+        heights = heights[np.ix_(np.argsort(x), np.argsort(y))]
         # The root of the height is nearly linear between grid points, which keeps contours smooth.
-        ax.contourf(np.sort(x), np.sort(y), np.sqrt(heights.T), [0, *np.sqrt(levels)], colors=[*CONTOURS.values()])
+        ax.contourf(np.sort(x), np.sort(y), np.sqrt(heights.T), [0, *np.sqrt(levels)], colors=list(CONTOURS.values()))
     (best,) = ax.plot(*scan.best, "+", color=style.INK, markersize=12, markeredgewidth=2)
-    style.legend(ax, [(best, "Best fit"), *((Patch(color=c), f"{cl:.1%} CL") for cl, c in CONTOURS.items())])
+    entries: list[LegendEntry] = [(best, "Best fit")]
+    for cl, colour in CONTOURS.items():
+        entries.append((Patch(color=colour), f"{cl:.1%} CL"))
+    style.legend(ax, entries)
+
+
+def draw_expected_bands(ax: Axes, x: Array, expected: Array) -> list[LegendEntry]:
+    """The median and bands of background-only experiments. `expected` has five values, -2 to +2 sigma, at each x."""
+    minus_two, minus_one, median, plus_one, plus_two = expected.T
+    outer = ax.fill_between(x, minus_two, plus_two, color=style.TWO_SIGMA, linewidth=0)
+    inner = ax.fill_between(x, minus_one, plus_one, color=style.ONE_SIGMA, linewidth=0)
+    (line,) = ax.plot(x, median, "--", color=style.INK)
+    return [(line, "Expected"), (inner, "68% expected"), (outer, "95% expected")]
 
 
 def draw_upper_limit(limit: UpperLimit, ax: Axes, *, log: bool = False) -> None:
     """CLs against the signal strength, with the bands of background-only experiments."""
-    values, observed, expected = limit.curve
+    curve = limit.curve
     size = 1 - limit.cl
-    two = ax.fill_between(values, expected[:, 0], expected[:, 4], color=style.TWO_SIGMA, linewidth=0)
-    one = ax.fill_between(values, expected[:, 1], expected[:, 3], color=style.ONE_SIGMA, linewidth=0)
-    (median,) = ax.plot(values, expected[:, 2], "--", color=style.INK)
-    line = ax.axhline(size, color=style.SIGNAL, linewidth=1)
-    entries = [
-        (median, "Expected"),
-        (one, "68% expected"),
-        (two, "95% expected"),
-        (line, f"CLs = {size:.3g}"),
-    ]
-    poi, expectation = style.short(limit.poi), number(limit.expected[2], 3)
-    title = f"Expected: {poi} < {expectation} at {100 * limit.cl:g}% CL"
-    if observed is not None:
-        entries.insert(0, (ax.plot(values, observed, color=style.INK)[0], "Observed"))
+    entries = draw_expected_bands(ax, curve.values, curve.expected)
+    entries.append((ax.axhline(size, color=style.SIGNAL, linewidth=1), f"CLs = {size:.3g}"))
+
+    poi = style.short(limit.poi)
+    _, _, median, _, _ = limit.expected
+    if curve.observed is None:
+        title = f"Expected: {poi} < {number(median, 3)} at {100 * limit.cl:g}% CL"
+    else:
+        (observed,) = ax.plot(curve.values, curve.observed, color=style.INK)
+        entries.insert(0, (observed, "Observed"))
         ax.plot(limit.observed, size, "o", color=style.SIGNAL)
-        title = f"{poi} < {number(limit.observed, 3)} at {100 * limit.cl:g}% CL (expected {expectation})"
-    ax.set(xlim=(values[0], values[-1]), yscale="log" if log else "linear", ylim=(size / 50 * log, 1.05))
+        title = f"{poi} < {number(limit.observed, 3)} at {100 * limit.cl:g}% CL (expected {number(median, 3)})"
+
+    ax.set_xlim(curve.values[0], curve.values[-1])
+    if log:
+        ax.set(yscale="log", ylim=(size / 50, 1.05))
+    else:
+        ax.set(yscale="linear", ylim=(0, 1.05))
     style.legend(ax, entries)
     style.frame(ax, poi, "CLs", f"{title}, {limit.method}")

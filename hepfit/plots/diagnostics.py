@@ -3,25 +3,34 @@
 import math
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.container import ErrorbarContainer
 from matplotlib.patches import Patch
+from matplotlib.ticker import SymmetricalLogLocator
 
 from hepfit.errors import HepfitError
 from hepfit.inference.diagnostics.breakdown import Breakdown
-from hepfit.inference.diagnostics.impacts import Impacts
+from hepfit.inference.diagnostics.impacts import Impact, Impacts
 from hepfit.inference.diagnostics.pulls import Correlations, Pull, Pulls
 from hepfit.plots import style
+from hepfit.plots.style import LegendEntry, Look
 from hepfit.results import number, with_error
 
 PULL = r"$(\hat\theta - \theta_0)\,/\,\Delta\theta$"
 UP, DOWN = "#5790fc", "#92dadd"
 LINE = 1.35
 """The height of a line, in font sizes."""
+LETTER = 0.55
+"""The width of a letter of a name, in font sizes."""
 LONGEST_NAME = 48
-MOST_LINES, MOST_COLUMNS, MOST_FREE = 64, 5, 20
+MOST_LINES = 64
+MOST_COLUMNS = 5
+MOST_FREE = 20
+LARGEST_FACTOR = 30
+"""A free parameter beyond this is a yield, which needs a logarithmic axis to stand beside factors."""
+LEAST_RANKING_LINES = 5
 MOST_NUMBERED = 20
 """Larger correlation matrices have colours alone."""
 
@@ -32,14 +41,14 @@ def _label(name: str) -> str:
 
 def _width(names: Sequence[str]) -> float:
     """The room that these labels take, in font sizes."""
-    return 0.55 * max((len(_label(name)) for name in names), default=0)
+    return LETTER * max((len(_label(name)) for name in names), default=0)
 
 
-def _lines(ax: Axes, names: Sequence[str], x_label: str, title: str = "", lines: int = 1) -> None:
+def _name_lines(ax: Axes, names: Sequence[str], x_label: str, title: str = "", *, least_lines: int = 1) -> None:
     """A named line for each, from the top."""
     style.frame(ax, x_label, "", title)
     ax.set_yticks(range(len(names)), [_label(name) for name in names], fontsize="small")
-    ax.set_ylim(max(len(names), lines) - 0.4, -0.6)
+    ax.set_ylim(max(len(names), least_lines) - 0.4, -0.6)
     ax.yaxis.minorticks_off()
     ax.tick_params(axis="y", length=0)
     ax.tick_params(axis="x", labelsize="small")
@@ -51,66 +60,119 @@ def _lines(ax: Axes, names: Sequence[str], x_label: str, title: str = "", lines:
 def _notes(ax: Axes, notes: Sequence[str]) -> None:
     """A text to the right of each line."""
     for line, note in enumerate(notes):
-        place: dict[str, Any] = {"xycoords": ax.get_yaxis_transform(), "textcoords": "offset fontsize"}
-        ax.annotate(note, (1, line), (0.5, 0), va="center", fontsize="small", **place)
+        ax.annotate(
+            note,
+            xy=(1, line),
+            xycoords=ax.get_yaxis_transform(),
+            xytext=(0.5, 0),
+            textcoords="offset fontsize",
+            va="center",
+            fontsize="small",
+        )
 
 
 def _reach(pulls: Sequence[Pull]) -> float:
-    return 1.08 * max([2.3, *(abs(p.pull or 0.0) + min(p.constraint or 0.0, 2.0) for p in pulls)])
+    """How far the axis goes to either side: past the band of 2 sigma, and up to 2 sigma of each error bar."""
+    farthest = 2.3
+    for pull in pulls:
+        farthest = max(farthest, abs(pull.pull or 0.0) + min(pull.constraint or 0.0, 2.0))
+    return 1.08 * farthest
 
 
-def _points(ax: Axes, pulls: Sequence[Pull]) -> Any:
+def _points(ax: Axes, pulls: Sequence[Pull]) -> ErrorbarContainer:
     """Free factors have no pull, and get no point."""
-    values, errors = np.array([[p.pull for p in pulls], [p.constraint for p in pulls]], dtype=float)
+    values = np.array([pull.pull for pull in pulls], dtype=float)
+    errors = np.array([pull.constraint for pull in pulls], dtype=float)
     return ax.errorbar(values, range(len(pulls)), xerr=errors, **style.POINTS)
 
 
-def _first(shown: int, of: int) -> str:
-    return f": the first {shown} of {of}" * (shown < of)
+def _note_on_omitted(shown: int, total: int) -> str:
+    if shown < total:
+        return f": the first {shown} of {total}"
+    return ""
 
 
-def _alphabetical(pull: Pull) -> tuple[bool, str]:
-    """Per-bin parameters last, and 2 before 10."""
-    return pull.name.endswith("]"), re.sub(r"\d+", lambda digits: digits[0].zfill(9), pull.name.lower())
+def _alphabetical(name: str) -> str:
+    """A key that sorts 2 before 10."""
+    return re.sub(r"\d+", lambda digits: digits.group().zfill(9), name.lower())
+
+
+def _distance_from_prior(pull: Pull) -> float:
+    """Zero for a parameter that the fit has neither moved nor constrained."""
+    return abs(pull.pull or 0.0) + abs(1 - (pull.constraint or 0.0))
+
+
+def _in_columns(pulls: Sequence[Pull]) -> list[Sequence[Pull]]:
+    """The fewest columns that hold them, of equal length but for the last."""
+    if not pulls:
+        return []
+    count = math.ceil(len(pulls) / MOST_LINES)
+    lines = math.ceil(len(pulls) / count)
+    return [pulls[first : first + lines] for first in range(0, len(pulls), lines)]
 
 
 def draw_pulls(pulls: Pulls, ax: Axes) -> None:
-    """Constrained parameters in columns, each in units of its own constraint; free factors below, as they are."""
-    constrained = [p for p in pulls.parameters.values() if p.pull is not None]
-    free = [p for p in pulls.parameters.values() if p.pull is None]
-    telling = sorted(constrained, key=lambda p: -abs(p.pull or 0.0) - abs(1 - (p.constraint or 0.0)))
-    kept = {p.name for p in telling[: MOST_LINES * MOST_COLUMNS]}
-    shown = sorted((p for p in constrained if p.name in kept), key=_alphabetical)
-    factors = sorted(free, key=lambda p: p.name.endswith("]"))[:MOST_FREE]
-    count = math.ceil(len(shown) / MOST_LINES)
-    lines = math.ceil(len(shown) / max(count, 1))
-    columns = [shown[i * lines :][:lines] for i in range(count)]
-    heights = [LINE * (n + 1) for n in (lines, len(factors)) if n] or [LINE]
-    axes = style.divided(ax, heights, max(count, 1), count + bool(factors))
-    width = sum(_width([p.name for p in column]) + 16 for column in columns)
-    style.resize(ax, max(width + 10, 50), sum(heights) + 7 * len(heights) + 3)
-    title = "Pulls" + f": the {len(shown)} largest of {len(constrained)}" * (len(shown) < len(constrained))
-    for panel, column in zip(axes, columns, strict=False):
+    """Constrained parameters in columns, each in units of its own constraint; free factors below, as they are.
+
+    In both, per-bin parameters come last.
+    """
+    per_bin = pulls._per_bin
+    constrained = [pull for pull in pulls.parameters.values() if pull.pull is not None]
+    shown = sorted(constrained, key=_distance_from_prior, reverse=True)[: MOST_LINES * MOST_COLUMNS]
+    shown.sort(key=lambda pull: (pull.name in per_bin, _alphabetical(pull.name)))
+    columns = _in_columns(shown)
+    free = [pull for pull in pulls.parameters.values() if pull.pull is None]
+    factors = sorted(free, key=lambda pull: pull.name in per_bin)[:MOST_FREE]
+
+    panels = _panels_for_pulls(ax, columns, factors)
+    title = "Pulls"
+    if len(shown) < len(constrained):
+        title += f": the {len(shown)} largest of {len(constrained)}"
+    reach = _reach(shown)
+    for panel, column in zip(panels, columns, strict=False):
         panel.axvspan(-2, 2, color=style.TWO_SIGMA, alpha=0.5, linewidth=0)
         panel.axvspan(-1, 1, color="#a9c47f", linewidth=0)
         panel.axvline(0, color="grey", linewidth=1)
         _points(panel, column)
-        panel.set_xlim(-_reach(shown), _reach(shown))
-        _lines(panel, [p.name for p in column], PULL, title * (panel is ax), lines)
+        panel.set_xlim(-reach, reach)
+        names = [pull.name for pull in column]
+        _name_lines(panel, names, PULL, title if panel is ax else "", least_lines=len(columns[0]))
     if factors:
-        _free_factors(axes[count], factors, "Free factors" + _first(len(factors), len(free)))
+        _free_factors(panels[-1], factors, "Free factors" + _note_on_omitted(len(factors), len(free)))
+
+
+def _panels_for_pulls(ax: Axes, columns: Sequence[Sequence[Pull]], factors: Sequence[Pull]) -> list[Axes]:
+    """One for each column and, if there are free factors, a last one below them. The figure is sized to fit."""
+    heights = []
+    if columns:
+        heights.append(LINE * (len(columns[0]) + 1))
+    if factors:
+        heights.append(LINE * (len(factors) + 1))
+    if not heights:
+        heights.append(LINE)
+    panels = style.divided(ax, heights, max(len(columns), 1))
+
+    plot_width, labels_height = 16, 7  # of each panel, in font sizes
+    width = 0.0
+    for column in columns:
+        width += _width([pull.name for pull in column]) + plot_width
+    style.resize(ax, max(width + 10, 50), sum(heights) + labels_height * len(heights) + 3)
+    return panels
 
 
 def _free_factors(ax: Axes, factors: Sequence[Pull], title: str) -> None:
-    values, errors = np.array([[p.value for p in factors], [p.error for p in factors]])
+    values = np.array([factor.value for factor in factors])
+    errors = np.array([factor.error for factor in factors])
     ax.errorbar(values, range(len(factors)), xerr=errors, **style.POINTS)
     ax.axvline(1, color="grey", linewidth=1, linestyle=":")
     ax.margins(x=0.08)
-    _lines(ax, [p.name for p in factors], "Fitted value", title)
-    _notes(ax, [str(p) for p in factors])
-    if np.abs(values).max() > 30:  # yields beside factors
+    _name_lines(ax, [factor.name for factor in factors], "Fitted value", title)
+    _notes(ax, [str(factor) for factor in factors])
+    if np.abs(values).max() > LARGEST_FACTOR:
         ax.set_xscale("symlog", linthresh=1)
-        ax.xaxis.get_major_locator().set_params(numticks=6)  # type: ignore[call-arg]
+        ticks = SymmetricalLogLocator(linthresh=1, base=10)
+        ticks.set_params(numticks=6)
+        ax.xaxis.set_major_locator(ticks)
 
 
 def draw_impacts(impacts: Impacts, ax: Axes, *, top: int = 20) -> None:
@@ -118,64 +180,92 @@ def draw_impacts(impacts: Impacts, ax: Axes, *, top: int = 20) -> None:
     if not isinstance(top, int) or top < 1:
         raise HepfitError(f"`top` is the number of parameters to show, at least 1, not {top!r:.60}")
     shown = list(impacts.parameters.values())[:top]
-    names, entries = [p.name for p in shown], []
-    for stage in ("pre", "post"):
-        for side, colour, offset in (("up", UP, -0.2), ("down", DOWN, 0.2)):
-            shifts = np.array([getattr(p, f"{stage}fit_{side}") for p in shown], dtype=float)
-            look: dict[str, Any] = {"edgecolor": colour, "facecolor": colour if stage == "post" else "none"}
-            if np.isfinite(shifts).any():
-                ax.barh(np.arange(len(shown)) + offset, np.nan_to_num(shifts), 0.38, linewidth=1, **look)
-                entries.append((Patch(**look), f"{stage.capitalize()}-fit, {side}"))
-    ax.axvline(0, color="grey", linewidth=1)
-    reach = 1.1 * np.abs(ax.dataLim.intervalx).max() or 1.0
-    ax.set_xlim(-reach, reach)
-    _, panel = style.divided(ax, [1], 2, 2)
+    entries = _impact_bars(ax, shown)
+
+    _, panel = style.divided(ax, heights=[1], columns=2)
     panel.axvspan(-1, 1, color="grey", alpha=0.14, linewidth=0)
     entries.append((_points(panel, shown), "Pull"))
     for line, impact in enumerate(shown):
         if impact.pull is None:
             panel.text(0, line, impact.describe(), ha="center", va="center", fontsize="small")
-    panel.set_xlim(-_reach(shown), _reach(shown))
+    reach = _reach(shown)
+    panel.set_xlim(-reach, reach)
+
+    names = [impact.name for impact in shown]
     poi = style.short(impacts.poi)
-    title = f"{poi} = {with_error(impacts.value, impacts.error)}{_first(len(shown), len(impacts.parameters))}"
-    _lines(ax, names, f"Shift of {poi} ({impacts.method})", title, 5)
-    _lines(panel, [""] * len(shown), PULL, lines=5)
+    title = f"{poi} = {with_error(impacts.value, impacts.error)}"
+    title += _note_on_omitted(len(shown), len(impacts.parameters))
+    _name_lines(ax, names, f"Shift of {poi} ({impacts.method})", title, least_lines=LEAST_RANKING_LINES)
+    _name_lines(panel, [""] * len(shown), PULL, least_lines=LEAST_RANKING_LINES)
     style.legend(panel, entries)
-    style.resize(ax, _width(names) + 58, 1.4 * LINE * max(len(shown), 5) + 10)
+    style.resize(ax, _width(names) + 58, 1.4 * LINE * max(len(shown), LEAST_RANKING_LINES) + 10)
+
+
+def _impact_bars(ax: Axes, impacts: Sequence[Impact]) -> list[LegendEntry]:
+    """Open bars before the fit and filled ones after it, with the shifts up above those down."""
+    lines = np.arange(len(impacts))
+    above, below = lines - 0.2, lines + 0.2
+    kinds = [
+        ("Pre-fit, up", [impact.prefit_up for impact in impacts], above, UP, "none"),
+        ("Pre-fit, down", [impact.prefit_down for impact in impacts], below, DOWN, "none"),
+        ("Post-fit, up", [impact.postfit_up for impact in impacts], above, UP, UP),
+        ("Post-fit, down", [impact.postfit_down for impact in impacts], below, DOWN, DOWN),
+    ]
+    entries: list[LegendEntry] = []
+    for label, values, places, edge, face in kinds:
+        shifts = np.array(values, dtype=float)
+        if np.isfinite(shifts).any():
+            look: Look = {"edgecolor": edge, "facecolor": face}
+            ax.barh(places, np.nan_to_num(shifts), height=0.38, linewidth=1, **look)
+            entries.append((Patch(**look), label))
+    ax.axvline(0, color="grey", linewidth=1)
+    reach = 1.1 * np.abs(ax.dataLim.intervalx).max() or 1.0
+    ax.set_xlim(-reach, reach)
+    return entries
 
 
 def draw_correlations(correlations: Correlations, ax: Axes) -> None:
-    names, count = correlations.names, len(correlations.names)
+    names = correlations.names
+    count = len(names)
     if not count:
         raise HepfitError("no correlation is above the threshold, so there is nothing to draw; lower `threshold`")
     cells = ax.pcolormesh(range(count), range(count), correlations.matrix, cmap="RdBu_r", vmin=-1, vmax=1)
-    _lines(ax, names, "", "Correlations")
+    _name_lines(ax, names, "", "Correlations")
     ax.set(xlim=(-0.5, count - 0.5), ylim=(count - 0.5, -0.5))
     ax.set_xticks(range(count), [_label(name) for name in names], rotation=90, fontsize="small")
     ax.minorticks_off()
     ax.tick_params(length=0)
     ax.grid(False)
-    ax.figure.colorbar(cells, ax=ax, aspect=30, pad=0.02).ax.tick_params(labelsize="small")
-    for (row, column), value in np.ndenumerate(correlations.matrix) if count <= MOST_NUMBERED else ():
-        colour, text = "white" if abs(value) > 0.6 else style.INK, number(round(value, 2))
-        ax.text(column, row, text, ha="center", va="center", fontsize="x-small", color=colour)
-    side = max(count * (2.6 if count <= MOST_NUMBERED else LINE), 22) + _width(names)
+    colour_bar = ax.figure.colorbar(cells, ax=ax, aspect=30, pad=0.02)
+    colour_bar.ax.tick_params(labelsize="small")
+
+    cell_size = LINE
+    if count <= MOST_NUMBERED:
+        cell_size = 2.6
+        for (row, column), value in np.ndenumerate(correlations.matrix):
+            colour = "white" if abs(value) > style.DARK_CELL else style.INK
+            ax.text(column, row, number(round(value, 2)), ha="center", va="center", fontsize="x-small", color=colour)
+    side = max(count * cell_size, 22) + _width(names)
     style.resize(ax, side + 12, side + 6)
 
 
 def draw_breakdown(breakdown: Breakdown, ax: Axes) -> None:
     """The error downwards and upwards, and its parts."""
-    parts = [("Total", breakdown.total), ("Statistical", breakdown.statistical), ("Systematic", breakdown.systematic)]
-    parts += sorted(breakdown.groups.items(), key=lambda item: -item[1].down - item[1].up)
-    errors = np.array([(part.down, part.up) for _, part in parts])
-    reach = 1.1 * np.max(errors, where=np.isfinite(errors), initial=0.0) or 1.0
+    groups = breakdown.groups
+    largest_first = sorted(groups, key=lambda name: groups[name].down + groups[name].up, reverse=True)
+    names = ["Total", "Statistical", "Systematic", *largest_first]
+    parts = [breakdown.total, breakdown.statistical, breakdown.systematic] + [groups[name] for name in largest_first]
+    colours = ["#555555", style.TWO_SIGMA, UP] + [DOWN] * len(groups)
+
+    errors = np.array([(part.down, part.up) for part in parts])
+    reach = 1.1 * style.largest_finite(errors, at_least=0.0) or 1.0
     down, up = np.minimum(errors, reach).T
-    colours = ["#555555", style.TWO_SIGMA, UP] + [DOWN] * len(breakdown.groups)
-    ax.barh(range(len(parts)), down + up, 0.6, -down, color=colours)
+    ax.barh(range(len(parts)), down + up, height=0.6, left=-down, color=colours)
     ax.axvline(0, color=style.INK, linewidth=1)
     ax.set_xlim(-reach, reach)
-    poi, names = style.short(breakdown.poi), [name for name, _ in parts]
+
+    poi = style.short(breakdown.poi)
     title = f"{poi} = {with_error(breakdown.value, breakdown.total.down, breakdown.total.up)}"
-    _lines(ax, names, f"Error on {poi} ({breakdown.method})", title)
-    _notes(ax, [f"-{number(part.down, 2)} +{number(part.up, 2)}" for _, part in parts])
+    _name_lines(ax, names, f"Error on {poi} ({breakdown.method})", title)
+    _notes(ax, [f"-{number(part.down, 2)} +{number(part.up, 2)}" for part in parts])
     style.resize(ax, _width(names) + 46, 1.6 * LINE * len(parts) + 10)

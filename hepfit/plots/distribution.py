@@ -1,56 +1,84 @@
 """A test statistic's distributions under the background and under a signal."""
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from hepfit.inference.hypothesis_tests.distribution import Distribution
-from hepfit.plots import style
+from hepfit.plots import histograms, style
+from hepfit.plots.style import LegendEntry
 from hepfit.results import Array, number
 
 BINS = 60
 FAINTEST = 1e-4
 """Tails of less than this probability are left off the axis, unless a marked experiment lies there."""
+LOWEST_PROBABILITY = 1e-15
+BLUE, RED = style.BACKGROUNDS[0], style.SIGNAL
 STATISTICS = {"q0": "$q_0$", "q_tilde": r"$\tilde{q}_\mu$", "simple": r"$-2\,\ln Q$"}
 
 
-def _edges(result: Distribution, marks: list[float]) -> Array:
-    order = np.argsort(result.values)
-    values, running = result.values[order], np.cumsum(result.probabilities[:, order], axis=1)
-    ends = [values[np.searchsorted(line, [FAINTEST, 1 - FAINTEST])] for line in running]
-    shown = [x for x in (*np.concatenate(ends), *marks) if np.isfinite(x)] or [0.0]
-    lower, upper = min(shown), max(shown)
-    margin = 0.04 * (upper - lower) or 0.5
-    return np.linspace(lower - margin if result.name == "simple" else 0.0, upper + margin, BINS + 1)
+class MarkedExperiment(NamedTuple):
+    statistic: float
+    colour: str
+    dashes: str
+    label: str
 
 
 def draw_distribution(result: Distribution, ax: Axes) -> None:
     """The probability in each bin, with the data and the two median experiments."""
-    blue, red, poi = style.BACKGROUNDS[0], style.SIGNAL, style.short(result.poi)
     marks = [
-        (result.median_background.statistic, blue, "--", "Median background"),
-        (result.median_signal.statistic, red, "--", "Median signal"),
-        *([(result.data.statistic, style.INK, "-", "Data")] if result.has("data") else []),
+        MarkedExperiment(result.median_background.statistic, BLUE, "--", "Median background"),
+        MarkedExperiment(result.median_signal.statistic, RED, "--", "Median signal"),
     ]
-    positions = [mark[0] for mark in marks]
-    edges = _edges(result, positions)
-    heights = np.array([np.histogram(result.values, edges, weights=line)[0] for line in result.probabilities])
-    entries: list[tuple[Any, str]] = []
-    for line, colour, label in zip(
-        heights, (blue, red), ("Background", f"Signal, {poi} = {result.value:g}"), strict=True
-    ):
-        faint = ax.stairs(line, edges, fill=True, color=colour, alpha=0.15)
-        entries.append(((faint, ax.stairs(line, edges, color=colour, linewidth=1.2)), label))
-    for x, colour, dashes, label in marks:
-        at = float(np.clip(x, edges[0], edges[-1]))
-        entries.append((ax.axvline(at, color=colour, linestyle=dashes), label + " (off scale)" * (at != x)))
-    marked = heights[:, np.clip(np.searchsorted(edges, positions) - 1, 0, BINS - 1)]
-    floor = max(marked[marked > 0].min(initial=FAINTEST) / 30, 1e-15)
-    pad = 0.015 * (edges[-1] - edges[0])
-    ax.set(yscale="log", xlim=(edges[0] - pad, edges[-1]), ylim=(floor, 1.5))
-    how = f"{result.toys:,} toys a hypothesis" if result.toys else result.method
     if result.has("data"):
-        how = f"1-CLb = {number(result.data.p_value, 2)}, CLs = {number(result.data.cls, 2)} ({how})"
+        marks.append(MarkedExperiment(result.data.statistic, style.INK, "-", "Data"))
+    positions = [mark.statistic for mark in marks]
+    edges = _edges(result, positions)
+
+    without_signal, with_signal = result.probabilities
+    background, _ = np.histogram(result.values, edges, weights=without_signal)
+    signal, _ = np.histogram(result.values, edges, weights=with_signal)
+    entries = [
+        _hypothesis(ax, edges, background, BLUE, "Background"),
+        _hypothesis(ax, edges, signal, RED, f"Signal, {style.short(result.poi)} = {result.value:g}"),
+    ]
+    for mark in marks:
+        x = float(np.clip(mark.statistic, edges[0], edges[-1]))
+        label = mark.label if x == mark.statistic else f"{mark.label} (off scale)"
+        entries.append((ax.axvline(x, color=mark.colour, linestyle=mark.dashes), label))
+
+    # The axis goes well below both distributions at each marked experiment.
+    marked_bins = np.clip(np.searchsorted(edges, positions) - 1, 0, BINS - 1)
+    heights = np.concatenate([background[marked_bins], signal[marked_bins]])
+    least = heights[heights > 0].min(initial=FAINTEST)
+    pad = 0.015 * (edges[-1] - edges[0])
+    ax.set(yscale="log", xlim=(edges[0] - pad, edges[-1]), ylim=(max(least / 30, LOWEST_PROBABILITY), 1.5))
+
+    title = f"{result.toys:,} toys a hypothesis" if result.toys else result.method
+    if result.has("data"):
+        title = f"1-CLb = {number(result.data.p_value, 2)}, CLs = {number(result.data.cls, 2)} ({title})"
     style.legend(ax, entries)
-    style.frame(ax, STATISTICS[result.name], "Probability per bin", how)
+    style.frame(ax, STATISTICS[result.name], "Probability per bin", title)
+
+
+def _edges(result: Distribution, marks: list[float]) -> Array:
+    """Bins that span the marks, and both distributions but for their faintest tails."""
+    order = np.argsort(result.values)
+    values = result.values[order]
+    ends = list(marks)
+    for probabilities in result.probabilities:
+        cumulative = np.cumsum(probabilities[order])
+        ends.extend(values[np.searchsorted(cumulative, [FAINTEST, 1 - FAINTEST])])
+    finite = [x for x in ends if np.isfinite(x)]
+    lower, upper = min(finite, default=0.0), max(finite, default=0.0)
+    margin = 0.04 * (upper - lower) or 0.5
+    can_be_negative = result.name == "simple"
+    start = lower - margin if can_be_negative else 0.0
+    return np.linspace(start, upper + margin, BINS + 1)
+
+
+def _hypothesis(ax: Axes, edges: Array, heights: Array, colour: str, label: str) -> LegendEntry:
+    area = histograms.filled(ax, edges, heights, colour, alpha=0.15)
+    outline = histograms.steps(ax, edges, heights, closed=True, color=colour, linewidth=1.2)
+    return (area, outline), label

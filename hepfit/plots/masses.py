@@ -1,81 +1,110 @@
 """The local p-value and the limit against mass."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 
 from hepfit.errors import HepfitError, choose
 from hepfit.inference.normal import log_tail, sigmas
 from hepfit.plots import style
-from hepfit.results import number
+from hepfit.plots.curves import draw_expected_bands
+from hepfit.results import Array, number
 from hepfit.studies.signal_scans.mass_scan import MassScan
 
 SMALLEST = -300.0
 """log10 of the least p-value that an axis can show."""
+BELOW_THREE_SIGMA = -3.2
+"""log10 of a p-value that the axis always reaches."""
+MOST_DOTS = 60
+WIDE_RANGE = 20
+"""Limits that differ by more than this factor get a logarithmic axis."""
 
 
 def draw_mass_scan(scan: MassScan, ax: Axes, *, show: str = "p_value", log: bool | None = None) -> None:
     """`show` is "p_value" or "limit". `log` sets the limits' scale, which by default follows their range."""
     choose("figure of a mass scan", show, ("p_value", "limit"))
-    y_label, title = _p_values(scan, ax) if show == "p_value" else _limits(scan, ax, log)
+    if show == "p_value":
+        _p_values(scan, ax)
+        y_label = "Local $p_0$"
+        title = _title_of_p_values(scan)
+    else:
+        _limits(scan, ax, log)
+        y_label = f"Upper limit on {style.short(scan.poi)}"
+        title = f"{number(100 * scan.cl)}% CLs upper limits, {scan.describe(scan.limit_methods)}"
     ax.margins(x=0)
     style.frame(ax, style.literal(scan.label), y_label, title)
 
 
-def _dots(scan: MassScan) -> dict[str, Any]:
-    return {"marker": "o" if len(scan.masses) <= 60 else "", "markersize": 3, "color": style.INK}
+def _observed_line(ax: Axes, masses: Array, values: Array) -> Line2D:
+    marker = "o" if len(masses) <= MOST_DOTS else ""
+    (line,) = ax.plot(masses, values, marker=marker, markersize=3, color=style.INK)
+    return line
 
 
-def _p_values(scan: MassScan, ax: Axes) -> tuple[str, str]:
-    expected = np.maximum([log_tail(z) / np.log(10) for z in scan.expected_significances], SMALLEST)
+def _log10_p_value(significance: float) -> float:
+    return float(log_tail(significance) / np.log(10))
+
+
+def _p_values(scan: MassScan, ax: Axes) -> None:
+    expected = np.maximum([_log10_p_value(z) for z in scan.expected_significances], SMALLEST)
     (line,) = ax.plot(scan.masses, 10**expected, "--", color=style.BACKGROUNDS[0])
-    entries, least = [(line, f"Expected for\n{style.short(scan.poi)} = 1")], expected.min()
-    title = "Expected local p-value"
+    entries = [(line, f"Expected for\n{style.short(scan.poi)} = 1")]
+    least = expected.min()
     if scan.has("p_values"):
         observed = np.maximum(scan.log10_p_values, SMALLEST)
-        entries.insert(0, (ax.plot(scan.masses, 10**observed, **_dots(scan))[0], "Observed"))
-        least, peak = min(least, observed.min()), int(np.argmin(observed))
-        title = f"Local {scan.significances[peak]:.2f} sigma at {scan.masses[peak]:g}"
-        if found := scan.look_elsewhere:
-            best = found.by_toys or found.gross_vitells
-            title = f"Local {found.local_significance:.2f} sigma at {found.mass:g}"
-            title += f", global {best.significance:.2f} ({best.method})"
-    bottom = min(1.08 * least, -3.2)
+        entries.insert(0, (_observed_line(ax, scan.masses, 10**observed), "Observed"))
+        least = min(least, observed.min())
+    bottom = min(1.08 * least, BELOW_THREE_SIGMA)
     ax.set(yscale="log", ylim=(10 ** max(bottom, SMALLEST - 5), 1.0))
-    reach = int(sigmas(bottom * np.log(10)))
-    last = 0.0
-    for z in range(1, reach + 1):
-        height = log_tail(z) / np.log(10)
-        if last - height > -0.05 * bottom and height > 0.975 * bottom:  # room for its label
-            last = height
+    _sigma_lines(ax, bottom)
+    style.legend(ax, entries).set_bbox_to_anchor((1.05, 1.0))  # beyond the lines' labels
+
+
+def _sigma_lines(ax: Axes, bottom: float) -> None:
+    """A line at each whole significance that has room for its label, down to a p-value of 10^bottom."""
+    label_height = 0.05 * abs(bottom)
+    previous = 0.0
+    for z in range(1, int(sigmas(bottom * np.log(10))) + 1):
+        height = _log10_p_value(z)
+        if previous - height > label_height and height - bottom > label_height / 2:
+            previous = height
             ax.axhline(10**height, color=style.SIGNAL, linestyle=":", linewidth=0.8, zorder=1)
-            label, beside = rf"${z}\sigma$", ax.get_yaxis_transform()
+            beside = ax.get_yaxis_transform()
+            label = rf"${z}\sigma$"
             ax.text(1.01, 10**height, label, transform=beside, va="center", color=style.SIGNAL, fontsize="small")
-    style.legend(ax, entries)
-    if box := ax.get_legend():
-        box.set_bbox_to_anchor((1.05, 1.0))
-    return "Local $p_0$", title
 
 
-def _limits(scan: MassScan, ax: Axes, log: bool | None) -> tuple[str, str]:
-    if (expected := scan.expected_limits) is None:
+def _title_of_p_values(scan: MassScan) -> str:
+    if not scan.has("p_values"):
+        return "Expected local p-value"
+    excess = scan.look_elsewhere
+    if not excess:
+        peak = int(np.argmin(scan.log10_p_values))
+        return f"Local {scan.significances[peak]:.2f} sigma at {scan.masses[peak]:g}"
+    best = excess.by_toys or excess.gross_vitells
+    local = f"Local {excess.local_significance:.2f} sigma at {excess.mass:g}"
+    return f"{local}, global {best.significance:.2f} ({best.method})"
+
+
+def _limits(scan: MassScan, ax: Axes, log: bool | None) -> None:
+    expected = scan.expected_limits
+    if expected is None:
         raise HepfitError("this scan has no limits to draw; run it without limits=False")
     masses = scan.masses
     if len(masses) == 1:  # a band needs a width
-        masses, expected = masses + np.array([-0.5, 0.5]), expected[[0, 0]]
-    two = ax.fill_between(masses, expected[:, 0], expected[:, 4], color=style.TWO_SIGMA, linewidth=0)
-    one = ax.fill_between(masses, expected[:, 1], expected[:, 3], color=style.ONE_SIGMA, linewidth=0)
-    (median,) = ax.plot(masses, expected[:, 2], "--", color=style.INK)
-    entries = [(median, "Expected"), (one, "68% expected"), (two, "95% expected")]
+        masses = masses + np.array([-0.5, 0.5])
+        expected = np.repeat(expected, 2, axis=0)
+    entries = draw_expected_bands(ax, masses, expected)
     if scan.has("limits") and scan.limits is not None:
-        entries.insert(0, (ax.plot(scan.masses, scan.limits, **_dots(scan))[0], "Observed"))
-    if expected.max() > 20 * expected.min() if log is None else log:
+        entries.insert(0, (_observed_line(ax, scan.masses, scan.limits), "Observed"))
+
+    if log is None:
+        log = expected.max() > WIDE_RANGE * expected.min()
+    if log:
         ax.set_yscale("log")
     else:
         ax.set_ylim(bottom=0)
-    poi, (lower, upper) = style.short(scan.poi), ax.get_ylim()
+    lower, upper = ax.get_ylim()
     if lower < 1 < upper:
-        entries.append((ax.axhline(1, color=style.SIGNAL, linewidth=1), f"{poi} = 1"))
+        entries.append((ax.axhline(1, color=style.SIGNAL, linewidth=1), f"{style.short(scan.poi)} = 1"))
     style.legend(ax, entries)
-    return f"Upper limit on {poi}", f"{number(100 * scan.cl)}% CLs upper limits, {scan.describe(scan.limit_methods)}"

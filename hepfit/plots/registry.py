@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any
 
 from matplotlib.axes import Axes
 
@@ -17,7 +16,7 @@ from hepfit.inference.hypothesis_tests.distribution import Distribution
 from hepfit.inference.hypothesis_tests.limits import UpperLimit
 from hepfit.plots import curves, diagnostics, spectrum
 from hepfit.plots.binning import draw_binning
-from hepfit.plots.bins import View
+from hepfit.plots.bins import SpectrumOptions
 from hepfit.plots.compatibility import draw_channel_compatibility
 from hepfit.plots.counting import draw_best_window, draw_counting, draw_discovery_luminosity
 from hepfit.plots.distribution import draw_distribution
@@ -89,8 +88,10 @@ def further_views(subject: object) -> list[str]:
     if isinstance(subject, BackgroundStudy):
         return study_views(subject)
     if isinstance(subject, Recovery):
-        return recovery_views(subject)[1:]
-    return ["limit"] if isinstance(subject, MassScan) and subject.expected_limits is not None else []
+        return recovery_views(subject)
+    if isinstance(subject, MassScan) and subject.expected_limits is not None:
+        return ["limit"]
+    return []
 
 
 def _function(subject: object) -> Callable[..., None]:
@@ -102,12 +103,17 @@ def _function(subject: object) -> Callable[..., None]:
 
 def options_of(subject: object) -> list[str]:
     """The names of the options that this subject's figure takes."""
-    _, _, *options = inspect.signature(_function(subject)).parameters.values()
-    names = [option.name for option in options if option.kind is not option.VAR_KEYWORD]
-    return [*names, *(View.__annotations__ if len(names) < len(options) else ()), "style"]
+    _subject, _ax, *options = inspect.signature(_function(subject)).parameters.values()
+    names: list[str] = []
+    for option in options:
+        if option.kind is option.VAR_KEYWORD:
+            names.extend(SpectrumOptions.__annotations__)
+        else:
+            names.append(option.name)
+    return [*names, "style"]
 
 
-def draw(subject: object, ax: Axes | None = None, *, style: str | None = None, **options: Any) -> Axes:
+def draw(subject: object, ax: Axes | None = None, *, style: str | None = None, **options: object) -> Axes:
     """Draw a workspace or a result on `ax`, or in a new pyplot figure, and return the axes."""
     function = _function(subject)
     for name in options:

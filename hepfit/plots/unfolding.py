@@ -1,45 +1,54 @@
 """An unfolded spectrum and its binning bias."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from hepfit.plots import style
+from hepfit.plots import histograms, style
+from hepfit.plots.style import LegendEntry
 from hepfit.results import Array
 from hepfit.studies.unfolding.bias import FLAG, BinningBias
 from hepfit.studies.unfolding.result import Unfolding
 
 
 def _axis(ax: Axes, edges: Array, log: bool) -> Array:
-    """Span the bins, and return their centres."""
-    if log:
-        ax.set_xscale("log")
-        decades = np.log10(edges[-1] / edges[0])
-        ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if decades < 3 else (1,)))
-        ax.xaxis.set_major_formatter("{x:g}")
-        ax.xaxis.set_minor_formatter(NullFormatter())
+    """Span the bins, and return their centres. mplhep would put points off centre on a logarithmic axis."""
+    if not log:
+        ax.set_xlim(edges[0], edges[-1])
+        return histograms.centres(edges)
+    ax.set_xscale("log")
+    decades = np.log10(edges[-1] / edges[0])
+    ticks_in_decade = (1, 2, 5) if decades < 3 else (1,)
+    ax.xaxis.set_major_locator(LogLocator(subs=ticks_in_decade))
+    ax.xaxis.set_major_formatter("{x:g}")
+    ax.xaxis.set_minor_formatter(NullFormatter())
     ax.set_xlim(edges[0], edges[-1])
-    return np.sqrt(edges[:-1] * edges[1:]) if log else 0.5 * (edges[:-1] + edges[1:])
+    return np.sqrt(edges[:-1] * edges[1:])
 
 
 def draw_unfolding(result: Unfolding, ax: Axes, *, label: str = "True value") -> None:
     """The fractions with their errors, and limits for those at zero."""
-    edges, fitted = result.components.edges, result.fractions > 0
+    edges = result.components.edges
+    fractions = result.fractions
     centres = _axis(ax, edges, result.components.log)
-    area = ax.stairs(result.fractions, edges, fill=True, color=style.BACKGROUNDS[0], alpha=0.5)
-    points = ax.errorbar(centres[fitted], result.fractions[fitted], result.errors[fitted], fmt=".", color=style.INK)
-    entries: list[tuple[Any, str]] = [((area, points[0]), "Unfolded")]
-    if limits := result.upper_limits:
-        marks = ax.plot(centres[list(limits)], list(limits.values()), "v", color=style.SIGNAL, clip_on=False)
-        entries.append((marks[0], "95% upper limit"))
-    if low := list(result.unsupported):
-        marks = ax.plot(centres[low], result.fractions[low], "o", color=style.INK, mfc="none", ms=13, clip_on=False)
-        entries.append((marks[0], "Support below 1"))
+    area = histograms.filled(ax, edges, fractions, style.BACKGROUNDS[0], alpha=0.5)
+    positive = fractions > 0
+    points = ax.errorbar(centres[positive], fractions[positive], result.errors[positive], fmt=".", color=style.INK)
+    dots, _caps, _bars = points
+    entries: list[LegendEntry] = [((area, dots), "Unfolded")]
+    limits = result.upper_limits
+    if limits:
+        (arrows,) = ax.plot(centres[list(limits)], list(limits.values()), "v", color=style.SIGNAL, clip_on=False)
+        entries.append((arrows, "95% upper limit"))
+    weak = list(result.unsupported)
+    if weak:
+        (rings,) = ax.plot(
+            centres[weak], fractions[weak], "o", color=style.INK, markerfacecolor="none", markersize=13, clip_on=False
+        )
+        entries.append((rings, "Support below 1"))
     style.frame(ax, "" if result.edges is None else style.literal(label), "Fraction in bin")
     if result.edges is None:
-        ax.set_xticks(centres, map(style.short, result.bins), rotation=30, ha="right")
+        ax.set_xticks(centres, [style.short(name) for name in result.bins], rotation=30, ha="right")
         ax.tick_params(axis="x", pad=9)
         ax.set_xticks([], minor=True)
     ax.set_ylim(bottom=0)
@@ -48,17 +57,20 @@ def draw_unfolding(result: Unfolding, ax: Axes, *, label: str = "True value") ->
 
 def draw_binning_bias(result: BinningBias, ax: Axes, *, label: str = "True value") -> None:
     """Both fits, and below them each bin's shift in errors."""
-    edges, centres = result.edges, _axis(ax, result.edges, result.log)
-    flat = ax.errorbar(
-        centres, result.flat, result.error, [centres - edges[:-1], edges[1:] - centres], fmt=".", color=style.INK
-    )
-    hats = ax.stairs(result.hat, edges, color=style.BACKGROUNDS[0], linewidth=1.5)
+    edges = result.edges
+    centres = _axis(ax, edges, result.log)
+    to_edges = [centres - edges[:-1], edges[1:] - centres]
+    flat = ax.errorbar(centres, result.flat, yerr=result.error, xerr=to_edges, fmt=".", color=style.INK)
+    hats = histograms.steps(ax, edges, result.hat, closed=True, color=style.BACKGROUNDS[0], linewidth=1.5)
     panel = style.panel_below(ax)
     band = panel.axhspan(-FLAG, FLAG, color=style.BACKGROUNDS[3], alpha=0.3, linewidth=0)
-    for k, z in enumerate(result.z):
+    largest = FLAG
+    for index, z in enumerate(result.z):
         if z is not None:
-            panel.plot(centres[k], z, "o", color=style.SIGNAL if k in result.flagged else style.INK)
-    reach = 1.4 * max(FLAG, *(abs(z or 0.0) for z in result.z))
+            colour = style.SIGNAL if index in result.flagged else style.INK
+            panel.plot(centres[index], z, "o", color=colour)
+            largest = max(largest, abs(z))
+    reach = 1.4 * largest
     panel.set_ylim(-reach, reach)
     ax.set_ylim(bottom=0)
     style.frame(ax, "", "Fraction in bin")

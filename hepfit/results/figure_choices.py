@@ -2,5 +2,5 @@
 
 from typing import Literal
 
-Experiment = Literal["ALICE", "ATLAS", "CMS", "DUNE", "LHCb", "ROOT"]
+ExperimentStyle = Literal["ALICE", "ATLAS", "CMS", "DUNE", "LHCb", "ROOT"]
 FigureFormat = Literal["png", "pdf", "svg"]

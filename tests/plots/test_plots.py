@@ -7,7 +7,6 @@ import matplotlib
 import numpy as np
 import pytest
 from matplotlib import pyplot
-from matplotlib.collections import PolyCollection
 from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 from matplotlib.patches import StepPatch
@@ -42,8 +41,12 @@ def drawn(subject, **options):
     return ax
 
 
+def histograms_in(ax, *, translucent):
+    return [p.get_data() for p in ax.patches if isinstance(p, StepPatch) and (p.get_alpha() == 0.3) == translucent]
+
+
 def stack_tops(ax):
-    return sorted((patch.get_data().values for patch in ax.patches if isinstance(patch, StepPatch)), key=sum)
+    return sorted((each.values for each in histograms_in(ax, translucent=False)), key=sum)
 
 
 def test_the_spectrum_has_the_signal_on_top_poisson_errors_and_regions():
@@ -56,6 +59,11 @@ def test_the_spectrum_has_the_signal_on_top_poisson_errors_and_regions():
     spans = [(p.get_x(), p.get_x() + p.get_width()) for p in ax.patches if not isinstance(p, StepPatch)]
     assert spans == [(120, 130), (100, 110), (140, 160)]
     assert ax.get_ylabel() == "Events / 10 GeV"
+
+
+def test_bins_that_are_all_empty_have_poisson_errors_too():
+    _, _, (bars,) = drawn(workspace(data=([0] * 6, EDGES))).containers[-1]
+    assert np.array(bars.get_segments())[:, 1, 1] == pytest.approx([1.841] * 6, abs=1e-3)
 
 
 def test_a_ratio_off_the_scale_is_marked():
@@ -123,10 +131,8 @@ def uncertain():
 
 def band(ax):
     """Half its height in each bin, from the left."""
-    (shade,) = [each for each in ax.collections if isinstance(each, PolyCollection)]
-    corners = shade.get_paths()[0].vertices[1:-1, 1]
-    lower, upper = corners[: len(corners) // 2], corners[: len(corners) // 2 : -1]
-    return ((upper - lower) / 2)[::2]
+    (shade,) = histograms_in(ax, translucent=True)
+    return (shade.values - shade.baseline) / 2
 
 
 def test_the_prefit_band_adds_correlated_errors_linearly():
@@ -164,6 +170,15 @@ def test_pulls_are_in_units_of_their_constraint_and_free_factors_apart():
     assert constrained.containers[0][0].get_xdata()[-1] == pytest.approx((fit[last].value - 1) / 0.02)
     assert [label.get_text() for label in free.get_yticklabels()] == ["mu"]
     assert free.containers[0][0].get_xdata().tolist() == [fit["mu"].value]
+
+
+@pytest.mark.parametrize("name", ["jes_barrel", "jes[barrel]"])
+def test_only_per_bin_parameters_come_last_among_the_pulls(name):
+    modifiers = [NormSys("lumi", 1.1, 0.9), NormSys(name, 1.1, 0.9), StatError(errors=[3, 4])]
+    model = hepfit.Workspace([Channel("search", [Sample("zz", [100, 200], modifiers)], [105, 200])])
+    labels = [label.get_text() for label in drawn(pulls(model)).get_yticklabels()]
+    assert labels[:2] == [name, "lumi"]
+    assert len(labels) == 4
 
 
 def test_the_ranking_the_correlations_and_the_breakdown_show_their_numbers():

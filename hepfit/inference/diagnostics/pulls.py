@@ -78,6 +78,7 @@ class Pulls(Result):
     """`pulls[name]` is a `Pull`, for every parameter that is not fixed."""
 
     parameters: dict[str, Pull]
+    _per_bin: frozenset[str]
 
     def __getitem__(self, name: str) -> Pull:
         if name not in self.parameters:
@@ -97,7 +98,8 @@ def pulls(workspace: ProblemSource) -> Pulls:
     found = {name: pull for name in fit if not (pull := pull_of(fit, name)).fixed}
     far = [name for name, pull in found.items() if abs(pull.pull or 0.0) > LARGE_PULL]
     warnings = (f"the data pull {listing(far)} by over {LARGE_PULL:g} sigma; check the model",) * bool(far)
-    return Pulls(parameters=found, warnings=fit.warnings + warnings).announced()
+    per_bin = frozenset(fit.likelihood.bin_modifiers)
+    return Pulls(parameters=found, _per_bin=per_bin, warnings=fit.warnings + warnings).announced()
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)

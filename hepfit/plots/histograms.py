@@ -1,0 +1,64 @@
+"""Contents of bins as stacks, steps, points and bands, all drawn by mplhep.
+
+Errors are always handed over. mplhep's own Poisson errors vanish where every bin is empty, and for an empty bin of
+weighted data they guess the weight. Its data/model figure has a band of simulation statistics alone.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import mplhep
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.container import ErrorbarContainer
+from matplotlib.patches import StepPatch
+
+from hepfit.plots import style
+from hepfit.results import Array
+
+
+def centres(edges: Array) -> Array:
+    return (edges[1:] + edges[:-1]) / 2
+
+
+def nan_unless_positive(values: Array) -> Array:
+    """A divisor that leaves a gap in the picture where a ratio has no meaning."""
+    return np.where(values > 0, values, np.nan)
+
+
+def stack(ax: Axes, edges: Array, layers: Sequence[Array], colours: Sequence[str]) -> None:
+    """Filled histograms on top of each other, the first at the bottom."""
+    mplhep.histplot(
+        list(layers), edges, stack=True, histtype="fill", color=list(colours), yerr=False, flow="none", ax=ax
+    )
+
+
+def filled(ax: Axes, edges: Array, values: Array, colour: str, *, alpha: float | None = None) -> StepPatch:
+    (drawn,) = mplhep.histplot(
+        values, edges, histtype="fill", color=colour, alpha=alpha, yerr=False, flow="none", ax=ax
+    )
+    area: StepPatch = drawn.stairs
+    return area
+
+
+def steps(ax: Axes, edges: Array, values: Array, *, closed: bool = False, **look: Any) -> StepPatch:
+    """The outline of a histogram. A `closed` one goes down to zero at both ends."""
+    (drawn,) = mplhep.histplot(values, edges, histtype="step", edges=closed, yerr=False, flow="none", ax=ax, **look)
+    outline: StepPatch = drawn.stairs
+    return outline
+
+
+def points(ax: Axes, edges: Array, values: Array, errors: Array | None) -> ErrorbarContainer:
+    """A point in each bin whose value is not NaN. `errors` has one for each bin, or a row down and a row up."""
+    bars = False if errors is None else errors
+    (drawn,) = mplhep.histplot(values, edges, histtype="errorbar", yerr=bars, flow="none", ax=ax, **style.POINTS)
+    markers: ErrorbarContainer = drawn.errorbar
+    return markers
+
+
+def band(ax: Axes, edges: Array, lower: Array, upper: Array, **look: Any) -> StepPatch:
+    """The area between two histograms."""
+    errors = np.array([np.zeros(len(lower)), upper - lower])
+    (drawn,) = mplhep.histplot(lower, edges, histtype="band", yerr=errors, hatch="", flow="none", ax=ax, **look)
+    area: StepPatch = drawn.stairs
+    return area
