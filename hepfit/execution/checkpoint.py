@@ -13,7 +13,6 @@ from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from types import FunctionType
-from typing import Any
 
 import numpy as np
 
@@ -23,7 +22,10 @@ from hepfit.results import Array
 
 FORMAT_VERSION = 1
 MAGIC = b"hepf"
-"""SQLite's application id, which is bytes 68 to 71 of the file."""
+"""SQLite's application id."""
+MAGIC_IN_FILE = slice(68, 72)
+WAIT_SECONDS = 60
+"""For another run that is writing to the file."""
 _CREATE = f"""
     BEGIN IMMEDIATE;
     PRAGMA application_id = {int.from_bytes(MAGIC)};
@@ -40,26 +42,28 @@ def hepfit_version() -> str:
     return version("hepfit")
 
 
-def task_key(function: Callable[..., Any], fingerprint: str, task: Any) -> bytes:
+def task_key(function: Callable[..., object], fingerprint: str, task: object) -> bytes:
     return _digest((hepfit_version(), fingerprint, function.__module__, function.__qualname__, task))
 
 
-def _digest(value: Any) -> bytes:
+def _digest(value: object) -> bytes:
     """A hash of content alone. That of a pickle would depend on which objects are shared."""
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, tuple | list):
-        kind, content = type(value).__qualname__, b"".join(map(_digest, value))
-    elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
-        kind, content = f"{value.dtype}{value.shape}", value.tobytes()
-    elif isinstance(value, FunctionType):
-        kind, content = "function", f"{value.__module__}.{value.__qualname__}".encode()
-    elif isinstance(value, bytes):
-        kind, content = "bytes", value
-    elif isinstance(value, int | float | str | None):
-        kind, content = type(value).__qualname__, repr(value).encode()
-    else:
-        raise TypeError(f"a task holds numbers, text, arrays and tuples of them, not {value!r:.60}")
+        return _hash(type(value).__qualname__, b"".join(_digest(item) for item in value))
+    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        return _hash(f"{value.dtype}{value.shape}", value.tobytes())
+    if isinstance(value, FunctionType):
+        return _hash("function", f"{value.__module__}.{value.__qualname__}".encode())
+    if isinstance(value, bytes):
+        return _hash("bytes", value)
+    if isinstance(value, int | float | str | None):
+        return _hash(type(value).__qualname__, repr(value).encode())
+    raise TypeError(f"a task holds numbers, text, arrays and tuples of them, not {value!r:.60}")
+
+
+def _hash(kind: str, content: bytes) -> bytes:
     return hashlib.sha256(kind.encode() + b"\0" + content).digest()
 
 
@@ -108,9 +112,11 @@ class Checkpoint:
             return
         with self._tolerating_the_disk(), self._opened() as database:
             for key, seconds, result in results:
-                np.save(file := io.BytesIO(), result, allow_pickle=False)
-                row = key, seconds, file.getvalue(), _digest((key, file.getvalue()))
-                database.execute("INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?)", row)
+                file = io.BytesIO()
+                np.save(file, result, allow_pickle=False)
+                npy = file.getvalue()
+                checksum = _digest((key, npy))
+                database.execute("INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?)", (key, seconds, npy, checksum))
 
     @property
     def seconds(self) -> float:
@@ -135,17 +141,17 @@ class Checkpoint:
             with _ONE_THREAD, closing(self._connect()) as database, database:
                 # Waiting for the disk would guard against a power cut too, but costs more than a small job.
                 database.execute("PRAGMA synchronous = OFF")
-                [found] = database.execute("PRAGMA user_version").fetchone()
-                if not found:
+                [format_version] = database.execute("PRAGMA user_version").fetchone()
+                if not format_version:
                     database.executescript(_CREATE)
-                elif found != FORMAT_VERSION:
+                elif format_version != FORMAT_VERSION:
                     raise HepfitError(
-                        f"checkpoint '{self.path}' has format {found}, and this hepfit reads {FORMAT_VERSION}; "
-                        "use the hepfit that wrote it, or another path"
+                        f"checkpoint '{self.path}' has format {format_version}, "
+                        f"and this hepfit reads {FORMAT_VERSION}; use the hepfit that wrote it, or another path"
                     )
                 yield database
         except (OSError, sqlite3.OperationalError) as error:
-            cause = getattr(error, "strerror", error)
+            cause = error.strerror if isinstance(error, OSError) else error
             if _is_disk_trouble(error):
                 raise _DiskTrouble(cause) from None
             raise HepfitError(
@@ -157,12 +163,12 @@ class Checkpoint:
     def _connect(self) -> sqlite3.Connection:
         with self.path.open("a+b") as file:
             file.seek(0)
-            header = file.read(72)
+            header = file.read(MAGIC_IN_FILE.stop)
             has_locks = try_lock(file) is not None
-        if header and header[68:] != MAGIC:
+        if header and header[MAGIC_IN_FILE] != MAGIC:
             raise HepfitError(f"'{self.path}' is not a hepfit checkpoint, and is left as it is; use another path")
         if has_locks or sys.platform == "win32":
-            return sqlite3.connect(self.path, timeout=60)
+            return sqlite3.connect(self.path, timeout=WAIT_SECONDS)
         return sqlite3.connect(f"{self.path.as_uri()}?nolock=1", uri=True)
 
     def _damaged(self, cause: str) -> HepfitError:

@@ -8,6 +8,9 @@ from pathlib import Path
 from hepfit.errors import HepfitError
 
 FLOAT_BYTES = 8
+GIGABYTE = 1e9
+ALWAYS_AVAILABLE = 0.1 * GIGABYTE
+"""For less than this, the machine is not asked."""
 
 
 def usable_bytes() -> float:
@@ -23,8 +26,11 @@ def usable_bytes() -> float:
 def require_memory(floats: float, what: str, remedy: str) -> None:
     """`floats` is how many numbers the work holds at a time."""
     needed = floats * FLOAT_BYTES
-    if needed > 1e8 and needed > usable_bytes():
+    if needed <= ALWAYS_AVAILABLE:
+        return
+    usable = usable_bytes()
+    if needed > usable:
         raise HepfitError(
-            f"{what} would need about {needed / 1e9:,.0f} GB of memory, and there are {usable_bytes() / 1e9:,.0f}; "
-            + remedy
+            f"{what} would need about {needed / GIGABYTE:,.0f} GB of memory, "
+            f"and there are {usable / GIGABYTE:,.0f}; {remedy}"
         )

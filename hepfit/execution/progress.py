@@ -14,13 +14,20 @@ FLICKER_SECONDS = 0.2
 
 
 def duration(seconds: float) -> str:
-    unit, size = ("s", 1) if seconds < 100 else ("min", 60) if seconds < 6000 else ("h", 3600)
-    return f"{max(seconds / size, 1):.0f} {unit}"
+    if seconds < 100:
+        return f"{max(seconds, 1):.0f} s"
+    minutes = seconds / 60
+    if minutes < 100:
+        return f"{minutes:.0f} min"
+    return f"{minutes / 60:.0f} h"
 
 
 def _is_watched() -> bool:
+    """Whether standard error goes to a terminal or a notebook."""
     stream = sys.stderr
-    return stream is not None and (stream.isatty() or type(stream).__module__.startswith("ipykernel"))
+    if stream is None:
+        return False
+    return stream.isatty() or type(stream).__module__.startswith("ipykernel")
 
 
 class Progress:
@@ -29,7 +36,8 @@ class Progress:
     def __init__(self, wanted: bool | None) -> None:
         if not isinstance(wanted, bool | None):
             raise HepfitError(f"progress must be True, False or None, not {wanted!r:.60}")
-        self.wanted, self.busy = wanted, 0.0
+        self.wanted = wanted
+        self.busy_seconds = 0.0
 
     def say(self, message: str) -> None:
         if self.wanted is not False and not is_worker():
@@ -38,14 +46,17 @@ class Progress:
     @contextmanager
     def bar(self, label: str, total: int) -> Iterator[Callable[[int], None]]:
         """A way to report how many of a job's tasks are done."""
-        start, bar = time.monotonic(), None
-        shown = (_is_watched() if self.wanted is None else self.wanted) and not is_worker()
+        is_wanted = _is_watched() if self.wanted is None else self.wanted
+        is_shown = is_wanted and not is_worker()
+        delay = max(QUIET_SECONDS - self.busy_seconds, FLICKER_SECONDS)
+        start = time.monotonic()
+        bar = None
 
         def report(done: int) -> None:
             nonlocal bar
             if bar is not None:
                 bar.update(done - bar.n)
-            elif shown and time.monotonic() - start > max(QUIET_SECONDS - self.busy, FLICKER_SECONDS):
+            elif is_shown and time.monotonic() - start > delay:
                 from tqdm import tqdm
 
                 layout = "{l_bar}{bar}| {remaining} left"
@@ -54,4 +65,4 @@ class Progress:
 
         with ExitStack() as stack:
             yield report
-        self.busy += time.monotonic() - start
+        self.busy_seconds += time.monotonic() - start

@@ -5,16 +5,16 @@ import os
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import BrokenExecutor, Executor, Future
+from concurrent.futures import BrokenExecutor, Executor
 from contextlib import closing, suppress
 from queue import Empty, SimpleQueue
-from typing import TYPE_CHECKING, Any, Protocol, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypedDict, TypeVar
 
 from hepfit.errors import warn
 from hepfit.execution.checkpoint import Checkpoint, task_key
-from hepfit.execution.pools import Pool, pool_of
+from hepfit.execution.pools import PendingBatch, Submit, ThreadPool, pool_of
 from hepfit.execution.progress import Progress, duration
-from hepfit.execution.worker import Function, Timed, do_task, is_worker
+from hepfit.execution.worker import Function, TimedResult, do_task, is_worker
 from hepfit.results import Array
 
 if TYPE_CHECKING:
@@ -22,8 +22,12 @@ if TYPE_CHECKING:
 
 TICK_SECONDS = 0.25
 """How often a job saves its results, and looks up from waiting for them."""
+RECOUNT_SECONDS = 1.0
+"""How often a job counts its workers, which a cluster may gain and lose."""
+BATCHES_PER_WORKER = 4
+"""At least, so that all workers end at about the same time."""
 
-Finished = Generator[dict[int, Timed], None, None]
+Finished = Generator[dict[int, TimedResult], None, None]
 """Results by the position of their tasks, as they come, and at least one lot a tick while others work."""
 
 
@@ -54,19 +58,23 @@ class Run:
         checkpoint: str | os.PathLike[str] | None = None,
         progress: bool | None = None,
     ) -> None:
-        self.executor, self.checkpoint, self.progress = executor, checkpoint, progress
-        self._pool, self._progress = pool_of(executor), Progress(progress)
+        self.executor = executor
+        self.checkpoint = checkpoint
+        self.progress = progress
+        self._pool = pool_of(executor)
+        self._progress = Progress(progress)
         self._saved = None if checkpoint is None else Checkpoint(checkpoint)
         self._task_seconds: dict[Function, float] = {}
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         """A copy, as in a pickled result, runs on threads: an executor and a file belong to their place."""
         return Run, (None, None, self.progress)
 
     def announce(self, what: str, seconds: float) -> None:
         """Say that work of about this many seconds on one core is to come."""
         workers = max(self._pool.workers(), 1)
-        self._progress.say(f"{what}, for about {duration(seconds / workers)} on {workers} core{'s' * (workers > 1)}")
+        cores = "1 core" if workers == 1 else f"{workers} cores"
+        self._progress.say(f"{what}, for about {duration(seconds / workers)} on {cores}")
 
     def map(self, function: Callable[[S, T], Array], shared: S, tasks: Sequence[T], label: str) -> list[Array]:
         """`function(shared, task)` for each task, in order.
@@ -75,87 +83,114 @@ class Run:
         Ctrl-C waits for those that are running, so each should be short or be made of short jobs.
         """
         results: dict[int, Array] = {}
-        if saved := self._saved:
+        keys: list[bytes] = []
+        if self._saved is not None:
             fingerprint = shared.fingerprint
             keys = [task_key(function, fingerprint, task) for task in tasks]
-            results = saved.load(keys)
-        missing = {i: task for i, task in enumerate(tasks) if i not in results}
-        unsaved: dict[int, Timed] = {}
+            results = self._saved.load(keys)
+        missing: dict[int, object] = {index: task for index, task in enumerate(tasks) if index not in results}
 
-        def save() -> float:
-            if saved and unsaved:
-                saved.save((keys[i], *timed) for i, timed in unsaved.items())
-            unsaved.clear()
-            return time.monotonic()
-
+        unsaved: dict[int, TimedResult] = {}
         with self._progress.bar(label, len(tasks)) as report, closing(self._do(function, shared, missing)) as finished:
             last_saved = time.monotonic()
             try:
                 for lot in finished:
                     unsaved.update(lot)
-                    results.update((i, result) for i, (_, result) in lot.items())
+                    for index, timed in lot.items():
+                        results[index] = timed.result
                     report(len(results))
                     if time.monotonic() - last_saved > TICK_SECONDS:
-                        last_saved = save()
+                        self._save(keys, unsaved)
+                        unsaved = {}
+                        last_saved = time.monotonic()
             finally:
-                save()
-        return [results[i] for i in range(len(tasks))]
+                self._save(keys, unsaved)
+        return [results[index] for index in range(len(tasks))]
 
-    def _do(self, function: Function, shared: Any, tasks: dict[int, Any]) -> Finished:
-        has_one_core = self._pool.executor is None and self._pool.workers() == 1
-        if len(tasks) < 2 or has_one_core or is_worker() or self._pool.holds_this_thread():
-            for i, task in tasks.items():
-                yield {i: do_task(function, shared, task)}
+    def _save(self, keys: Sequence[bytes], results: dict[int, TimedResult]) -> None:
+        if self._saved is not None and results:
+            self._saved.save((keys[index], timed.seconds, timed.result) for index, timed in results.items())
+
+    def _do(self, function: Function, shared: object, tasks: dict[int, object]) -> Finished:
+        if len(tasks) < 2 or is_worker() or self._pool.needs_tasks_done_here():
+            for index, task in tasks.items():
+                yield {index: do_task(function, shared, task)}
             return
         try:
             yield from self._spread(function, shared, tasks)
         except BrokenExecutor:
             warn("the executor is shut down, or a worker has died and broken it; threads here do the rest")
-            self._pool = Pool()
+            self._pool = ThreadPool()
             yield from self._do(function, shared, tasks)
 
-    def _spread(self, function: Function, shared: Any, tasks: dict[int, Any]) -> Finished:
+    def _spread(self, function: Function, shared: object, tasks: dict[int, object]) -> Finished:
         """Keep the workers busy with batches. Tasks are taken out of `tasks` as they finish."""
-        pool, waiting, total = self._pool, deque(tasks), len(tasks)
-        running: dict[Future[list[Timed]], list[int]] = {}
-        done: SimpleQueue[Future[list[Timed]]] = SimpleQueue()
-        workers, counted = pool.workers(), time.monotonic()
+        total = len(tasks)
+        workers = self._pool.workers()
+        last_counted = time.monotonic()
         if not workers:
             self._progress.say("waiting for the cluster's first worker")
-        with pool.job(function, shared) as submit:
-            try:
-                while tasks:
-                    if time.monotonic() - counted > 4 * TICK_SECONDS:
-                        workers, counted = pool.workers(), time.monotonic()
-                    size, most = self._batches(function, total, max(workers, 1))
-                    while waiting and len(running) < most:
-                        batch = [waiting.popleft() for _ in range(min(size, len(waiting)))]
-                        try:
-                            future = submit([tasks[i] for i in batch])
-                        except RuntimeError as error:
-                            raise BrokenExecutor from error
-                        running[future] = batch
-                        future.add_done_callback(done.put)
-                    try:
-                        future = done.get(timeout=TICK_SECONDS)
-                    except Empty:
-                        yield {}
-                        continue
-                    lot = dict(zip(running.pop(future), future.result(), strict=True))
-                    seconds = max(sum(seconds for seconds, _ in lot.values()) / len(lot), 1e-6)
-                    self._task_seconds[function] = (self._task_seconds.get(function, seconds) + seconds) / 2
-                    for i in lot:
-                        del tasks[i]
-                    yield lot
-            finally:
-                with suppress(Exception):  # a lost cluster cannot cancel, and that must not hide why the job ended
-                    for future in running:
-                        future.cancel()
+        with self._pool.job(function, shared) as submit, closing(_BatchQueue(submit, tasks)) as queue:
+            while tasks:
+                if time.monotonic() - last_counted > RECOUNT_SECONDS:
+                    workers = self._pool.workers()
+                    last_counted = time.monotonic()
+                size, most = self._batches(function, total, max(workers, 1))
+                queue.top_up(size, most)
+                lot = queue.next_finished()
+                if lot:
+                    self._note_time(function, lot)
+                for index in lot:
+                    del tasks[index]
+                yield lot
+
+    def _note_time(self, function: Function, lot: dict[int, TimedResult]) -> None:
+        """Keep a running mean of the seconds that a task takes, in which the last batch counts for half."""
+        mean = sum(timed.seconds for timed in lot.values()) / len(lot)
+        latest = max(mean, 1e-6)
+        earlier = self._task_seconds.get(function, latest)
+        self._task_seconds[function] = (earlier + latest) / 2
 
     def _batches(self, function: Function, tasks: int, workers: int) -> tuple[int, int]:
         """The size of a batch, and how many to have submitted. Until one is timed, each worker gets one task."""
         if function not in self._task_seconds:
             return 1, workers
-        full = self._pool.batch_seconds / self._task_seconds[function]
-        size = min(full, max(tasks / (4 * workers), full / 10))
+        largest = self._pool.batch_seconds / self._task_seconds[function]
+        smallest = largest / 10  # below this, sending a batch costs more than sharing the work gains
+        even_share = tasks / (BATCHES_PER_WORKER * workers)
+        size = min(largest, max(even_share, smallest))
         return math.ceil(size), 2 * workers + self._pool.backlog
+
+
+class _BatchQueue:
+    """The tasks of one job on their way to the workers and back."""
+
+    def __init__(self, submit: Submit, tasks: dict[int, object]) -> None:
+        self._submit = submit
+        self._waiting = deque(tasks.items())
+        self._running: dict[PendingBatch, list[int]] = {}
+        self._finished: SimpleQueue[PendingBatch] = SimpleQueue()
+
+    def top_up(self, size: int, most: int) -> None:
+        """Submit batches of this size until `most` are under way."""
+        while self._waiting and len(self._running) < most:
+            batch = dict(self._waiting.popleft() for _ in range(min(size, len(self._waiting))))
+            try:
+                future = self._submit(list(batch.values()))
+            except RuntimeError as error:  # as an executor raises once it is shut down
+                raise BrokenExecutor from error
+            self._running[future] = list(batch)
+            future.add_done_callback(self._finished.put)
+
+    def next_finished(self) -> dict[int, TimedResult]:
+        """The results of one batch, or none if no batch ends within a tick."""
+        try:
+            future = self._finished.get(timeout=TICK_SECONDS)
+        except Empty:
+            return {}
+        return dict(zip(self._running.pop(future), future.result(), strict=True))
+
+    def close(self) -> None:
+        with suppress(Exception):  # a lost cluster cannot cancel, and that must not hide why the job ended
+            for future in self._running:
+                future.cancel()

@@ -7,15 +7,20 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from contextvars import ContextVar
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from hepfit.errors import HepfitError
 from hepfit.execution.checkpoint import hepfit_version
 from hepfit.results import Array
 
 Function = Callable[[Any, Any], Array]
-Timed = tuple[float, Array]
-"""A task's seconds, and its result."""
+"""Takes what all tasks of a job share, and one task."""
+
+
+class TimedResult(NamedTuple):
+    seconds: float
+    result: Array
+
 
 _stop: ContextVar[threading.Event | None] = ContextVar("stop", default=None)
 """Of the job whose task this thread is doing."""
@@ -27,15 +32,16 @@ def is_worker() -> bool:
     return _stop.get() is not None
 
 
-def do_task(function: Function, shared: Any, task: Any) -> Timed:
-    if (stop := _stop.get()) and stop.is_set():
+def do_task(function: Function, shared: object, task: object) -> TimedResult:
+    stop = _stop.get()
+    if stop is not None and stop.is_set():
         raise CancelledError
     start = time.perf_counter()
     result = function(shared, task)
-    return time.perf_counter() - start, result
+    return TimedResult(time.perf_counter() - start, result)
 
 
-def do_batch(function: Function, tasks: Sequence[Any], shared: Any, stop: threading.Event) -> list[Timed]:
+def do_batch(function: Function, tasks: Sequence[object], shared: object, stop: threading.Event) -> list[TimedResult]:
     """Once `stop` is set no further task starts, even within a task's own jobs."""
     token = _stop.set(stop)
     try:
@@ -44,7 +50,7 @@ def do_batch(function: Function, tasks: Sequence[Any], shared: Any, stop: thread
         _stop.reset(token)
 
 
-def do_remote_batch(function: Function, tasks: Sequence[Any], version: str, pickled: bytes) -> list[Timed]:
+def do_remote_batch(function: Function, tasks: Sequence[object], version: str, pickled: bytes) -> list[TimedResult]:
     """In another process, which keeps the models that it has unpickled."""
     if version != hepfit_version():
         raise HepfitError(f"a worker has hepfit {hepfit_version()}, not {version}; install one version everywhere")
@@ -54,5 +60,5 @@ def do_remote_batch(function: Function, tasks: Sequence[Any], version: str, pick
 
 
 @lru_cache(maxsize=4)
-def _unpickled(pickled: bytes) -> Any:
+def _unpickled(pickled: bytes) -> object:
     return pickle.loads(pickled)

@@ -19,6 +19,7 @@ from distributed import Client, LocalCluster
 
 import hepfit
 from hepfit.cli import main
+from hepfit.execution import internals
 from hepfit.execution.checkpoint import Checkpoint
 from hepfit.execution.pools import usable_cores
 from hepfit.execution.run import Run
@@ -174,6 +175,18 @@ def test_a_job_within_a_task_stays_on_its_thread():
     with ThreadPoolExecutor(2) as shared.executor:
         for lines in Run(shared.executor).map(nested, shared, [5] * 4, "outer"):
             assert len(set(lines[:, 1])) == 1
+
+
+def test_the_standard_executors_still_have_the_private_attributes_that_are_read():
+    with ThreadPoolExecutor(3) as threads, ThreadPoolExecutor(1) as others, processes(5) as pool:
+        assert (internals.most_workers(threads), internals.most_workers(pool)) == (3, 5)
+        assert threads.submit(internals.owns_this_thread, threads).result()
+        assert not others.submit(internals.owns_this_thread, threads).result()
+        assert not internals.owns_this_thread(threads)
+
+
+def test_dasks_executor_still_has_the_private_attributes_that_are_read(client):
+    assert internals.client_and_options(client.get_executor(retries=2)) == (client, {"retries": 2})
 
 
 def test_a_model_is_pickled_once_and_unpickled_once_a_worker():
