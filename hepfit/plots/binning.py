@@ -3,6 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
+from matplotlib.ticker import NullFormatter
 
 from hepfit.plots import histograms, style
 from hepfit.results import number
@@ -34,4 +35,9 @@ def draw_binning(binning: Binning, ax: Axes) -> None:
     panel = style.panel_below(ax)
     histograms.steps(panel, edges, np.where(is_known, binning.effective_events, np.nan), color=style.INK, linewidth=1)
     panel.set_yscale("log")
+    # The panel is too low for labels between the powers of ten, so it spans at least one of those.
+    positive = binning.effective_events[is_known & (binning.effective_events > 0)]
+    if len(positive):
+        panel.set_ylim(positive.min() / 4, positive.max() * 4)
+    panel.yaxis.set_minor_formatter(NullFormatter())
     style.frame(panel, x_label, "Simulated")

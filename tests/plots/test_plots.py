@@ -244,6 +244,16 @@ def test_nothing_is_clipped_or_hidden_and_the_style_is_untouched(kind, look):
     assert not any(first.overlaps(second) for first, second in combinations(boxes, 2))
 
 
+def test_simulated_events_within_one_decade_have_legible_labels():
+    background = hepfit.Histogram([200, 300, 400], [0, 1, 2, 3], [20, 30, 20])
+    model = hepfit.Workspace(signal=([1, 9, 1], [0, 1, 2, 3]), background=background)
+    _, panel = drawn(hepfit.binning(model, 1)).figure.axes
+    lower, upper = panel.get_ylim()
+    labels = [t for t in panel.get_yticklabels(which="both") if t.get_text() and lower <= t.get_position()[1] <= upper]
+    assert labels
+    assert not any(a.get_window_extent().overlaps(b.get_window_extent()) for a, b in combinations(labels, 2))
+
+
 def test_the_users_style_and_figure_are_respected():
     with matplotlib.rc_context({"font.size": 20, "axes.facecolor": "ivory"}):
         ax = drawn(workspace())
