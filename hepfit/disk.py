@@ -31,11 +31,15 @@ HTTP_REMEDIES = {
     403: "check your credentials",
     404: "there is no such file, so check the URL",
 }
+FIRST_HTTP_ERROR = 400
+MOST_CAUSES = 10
+LONGEST_QUOTE = 300
 
 
 def explained(error: OSError) -> str:
     """The operating system's reason, in brackets, and the remedy."""
-    return f"({error.strerror or error}); {REMEDIES.get(error.errno or 0, 'check the path and the file system')}"
+    remedy = REMEDIES.get(error.errno or 0, "check the path and the file system")
+    return f"({error.strerror or error}); {remedy}"
 
 
 @contextmanager
@@ -54,17 +58,25 @@ def decoding(file: str, kind: str) -> Iterator[None]:
     except HepfitError:
         raise
     except Exception as error:  # a damaged file can fail anywhere in its reader or in a decompressor
-        raise HepfitError(f"cannot read {file!r} {_cause_and_remedy(error, kind, '://' in file)}") from error
+        explanation = _cause_and_remedy(error, kind, remote="://" in file)
+        raise HepfitError(f"cannot read {file!r} {explanation}") from error
+
+
+def _causes(error: BaseException) -> list[BaseException]:
+    """An error and those that led to it, the first to happen first."""
+    chain = [error]
+    while error.__cause__ and len(chain) < MOST_CAUSES:
+        error = error.__cause__
+        chain.insert(0, error)
+    return chain
 
 
 def _cause_and_remedy(error: BaseException, kind: str, remote: bool) -> str:
     """The file is called damaged only if nothing else is to blame. Libraries wrap the true cause in others."""
-    chain = [error]
-    while len(chain) < 10 and chain[-1].__cause__:
-        chain.append(chain[-1].__cause__)
-    said = str(error).strip().partition("\n")[0][:300]
-    for cause in reversed(chain):
-        status = getattr(cause, "status", None)
+    first_line, _, _ = str(error).strip().partition("\n")
+    said = first_line[:LONGEST_QUOTE]
+    for cause in _causes(error):
+        status = getattr(cause, "status", None)  # the errors of HTTP clients, which are optional, have one
         if isinstance(cause, ImportError):
             remedy = 'install the extra, with pip install "hepfit[remote]"' if remote else "install it"
             return f"(a package is missing: {said}); {remedy}"
@@ -72,7 +84,7 @@ def _cause_and_remedy(error: BaseException, kind: str, remote: bool) -> str:
             return "(there is not enough memory); close other programs, or use fewer workers"
         if isinstance(cause, UnicodeDecodeError) and kind == "text":
             return "(it is not in UTF-8); save it as UTF-8"
-        if isinstance(status, int) and status >= 400:
+        if isinstance(status, int) and status >= FIRST_HTTP_ERROR:
             return f"(the server answers {status}); {HTTP_REMEDIES.get(status, 'try again later')}"
         if remote and isinstance(cause, ConnectionError | TimeoutError | socket.gaierror):
             return f"(no connection: {cause}); check the host, the port and the network"
@@ -80,7 +92,7 @@ def _cause_and_remedy(error: BaseException, kind: str, remote: bool) -> str:
             return explained(cause)
     if isinstance(error, FileNotFoundError):
         return "(there is no such file); check the path"
-    if remote and "rotocol not known" in said:
+    if remote and "protocol not known" in said.lower():
         return f"({said}); check the start of the URL"
     if remote and isinstance(error, OSError):
         return f"({said}); check the URL, the network and your credentials"

@@ -1,7 +1,7 @@
 """The error and warning classes, and the wording that messages share."""
 
 import difflib
-import sys
+import inspect
 import warnings
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
@@ -24,25 +24,37 @@ class HepfitWarning(UserWarning):
 def warn(message: str) -> None:
     """Warn, pointing at the user's line rather than at hepfit's."""
     level = 1
-    frame: FrameType | None = sys._getframe()
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("hepfit", "functools", "contextlib"):
-        level, frame = level + 1, frame.f_back
+    frame = inspect.currentframe()
+    while frame is not None and _package_of(frame) in ("hepfit", "functools", "contextlib"):
+        level += 1
+        frame = frame.f_back
     warnings.warn(message, HepfitWarning, stacklevel=level)
+
+
+def _package_of(frame: FrameType) -> str:
+    module: str = frame.f_globals.get("__name__", "")
+    return module.split(".")[0]
 
 
 def listing(names: Iterable[object], most: int = 6) -> str:
     """Quoted names, cut short after `most`."""
     quoted = [repr(name) for name in names]
-    return ", ".join(quoted[:most]) + (f" and {len(quoted) - most} more" if len(quoted) > most else "")
+    text = ", ".join(quoted[:most])
+    if len(quoted) > most:
+        text += f" and {len(quoted) - most} more"
+    return text
 
 
 def suggestion(name: object, known: Iterable[str]) -> str:
     """The remedy for an unknown name: its near matches, or else the names there are."""
     by_folded = {candidate.casefold(): candidate for candidate in known}
+    if not by_folded:
+        return "there are none"
     near = difflib.get_close_matches(str(name).casefold(), by_folded)
     if near:
-        return f"did you mean {' or '.join(repr(by_folded[match]) for match in near)}?"
-    return f"choose from {listing(by_folded.values(), 12)}" if by_folded else "there are none"
+        alternatives = " or ".join(repr(by_folded[match]) for match in near)
+        return f"did you mean {alternatives}?"
+    return f"choose from {listing(by_folded.values(), most=12)}"
 
 
 def choose(what: str, name: object, known: Iterable[str]) -> None:

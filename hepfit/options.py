@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Iterable
-from typing import Any, ParamSpec, TypeVar, Unpack, get_args, get_origin
+from typing import ParamSpec, TypeVar, Unpack, get_args, get_origin
 
 from hepfit.errors import HepfitError, suggestion
 
@@ -36,18 +36,18 @@ def methods_check_options(cls: Class) -> Class:
     return cls
 
 
-def _refuse_unknown(function: Callable[..., Any], names: Iterable[str]) -> None:
+def _refuse_unknown(function: Callable[..., object], names: Iterable[str]) -> None:
     known = _keywords(function)
     if known is None:
         return
     for name in names:
         if name not in known:
-            call = function.__qualname__.removesuffix(".__init__").rpartition(".")[2]
+            call = function.__qualname__.removesuffix(".__init__").split(".")[-1]
             raise HepfitError(f"{call} has no option {name!r}; {suggestion(name, known)}")
 
 
 @functools.cache
-def _keywords(function: Callable[..., Any]) -> list[str] | None:
+def _keywords(function: Callable[..., object]) -> list[str] | None:
     """The keywords that a function takes, or `None` if it takes any."""
     names = []
     for parameter in inspect.signature(function).parameters.values():

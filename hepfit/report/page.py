@@ -14,7 +14,9 @@ from hepfit.workspace import Workspace
 HEADLINES = ("fit", "interval", "feldman_cousins", "significance", "exclusion", "upper_limit")
 """The steps whose table leads with the number that people quote."""
 WIDE_PIXELS = 1500
-"""A figure wider than this, by its PNG header, takes a whole row."""
+"""A figure wider than this takes a whole row."""
+WIDTH_IN_PNG = slice(16, 20)
+"""The bytes of a PNG file's header that hold its width."""
 
 
 def page(
@@ -33,6 +35,9 @@ def page(
     """
     workspace: Workspace = record["workspace"]
     valid = [outcome for outcome in outcomes if outcome.valid]
+    config = None
+    if record["config"]:
+        config = json.dumps(plain(record["config"]), indent=1, ensure_ascii=False)
     environment = Environment(
         loader=PackageLoader("hepfit.report", "."),
         autoescape=True,
@@ -55,10 +60,10 @@ def page(
         yields=[outcome for outcome in outcomes if outcome.step == "yields"],
         details=[outcome for outcome in outcomes if outcome.is_detail and outcome.step != "yields"],
         pictures={name: b64encode(picture).decode() for name, picture in pictures.items()},
-        wide={name for name, picture in pictures.items() if int.from_bytes(picture[16:20]) > WIDE_PIXELS},
+        wide={name for name, picture in pictures.items() if int.from_bytes(picture[WIDTH_IN_PNG]) > WIDE_PIXELS},
         inputs=Table("Inputs", [[name, digest or "not recorded"] for name, digest in record["inputs"].items()]),
         versions=Table("Versions", list(record["versions"].items())),
-        config=json.dumps(plain(record["config"]), indent=1, ensure_ascii=False) if record["config"] else None,
+        config=config,
     )
 
 
@@ -66,7 +71,9 @@ def _warnings(outcomes: Sequence[Outcome], issued: Iterable[str], notes: Sequenc
     """Each warning once, with the steps that gave it. Those of invalid results stand with these."""
     steps: dict[str, list[str]] = {message: [] for message in issued if message not in notes}
     for outcome in outcomes:
-        for message in outcome.result.warnings if outcome.result is not None else ():
+        if outcome.result is None:
+            continue
+        for message in outcome.result.warnings:
             if outcome.valid:
                 steps.setdefault(message, []).append(outcome.key)
             else:

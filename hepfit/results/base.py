@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
-from typing import Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, TypeVar, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,9 @@ from numpy.typing import NDArray
 from hepfit.errors import HepfitError, choose, warn
 from hepfit.options import methods_check_options
 from hepfit.results.table import Table
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 Array = NDArray[np.float64]
 T = TypeVar("T")
@@ -33,8 +36,11 @@ class Observed(Generic[T]):
         self.name = name
 
     def __get__(self, result: object, owner: type) -> T:
-        value: T = NO_DATA if result is None else vars(result)[self.name]
-        if value is NO_DATA and result is not None:
+        if result is None:  # a dataclass asks its class for the field's default
+            default: T = NO_DATA
+            return default
+        value: T = vars(result)[self.name]
+        if value is NO_DATA:
             raise HepfitError(
                 f"there is no observed result ('{self.name}'): the workspace is blinded or has no data; "
                 "read the expected result, or use a workspace with all its data"
@@ -45,18 +51,29 @@ class Observed(Generic[T]):
         vars(result)[self.name] = value
 
 
-def plain(value: Any) -> Any:
+@runtime_checkable
+class Serialisable(Protocol):
+    """A result, a workspace, or a part of one that chooses its own form in JSON."""
+
+    def to_dict(self) -> Mapping[str, object]: ...
+
+
+def plain(value: object) -> Any:
     """A value as JSON holds it. What is missing or not finite becomes `None`."""
-    if hasattr(value, "to_dict"):
-        return value.to_dict()
+    if value is None or value is NO_DATA:
+        return None
     if isinstance(value, np.ndarray | np.generic):
         return plain(value.tolist())
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, int | str):
+        return value
+    if isinstance(value, Serialisable):
+        return value.to_dict()
     if isinstance(value, Mapping):
         return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
-    if value is NO_DATA or (isinstance(value, float) and not math.isfinite(value)):
-        return None
     return value
 
 
@@ -69,7 +86,7 @@ class Displayed:
     def table(self) -> Table:
         raise NotImplementedError
 
-    def plot(self, ax: Any = None, **options: Any) -> Any:
+    def plot(self, ax: "Axes | None" = None, **options: Any) -> "Axes":
         """Draw on the matplotlib axes `ax`, or in a new figure, and return the axes."""
         from hepfit.plots import draw
 
@@ -109,7 +126,8 @@ class Result(Displayed):
 
     def to_dict(self) -> dict[str, Any]:
         """The result as plain values, ready for JSON."""
-        return {f.name: plain(vars(self)[f.name]) for f in fields(self) if not f.name.startswith("_")}
+        public = [field.name for field in fields(self) if not field.name.startswith("_")]
+        return {name: plain(vars(self)[name]) for name in public}
 
     def announced(self) -> Self:
         """Issue the result's warnings. Public calls end with this; their inner steps stay quiet."""

@@ -2,31 +2,43 @@
 
 import re
 
-_GREEK = (
-    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi - pi rho varsigma sigma tau upsilon "
-    "phi chi psi omega"
+# fmt: off
+_SMALL_GREEK = (
+    "alpha", "beta", "gamma", "delta", "epsilon", "zeta", "eta", "theta", "iota", "kappa", "lambda", "mu", "nu", "xi",
+    "pi", "rho", "varsigma", "sigma", "tau", "upsilon", "phi", "chi", "psi", "omega",
 )
-_SYMBOLS = {
-    **{chr(0x3B1 + index): name for index, name in enumerate(_GREEK.split()) if name != "-"},
-    **dict(zip("ΓΔΘΛΞΠΣΥΦΨΩ", "Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega".split(), strict=True)),  # noqa: SIM905
-    **{"±": "pm", "→": "to", "≤": "leq", "≥": "geq", "∞": "infty", "\N{SCRIPT SMALL L}": "ell"},
+# fmt: on
+_CAPITAL_GREEK = ("Gamma", "Delta", "Theta", "Lambda", "Xi", "Pi", "Sigma", "Upsilon", "Phi", "Psi", "Omega")
+_MATHS_COMMANDS = {"±": "pm", "→": "to", "≤": "leq", "≥": "geq", "∞": "infty", "\N{SCRIPT SMALL L}": "ell"}
+_MATHS_COMMANDS.update(zip("αβγδεζηθικλμνξπρςστυφχψω", _SMALL_GREEK, strict=True))
+_MATHS_COMMANDS.update(zip("ΓΔΘΛΞΠΣΥΦΨΩ", _CAPITAL_GREEK, strict=True))
+_TEXT_COMMANDS = {
+    "\\": "textbackslash",
+    "^": "textasciicircum",
+    "~": "textasciitilde",
+    "<": "textless",
+    ">": "textgreater",
+    "|": "textbar",
+    "`": "textasciigrave",
 }
-_LATEX = str.maketrans(
-    {
-        **{character: f"\\{character}" for character in "#$%&_{}"},
-        # After the end of a row these would be its arguments.
-        **{character: f"{{{character}}}" for character in "[*"},
-        **{character: f"$\\{name}$" for character, name in _SYMBOLS.items()},
-        "\\": r"\textbackslash{}",
-        "^": r"\textasciicircum{}",
-        "~": r"\textasciitilde{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        "`": r"\textasciigrave{}",
-    }
-)
-_NUMBER = re.compile(r"[+-](\d+\.?\d*(e[+-]?\d+)?%?)?")
+_SIGNED_NUMBER = re.compile(r"[+-](\d+\.?\d*(e[+-]?\d+)?%?)?")
+_STARTS_OF_A_FORMULA = ("=", "+", "-", "@")
+
+
+def _latex_translation() -> dict[int, str]:
+    replacements = {}
+    for character in "#$%&_{}":
+        replacements[character] = "\\" + character
+    for character in "[*":  # after the end of a row these would be its arguments
+        replacements[character] = "{" + character + "}"
+    for character, command in _MATHS_COMMANDS.items():
+        replacements[character] = "$\\" + command + "$"
+    for character, command in _TEXT_COMMANDS.items():
+        replacements[character] = "\\" + command + "{}"
+    return str.maketrans(replacements)
+
+
+_LATEX = _latex_translation()
 
 
 def _one_line(text: str) -> str:
@@ -34,9 +46,12 @@ def _one_line(text: str) -> str:
 
 
 def for_latex(text: str) -> str:
-    return re.sub("-(?=-)", "-{}", _one_line(text).translate(_LATEX))
+    escaped = _one_line(text).translate(_LATEX)
+    return re.sub("-(?=-)", "-{}", escaped)  # two hyphens would become a dash
 
 
 def for_spreadsheet(text: str) -> str:
     text = _one_line(text)
-    return f"'{text}" if text.lstrip().startswith(tuple("=+-@")) and not _NUMBER.fullmatch(text) else text
+    if text.lstrip().startswith(_STARTS_OF_A_FORMULA) and not _SIGNED_NUMBER.fullmatch(text):
+        return f"'{text}"
+    return text

@@ -7,7 +7,9 @@ def number(value: float | None, digits: int = 4) -> str:
     """A number without an error, to a few significant digits."""
     if value is None:
         return "-"
-    return f"{value:.0f}" if 10**digits <= abs(value) < 1e9 else f"{value + 0.0:.{digits}g}"
+    if 10**digits <= abs(value) < 1e9:
+        return f"{value:.0f}"
+    return f"{value:z.{digits}g}"
 
 
 def with_error(value: float, down: float, up: float | None = None) -> str:
@@ -19,14 +21,21 @@ def with_error(value: float, down: float, up: float | None = None) -> str:
     >>> with_error(1.10655, 0.06277, 0.06523)
     '1.11 -0.06 +0.07'
     """
-    errors = [down] if up is None else [down, up]
-    least = min((error for error in errors if 0 < error < math.inf), default=None)
-    if least is None:
-        texts = [number(x) for x in (value, *errors)]
+    if up is None:
+        up = down
+    usable = [error for error in (down, up) if 0 < error < math.inf]
+    if usable:
+        decimals = _decimals(min(usable))
+        centre, lower, upper = (f"{round(x, decimals):z.{max(decimals, 0)}f}" for x in (value, down, up))
     else:
-        mantissa, exponent = f"{least:.2e}".split("e")
-        decimals = (float(mantissa) < 3.55) - int(exponent)
-        texts = [f"{round(x, decimals) + 0.0:.{max(decimals, 0)}f}" for x in (value, *errors)]
-    if texts[1] == texts[-1]:
-        return f"{texts[0]} ± {texts[1]}"
-    return "{} -{} +{}".format(*texts)
+        centre, lower, upper = number(value), number(down), number(up)
+    if lower == upper:
+        return f"{centre} ± {lower}"
+    return f"{centre} -{lower} +{upper}"
+
+
+def _decimals(error: float) -> int:
+    """The decimal places that the PDG rule keeps. They are negative where it rounds to tens or more."""
+    mantissa, exponent = f"{error:.2e}".split("e")
+    digits = 2 if float(mantissa) < 3.55 else 1
+    return digits - 1 - int(exponent)
