@@ -10,15 +10,18 @@ from hepfit.errors import choose
 from hepfit.results import Displayed
 from hepfit.results.figure_choices import FigureFormat
 
+DOTS_PER_INCH = 150
+
 
 def heading(analysis: Analysis) -> str:
     """What stands above the summary and every figure."""
-    title = analysis.config.get("title") or next(iter(analysis.files))
+    title = analysis.config.get("title") or analysis.file_name
     return f"{title} (simulated data)" if analysis.config.get("simulated") else title
 
 
 def figure_settings(analysis: Analysis) -> dict[str, Any]:
-    return {key: value for key, value in (analysis.config.get("figures") or {}).items() if value is not None}
+    figures = analysis.config.get("figures") or {}
+    return {key: value for key, value in figures.items() if value is not None}
 
 
 def save_figure(subject: Displayed, analysis: Analysis, paths: Sequence[Path], **options: Any) -> None:
@@ -28,7 +31,10 @@ def save_figure(subject: Displayed, analysis: Analysis, paths: Sequence[Path], *
 def save_titled(
     subject: Displayed, title: str, settings: dict[str, Any], paths: Sequence[Path], **options: Any
 ) -> None:
-    """Draw a workspace or a result, without pyplot and so without a screen."""
+    """Draw a workspace or a result, without pyplot and so without a screen.
+
+    `settings` are the config's, for all figures. Without `options` of its own, its further views are saved too.
+    """
     from matplotlib.figure import Figure
 
     from hepfit.plots import draw, options_of
@@ -42,8 +48,11 @@ def save_titled(
         draw(subject, figure.add_subplot(), **chosen)
         figure.suptitle(literal(title), fontweight="bold", wrap=True)
     for path in paths:
-        choose("figure format", path.suffix[1:].lower(), get_args(FigureFormat))
+        ending = path.suffix.removeprefix(".").lower()
+        choose("figure format", ending, get_args(FigureFormat))
         with replacing(path) as draft:
-            figure.savefig(draft, format=path.suffix[1:].lower(), dpi=150)
-    for view in () if options else further_views(subject):
-        save_titled(subject, title, settings, [path.with_stem(f"{path.stem}_{view}") for path in paths], show=view)
+            figure.savefig(draft, format=ending, dpi=DOTS_PER_INCH)
+    if not options:
+        for view in further_views(subject):
+            beside = [path.with_stem(f"{path.stem}_{view}") for path in paths]
+            save_titled(subject, title, settings, beside, show=view)

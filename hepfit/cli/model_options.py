@@ -23,7 +23,7 @@ PerProcess = Annotated[bool, typer.Option("--per-process", help="Give each signa
 Keywords = Annotated[
     list[str] | None, typer.Option(metavar="WORD=VALUE[,...]", help="What other $WORDs stand for in a datacard.")
 ]
-Blind = Annotated[bool, typer.Option("--blind", help="Remove the data in the window and in sensitive channels.")]
+BlindFlag = Annotated[bool, typer.Option("--blind", help="Remove the data in the window and in sensitive channels.")]
 
 
 @dataclass(frozen=True)
@@ -38,23 +38,41 @@ class ModelOptions:
     mask: Mask = None
     per_process: PerProcess = False
     keywords: Keywords = None
-    blind: Blind = False
+    blind: BlindFlag = False
 
     def load(self, paths: list[Path]) -> Analysis:
-        pairs = [word.partition("=") for word in words(self.keywords)]
-        if bare := [word for word, sign, _ in pairs if not sign]:
-            raise HepfitError(f"--keywords: {bare[0]!r} has no value; write WORD=VALUE")
-        options = {name: None if value is False else value for name, value in vars(self).items()}
-        options |= {"mask": words(self.mask) or None, "keywords": {word: value for word, _, value in pairs} or None}
-        return load_analysis(paths if len(paths) > 1 else paths[0], **options)
+        return load_analysis(
+            paths if len(paths) > 1 else paths[0],
+            data_dir=self.data_dir,
+            measurement=self.measurement,
+            patch=self.patch,
+            patchset=self.patchset,
+            mass=self.mass,
+            mask=words(self.mask) or None,
+            per_process=self.per_process or None,
+            keywords=self._keyword_values() or None,
+            blind=self.blind,
+        )
+
+    def _keyword_values(self) -> dict[str, str]:
+        values = {}
+        for assignment in words(self.keywords):
+            word, sign, value = assignment.partition("=")
+            if not sign:
+                raise HepfitError(f"--keywords: {word!r} has no value; write WORD=VALUE")
+            values[word] = value
+        return values
 
     def repeatable(self) -> dict[str, object]:
         """By their names on the command line, and without the folders of this user's."""
+        patch = self.patch
+        if patch and not self.patchset:  # it is a file
+            patch = Path(patch).name
         return {
-            "data-dir": self.data_dir and "DIR",
+            "data-dir": "DIR" if self.data_dir else None,
             "measurement": self.measurement,
-            "patch": self.patch and (self.patch if self.patchset else Path(self.patch).name),
-            "patchset": self.patchset and self.patchset.name,
+            "patch": patch,
+            "patchset": self.patchset.name if self.patchset else None,
             "mass": self.mass,
             "per-process": self.per_process,
             "blind": self.blind,
@@ -72,9 +90,12 @@ def reads_model(command: Callable[..., None]) -> Callable[..., None]:
         reading = ModelOptions(**{name: given.pop(name) for name in fields if name in given})
         command(*arguments, reading=reading, **given)
 
-    parameters = list(inspect.signature(command).parameters.values())
-    place = [parameter.name for parameter in parameters].index("reading")
-    parameters[place : place + 1] = [field.replace(kind=field.KEYWORD_ONLY) for field in fields.values()]
+    parameters = []
+    for parameter in inspect.signature(command).parameters.values():
+        if parameter.name == "reading":
+            parameters += [field.replace(kind=field.KEYWORD_ONLY) for field in fields.values()]
+        else:
+            parameters.append(parameter)
     declare(gathering, parameters)
     return gathering
 
@@ -87,4 +108,7 @@ def declare(command: Callable[..., None], parameters: list[inspect.Parameter]) -
 
 def words(given: list[str] | None) -> list[str]:
     """The values of an option that is repeated, or has commas between them."""
-    return [word.strip() for text in given or () for word in text.split(",")]
+    found = []
+    for text in given or ():
+        found += [word.strip() for word in text.split(",")]
+    return found

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from hepfit.disk import writing
 from hepfit.errors import HepfitError, listing
@@ -19,12 +19,16 @@ from hepfit.formats.results import load_results
 REPORT = "report.html"
 LAST_VALID = "last-valid"
 OVERLAPPED = "overlapped"
-CHECKPOINT, BLINDED_CHECKPOINT = "unfinished.checkpoint", "unfinished-blinded.checkpoint"
+CHECKPOINT = "unfinished.checkpoint"
+BLINDED_CHECKPOINT = "unfinished-blinded.checkpoint"
 WORTH_KEEPING_SECONDS = 1.0
 MOVING_SECONDS = 10.0
 """The longest that another run can take to move its files into place."""
 
-Move = tuple[Path, Path]
+
+class FileMove(NamedTuple):
+    source: Path
+    target: Path
 
 
 @contextmanager
@@ -40,12 +44,13 @@ class Output:
     """One run's use of a folder. Making it refuses a folder that will not take the results, before the work starts."""
 
     def __init__(self, folder: Path, blinded: bool) -> None:
-        self.folder, self.blinded = folder, blinded
+        self.folder = folder
+        self.blinded = blinded
         with scratch(folder), _alone(folder):
             _refuse_to_overwrite(folder, [RESULTS, REPORT])
             if blinded:
                 _move_unblinded_runs_out(folder)
-            self._found = _stamp(folder)
+            self._stamp_at_start = _stamp(folder)
 
     @contextmanager
     def own_checkpoint(self) -> Iterator[Path]:
@@ -66,8 +71,9 @@ class Output:
         with scratch(self.folder) as stage:
             yield stage
             with _alone(self.folder):
-                if _stamp(self.folder) != self._found:
-                    shared, self.folder = self.folder, _new_folder(self.folder / OVERLAPPED)
+                if _stamp(self.folder) != self._stamp_at_start:
+                    shared = self.folder
+                    self.folder = _new_folder(shared / OVERLAPPED)
                     _tell(
                         f"another run has written to '{shared}' meanwhile, so this one's files are in '{self.folder}'"
                     )
@@ -79,7 +85,7 @@ class Output:
                     raise
 
 
-class _Run(NamedTuple):
+class _StoredRun(NamedTuple):
     """The run whose results are in a folder."""
 
     files: list[str]
@@ -89,20 +95,20 @@ class _Run(NamedTuple):
     model: str = ""
 
 
-def _run_in(folder: Path) -> _Run:
+def _run_in(folder: Path) -> _StoredRun:
     try:
-        record: dict[str, Any] = load_results(folder / RESULTS)
+        record = load_results(folder / RESULTS)
         present = {path.name for path in folder.iterdir() if path.is_file()}
         listed = [*record["figures"], *record.get("documents", ())]
         has_data = any(channel["data"] is not None for channel in record["workspace"]["channels"].values())
-        return _Run(
+        return _StoredRun(
             files=[RESULTS, *(name for name in listed if name in present)],
             valid=bool(record["valid"]),
             shows_data=has_data and not record["blinded"],
             model=next(iter(record["inputs"]), ""),
         )
     except (HepfitError, OSError, KeyError, TypeError, AttributeError):
-        return _Run([])
+        return _StoredRun(files=[])
 
 
 def _stamp(folder: Path) -> tuple[int, int] | None:
@@ -116,7 +122,8 @@ def _stamp(folder: Path) -> tuple[int, int] | None:
 @contextmanager
 def _alone(folder: Path) -> Iterator[None]:
     """Runs take turns to move files. Making a folder is a lock on every file system; a killed run's is taken over."""
-    lock, deadline = folder / ".hepfit-lock", time.monotonic() + MOVING_SECONDS
+    lock = folder / ".hepfit-lock"
+    deadline = time.monotonic() + MOVING_SECONDS
     while time.monotonic() < deadline:
         with suppress(FileExistsError):
             lock.mkdir()
@@ -141,8 +148,12 @@ def _new_folder(path: Path) -> Path:
 
 def _move_unblinded_runs_out(folder: Path) -> None:
     """Whoever is handed a blinded run's folder must find no unblinded one in it. They go beside it, so none is lost."""
-    files = [folder / CHECKPOINT] if (folder / CHECKPOINT).exists() else []
-    inner = [path.parent for pattern in (LAST_VALID, f"{OVERLAPPED}*") for path in folder.glob(f"{pattern}/{RESULTS}")]
+    files = []
+    if (folder / CHECKPOINT).exists():
+        files.append(folder / CHECKPOINT)
+    inner = []
+    for pattern in (LAST_VALID, f"{OVERLAPPED}*"):
+        inner += [results.parent for results in folder.glob(f"{pattern}/{RESULTS}")]
     for place in (folder, *inner):
         run = _run_in(place)
         if run.shows_data:
@@ -172,19 +183,20 @@ def _tell(message: str) -> None:
     print(f"warning: {message}", file=sys.stderr)
 
 
-def _moves_into(folder: Path, stage: Path) -> list[Move]:
+def _moves_into(folder: Path, stage: Path) -> list[FileMove]:
     """A run that is not valid moves a valid predecessor into `last-valid` rather than replace it."""
-    new, old = _run_in(stage), _run_in(folder)
+    new = _run_in(stage)
+    old = _run_in(folder)
     _refuse_to_overwrite(folder, new.files)
     if old.valid and not new.valid:
         kept = folder / LAST_VALID
         _refuse_to_overwrite(kept, old.files)
         kept.mkdir(exist_ok=True)
-        moves = _replacing(kept, _run_in(kept).files, folder, old.files, stage)
-        return moves + _replacing(folder, [], stage, new.files, stage)
+        keeping = _replacing(kept, _run_in(kept).files, source=folder, new=old.files, trash=stage)
+        return keeping + _replacing(folder, [], source=stage, new=new.files, trash=stage)
     if old.files and old.model != new.model:
         _tell(f"this run has replaced that of {old.model!r} in '{folder}'; give each its own --out to keep both")
-    return _replacing(folder, old.files, stage, new.files, stage)
+    return _replacing(folder, old.files, source=stage, new=new.files, trash=stage)
 
 
 def _refuse_to_overwrite(folder: Path, names: list[str]) -> None:
@@ -194,15 +206,16 @@ def _refuse_to_overwrite(folder: Path, names: list[str]) -> None:
         raise HepfitError(f"'{folder}' holds {listing(foreign)}, which no earlier run wrote; move it, or change --out")
 
 
-def _replacing(target: Path, old: list[str], source: Path, new: list[str], trash: Path) -> list[Move]:
+def _replacing(target: Path, old: list[str], *, source: Path, new: list[str], trash: Path) -> list[FileMove]:
     """The moves that replace one run by another. After each, results.json lists every file of the run."""
-    stale = [(target / name, trash / f"stale-{name}") for name in old if name not in new]
-    return stale + [(source / name, target / name) for name in new]
+    stale = [FileMove(target / name, trash / f"stale-{name}") for name in old if name not in new]
+    return stale + [FileMove(source / name, target / name) for name in new]
 
 
-def _move(moves: list[Move]) -> None:
+def _move(moves: list[FileMove]) -> None:
+    """Each is taken off the list once it is done, so that an interrupted call can be repeated."""
     while moves:
-        source, target = moves[0]
-        if source.exists():
-            source.replace(target)
-        del moves[0]
+        move = moves[0]
+        if move.source.exists():
+            move.source.replace(move.target)
+        moves.pop(0)

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from hepfit.cli import output
 from hepfit.cli.figures import figure_settings, heading, save_figure
@@ -25,117 +25,167 @@ from hepfit.workspace import Workspace
 
 PACKAGES = ("hepfit", "numpy", "scipy", "numba", "iminuit", "uproot", "matplotlib", "mplhep")
 MOST_ROWS = 10
+LONGEST_CHANNEL_IN_FILE_NAME = 50
 
 
 def command_line(models: Sequence[Path], options: Mapping[str, object]) -> str:
     """The command that repeats a run, from the options that make its model. It names no folder of this user's."""
     words = ["hepfit", "run", *(_without_folder(model) for model in models)]
     for name, value in options.items():
-        if value is not False and value not in (None, ""):
-            words += [f"--{name}"] if value is True else [f"--{name}", str(value)]
+        if value is True:
+            words.append(f"--{name}")
+        elif value is not False and value not in (None, ""):
+            words += [f"--{name}", str(value)]
     return shlex.join(words)
 
 
 def _without_folder(model: Path) -> str:
     """Its name, after the label that one of several datacards may have."""
     label, sign, path = str(model).partition("=")
-    return f"{label}={Path(path).name}" if sign and not model.exists() else model.name
+    if sign and not model.exists():
+        return f"{label}={Path(path).name}"
+    return model.name
 
 
 def run(analysis: Analysis, out: Path, show: Screen, how: RunOptions, command: str) -> bool:
     """Run every step, show each as it ends, and write the output. Returns whether all went well."""
     workspace = analysis.checked_workspace()
-    place = output.Output(out, workspace.blinded)
-    if named := how.get("checkpoint"):
+    destination = output.Output(out, workspace.blinded)
+    job = _AnalysisRun(analysis, workspace, show, command)
+    named = how.get("checkpoint")
+    if named:
         Checkpoint(named)  # a bad one is bad input, not a failure of each step
-        return _run(analysis, workspace, place, show, how, command)
-    with place.own_checkpoint() as checkpoint:
-        valid = _run(analysis, workspace, place, show, {**how, "checkpoint": checkpoint}, command)
-        if valid:
+        job.do_steps(how)
+        job.write(destination)
+        return job.valid
+    with destination.own_checkpoint() as checkpoint:
+        job.do_steps({**how, "checkpoint": checkpoint})
+        job.write(destination)
+        if job.valid:
             checkpoint.unlink(missing_ok=True)
-        return valid
+    return job.valid
 
 
-def _run(
-    analysis: Analysis, workspace: Workspace, out: output.Output, show: Screen, how: RunOptions, command: str
-) -> bool:
-    from hepfit.report import page
+class _AnalysisRun:
+    """What a run has found so far. A part that fails is noted, and the others go on."""
 
-    inputs = _inputs(analysis, workspace)
-    show(f"{heading(analysis)}\n\n{_brief(workspace.table())}")
-    outcomes = []
-    for outcome in analysis.outcomes(**how):
-        outcomes.append(outcome)
-        if analysis.listed is not None or not (outcome.is_detail and outcome.valid):
-            show(outcome.table.text())
-    errors = {outcome.key: outcome.error for outcome in outcomes if outcome.error}
+    def __init__(self, analysis: Analysis, workspace: Workspace, show: Screen, command: str) -> None:
+        self.analysis = analysis
+        self.workspace = workspace
+        self.show = show
+        self.command = command
+        self.inputs = _inputs(analysis, workspace)
+        self.outcomes: list[Outcome] = []
+        self.errors: dict[str, str] = {}
+        self.suspects: Table | None = None
+
+    @property
+    def valid(self) -> bool:
+        return not self.errors and all(outcome.valid for outcome in self.outcomes)
 
     @contextmanager
-    def attempt(part: str) -> Iterator[None]:
+    def attempt(self, part: str) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            errors[part] = reason(error)
-            show(f"{part}: FAILED\n  ! {reason(error)}")
+            self.errors[part] = reason(error)
+            self.show(f"{part}: FAILED\n  ! {reason(error)}")
 
-    suspects = None
-    with attempt("check"):
-        checked = check(workspace)
-        suspects = checked.table() if checked.findings else None
-    with out.staged() as stage:
-        formats = figure_settings(analysis).get("formats", ["png"])
+    def do_steps(self, how: RunOptions) -> None:
+        self.show(f"{heading(self.analysis)}\n\n{_brief(self.workspace.table())}")
+        for outcome in self.analysis.outcomes(**how):
+            self.outcomes.append(outcome)
+            if outcome.error:
+                self.errors[outcome.key] = outcome.error
+            is_unasked_detail = self.analysis.listed is None and outcome.is_detail
+            if not is_unasked_detail or not outcome.valid:
+                self.show(outcome.table.text())
+        with self.attempt("check"):
+            checked = check(self.workspace)
+            if checked.findings:
+                self.suspects = checked.table()
+
+    def write(self, out: output.Output) -> None:
+        from hepfit.report import page
+
+        with out.staged() as stage:
+            pictures = self._save_figures(stage)
+            figures = sorted(path.name for path in stage.iterdir())
+            texts = self._table_files()
+            record = self._record(figures, documents=[output.REPORT, *sorted(texts)])
+            texts[output.REPORT] = page(
+                title=heading(self.analysis),
+                command=self.command,
+                record=record,
+                outcomes=self.outcomes,
+                warnings=self.show.warnings,
+                suspects=self.suspects,
+                pictures=pictures,
+            )
+            texts[results.NAME] = json.dumps(plain(record), indent=1) + "\n"
+            for name, text in texts.items():
+                (stage / name).write_text(text, encoding="utf-8", errors="backslashreplace")
+        count = "1 figure" if len(figures) == 1 else f"{len(figures)} figures"
+        self.show(f"\nWrote {out.folder / output.REPORT}, with {results.NAME}, tables and {count} beside it.")
+
+    def _save_figures(self, stage: Path) -> dict[str, bytes]:
+        """Write them in the config's formats, and return each as a PNG for the report, in the order of drawing."""
+        formats = figure_settings(self.analysis).get("formats", ["png"])
         pictures: dict[str, bytes] = {}
-        for name, subject, options in _figures(workspace, outcomes) if formats else ():
-            with attempt(f"figure {name}"):
-                save_figure(
-                    subject, analysis, [stage / f"{name}.{kind}" for kind in sorted({*formats, "png"})], **options
-                )
-            pictures |= {p.stem: p.read_bytes() for p in sorted(stage.glob("*.png")) if p.stem not in pictures}
-        for name in () if "png" in formats else pictures:
-            (stage / f"{name}.png").unlink()
-        figures = sorted(path.name for path in stage.iterdir())
-        tables = {"workspace": workspace.table()} | {o.key: o.table for o in outcomes if o.valid}
-        texts = {f"{key}.tex": table.latex() for key, table in tables.items()}
-        texts |= {f"{key}.csv": table.csv() for key, table in tables.items()}
-        valid = not errors and all(outcome.valid for outcome in outcomes)
-        record = {
+        if not formats:
+            return pictures
+        for figure in _figures(self.workspace, self.outcomes):
+            paths = [stage / f"{figure.name}.{ending}" for ending in sorted({*formats, "png"})]
+            with self.attempt(f"figure {figure.name}"):
+                save_figure(figure.subject, self.analysis, paths, **figure.options)
+            for path in sorted(stage.glob("*.png")):  # a subject may have several views
+                if path.stem not in pictures:
+                    pictures[path.stem] = path.read_bytes()
+        if "png" not in formats:
+            for name in pictures:
+                (stage / f"{name}.png").unlink()
+        return pictures
+
+    def _table_files(self) -> dict[str, str]:
+        """The text of each, by its name."""
+        tables = {"workspace": self.workspace.table()}
+        tables |= {outcome.key: outcome.table for outcome in self.outcomes if outcome.valid}
+        texts = {}
+        for key, table in tables.items():
+            texts[f"{key}.tex"] = table.latex()
+            texts[f"{key}.csv"] = table.csv()
+        return texts
+
+    def _record(self, figures: list[str], documents: list[str]) -> dict[str, object]:
+        """What results.json holds."""
+        versions = {"python": platform.python_version()}
+        versions |= {name: version(name) for name in PACKAGES}
+        return {
             "format": results.FORMAT,
             "format_version": results.VERSION,
-            "valid": valid,
-            "simulated": bool(analysis.config.get("simulated")),
-            "blinded": workspace.blinded,
-            "config": analysis.config,
-            "inputs": inputs,
-            "versions": {"python": platform.python_version(), **{name: version(name) for name in PACKAGES}},
-            "seed": analysis.seed,
-            "workspace": workspace,
-            "results": {outcome.key: outcome.record for outcome in outcomes},
-            "errors": errors,
+            "valid": self.valid,
+            "simulated": bool(self.analysis.config.get("simulated")),
+            "blinded": self.workspace.blinded,
+            "config": self.analysis.config,
+            "inputs": self.inputs,
+            "versions": versions,
+            "seed": self.analysis.seed,
+            "workspace": self.workspace,
+            "results": {outcome.key: outcome.record for outcome in self.outcomes},
+            "errors": self.errors,
             "figures": figures,
-            "documents": [output.REPORT, *sorted(texts)],
+            "documents": documents,
         }
-        texts[output.REPORT] = page(
-            title=heading(analysis),
-            command=command,
-            record=record,
-            outcomes=outcomes,
-            warnings=show.warnings,
-            suspects=suspects,
-            pictures=pictures,
-        )
-        texts[results.NAME] = json.dumps(plain(record), indent=1) + "\n"
-        for name, text in texts.items():
-            (stage / name).write_text(text, encoding="utf-8", errors="backslashreplace")
-    count = f"{len(figures)} figure{'s' * (len(figures) != 1)}"
-    show(f"\nWrote {out.folder / output.REPORT}, with {results.NAME}, tables and {count} beside it.")
-    return valid
 
 
 def _inputs(analysis: Analysis, workspace: Workspace) -> dict[str, str | None]:
     """The files' hashes. Any file may hold the window's data, so a blinded run has its workspace's in their place."""
     if not workspace.blinded:
         return {name: _sha256(path) if path else None for name, path in analysis.files.items()}
-    digest = hashlib.sha256(b"".join(c.edges.tobytes() + c.counts.tobytes() for c in workspace.channels))
+    digest = hashlib.sha256()
+    for channel in workspace.channels:
+        digest.update(channel.edges.tobytes())
+        digest.update(channel.counts.tobytes())
     if all(channel.samples for channel in workspace.channels):
         digest.update(workspace.likelihood.fingerprint.encode())
     return {**dict.fromkeys(analysis.files), "blinded workspace": f"sha256:{digest.hexdigest()}"}
@@ -153,17 +203,24 @@ def _brief(yields: Table) -> str:
     return yields.text()
 
 
-def _figures(workspace: Workspace, outcomes: list[Outcome]) -> Iterator[tuple[str, Displayed, dict[str, Any]]]:
-    """Each figure's name, subject and options. Each channel of several bins has its own spectrum."""
+class _PlannedFigure(NamedTuple):
+    name: str
+    subject: Displayed
+    options: dict[str, str]
+
+
+def _figures(workspace: Workspace, outcomes: list[Outcome]) -> Iterator[_PlannedFigure]:
+    """Each channel of several bins has its own spectrum. Diagnostics come last."""
     from hepfit.plots import has_figure, options_of
 
     subjects: dict[str, Displayed] = {"spectrum": workspace}
-    ordered = sorted(outcomes, key=lambda outcome: outcome.is_detail)
-    subjects |= {o.key: o.result for o in ordered if o.result is not None and o.valid and has_figure(o.result)}
+    for outcome in sorted(outcomes, key=lambda outcome: outcome.is_detail):
+        if outcome.result is not None and outcome.valid and has_figure(outcome.result):
+            subjects[outcome.key] = outcome.result
     for name, subject in subjects.items():
-        yield name, subject, {}
+        yield _PlannedFigure(name, subject, {})
         if len(workspace.channels) > 1 and "channel" in options_of(subject):
-            for index, channel in enumerate(workspace.channels, 1):
+            for number, channel in enumerate(workspace.channels, start=1):
                 if channel.bins > 1:
-                    safe = re.sub(r"[^\w-]+", "_", channel.name)[:50]
-                    yield f"{name}_{index}_{safe}", subject, {"channel": channel.name}
+                    safe_name = re.sub(r"[^\w-]+", "_", channel.name)[:LONGEST_CHANNEL_IN_FILE_NAME]
+                    yield _PlannedFigure(f"{name}_{number}_{safe_name}", subject, {"channel": channel.name})

@@ -1,12 +1,13 @@
 """An analysis: a workspace, and the steps to run on it."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import count
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, NamedTuple, Unpack
 
-from hepfit.config.steps import FUNCTIONS, METHOD, RNG, STEPS, checked_seed
+from hepfit.config.step_options import FUNCTIONS, METHOD, RNG, checked_seed
+from hepfit.config.steps import STEPS
 from hepfit.errors import HepfitError, located
 from hepfit.execution.run import RunOptions
 from hepfit.inference.fits.envelope import Envelope, envelope
@@ -16,6 +17,11 @@ from hepfit.workspace import Workspace
 DEFAULT_SEED = 0
 DETAILS = ("yields", "pulls", "impacts", "correlations", "breakdown")
 """The steps that diagnose a fit. They follow the others in the report, and are printed only if a config lists them."""
+
+
+class PlannedStep(NamedTuple):
+    name: str
+    options: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -49,7 +55,7 @@ class Analysis:
     """Every input, the config or model first."""
     config: Mapping[str, Any] = field(default_factory=dict)
     """The config as it was written."""
-    listed: Sequence[tuple[str, Mapping[str, Any]]] | None = None
+    listed: Sequence[PlannedStep] | None = None
     """The steps that the config lists, with their options."""
     other_measurements: Sequence[str] = ()
     """Those of the file that were not chosen."""
@@ -57,57 +63,76 @@ class Analysis:
     """Replaces the method of every test and limit."""
 
     @property
+    def file_name(self) -> str:
+        """That of the config or the model."""
+        return next(iter(self.files))
+
+    @property
     def seed(self) -> int:
         seed = self.config.get("rng")
         return DEFAULT_SEED if seed is None else int(seed)
 
-    def workspace(self, rebin: Any = None, fix: Mapping[str, float] | None = None) -> Workspace:
+    def workspace(
+        self, rebin: int | Sequence[float] | None = None, fix: Mapping[str, float] | None = None
+    ) -> Workspace:
         """The workspace that steps run on. `rebin` replaces the config's, and `fix` adds to it."""
-        rebin = self.config.get("rebin") if rebin is None else rebin
-        workspace = self.base if rebin is None else self.base.rebin(rebin)
-        held = {**(self.config.get("fix") or {}), **(fix or {})}
-        return workspace.fix(held) if held else workspace
+        workspace = self.base
+        if rebin is None:
+            rebin = self.config.get("rebin")
+        if rebin is not None:
+            workspace = workspace.rebin(rebin)
+        held = dict(self.config.get("fix") or {})
+        held.update(fix or {})
+        if held:
+            workspace = workspace.fix(held)
+        return workspace
 
-    def steps(self) -> Sequence[tuple[str, Mapping[str, Any]]]:
+    def steps(self) -> Sequence[PlannedStep]:
         """The listed steps, or else all that suit the workspace."""
         if self.listed is not None:
             return self.listed
         workspace = self.workspace()
-        return [(name, {}) for name, step in STEPS.items() if step.by_default(workspace)]
+        return [PlannedStep(name, {}) for name, step in STEPS.items() if step.by_default(workspace)]
 
     def checked_workspace(self) -> Workspace:
         """The workspace, or the error that every step would meet, such as data where nothing is predicted."""
         workspace = self.workspace()
         # A listed step may bring its own background function to a workspace that has only data.
-        if self.steps() and (self.listed is None or any(channel.samples for channel in workspace.channels)):
-            with located(next(iter(self.files))):
+        has_samples = any(channel.samples for channel in workspace.channels)
+        if self.steps() and (self.listed is None or has_samples):
+            with located(self.file_name):
                 workspace.likelihood  # noqa: B018
         return workspace
 
     def options(self, name: str) -> Mapping[str, Any]:
         """The options of the first listed step of this name."""
-        return next((options for listed, options in self.listed or () if listed == name), {})
+        for step in self.listed or ():
+            if step.name == name:
+                return step.options
+        return {}
 
     def result(self, name: str, options: Mapping[str, Any], **how: Unpack[RunOptions]) -> Result:
         """Run one step. Only long ones take an executor, a checkpoint and progress."""
-        step, options = STEPS[name], dict(options)
+        step = STEPS[name]
+        options = dict(options)
         workspace = self.workspace(options.pop("rebin", None), options.pop("fix", None))
         model: Workspace | Envelope = workspace
-        if FUNCTIONS in step.options and (functions := options.pop(FUNCTIONS.name, None)):
-            first, *others = [functions] if isinstance(functions, str) else functions
-            model = envelope(workspace, functions) if others else workspace.with_background(first)
+        if FUNCTIONS in step.options:
+            model = _with_functions(workspace, options.pop(FUNCTIONS.name, None))
         if self.method and METHOD in step.options:
             options["method"] = self.method
         if RNG in step.options:
             options["rng"] = checked_seed(options.get("rng", self.seed))
-        return step.run(model, **options, **(how if step.long else {}))
+        if step.long:
+            options.update(how)
+        return step.run(model, **options)
 
     def outcomes(self, **how: Unpack[RunOptions]) -> Iterator[Outcome]:
         """Run all steps. One that fails does not stop the others."""
-        keys: set[str] = set()
+        uses: Counter[str] = Counter()
         for name, options in self.steps():
-            key = next(key for n in count(1) if (key := f"{name}_{n}" if n > 1 else name) not in keys)
-            keys.add(key)
+            uses[name] += 1
+            key = name if uses[name] == 1 else f"{name}_{uses[name]}"
             try:
                 result = self.result(name, options, **how)
                 # A result computes some numbers only when they are read, and that too can fail.
@@ -117,6 +142,19 @@ class Analysis:
             yield outcome
 
 
+def _with_functions(workspace: Workspace, functions: str | Sequence[str] | None) -> Workspace | Envelope:
+    """With one background function, or the envelope of several."""
+    if not functions:
+        return workspace
+    if isinstance(functions, str):
+        functions = [functions]
+    if len(functions) == 1:
+        return workspace.with_background(functions[0])
+    return envelope(workspace, functions)
+
+
 def reason(error: Exception) -> str:
     """Why a part of a run failed, for a run that goes on without it."""
-    return str(error) if isinstance(error, HepfitError) else f"unexpected {type(error).__name__}: {error}"
+    if isinstance(error, HepfitError):
+        return str(error)
+    return f"unexpected {type(error).__name__}: {error}"

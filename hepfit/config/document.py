@@ -3,7 +3,7 @@
 import re
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError, YAMLWarning
@@ -18,6 +18,7 @@ MAX_BYTES = 1_000_000
 MAX_DEPTH = 20
 MAX_VALUES = 100_000
 """Counted with every alias written out."""
+MERGE_KEY = "<<"
 
 
 def is_numeric(key: str) -> bool:
@@ -28,16 +29,41 @@ def is_numeric(key: str) -> bool:
 
 def _without_numbers(text: str | None) -> str:
     """A message of the parser's, without the numbers that it quotes, which could be blinded data."""
-    return re.sub(r"'[^']*'", lambda quoted: re.sub(r"(?<![^\W\d])\d+", "#", quoted[0]), text or "")
+
+    def masked(quoted: re.Match[str]) -> str:
+        return re.sub(r"(?<![^\W\d])\d+", "#", quoted.group())  # digits that do not follow a letter
+
+    return re.sub(r"'[^']*'", masked, text or "")
+
+
+def is_within(place: Place, outer: Place) -> bool:
+    """Whether a place is `outer` or lies inside it."""
+    return place[: len(outer)] == outer
+
+
+def split_at_channel(place: Place) -> tuple[str | int | None, Place]:
+    """The channel that a place lies in, or `None` at the top level, and the keys from there on."""
+    match place:
+        case ("channels", channel, *keys):
+            return channel, tuple(keys)
+    return None, place
 
 
 def _after_merging(place: Place) -> Place:
     """Where a value ends up that `<<` brings in, from one mapping or from a list of them."""
     parts: list[str | int] = []
-    for previous, part in zip(("", *place), place, strict=False):
-        if part != "<<" and not (previous == "<<" and isinstance(part, int)):
+    previous = None
+    for part in place:
+        counts_merged_mappings = previous == MERGE_KEY and isinstance(part, int)
+        if part != MERGE_KEY and not counts_merged_mappings:
             parts.append(part)
+        previous = part
     return tuple(parts)
+
+
+class _Complaint(NamedTuple):
+    line: int
+    message: str
 
 
 class Document:
@@ -49,7 +75,7 @@ class Document:
         self._nodes: dict[Place, Node] = {}
         self._places: dict[int, list[Place]] = {}
         self._values = 0
-        self._problems: list[tuple[int, str]] = []
+        self._problems: list[_Complaint] = []
         self.faults: set[Place] = set()
         with located(str(path)):
             content = read_at_most(path, MAX_BYTES, "keep histograms in ROOT files")
@@ -63,32 +89,45 @@ class Document:
         self.faults.add(place)
         if message is None:
             return
-        line = next(self._lines[place[:n]] for n in range(len(place), -1, -1) if place[:n] in self._lines)
         keys = ".".join(part for part in place if isinstance(part, str) and not is_numeric(part))
-        self._problems.append((line, f"{keys}: {message}" if keys else message))
+        if keys:
+            message = f"{keys}: {message}"
+        self._problems.append(_Complaint(self._line_of(place), message))
+
+    def _line_of(self, place: Place) -> int:
+        """For a place that is not written out, that of the nearest one that holds it."""
+        while place not in self._lines:
+            place = place[:-1]
+        return self._lines[place]
 
     def places_of(self, place: Place) -> list[Place]:
         """Everywhere that the value at this place stands, through anchors and aliases."""
-        return self._places[id(self._nodes[place])] if place in self._nodes else []
+        if place not in self._nodes:
+            return []
+        return self._places[id(self._nodes[place])]
 
     def sound(self, place: Place) -> bool:
         """Whether no problem has been found at this place, inside it, or with what holds it."""
-        return not any(fault[: len(place)] == place[: len(fault)] for fault in self.faults)
+        return not any(is_within(fault, place) or is_within(place, fault) for fault in self.faults)
 
     def raise_problems(self) -> None:
         """Raise one error with all the problems, in the order of their lines."""
         lines = [f"{self.path}, line {line}: {message}" for line, message in sorted(set(self._problems))]
+        if len(lines) > 1:
+            lines.insert(0, f"{len(lines)} problems")
         if lines:
-            raise HepfitError("\n  ".join([f"{len(lines)} problems", *lines]) if lines[1:] else lines[0])
+            raise HepfitError("\n  ".join(lines))
 
-    def _parse(self, content: bytes) -> Any:
+    def _parse(self, content: bytes) -> object:
         yaml = YAML(typ="safe", pure=True)
         try:
             with warnings.catch_warnings(action="ignore", category=YAMLWarning):
                 self._refuse_tags(content)
                 node = yaml.compose(content)
+                if node is None:
+                    return None
                 self._walk(node, ())
-                return node and yaml.constructor.construct_document(node)
+                return yaml.constructor.construct_document(node)
         except RecursionError:
             raise self._too_deep() from None
         except MarkedYAMLError as error:
@@ -107,7 +146,10 @@ class Document:
         if b"!" not in content:
             return
         for token in YAML(typ="safe", pure=True).scan(content):
-            if isinstance(token, TagToken) and token.value[0] != "!!":
+            if not isinstance(token, TagToken):
+                continue
+            handle, _ = token.value
+            if handle != "!!":
                 raise HepfitError(
                     f"{self.path}, line {token.start_mark.line + 1}: YAML takes a leading ! for a tag, not for 'not'; "
                     'put the whole value in quotes, as in cut: "!veto"'
@@ -118,36 +160,39 @@ class Document:
             f"{self.path}: nested over {MAX_DEPTH} levels deep; flatten it, and let no alias hold itself"
         )
 
-    def _walk(self, node: Node | None, place: Place) -> None:
+    def _walk(self, node: Node, place: Place) -> None:
         """Record lines, make every key text, and hold the limits before any value is built."""
         self._values += 1
         if len(place) > MAX_DEPTH:
             raise self._too_deep()
         if self._values > MAX_VALUES:
             raise HepfitError(f"{self.path}: with aliases written out it has over {MAX_VALUES} values; use fewer")
-        if node is not None:
-            merged = _after_merging(place)
-            if self._nodes.setdefault(merged, node) is not node and merged == place:
-                self._nodes[place] = node  # a key of its own comes before a merged one
-            self._places.setdefault(id(node), []).append(merged)
+        merged = _after_merging(place)
+        if merged == place or merged not in self._nodes:  # a key of its own comes before a merged one
+            self._nodes[merged] = node
+        self._places.setdefault(id(node), []).append(merged)
         if isinstance(node, SequenceNode):
             for index, item in enumerate(node.value):
                 self._lines[*place, index] = item.start_mark.line + 1
                 self._walk(item, (*place, index))
         elif isinstance(node, MappingNode):
-            seen: dict[str, int] = {}
-            for key, item in list(node.value):
-                line = key.start_mark.line + 1
-                if not isinstance(key, ScalarNode):
-                    raise HepfitError(f"{self.path}, line {line}: a key must be a name, not a list or a mapping")
-                if key.value != "<<":
-                    key.tag = "tag:yaml.org,2002:str"
-                if key.value in seen:
-                    name = _without_numbers(repr(key.value))
-                    self._problems.append(
-                        (line, f"key {name} is already on line {seen[key.value]}; keep one of the two")
-                    )
-                    node.value.remove((key, item))
-                    continue
-                seen[key.value] = self._lines[*place, key.value] = line
-                self._walk(item, (*place, key.value))
+            self._walk_mapping(node, place)
+
+    def _walk_mapping(self, node: MappingNode, place: Place) -> None:
+        first_lines: dict[str, int] = {}
+        for key, item in list(node.value):
+            line = key.start_mark.line + 1
+            if not isinstance(key, ScalarNode):
+                raise HepfitError(f"{self.path}, line {line}: a key must be a name, not a list or a mapping")
+            name = key.value
+            if name != MERGE_KEY:
+                key.tag = "tag:yaml.org,2002:str"
+            if name in first_lines:
+                quoted = _without_numbers(repr(name))
+                message = f"key {quoted} is already on line {first_lines[name]}; keep one of the two"
+                self._problems.append(_Complaint(line, message))
+                node.value.remove((key, item))
+                continue
+            first_lines[name] = line
+            self._lines[*place, name] = line
+            self._walk(item, (*place, name))

@@ -8,8 +8,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
-from hepfit.config.document import Document, is_numeric
-from hepfit.config.steps import COMMON_OPTIONS, STEPS
+from hepfit.config.analysis import PlannedStep
+from hepfit.config.document import Document, is_numeric, is_within
+from hepfit.config.steps import STEPS
 from hepfit.errors import suggestion
 from hepfit.inputs.bookings import Place
 from hepfit.results.figure_choices import ExperimentStyle, FigureFormat
@@ -73,8 +74,9 @@ class ConfigKeys(ChannelKeys):
 
 
 def step_keys(name: str) -> type[Section]:
-    options = (*STEPS[name].options, *COMMON_OPTIONS)
-    fields: dict[str, Any] = {o.name: (o.kind | None, Field(None, description=o.help)) for o in options}
+    fields: dict[str, Any] = {}
+    for option in STEPS[name].all_options.values():
+        fields[option.name] = (option.kind | None, Field(None, description=option.help))
     return create_model(name, __base__=Section, __doc__=STEPS[name].help, **fields)
 
 
@@ -97,7 +99,7 @@ def json_schema() -> dict[str, Any]:
 def validate(document: Document) -> dict[str, Any]:
     """Report every unknown key and wrong type, and return the config without them.
 
-    In what is returned, `steps` maps each step's place to its name and options.
+    In what is returned, `steps` maps each step's place to a `PlannedStep`.
     """
     config = _section(document, ConfigKeys, document.data, ())
     for key, keys in (("channels", ChannelKeys), ("parameters", ParameterKeys)):
@@ -108,70 +110,88 @@ def validate(document: Document) -> dict[str, Any]:
             document.report(("channels", name), "it is empty; give it `data`, `signal` and `background`")
     config["figures"] = _section(document, FigureKeys, config.get("figures"), ("figures",))
     if "steps" in config:
-        steps = (_step(document, item, ("steps", index)) for index, item in enumerate(config["steps"]))
-        config["steps"] = dict(step for step in steps if step)
+        config["steps"] = _steps(document, config["steps"])
     return config
 
 
-def _step(document: Document, item: Any, place: Place) -> tuple[Place, tuple[str, dict[str, Any]]] | None:
-    if isinstance(item, str):
-        item = {item: None}
-    if not isinstance(item, dict) or len(item) != 1:
-        document.report(place, "write a step as '- fit', or with its options as '- upper_limit: {cl: 0.9}'")
-        return None
-    ((name, options),) = item.items()
-    if name not in STEPS:
-        document.report(place, f"unknown step {name!r}; {suggestion(name, STEPS)}")
-        return None
-    return (*place, name), (name, _section(document, step_keys(name), options, (*place, name)))
+def _steps(document: Document, items: list[object]) -> dict[Place, PlannedStep]:
+    steps: dict[Place, PlannedStep] = {}
+    for index, item in enumerate(items):
+        place = ("steps", index)
+        if isinstance(item, str):
+            item = {item: None}
+        if not isinstance(item, dict) or len(item) != 1:
+            document.report(place, "write a step as '- fit', or with its options as '- upper_limit: {cl: 0.9}'")
+            continue
+        name, given = next(iter(item.items()))
+        if name not in STEPS:
+            document.report(place, f"unknown step {name!r}; {suggestion(name, STEPS)}")
+            continue
+        options = _section(document, step_keys(name), given, (*place, name))
+        steps[*place, name] = PlannedStep(name, options)
+    return steps
 
 
-def _section(document: Document, keys: type[Section], given: Any, place: Place) -> dict[str, Any]:
-    if not isinstance(given, dict):
-        if given is not None:
-            document.report(place, f"it needs keys with values; {suggestion('', keys.model_fields)}")
+def _section(document: Document, keys: type[Section], given: object, place: Place) -> dict[str, Any]:
+    """Report what is wrong in one mapping, and return its sound keys that have values."""
+    if given is None:
         return {}
-    wanted: dict[Place, list[str]] = defaultdict(list)
+    if not isinstance(given, dict):
+        document.report(place, f"it needs keys with values; {suggestion('', keys.model_fields)}")
+        return {}
+    refused = set()
+    complaints: dict[Place, list[str]] = defaultdict(list)
     try:
         keys.model_validate(given)
     except ValidationError as failure:
         for error in failure.errors():
-            key = error["loc"][0]
-            if error["type"] == "extra_forbidden" and is_numeric(str(key)):
-                document.report(
-                    (*place, key),
-                    "a number stands where a key belongs; write `key: value`, and put a list in square brackets",
-                )
-            elif error["type"] == "extra_forbidden":
-                document.report((*place, key), f"unknown key; {suggestion(key, keys.model_fields)}")
+            key, *_ = error["loc"]
+            refused.add(key)
+            if error["type"] == "extra_forbidden":
+                document.report((*place, key), _about_unknown_key(str(key), keys))
             else:
-                wanted[_inside(given, error["loc"])[0]].append(error["msg"])
-    for inner, messages in wanted.items():
+                inner, _ = _follow(given, error["loc"])
+                complaints[inner].append(error["msg"])
+    for inner, messages in complaints.items():
         # Of a union's complaints, the one that got furthest into the value is the true one.
-        if not any(other != inner and other[: len(inner)] == inner for other in wanted):
-            expected = " or ".join(dict.fromkeys(messages)).replace(" or Input should be", " or")
-            expected = expected.replace("Input should", "it should").replace(" after validation", "")
-            document.report((*place, *inner), f"found {_described(_inside(given, inner)[1])}, but {expected.lower()}")
-    return {
-        key: value
-        for key, value in given.items()
-        if value is not None and key in keys.model_fields and not any(inner[0] == key for inner in wanted)
-    }
+        if not any(other != inner and is_within(other, inner) for other in complaints):
+            _, value = _follow(given, inner)
+            document.report((*place, *inner), f"found {_described(value)}, but {_what_it_should_be(messages)}")
+    return {key: value for key, value in given.items() if value is not None and key not in refused}
 
 
-def _described(value: Any) -> str:
+def _about_unknown_key(key: str, keys: type[Section]) -> str:
+    if is_numeric(key):
+        return "a number stands where a key belongs; write `key: value`, and put a list in square brackets"
+    return f"unknown key; {suggestion(key, keys.model_fields)}"
+
+
+def _what_it_should_be(messages: list[str]) -> str:
+    """pydantic's complaints about one value, as one clause."""
+    text = " or ".join(dict.fromkeys(messages))
+    text = text.replace(" or Input should be", " or")
+    text = text.replace("Input should", "it should")
+    return text.replace(" after validation", "").lower()
+
+
+def _described(value: object) -> str:
     """A value for a message. One that could hold misplaced data is not quoted."""
-    if isinstance(value, list | dict):
-        return f"a {'list' if isinstance(value, list) else 'mapping'} of {len(value)}"
+    if isinstance(value, list):
+        return f"a list of {len(value)}"
+    if isinstance(value, dict):
+        return f"a mapping of {len(value)}"
     if isinstance(value, str) and "data" in value:
         return "text"
     return f"{value!r:.60}"
 
 
-def _inside(value: Any, location: Place) -> tuple[Place, Any]:
+def _follow(value: Any, location: Place) -> tuple[Place, object]:
     """The place and value of an error. In its location, pydantic also names the members of unions."""
     place: Place = ()
     for part in location:
-        if (isinstance(value, dict) and part in value) or (isinstance(value, list) and isinstance(part, int)):
-            place, value = (*place, part), value[part]  # type: ignore[index]
+        is_key = isinstance(value, dict) and part in value
+        is_index = isinstance(value, list) and isinstance(part, int)
+        if is_key or is_index:
+            place = (*place, part)
+            value = value[part]
     return place, value

@@ -6,12 +6,14 @@ from collections.abc import Iterator
 from numbers import Real
 from typing import Any
 
-from hepfit.config.document import Document
+from hepfit.config.document import Document, split_at_channel
 from hepfit.inputs.bookings import Place
 from hepfit.inputs.histograms import is_pair
 
 HISTOGRAM_KEYS = ("data", "signal", "background", "systematics")
 HIDDEN = "blinded"
+LEAST_LIKENESS = 0.7
+"""Of a misspelt key to the right one, as difflib measures it."""
 DATA_IN_TEXT = re.compile(r"\bdata\s*:\s*(\[|\d+\n)", re.IGNORECASE)
 
 
@@ -35,7 +37,7 @@ def refuse_strays(document: Document) -> None:
     document.raise_problems()
 
 
-def _stray_copies(document: Document, place: Place, counts: Any) -> list[Place]:
+def _stray_copies(document: Document, place: Place, counts: object) -> list[Place]:
     """Blinding follows a whole list of counts into a histogram, but not into other keys, and no single count."""
     copies = document.places_of(place)
     if not isinstance(counts, list):
@@ -50,8 +52,9 @@ def without_counts(config: dict[str, Any]) -> dict[str, Any]:
     """The config for an echo: without its data, wherever aliases have put them."""
     secret = {id(counts) for _, counts in _counts(config) if isinstance(counts, list)}
 
-    def cleaned(value: Any, place: Place) -> Any:
-        if id(value) in secret or (_is_own_place(place) and isinstance(value, list | Real)):
+    def cleaned(value: object, place: Place) -> object:
+        is_written_data = _is_own_place(place) and isinstance(value, list | Real)
+        if is_written_data or id(value) in secret:
             return HIDDEN
         if isinstance(value, dict):
             return {key: cleaned(item, (*place, key)) for key, item in value.items()}
@@ -59,61 +62,69 @@ def without_counts(config: dict[str, Any]) -> dict[str, Any]:
             return [cleaned(item, (*place, index)) for index, item in enumerate(value)]
         return value
 
-    return dict(cleaned(config, ()))
+    return {key: cleaned(value, (key,)) for key, value in config.items()}
 
 
 def _is_own_place(place: Place) -> bool:
     """Whether this is the key `data`, even misspelt, at the top level or in a channel."""
-    is_key = len(place) == 1 or (len(place) == 3 and place[0] == "channels")
-    return is_key and _is_like("data", place[-1])
+    _, keys = split_at_channel(place)
+    return len(keys) == 1 and _is_like("data", keys[0])
 
 
 def _is_like(word: str, key: object) -> bool:
-    return bool(difflib.get_close_matches(word, [str(key).lower()], cutoff=0.7))
+    return bool(difflib.get_close_matches(word, [str(key).lower()], cutoff=LEAST_LIKENESS))
 
 
-def _is_histogram(value: Any) -> bool:
+def _is_histogram(value: object) -> bool:
     """Whether a value under the key `data` may be counts, and is not a channel or a parameter of that name."""
     return not isinstance(value, dict) or "files" in value
 
 
 def _key_of(place: Place) -> str | int:
     """The key of the top level, or of a channel, that a place lies under."""
-    return place[2] if place[0] == "channels" and len(place) > 2 else place[0]
+    _, keys = split_at_channel(place)
+    return keys[0] if keys else "channels"
 
 
-def _entries(value: Any, place: Place) -> Iterator[tuple[Place, Any]]:
+def _entries(value: object, place: Place) -> Iterator[tuple[Place, object]]:
     """Everything inside a value, with its place."""
-    if not isinstance(value, dict | list):
-        return
-    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+    children: dict[str | int, object] = {}
+    if isinstance(value, dict):
+        children = value
+    elif isinstance(value, list):
+        children = dict(enumerate(value))
+    for key, item in children.items():
         yield (*place, key), item
         yield from _entries(item, (*place, key))
 
 
-def _is_count(value: Any) -> bool:
+def _is_count(value: object) -> bool:
     """Whether it is a number, or text that names no histogram and so is a number with a slip."""
     return isinstance(value, Real) or (isinstance(value, str) and ":" not in value)
 
 
-def _counts(config: dict[str, Any]) -> Iterator[tuple[Place, Any]]:
+def _counts(config: dict[str, Any]) -> Iterator[tuple[Place, object]]:
     """Each list of counts in the data, and each lone count."""
     for place, value in _entries(config, ()):
-        if _is_own_place(place) and _is_count(value):
+        if not _is_own_place(place):
+            continue
+        if _is_count(value):
             yield place, value
-        elif _is_own_place(place):
+        else:
             yield from _lists_of_counts(value, place)
 
 
-def _lists_of_counts(value: Any, place: Place) -> Iterator[tuple[Place, Any]]:
+def _lists_of_counts(value: object, place: Place) -> Iterator[tuple[Place, object]]:
     if not isinstance(value, list) or not value:
         return
-    if is_pair(value) and len(value[1]) == len(value[0]) + 1:  # the edges are no secret
-        yield (*place, 0), value[0]
-    elif _is_count(value[0]) or (
-        len(value) != 2 and any(map(_is_count, value))
-    ):  # two may be a histogram and its weight
+    if is_pair(value):
+        counts, edges = value
+        if len(edges) == len(counts) + 1:  # the edges are no secret
+            yield (*place, 0), counts
+            return
+    may_be_histogram_and_weight = len(value) == 2 and not _is_count(value[0])
+    if any(_is_count(item) for item in value) and not may_be_histogram_and_weight:
         yield place, value
-    else:
-        for index, part in enumerate(value):
-            yield from _lists_of_counts(part, (*place, index))
+        return
+    for index, part in enumerate(value):
+        yield from _lists_of_counts(part, (*place, index))

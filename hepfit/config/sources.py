@@ -12,17 +12,24 @@ from hepfit.inputs.histograms import is_numbers
 from hepfit.inputs.patterns import Pattern, is_pattern
 from hepfit.inputs.root import kept_open, split_source
 from hepfit.model.histogram import Histogram
+from hepfit.model.shape import Shape
 from hepfit.workspace.event_form import EventForm
 from hepfit.workspace.short_form import EVENT_KEYS, is_shape, shape_of
 
 ROLES = ("background", "signal", "data")
 
 
+def _is_url(file: str) -> bool:
+    return "://" in file
+
+
 class Sources:
     """Replaces every 'file.root:name' and shape in a config by its object, or by `None` if it is faulty."""
 
     def __init__(self, document: Document, folder: Path, flow: str) -> None:
-        self._document, self._folder, self._flow = document, folder, flow
+        self._document = document
+        self._folder = folder
+        self._flow = flow
         self._read: dict[str, Histogram] = {}
         self._told: set[str] = set()
         self.files: dict[str, Path | None] = {}
@@ -36,51 +43,64 @@ class Sources:
 
     def filled(self, config: dict[str, Any]) -> dict[str, Any]:
         """The config with histograms in place of its events, and with `notes` on them."""
-        document, known = self._document, set(self._document.faults)
+        document = self._document
+        # A key that was refused for its type is missing here, which needs no second message.
+        lacks_event_key = any(fault[-1] in EVENT_KEYS for fault in document.faults if fault)
 
         def report(place: Place, message: str) -> None:
-            # A key that was refused for its type is missing here, which needs no second message.
-            document.report(place, None if any(fault[-1] in EVENT_KEYS for fault in known if fault) else message)
+            document.report(place, None if lacks_event_key else message)
 
-        events = EventForm(config, self._folder, report, sound=not known, files_only=True)
+        events = EventForm(config, self._folder, report, sound=not document.faults, files_only=True)
         config = events.filled()
         for file in events.files:
-            remote = "://" in file
-            self.files[file if remote else os.path.relpath(file, self._folder)] = None if remote else Path(file)
+            if _is_url(file):
+                self.files[file] = None
+            else:
+                self.files[os.path.relpath(file, self._folder)] = Path(file)
         for place in events.unfilled:
             document.report(place, None)
         return config | {"notes": events.notes}
 
-    def resolved(self, value: Any, place: Place) -> Any:
+    def resolved(self, value: Any, place: Place) -> object:
         """A copy of a value, with its histograms."""
-        if is_events(value) or ("systematics" in place and is_change(value, place[-1])):
+        in_systematic = "systematics" in place
+        in_sample = not in_systematic and ("signal" in place or "background" in place)
+        if is_events(value) or (in_systematic and is_change(value, place[-1])):
             return value
-        if is_shape(value) and ("signal" in place or "background" in place) and "systematics" not in place:
-            try:
-                return shape_of(value)
-            except HepfitError as error:
-                self._document.report(place, str(error))
-                return None
+        if in_sample and is_shape(value):
+            return self._shape(value, place)
         if isinstance(value, dict):
             return {key: self.resolved(item, (*place, key)) for key, item in value.items()}
         if isinstance(value, list) and not is_numbers(value):  # counts stay the object that an alias may share
             return [self.resolved(item, (*place, index)) for index, item in enumerate(value)]
-        # A systematic's effect may be a word or a formula, which the workspace judges.
-        if not isinstance(value, str) or ("systematics" in place and (":" not in value or place[-1] == "formula")):
+        if not isinstance(value, str):
             return value
-        if "systematics" in place and is_pattern(value):
-            return Pattern(value, self._histogram)
+        if in_systematic:
+            if ":" not in value or place[-1] == "formula":  # a word or a formula, which the workspace judges
+                return value
+            if is_pattern(value):
+                return Pattern(value, self._histogram)
         try:
             return self._histogram(value)
         except HepfitError as error:
-            repeated = str(error) in self._told
-            self._told.add(str(error))
-            self._document.report(place, None if repeated else str(error))
+            self._report_once(place, str(error))
             return None
+
+    def _shape(self, description: dict[str, Any], place: Place) -> Shape | None:
+        try:
+            return shape_of(description)
+        except HepfitError as error:
+            self._document.report(place, str(error))
+            return None
+
+    def _report_once(self, place: Place, message: str) -> None:
+        self._document.report(place, None if message in self._told else message)
+        self._told.add(message)
 
     def _histogram(self, source: str) -> Histogram:
         if source not in self._read:
             file, key = split_source(source)
-            path = self.files[file] = None if "://" in file else self._folder / file
+            path = None if _is_url(file) else self._folder / file
+            self.files[file] = path
             self._read[source] = Histogram.read(f"{path or file}:{key}", flow=self._flow)
         return self._read[source]

@@ -147,6 +147,21 @@ def test_every_problem_is_listed_and_none_that_follows_from_another(load):
     assert [int(line.split("line ")[1].split(":")[0]) for line in lines[1:]] == [1, 2, 5, 6, 9, 11, 12]
 
 
+@pytest.mark.parametrize("name", ["jes_barrel", "jes[barrel]"])
+def test_brackets_in_a_name_mean_nothing(load, name):
+    uses = f"fix: {{'{name}': 0}}\nsteps: [{{scan: {{name: '{name}'}}}}]"
+    assert load(CONFIG + f"systematics: {{'{name}': {{zz: 0.1}}}}\n" + uses).parameters[name].fixed
+    (line,) = refusal(load, CONFIG + f"systematics: {{'{name}': {{ZZ: 0.1}}}}\n" + uses).splitlines()
+    assert "line 6" in line
+
+
+def test_the_per_bin_parameters_of_a_faulty_sample_are_no_further_problem(load):
+    config = CONFIG + "fix: {'gamma[2]': 1}"
+    assert load(config).parameters["gamma[2]"].fixed
+    (line,) = refusal(load, config.replace("m.root:zz", "m.root:z")).splitlines()
+    assert "line 3" in line
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
