@@ -1,7 +1,7 @@
 """Contents of bins as stacks, steps, points and bands, all drawn by mplhep.
 
-Errors are always handed over. mplhep's own Poisson errors vanish where every bin is empty, and for an empty bin of
-weighted data they guess the weight. Its data/model figure has a band of simulation statistics alone.
+Errors are always handed over, since mplhep's own Poisson errors vanish where every bin is empty. Where none are
+wanted, `yerr` is left out: with `yerr=False`, mplhep 0.4 computes them all the same, and warns about an empty sample.
 """
 
 from collections.abc import Sequence
@@ -28,30 +28,27 @@ def nan_unless_positive(values: Array) -> Array:
 
 def stack(ax: Axes, edges: Array, layers: Sequence[Array], colours: Sequence[str]) -> None:
     """Filled histograms on top of each other, the first at the bottom."""
-    mplhep.histplot(
-        list(layers), edges, stack=True, histtype="fill", color=list(colours), yerr=False, flow="none", ax=ax
-    )
+    mplhep.histplot(list(layers), edges, stack=True, histtype="fill", color=list(colours), flow="none", ax=ax)
 
 
 def filled(ax: Axes, edges: Array, values: Array, colour: str, *, alpha: float | None = None) -> StepPatch:
-    (drawn,) = mplhep.histplot(
-        values, edges, histtype="fill", color=colour, alpha=alpha, yerr=False, flow="none", ax=ax
-    )
+    (drawn,) = mplhep.histplot(values, edges, histtype="fill", color=colour, alpha=alpha, flow="none", ax=ax)
     area: StepPatch = drawn.stairs
     return area
 
 
 def steps(ax: Axes, edges: Array, values: Array, *, closed: bool = False, **look: Any) -> StepPatch:
     """The outline of a histogram. A `closed` one goes down to zero at both ends."""
-    (drawn,) = mplhep.histplot(values, edges, histtype="step", edges=closed, yerr=False, flow="none", ax=ax, **look)
+    (drawn,) = mplhep.histplot(values, edges, histtype="step", edges=closed, flow="none", ax=ax, **look)
     outline: StepPatch = drawn.stairs
     return outline
 
 
 def points(ax: Axes, edges: Array, values: Array, errors: Array | None) -> ErrorbarContainer:
     """A point in each bin whose value is not NaN. `errors` has one for each bin, or a row down and a row up."""
-    bars = False if errors is None else errors
-    (drawn,) = mplhep.histplot(values, edges, histtype="errorbar", yerr=bars, flow="none", ax=ax, **style.POINTS)
+    if errors is None:
+        errors = np.zeros(len(values))
+    (drawn,) = mplhep.histplot(values, edges, histtype="errorbar", yerr=errors, flow="none", ax=ax, **style.POINTS)
     markers: ErrorbarContainer = drawn.errorbar
     return markers
 
