@@ -153,8 +153,6 @@ class ChunkBinning:
         return _Selection(fill.variable, fill.edges, fill.cuts, arrays, frozenset(masked))
 
     def _selected(self, selection: _Selection) -> _Selected:
-        import boost_histogram as bh
-
         loop = self._events.over(selection.arrays)
         variable = _evaluate(loop, selection.variable)
         passed = ~np.broadcast_to(variable.absent, len(variable.values))
@@ -171,10 +169,7 @@ class ChunkBinning:
             self._refuse(loop, cut, odd, "neither 0 nor 1", _CUT_AS_WEIGHT)
         x = variable.values[rows]
         self._refuse(loop, selection.variable, rows[np.isnan(x)], "NaN")
-
-        # A Regular axis would round some values that lie on an edge into the bin below it.
-        bins = np.asarray(bh.axis.Variable(selection.edges).index(x))  # type: ignore[arg-type]
-        return _Selected(loop, rows, x, bins)
+        return _Selected(loop, rows, x, _bins_of(x, selection.edges))
 
     def _weights(self, terms: Sequence[Term], selected: _Selected, first_factors: dict[Term, Array]) -> Array:
         """The product of the terms. The first is kept where others follow, since many variations begin with it."""
@@ -224,6 +219,15 @@ class ChunkBinning:
 def _evaluate(loop: Loop, term: Term) -> Value:
     with blaming(term.place, f"{term.text!r:.200}: "):
         return loop.evaluate(term.formula)
+
+
+def _bins_of(x: Array, edges: tuple[float, ...]) -> Indices:
+    """Even bins take a Variable axis too, since a Regular one rounds some values on an edge into the bin below."""
+    import boost_histogram as bh
+
+    if not len(x):  # boost-histogram 1.5 takes an empty array for text
+        return np.empty(0, dtype=np.intp)
+    return np.asarray(bh.axis.Variable(edges).index(x))  # type: ignore[arg-type]
 
 
 def _filled(fill: Fill, selected: _Selected, weights: Array) -> Filled:

@@ -193,3 +193,10 @@ def test_patterns_in_python(tmp_path):
     }.items():
         with pytest.raises(HepfitError, match=message):
             workspace(pattern)
+
+
+def test_uproot_gives_the_bin_of_a_label_under_the_name_that_is_read(reference):
+    """Were it renamed, labels that were set out of order would silently go to the wrong bins."""
+    with uproot.open(reference / "root/uproot-issue33.root") as file:
+        labels = file["cutflow"].axis().member("fLabels")
+    assert [label.member("@fUniqueID") for label in labels] == list(range(1, len(labels) + 1))
