@@ -26,6 +26,7 @@ from hepfit.model.shape import Shape
 from hepfit.studies.signal_scans.signals import models_by_mass
 from hepfit.workspace import Workspace
 from hepfit.workspace.blinding import Blind
+from hepfit.workspace.short_form import emptied
 
 WORKSPACE_KEYS = (
     *ChannelKeys.model_fields,
@@ -156,11 +157,11 @@ def _with_data_withheld(document: Document, entries: Iterator[Entry]) -> Iterato
             continue
         withheld.append(entry)
         try:
-            edges = Histogram.read(entry.value).edges
+            data = Histogram.read(entry.value)
         except HepfitError:
             document.report(entry.place, _UNREADABLE if document.sound(entry.place) else None)
             continue
-        stand_in = Histogram(np.ones(len(edges) - 1), edges)
+        stand_in = Histogram(np.ones(len(data)), data.edges) if data.events is None else emptied(data)
         yield Entry(entry.place, stand_in, entry.needs)
     if not document.faults:
         yield from withheld

@@ -17,6 +17,7 @@ class Node:
     arguments: tuple["Node", ...] = ()
     value: Any = None
     depth: int = field(init=False, compare=False, repr=False)
+    _names: tuple[str, ...] | None = field(default=None, init=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "depth", 1 + max((argument.depth for argument in self.arguments), default=0))
@@ -32,7 +33,12 @@ class Node:
 
     def names(self) -> tuple[str, ...]:
         """The names that it uses, in order of appearance."""
-        return tuple(dict.fromkeys(node.value for node in self.walk() if node.operation == "name"))
+        names = self._names
+        if names is None:
+            inner = (name for argument in self.arguments for name in argument.names())
+            names = (self.value,) if self.operation == "name" else tuple(dict.fromkeys(inner))
+            object.__setattr__(self, "_names", names)
+        return names
 
     def rewritten(self, rule: Callable[["Node"], "Node | None"]) -> "Node":
         """With the outermost nodes for which the rule has a replacement replaced."""

@@ -5,7 +5,7 @@ found again with better ones until they agree.
 """
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -78,20 +78,24 @@ class CompiledLikelihood(Likelihood):
 
     def rows_at(self, point: Array, data: Dataset | None = None) -> RowLikelihood:
         """The rows for these data, or for bins, with integrals that are accurate at this point."""
-        rows = self.binned
-        if data is not None and data.events:
-            known, rows = self._last_events
-            if known != data.events:
-                _, rows = self._last_events = data.events, self._refined(self.start, data, level=0)
-        return rows if rows.integrates_well(point) else self._refined(point, data, level=0)
+        rows = self.binned if data is None or not data.events else self._of_events(data)
+        return rows if rows.integrates_well(point) else self._refined(rows, point, level=0)
 
-    def _refined(self, point: Array, data: Dataset | None, level: int) -> RowLikelihood:
-        events = {} if data is None else {each.channel: each for each in data.events}
-        rows = [
-            EventRows.of_events(bins.channel, events[bins.channel.name], level) if bins.channel.name in events else bins
-            for bins in self.binned.rows
-        ]
-        return RowLikelihood.accurate_at(self, self.model, rows, point, max(ACCURACY / 100**level, BEST_ACCURACY))
+    def _of_events(self, data: Dataset) -> RowLikelihood:
+        known, rows = self._last_events
+        if known != data.events:
+            seen = {each.channel: each for each in data.events}
+            all_rows = [
+                EventRows.of_events(bins.channel, seen[bins.channel.name], 0) if bins.channel.name in seen else bins
+                for bins in self.binned.rows
+            ]
+            rows = RowLikelihood.accurate_at(self, self.model, all_rows, self.start, _accuracy(all_rows, level=0))
+            self._last_events = data.events, rows
+        return rows
+
+    def _refined(self, coarse: RowLikelihood, point: Array, level: int) -> RowLikelihood:
+        rows = [each.at_level(level) for each in coarse.rows]
+        return RowLikelihood.accurate_at(self, self.model, rows, point, _accuracy(rows, level))
 
     # Its values
 
@@ -173,7 +177,7 @@ class CompiledLikelihood(Likelihood):
             may_be_stuck = found.failure is not None and rows.is_local and level <= 1
             if error <= NEGLIGIBLE_ERROR and not may_be_stuck:
                 return found
-            rows = self._refined(found.point, data, level)
+            rows = self._refined(rows, found.point, level)
             found = rows.minimise(bounds, found.point, rows.vector(data), errors=errors)
             error = rows.error_at(found.point, data)
         if error <= TOLERABLE_ERROR or found.failure:
@@ -222,6 +226,12 @@ class CompiledLikelihood(Likelihood):
         gradient = 1 + operations / 1000
         gradient += (tapes["points"] * (10 + tapes["gradient_stop"] / 2)).sum() / 1000
         return float(gradient * (8 + np.sqrt(len(self.names))) + len(self.names) ** 2 / 500) * 1e-6
+
+
+def _accuracy(rows: Sequence[Rows], level: int) -> float:
+    """Of the integrals. An error in a normalisation enters -2 ln L once for each event."""
+    events = sum(len(each.seen.events) for each in rows if isinstance(each, EventRows))
+    return float(max(min(ACCURACY, NEGLIGIBLE_ERROR / 100 / max(events, 1)) / 100**level, BEST_ACCURACY))
 
 
 def _sampling_distribution(packed: Packed) -> SamplingDistribution:

@@ -28,6 +28,8 @@ NEGLIGIBLE_COUNT = 1e-9
 """A prediction below this fraction of its row's nominal size is rounding noise around zero."""
 INTEGRAL_TOLERANCE = 1e-5
 """How far halving the panels may change an integral, relatively."""
+TRUSTED_CHANGE = 0.5
+"""Nodes have a margin of a factor 2 in width. A shape that has changed by less than this in every row is within it."""
 WELL_CONDITIONED = 1e-5
 """The least eigenvalue of a correlation matrix whose Hessian is trusted."""
 
@@ -47,6 +49,8 @@ class RowLikelihood:
             if slot in nodes and not is_compilable(nodes[slot].shape.formula)
         ]
         """The shapes that are Python functions, each with its first cell."""
+        self._trusted: tuple[Array, Array] | None = None
+        """The shapes' cells where the nodes were chosen, and how far they may differ from those without a check."""
         self.has_events = any(isinstance(each, EventRows) for each in rows)
 
     @classmethod
@@ -60,7 +64,15 @@ class RowLikelihood:
             for sample in each.channel.samples:
                 if sample.shape:
                     nodes[each.channel.name, sample.name] = ShapeNodes.of(sample.shape, each, values, free, accuracy)
-        return cls(owner, model, rows, nodes)
+        likelihood = cls(owner, model, rows, nodes)
+        if nodes and not likelihood.is_local and not likelihood.is_compressed:
+            likelihood.predict(point)
+            cells = np.array(likelihood.engine.state.shapes)
+            sizes = map(sizes_of, np.split(cells, likelihood.packed.samples["cell"][1:]))
+            is_shape = [sample.shape is not None for channel in model.channels for sample in channel.samples]
+            reach = np.where(np.repeat(is_shape, likelihood.packed.samples["rows"]), TRUSTED_CHANGE, np.inf)
+            likelihood._trusted = cells, reach * (np.concatenate(list(sizes)) + 1e-300)
+        return likelihood
 
     def with_costs(self, rows: Mask, costs: Any, scales: Any = 1.0) -> "RowLikelihood":
         """With other costs in some rows."""
@@ -148,7 +160,15 @@ class RowLikelihood:
         """Whether halving every panel leaves the predictions as they are."""
         if not self.nodes:
             return True
-        return self._agrees(self.predict(point), self._finer.predict(point))
+        predicted = self.predict(point)
+        return self._is_trusted() or self._agrees(predicted, self._finer.predict(point))
+
+    def _is_trusted(self) -> bool:
+        """Whether the shapes, as last evaluated, are nearly those that the nodes were chosen for."""
+        if self._trusted is None:
+            return False
+        cells, reach = self._trusted
+        return bool((np.abs(self.engine.state.shapes - cells) <= reach).all())
 
     def _agrees(self, ours: Array, finer: Array) -> bool:
         ours, finer = ours[self._integrals], finer[self._finer._integrals]
@@ -156,7 +176,10 @@ class RowLikelihood:
 
     def error_at(self, point: Array, data: Dataset) -> float:
         """How far -2 ln L changes with finer panels and less compression. Infinite if a prediction changes much."""
-        ours, finer = (each.value(point, each.vector(data)) for each in (self, self._finer))
+        ours = self.value(point, self.vector(data))
+        if self._is_trusted():
+            return 0.0
+        finer = self._finer.value(point, self._finer.vector(data))
         if not np.isfinite([ours, finer]).any():
             return np.inf if self.is_compressed else 0.0
         if not self._agrees(self.engine.state.expected, self._finer.engine.state.expected):
@@ -170,14 +193,17 @@ class RowLikelihood:
         if not isinstance(channel, MeasuredChannel):
             return self._minimise(bounds, start, data, errors)
         found = self._minimise(bounds, start, data, errors=True)
-        if _is_well_conditioned(found):
+        if _is_well_conditioned(found) and self.has_derivatives:  # differences may hide a flat valley in their noise
             return found
 
         def residuals_near(point: Array) -> Residuals:
             return self._residuals(channel.measurements, data, point)
 
         with np.errstate(all="ignore"):
-            return gauss_newton(residuals_near, lambda point: self.value(point, data), bounds, found.point) or found
+            natural = gauss_newton(residuals_near, lambda point: self.value(point, data), bounds, found.point)
+        if natural is None or (_is_well_conditioned(found) and _is_well_conditioned(natural)):
+            return found
+        return natural
 
     def _minimise(self, bounds: Bounds, start: Array, data: Array, errors: bool) -> Minimum:
         if self.has_derivatives:

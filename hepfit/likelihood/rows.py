@@ -60,7 +60,11 @@ class Rows:
         return bins
 
     def finer(self) -> Self:
-        """The same likelihood, with fewer approximations if it has any."""
+        """The same likelihood, less compressed if it is, to check this one with."""
+        return self
+
+    def at_level(self, level: int) -> Self:
+        """The same likelihood, compressed no more than at this level."""
         return self
 
     def squares(self) -> Array:
@@ -93,25 +97,28 @@ class EventRows(Rows):
     rows that cost nothing, but may not be negative: the density at each edge of the channel's bins.
     """
 
+    seen: ChannelEvents
+    level: int
+    """A higher one compresses less."""
     events: WeightedPoints
     finer_events: WeightedPoints | None
     """Where `events` are compressed, the same at the next level."""
 
     @classmethod
     def of_events(cls, channel: Channel, seen: ChannelEvents, level: int) -> Self:
-        """A higher level compresses less."""
         weights = np.ones(len(seen.events)) if seen.events.weights is None else seen.events.weights
         events = WeightedPoints(seen.events.x, weights, weights if seen.events.weights is None else weights**2)
         span, panels = (channel.edges[0], channel.edges[-1]), FIRST_PANELS * FINER**level
         if len(events.x) <= 2 * SPARSE * panels:
-            return cls._of_points(channel, np.array(runs(seen.seen, seen.edges)), events, None)
+            return cls._of_points(channel, seen, level, events, None)
         finer = compressed(events, span, FINER * panels)
-        return cls._of_points(channel, np.array(runs(seen.seen, seen.edges)), compressed(finer, span, panels), finer)
+        return cls._of_points(channel, seen, level, compressed(finer, span, panels), finer)
 
     @classmethod
     def _of_points(
-        cls, channel: Channel, stretches: Array, events: WeightedPoints, finer: WeightedPoints | None
+        cls, channel: Channel, seen: ChannelEvents, level: int, events: WeightedPoints, finer: WeightedPoints | None
     ) -> Self:
+        stretches = np.array(runs(seen.seen, seen.edges))
         first, last = channel.edges[0], channel.edges[-1]
         margin = END_MARGIN * (last - first)
         guards = np.clip(channel.edges, first + margin, last - margin)
@@ -127,6 +134,8 @@ class EventRows(Rows):
             scales=np.repeat([channel.weights[0], np.inf, mean_density], counts),
             factors=np.repeat([1.0, (last - first) / len(guards), 1.0], counts),
             sizes=np.repeat([total, total / len(guards), mean_density], counts),
+            seen=seen,
+            level=level,
             events=events,
             finer_events=finer,
         )
@@ -141,7 +150,12 @@ class EventRows(Rows):
     def finer(self) -> Self:
         if self.finer_events is None:
             return self
-        return self._of_points(self.channel, np.column_stack([self.lower, self.upper]), self.finer_events, None)
+        return self._of_points(self.channel, self.seen, self.level + 1, self.finer_events, None)
+
+    def at_level(self, level: int) -> Self:
+        if self.finer_events is None or level <= self.level:
+            return self
+        return self.of_events(self.channel, self.seen, level)
 
     def squares(self) -> Array:
         return self._of_events(self.events.squares / self.scales[0] ** 2)

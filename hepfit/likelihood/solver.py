@@ -117,7 +117,9 @@ class Solver:
                 f"{self.rows.describe_row(row)} holds {counts[row]:g} events, but its prediction stays at "
                 f"{expected[row]:.3g}; merge bins, add the missing background, or release a parameter"
             )
-        slopes = np.abs(fit.gradients[0]) / np.sqrt(np.abs(self.engine.own.diagonal) + 1e-300) * ~self.engine.own.pinned
+        with np.errstate(all="ignore"):  # in sigma
+            slopes = np.abs(fit.gradients[0]) / np.sqrt(np.abs(self.engine.own.diagonal) + 1e-300)
+        slopes = np.nan_to_num(slopes, nan=1e300) * ~self.engine.own.pinned
         worst = [
             f"{likelihood.names[i]} = {point[i]:.4g}" for i in np.argsort(-slopes)[:3] if slopes[i] > 0.1 * slopes.max()
         ]

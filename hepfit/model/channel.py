@@ -15,7 +15,7 @@ from hepfit.inputs.histograms import numbers
 from hepfit.model.edges import Edges
 from hepfit.model.event_weights import checked_weights, merged
 from hepfit.model.fine_bins import first_edges, resolving, with_cuts
-from hepfit.model.histogram import BinMap, Histogram
+from hepfit.model.histogram import BinMap, Histogram, SignedHistogram
 from hepfit.model.modifiers import BinFactor, Formula, NormFactor
 from hepfit.model.placed_shape import PlacedShape
 from hepfit.model.region import Region
@@ -127,11 +127,16 @@ class Channel:
                     prefix = f"{sample.name}_" if self.name == MAIN else f"{self.name}_{sample.name}_"
                     shapes[sample.name] = sample.nominal.placed(edges, prefix)
         if self.data is not None and any(shape.guessed for shape in shapes.values()):
-            templates = [(s.histogram.values, s.modifiers) for s in self.samples if s.name not in shapes]
-            scaled = [values for values, ms in templates if any(isinstance(m, NormFactor | Formula) for m in ms)]
-            known = sum((values for values, _ in templates), np.zeros(len(edges) - 1)) - sum(scaled)
+            scaled, known = [], np.zeros(len(edges) - 1)
+            for sample in self.samples:
+                if sample.name in shapes:
+                    continue
+                if any(isinstance(modifier, NormFactor | Formula) for modifier in sample.modifiers):
+                    scaled.append(sample.histogram.values)
+                else:
+                    known += sample.histogram.values
             shapes = {name: shape.starting(shape.defaults) for name, shape in shapes.items()}
-            starts = find_starts(list(shapes.values()), scaled, known, self.data.counts_for_starts())
+            starts = find_starts(list(shapes.values()), self.data, scaled, known if known.any() else 0.0)
             shapes = {
                 name: shape.starting({k: v for k, v in starts.items() if k in shape.guessed})
                 for name, shape in shapes.items()
@@ -271,7 +276,7 @@ class Channel:
 def _checked_data(source: Any) -> Histogram:
     data = Histogram.read(source)
     negative = np.flatnonzero(data.values < 0)
-    if len(negative) and data.events is None:
+    if len(negative) and data.events is None and not isinstance(data, SignedHistogram):
         raise HepfitError(f"bin {negative[0]} is below 0, but counts cannot be negative; subtract nothing from data")
     return data
 

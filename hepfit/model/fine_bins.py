@@ -36,6 +36,12 @@ def with_cuts(edges: Array, cuts: Array) -> Array:
     return np.union1d(edges, cuts[(shares > SLIVER) & (shares < 1 - SLIVER)])
 
 
+def even_edges_among(edges: Array) -> Array | None:
+    """The even edges that these were refined from, if they were."""
+    even = first_edges((edges[0], edges[-1]), [])
+    return even if len(edges) > len(even) and len(with_cuts(edges, even)) == len(edges) else None
+
+
 def resolving(edges: Array, shapes: Sequence[PlacedShape]) -> Array:
     """These edges, with as many more as the shapes need at their starts."""
     for shape in shapes:

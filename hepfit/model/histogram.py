@@ -250,17 +250,6 @@ class Histogram:
         stop = np.searchsorted(self.edges, edges[1:] - slack)
         return filled.without(missing[stop] > missing[first]) if isinstance(self, BlindedHistogram) else filled
 
-    def counts_for_starts(self, weight: float = 1.0) -> Array:
-        """What a search for starts is fitted to, in units of this weight.
-
-        A threshold must start beyond the outermost event, and not only within its bin. So the next bin gets a count.
-        """
-        counts = np.maximum(self.values / weight, 0.0)
-        filled = np.flatnonzero(counts > 0)
-        if self.events is not None and len(filled):
-            counts[[index for index in (filled[0] - 1, filled[-1] + 1) if 0 <= index < len(counts)]] += 1.0
-        return counts
-
     def without(self, bins: NDArray[np.bool_]) -> "BlindedHistogram":
         """With these bins blinded, and without its under- and overflow."""
         values = np.where(bins, np.nan, self.values)
@@ -279,3 +268,7 @@ class BlindedHistogram(Histogram):
 
     It has no variances: whether a file's are known depends on the contents of every bin.
     """
+
+
+class SignedHistogram(Histogram):
+    """Sums of weights that may be negative. Only a fit with the errors for such weights may take them as data."""

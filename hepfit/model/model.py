@@ -1,5 +1,6 @@
 """A model: channels, and the parameters that their modifiers make."""
 
+import copy
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -77,10 +78,14 @@ class Model:
         lists = [names for (owner, _), names in self.bin_parameters.items() if owner == channel.name]
         return list(zip(*lists, strict=True))
 
+    def with_pois(self, pois: Iterable[str]) -> "Model":
+        model = copy.copy(self)
+        model.pois, model.parameters = tuple(pois), dict(self.parameters)
+        return model
+
     def configured(self, pois: Iterable[str], settings: Settings) -> "Model":
         """With these parameters of interest, and further settings."""
-        model = object.__new__(Model)
-        vars(model).update(vars(self), pois=tuple(pois), parameters=dict(self.parameters))
+        model = self.with_pois(pois)
         model._configure(settings)
         return model
 

@@ -1,11 +1,15 @@
 """Start values for shapes: a rough fit to a channel's counts, with a search wherever it may have local minima."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from hepfit.model.event_list import EventList
 from hepfit.model.families import FAMILIES
+from hepfit.model.fine_bins import with_cuts
+from hepfit.model.histogram import Histogram
 from hepfit.model.parameter import Parameter
 from hepfit.model.placed_shape import PlacedShape
 from hepfit.model.quadrature import Panels
@@ -16,11 +20,19 @@ MOST_BINS = 400
 PANELS = 100
 RANDOM_TRIES = 600
 SINGLE_MOVES = 3
-"""For a formula of the user's, so many of the best changes of one parameter are each followed down."""
+"""For a user's formula of many parameters, so many of the best changes of one are each followed down."""
 SPIKES = 4
 """So many bins that stand out most above their neighbours are tried as positions."""
+EVENT_BINS = 120
+SMOOTH = 0.1
+"""A bin whose quarters differ by less than this share is not split."""
+ZOOMS, FINEST = 12, 1e-7
+"""How often the bins of events may be quartered for the search, and to which share of the axis."""
+UNEVEN = 25.0
+"""The chi-squared of a bin's quarters, for three degrees of freedom, above which it is split."""
 AS_GOOD = 0.01
 """A later fit must be better than an earlier one by this, to be taken."""
+SHORT_FIT: dict[str, Any] = {"max_nfev": 40, "ftol": 1e-6, "diff_step": 1e-6}
 
 
 class _RoughFit(NamedTuple):
@@ -88,24 +100,38 @@ class _Search:
         """A short fit of these parameters and of all amplitudes."""
         from scipy.optimize import least_squares
 
-        def with_values(x: Array) -> dict[str, float]:
-            return values | dict(zip(names, x.tolist(), strict=False))
-
-        def residuals(x: Array) -> Array:
-            return np.asarray(self.residuals(self.shares(with_values(x)), x[None, len(names) :])[0])
-
         amplitudes = np.nan_to_num(self.amplitudes(self.shares(values))[0], nan=1.0, posinf=1.0)
         bounds = np.array([*(self.free[name].bounds for name in names), *[(0, np.inf)] * len(amplitudes)]).T
         start = np.clip([*(values[name] for name in names), *amplitudes], *bounds)
-        found = least_squares(residuals, start, bounds=tuple(bounds), x_scale="jac", max_nfev=40, ftol=1e-6)
-        return _RoughFit(found.cost, with_values(found.x), found.x[len(names) :])
+        # scipy's steps suit numbers near 1. So each variable z stands for start + (z - 1) unit.
+        units = np.array([*map(self._unit, start[: len(names)]), *np.maximum(amplitudes, 1.0)])
+
+        def unscaled(z: Array) -> tuple[dict[str, float], Array]:
+            x = np.clip(start + (z - 1) * units, *bounds)
+            return values | dict(zip(names, x.tolist(), strict=False)), x[len(names) :]
+
+        def residuals(z: Array) -> Array:
+            moved, sizes = unscaled(z)
+            return np.asarray(self.residuals(self.shares(moved), sizes[None])[0])
+
+        ends = tuple(1 + (bounds - start) / units)
+        found = least_squares(residuals, np.ones(len(start)), bounds=ends, x_scale="jac", **SHORT_FIT)
+        return _RoughFit(found.cost, *unscaled(found.x))
+
+    def _unit(self, value: float) -> float:
+        """The scale on which a parameter of this value changes. A place on the axis may be far from zero, or near."""
+        length = self.edges[-1] - self.edges[0]
+        if self.edges[0] < value < self.edges[-1] and abs(value) > length:
+            return float(length)
+        return abs(value) or 1.0
 
     def spikes(self) -> Array:
-        """The centres of the bins that stand out most. A narrow peak lies between all evenly spread positions."""
+        """The centres and widths of the bins that stand out most. A narrow peak lies between evenly spread places."""
         centres, widths = ((self.edges[:-1] + self.edges[1:]) / 2)[self.used], np.diff(self.edges)[self.used]
         densities = np.pad(self.counts / widths, 2, mode="edge")
         neighbours = widths * (densities[:-4] + densities[4:]) / 2
-        return np.asarray(centres[np.argsort((neighbours - self.counts) / np.sqrt(neighbours + 1))[:SPIKES]])
+        highest = np.argsort((neighbours - self.counts) / np.sqrt(neighbours + 1))[:SPIKES]
+        return np.concatenate([centres[highest], widths[highest]])
 
     def from_elsewhere(self, values: dict[str, float], searched: Sequence[str]) -> list[_RoughFit]:
         """Fits from other starts of the searched parameters."""
@@ -122,7 +148,7 @@ class _Search:
             for name in [*searched, *searched]:
                 start = moved(start, name).values
             starts.append(start)
-        if not all(shape.source.is_built_in for shape in self.shapes) and len(searched) > 1:
+        if any(not shape.source.is_built_in and len(shape.guessed) > 3 for shape in self.shapes):
             moves = sorted((moved(settled, name) for name in searched), key=lambda fit: fit.cost)
             starts += [move.values for move in moves[:SINGLE_MOVES]]
         return [self.descend(start, list(self.free)) for start in starts]
@@ -146,11 +172,46 @@ def plausible_values(parameter: Parameter, edges: Array, places: Sequence[float]
     return np.asarray(values[(values > lower) & (values < upper)])
 
 
+def _zoomed(data: Histogram, events: EventList) -> Histogram:
+    """With finer bins where the events lie most unevenly within one, as they do in a narrow peak."""
+    edges = np.linspace(data.edges[0], data.edges[-1], EVENT_BINS + 1)
+    edges = with_cuts(edges, data.edges[np.flatnonzero(np.diff(np.isnan(data.values))) + 1])
+    for _ in range(ZOOMS):
+        quarters = edges[:-1, None] + np.diff(edges)[:, None] * [0, 0.25, 0.5, 0.75]
+        counts = EventList(events.x).sums(np.append(quarters, edges[-1])).reshape(-1, 4)
+        unevenness = 4 * counts.var(axis=1) / (counts.mean(axis=1) + 1)
+        unevenness[counts.std(axis=1) < SMOOTH * counts.mean(axis=1)] = 0.0
+        unevenness[np.diff(edges) < FINEST * (edges[-1] - edges[0])] = 0.0
+        chosen = [index for index in np.argsort(-unevenness)[:3] if unevenness[index] > UNEVEN]
+        if not chosen:
+            break
+        edges = np.union1d(edges, quarters[chosen])
+    return data.refilled(edges)
+
+
 def find_starts(
-    shapes: Sequence[PlacedShape], templates: Sequence[Array], known: Array, counts: Array
+    shapes: Sequence[PlacedShape],
+    data: Histogram,
+    templates: Sequence[Array] = (),
+    known: Array | float = 0.0,
+    weight: float = 1.0,
 ) -> dict[str, float]:
-    """For the parameters that the shapes leave to the data."""
-    search = _Search(shapes, templates, known, counts)
+    """For the parameters that the shapes leave to the data.
+
+    Args:
+        templates: further predictions, each of a free size.
+        known: a further prediction of a known size.
+        weight: of one event.
+    """
+    if data.events is not None:
+        data = _zoomed(data, data.events)
+    counts = np.maximum(data.values / weight, 0.0)
+    filled = np.flatnonzero(counts > 0)
+    if data.events is not None and len(filled):
+        # A threshold must start beyond the outermost event, and not only within its bin. So the next bin gets a count.
+        counts[[index for index in (filled[0] - 1, filled[-1] + 1) if 0 <= index < len(counts)]] += 1.0
+    shapes = [replace(shape, edges=data.edges) for shape in shapes]
+    search = _Search(shapes, templates, np.broadcast_to(known, len(counts)) / weight, counts)
     if not search.counts.any():
         return {}
     values = {name: start for shape in shapes for name, start in shape.starts.items()}
@@ -166,5 +227,5 @@ def find_starts(
     starts = {name: values[name] for name in search.free}
     for shape, amplitude in zip(shapes, best.amplitudes.tolist(), strict=False):
         if shape.yield_name is not None and shape.yield_name in shape.guessed:
-            starts[shape.yield_name] = max(amplitude, 1e-3 * float(search.counts.sum())) / shape.scale
+            starts[shape.yield_name] = weight * max(amplitude, 1e-3 * float(search.counts.sum())) / shape.scale
     return starts

@@ -17,6 +17,7 @@ from hepfit.likelihood.compiled import CompiledLikelihood
 from hepfit.model.channel import Channel, runs
 from hepfit.model.edges import labels_of
 from hepfit.model.event_weights import merged
+from hepfit.model.fine_bins import even_edges_among
 from hepfit.model.histogram import BinMap
 from hepfit.model.model import Model
 from hepfit.model.region import Region
@@ -25,6 +26,8 @@ from hepfit.results import Array, number
 
 MOST_BINS = 100
 """Finer bins are merged for the eye, unless `rebin` says otherwise."""
+BINS_OF_FEW, BINS_OF_MANY, FEW_EVENTS = 20, 60, 600
+"""The bins that the events of an unbinned channel are shown in."""
 LETTERS_ALONG_AXIS = 50
 """Bins' names that have more than this together are set upright."""
 
@@ -88,12 +91,17 @@ def spectrum_of(model: Model, yields: SampleYields, options: SpectrumOptions) ->
     if name is None and len(model.channels) > 1:
         return _totals(model, yields)
     spectrum = _of_channel(model, yields, name or model.channels[0].name)
+    rebin = options.get("rebin")
+    even = even_edges_among(spectrum.edges)
+    if even is not None and isinstance(rebin, int | None):  # the fine bins of an unbinned channel
+        spectrum = spectrum.mapped(BinMap.rebinning(spectrum.edges, even))
 
     x_range = options.get("x_range")
     if x_range is not None:
         spectrum = _zoomed(spectrum, x_range)
-    rebin = options.get("rebin")
-    if rebin is None:
+    if rebin is None and even is not None:
+        rebin = math.ceil(len(spectrum.counts) / (BINS_OF_FEW if spectrum.total.sum() < FEW_EVENTS else BINS_OF_MANY))
+    elif rebin is None:
         rebin = math.ceil(len(spectrum.counts) / MOST_BINS)
     return spectrum.mapped(BinMap.rebinning(spectrum.edges, rebin))
 

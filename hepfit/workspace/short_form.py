@@ -94,7 +94,7 @@ def build_channels(
                     _refuse_unequal_weights(data)
                 weights = weights_of(data)
                 if withhold_data:
-                    data = _emptied(data)
+                    data = emptied(data)
         regions = form.get("window"), form.get("sidebands")
         channels.append(Channel(name, samples, data, *regions, form.get("label") or "", event_weights=weights))
     done = [f"systematic {name!r} is {what} for {', '.join(where)}" for (name, what), where in record.items()]
@@ -110,7 +110,8 @@ def _refuse_unequal_weights(data: Histogram) -> None:
         )
 
 
-def _emptied(data: Histogram) -> Histogram:
+def emptied(data: Histogram) -> Histogram:
+    """Data that lend a channel only their axis."""
     events = None if data.events is None else EventList(np.empty(0))
     return Histogram(np.zeros(len(data)), data.edges, label=data.label, source=data.source, origins=(), events=events)
 

@@ -241,9 +241,7 @@ class Workspace(Displayed, Edits, ProblemSource):
         """A projection: scale every prediction, keep relative uncertainties, and drop the data."""
         if finite(factor, "the luminosity factor") <= 0:
             raise HepfitError(f"the luminosity factor must be positive, not {factor}")
-        return self.with_channels(
-            replace(channel.mapped(BinMap(np.arange(channel.bins + 1), factor)), data=None) for channel in self.channels
-        )
+        return self.with_channels(_scaled(replace(channel, data=None), factor) for channel in self.channels)
 
     def fix(self, values: Mapping[str, float] | None = None, /, **named: float) -> "Workspace":
         """Hold parameters at these values."""
@@ -337,6 +335,10 @@ def with_common_bins(workspaces: Sequence[Workspace]) -> list[Workspace]:
         if changed == list(workspaces):
             return changed
         workspaces = changed
+
+
+def _scaled(channel: Channel, factor: float) -> Channel:
+    return channel.mapped(BinMap(np.arange(channel.bins + 1), factor))
 
 
 def _cut(channel: Channel, ends: Sequence[float]) -> Channel:

@@ -26,6 +26,8 @@ def _poisson(v: float, n: float, floor: float) -> tuple[float, float]:
     """v - n - n ln(v / n), and its derivative by v."""
     if n == 0.0:
         return v, 1.0
+    if n < 0.0:  # a sum of weights
+        return (v - n - n * math.log(-v / n), (v - n) / v) if v > 0.0 else (math.inf, 0.0)
     ratio = v / n
     if abs(ratio - 1.0) < 0.01:
         excess = (v - n) / n

@@ -8,6 +8,7 @@ import numpy as np
 
 from hepfit.errors import HepfitError, choose, located
 from hepfit.model.function_shape import placed_function
+from hepfit.model.histogram import Histogram
 from hepfit.model.measurements import Measurements
 from hepfit.model.placed_shape import PlacedShape
 from hepfit.model.shape import EVENTS, Shape
@@ -79,7 +80,7 @@ def _started_from(curve: PlacedShape, measured: Measurements) -> PlacedShape:
     starts = {}
     if counts.any():
         counts *= STARTING_EVENTS / counts.sum()
-        starts = find_starts([replace(curve, edges=edges)], [], np.zeros(STARTING_BINS), counts)
+        starts = find_starts([curve], Histogram(counts, edges))
     for parameter in curve.parameters:
         if parameter.name == curve.yield_name and parameter.name in curve.guessed:
             starts[parameter.name] = float(np.clip(areas.sum(), *parameter.bounds))

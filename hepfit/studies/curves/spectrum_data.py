@@ -10,13 +10,15 @@ from hepfit.inputs.histograms import numbers
 from hepfit.model.channel import MAIN, Channel, runs, sideband_regions
 from hepfit.model.event_list import EventList
 from hepfit.model.fine_bins import first_edges
-from hepfit.model.histogram import Histogram
+from hepfit.model.histogram import Histogram, SignedHistogram
 from hepfit.model.region import Region
 from hepfit.model.sample import Sample
 from hepfit.results import Array
 
 GAUSSIAN_COUNT = 1e6
 """A Poisson count of this mean is as good as a Gaussian."""
+FEW_EVENTS = 4.0
+NEIGHBOURS = 4
 WELL_MEASURED = 5.0
 """A bin this many errors above zero shows how heavy its events are."""
 
@@ -101,32 +103,50 @@ class SpectrumData:
         """That of one effective event."""
         return float(np.nansum(self.variances)) / self.total if self.is_weighted else 1.0
 
-    def channel(self, samples: list[Sample]) -> Channel:
-        if self.is_subtracted:
-            return self._with_subtracted_put_back(samples)
-        weights = np.full(len(self.histogram), self.mean_weight) if self.is_weighted else None
-        return Channel(MAIN, samples, self.histogram, event_weights=weights)
-
-    def _with_subtracted_put_back(self, samples: list[Sample]) -> Channel:
-        """A content n of the variance V, plus the known amount V / w - n, is a count of V / w^2 events of weight w.
-
-        That weight shows only where some bins hold a few events, as in the tail of a simulation with negative weights.
-        Otherwise it is taken to be so small that the fit is one by least squares.
-        """
+    @property
+    def _tail_weight(self) -> float | None:
+        """Of a subtracted spectrum that has bins of only a few events, the weight of one. Any other has none."""
         contents, variances = self.histogram.values, self.variances
-        least_error = float(np.sqrt(variances[variances > 0].min()))
-        measured = (variances > 0) & (contents > WELL_MEASURED * np.sqrt(variances))
-        weight = float(np.min(variances[measured] / contents[measured])) if measured.any() else 0.0
-        if least_error <= 2 * weight:
-            weight = min(weight, least_error)
-        else:
-            weight, variances = least_error / GAUSSIAN_COUNT**0.5, np.maximum(variances, least_error**2)
-        put_back = np.nan_to_num(np.maximum(variances / weight - contents, 0.0))
-        counts = np.maximum(contents + put_back, 0.0)
-        weights = np.divide(variances, counts, out=np.full(len(counts), weight), where=counts * variances > 0)
-        edges = self.histogram.edges
-        data = Histogram(np.ma.masked_invalid(counts), edges)
-        return Channel(MAIN, [*samples, Sample("(subtracted)", (put_back, edges))], data, event_weights=weights)
+        is_measured = (variances > 0) & (contents > WELL_MEASURED * np.sqrt(variances))
+        if not is_measured.any():
+            return None
+        weight = float(np.min(variances[is_measured] / contents[is_measured]))
+        return weight if variances[variances > 0].min() <= FEW_EVENTS * weight**2 else None
+
+    @property
+    def is_gaussian(self) -> bool:
+        """Whether it is fitted by least squares, with its own variances."""
+        return self.is_subtracted and self._tail_weight is None
+
+    def channel(self, samples: list[Sample]) -> Channel:
+        """What was subtracted is put back, as a known sample. The sum then scatters like a count of weighted events."""
+        if not self.is_subtracted:
+            weights = np.full(len(self.histogram), self.mean_weight) if self.is_weighted else None
+            return Channel(MAIN, samples, self.histogram, event_weights=weights)
+        contents, variances, edges = self.histogram.values, self.variances, self.histogram.edges
+        weight = self._tail_weight
+        if weight is None:  # a content n of the variance V, plus V / w - n, is a count of V / w^2 events of weight w
+            least = float(variances[variances > 0].min())
+            weight = (least / GAUSSIAN_COUNT) ** 0.5
+            put_back = np.maximum(variances, least) / weight - contents
+        else:  # a bin's own variance fluctuates with its few events, and would bias the fit
+            subtracted = variances / weight - contents
+            in_the_tails = subtracted[contents <= np.sqrt(variances)].mean()
+            put_back = np.maximum(_of_neighbours(subtracted), in_the_tails)
+        put_back = np.maximum(np.nan_to_num(put_back), 0.0)
+        data = SignedHistogram(np.ma.masked_invalid(contents + put_back), edges, np.nan_to_num(variances))
+        samples = [*samples, Sample("(subtracted)", (put_back, edges))]
+        return Channel(MAIN, samples, data, event_weights=np.full(len(contents), weight))
+
+
+def _of_neighbours(values: Array) -> Array:
+    """For each bin, the mean of those around it."""
+    window = np.ones(2 * NEIGHBOURS + 1)
+    window[NEIGHBOURS] = 0.0
+    sums, counts = (
+        np.convolve(each, window)[NEIGHBOURS:-NEIGHBOURS] for each in (np.nan_to_num(values), 1.0 * ~np.isnan(values))
+    )
+    return np.asarray(sums / np.maximum(counts, 1.0))
 
 
 def _event_list(events: Any, weights: Any) -> EventList:

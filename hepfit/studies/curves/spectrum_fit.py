@@ -23,6 +23,8 @@ from hepfit.results import Array, Result, Table, number
 from hepfit.studies.curves.spectrum_data import SpectrumData
 from hepfit.studies.curves.spectrum_form import SpectrumForm
 
+MANY_EVENTS, NEAR = 100_000, 2.0
+"""So many events are not fitted again from starts that lie within so many sigma of the first fit."""
 CLEARLY_LOWER = 1e-3
 """The fit from the user's starts is kept, unless another's -2 ln L is lower by this."""
 
@@ -125,12 +127,23 @@ def _problem(form: SpectrumForm, starts: Mapping[str, float], *, free_total: boo
     return problem.only(~np.isnan(problem.counts))
 
 
+def _is_near(fit: Fit, starts: Mapping[str, float]) -> bool:
+    """Whether these starts lie in the valley that this fit has found."""
+    if not fit.valid:
+        return False
+    distances = np.abs([starts.get(name, value) - value for name, value in fit.values.items()])
+    return bool(np.all((distances <= NEAR * np.sqrt(fit.inverse.variances)) | fit.problem.bounds.held))
+
+
 def _best_fit(form: SpectrumForm, given: Mapping[str, float]) -> Fit:
     """From the user's starts, completed by these and from the data; and from what the data alone suggest."""
     suggested = form.suggested_starts()
     completed = form.left_open(suggested) | dict(given)
-    fits, refusals = [], []
+    fits: list[Fit] = []
+    refusals = []
     for starts in [completed] if completed == suggested else [completed, suggested]:
+        if fits and len(form.data.histogram.events or ()) > MANY_EVENTS and _is_near(fits[0], starts):
+            break
         try:
             fits.append(fit_of(_problem(form, starts)))
         except HepfitError as error:  # undefined at these starts
@@ -168,7 +181,7 @@ def _goodness(form: SpectrumForm, fit: Fit) -> GoodnessOfFit | None:
         return None
     problem = _problem(form, fit.values, free_total=True)
     likelihood = problem.of_channels()
-    is_count = data.is_subtracted or not data.is_weighted
+    is_count = data.is_gaussian or not data.is_weighted
     if is_count and likelihood.binned.has_derivatives:
         return goodness_of_fit(problem, replace(fit._minimum, point=problem.start), 0, {})
 
@@ -177,8 +190,9 @@ def _goodness(form: SpectrumForm, fit: Fit) -> GoodnessOfFit | None:
     used = data.seen & (expected > 0)
     weights, deviance = likelihood.noise.widths[: len(used)][used], fit._minimum.twice_nll
     if not is_count:
-        counts, variances = data.histogram.values[used], data.variances[used]
-        np.divide(variances, counts, out=weights, where=counts * variances > 0)
+        counts, variances = problem.counts[used], data.variances[used]
+        if not data.is_subtracted:  # each bin's own mean weight
+            np.divide(variances, counts, out=weights, where=counts * variances > 0)
         deviance = float(np.sum((counts - expected[used]) ** 2 / (expected[used] * weights)))
     found = chi2_test(deviance, int(used.sum()) - problem.free_count)
     if (expected[used] / weights).min() >= ENOUGH_EVENTS:
@@ -189,7 +203,7 @@ def _goodness(form: SpectrumForm, fit: Fit) -> GoodnessOfFit | None:
 def _spectrum_fit(form: SpectrumForm, notes: list[str]) -> SpectrumFit:
     data = form.data
     fit = _with_absent_shapes_held(form, _best_fit(form, {}))
-    if fit.valid and data.is_weighted and not data.is_subtracted:
+    if fit.valid and data.is_weighted and not data.is_gaussian:
         fit = _with_sandwich_errors(fit)
     elif fit.valid:  # so that intervals and scans find this minimum again
         fit = fit.with_problem(fit.problem.starting(fit.point))

@@ -103,9 +103,8 @@ class SpectrumForm:
             amount = Parameter(f"({name})")
             free[amount.name] = amount.start
             searched.append(replace(shape, parameters=(*own, amount), events=tree.name(amount.name), defaults=free))
-        histogram, weight = self.data.histogram, self.data.mean_weight
-        starts = find_starts(searched, [], np.zeros(len(histogram)), histogram.counts_for_starts(weight))
-        yields = weight * np.array([starts.pop(f"({name})") for name in self.shapes])
+        starts = find_starts(searched, self.data.histogram, weight=self.data.mean_weight)
+        yields = np.array([starts.pop(f"({name})") for name in self.shapes])
         if self.extended:
             names = [shape.yield_name for shape in self.shapes.values()]
             return starts | {name: float(amount) for name, amount in zip(names, yields, strict=True) if name}
@@ -137,7 +136,7 @@ class SpectrumForm:
             settings[name] = {field: getattr(fraction, field) for field in SETTINGS if field != "name"}
         model = Model([self.data.channel(samples)], [], settings)
         pois = [name for name in self.sizes[:1] if not model.parameters[name].fixed]
-        return Workspace.of(model.configured(pois, {}), settings)
+        return Workspace.of(model.with_pois(pois), settings)
 
     def _with_the_total(self, shape: PlacedShape, start: float, free_total: bool) -> PlacedShape:
         """In place of its own yield."""
