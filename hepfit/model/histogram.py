@@ -6,24 +6,24 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from numbers import Integral, Real
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from hepfit.errors import HepfitError, choose, located
 from hepfit.inputs import histograms, root
 from hepfit.model.edges import EDGE_TOLERANCE as EDGE_TOLERANCE
 from hepfit.model.edges import described, grid_of, labels_of, require_same
 from hepfit.model.event_list import EventList
+from hepfit.model.hist_objects import Hist, hist_of
 from hepfit.model.origins import Origin, inputs_of
 from hepfit.options import methods_check_options
 from hepfit.results import Array
 
 
-def finite(value: Any, what: str) -> float:
+def finite(value: object, what: str) -> float:
     """A finite number, or an error that says what it was meant to be."""
-    if type(value) is not float and (isinstance(value, bool) or not isinstance(value, Real)):
+    if isinstance(value, bool) or not isinstance(value, (float, Real)):  # the test for `Real` alone is slow
         raise HepfitError(f"{what} must be a number, not {value!r:.60}")
     if not math.isfinite(value):
         raise HepfitError(f"{what} must be a finite number, not {value}")
@@ -37,18 +37,13 @@ def require(good: NDArray[np.bool_], values: Array, problem: str) -> None:
         raise HepfitError(f"bin {first} holds {values[first]:g}, but {problem}")
 
 
-def _unmasked(values: Any, variances: Any) -> tuple[Array, Array | None, NDArray[np.bool_]]:
-    """The contents with NaN where numpy masks them or their variances, the variances, and that mask."""
-    masked = np.ma.getmaskarray(values)
-    if variances is not None and np.shape(variances) == masked.shape:
-        masked = masked | np.ma.getmaskarray(variances)
-        variances = np.where(masked, 0.0, np.ma.getdata(variances))
-    return np.where(masked, np.nan, np.ma.getdata(values)), variances, masked
-
-
 @dataclass(frozen=True)
 class BinMap:
-    """New bins as runs of old ones, `cuts[i]` to `cuts[i + 1]`, times a scale."""
+    """New bins as runs of old ones, `cuts[i]` to `cuts[i + 1]`, times a scale.
+
+    boost-histogram cannot stand in: it moves a remainder into the overflow, takes a value that is no edge down to
+    the edge below, and is over ten times slower on the thousands of arrays of a channel.
+    """
 
     cuts: NDArray[np.intp]
     scale: float = 1.0
@@ -58,6 +53,7 @@ class BinMap:
         return bool(np.any(np.diff(self.cuts) > 1))
 
     def gathered(self, values: Array) -> Array:
+        """The sum of each run, without the scale."""
         return np.add.reduceat(values[: self.cuts[-1]], self.cuts[:-1])
 
     def values(self, values: Array) -> Array:
@@ -69,22 +65,30 @@ class BinMap:
     @classmethod
     def rebinning(cls, edges: Array, by: int | Sequence[float] | Array) -> "BinMap":
         """Merge `by` bins into one, or keep the edges `by`."""
+        if isinstance(by, range) or np.ndim(by) > 0:  # `ndim` would put all of a long range in memory
+            return cls(_cuts_at(edges, histograms.numbers(by, "the new edges")))
+        if not isinstance(by, Integral) or isinstance(by, bool) or int(by) < 1:
+            raise HepfitError(f"rebin takes a whole number of bins to merge, or edges, not {by!r}")
         bins = len(edges) - 1
-        if not isinstance(by, range) and np.ndim(by) == 0:
-            if not isinstance(by, Integral) or isinstance(by, bool) or int(by) < 1:
-                raise HepfitError(f"rebin takes a whole number of bins to merge, or edges, not {by!r}")
-            return cls(np.append(np.arange(0, bins, min(int(by), bins)), bins))
-        wanted = histograms.numbers(by, "the new edges")
-        if len(wanted) < 2 or not np.all(np.diff(wanted) > 0):
-            raise HepfitError(f"the new edges {wanted.tolist()} must be two or more, in rising order")
-        cuts = np.rint(np.interp(wanted, edges, np.arange(bins + 1))).astype(np.intp)
-        off = np.abs(edges[cuts] - wanted) > EDGE_TOLERANCE * np.diff(edges)[np.minimum(cuts, bins - 1)]
-        if off.any():
-            raise HepfitError(
-                f"the new edge {wanted[off][0]:g} is no edge of the histogram, and a bin cannot be split; "
-                f"the nearest is {edges[cuts][off][0]:.10g}"
-            )
-        return cls(cuts)
+        starts = np.arange(0, bins, min(int(by), bins))
+        return cls(np.append(starts, bins))
+
+
+def _cuts_at(edges: Array, wanted: Array) -> NDArray[np.intp]:
+    """The position among the edges of each wanted one."""
+    if len(wanted) < 2 or not np.all(np.diff(wanted) > 0):
+        raise HepfitError(f"the new edges {wanted.tolist()} must be two or more, in rising order")
+    bins = len(edges) - 1
+    nearest: NDArray[np.intp] = np.rint(np.interp(wanted, edges, np.arange(bins + 1))).astype(np.intp)
+    widths = np.diff(edges)[np.minimum(nearest, bins - 1)]
+    is_no_edge = np.abs(edges[nearest] - wanted) > EDGE_TOLERANCE * widths
+    if is_no_edge.any():
+        first = np.argmax(is_no_edge)
+        raise HepfitError(
+            f"the new edge {wanted[first]:g} is no edge of the histogram, and a bin cannot be split; "
+            f"the nearest is {edges[nearest[first]]:.10g}"
+        )
+    return nearest
 
 
 @methods_check_options
@@ -92,7 +96,7 @@ class BinMap:
 class Histogram:
     """Bin contents with their edges and, where known, their variances.
 
-    `Histogram.read` makes one from a file or from another library's histogram.
+    `Histogram.read` makes one from a file or from another library's histogram, and `to_hist` gives one back.
     Histograms add, and multiply by a number.
     """
 
@@ -115,9 +119,9 @@ class Histogram:
 
     def __init__(
         self,
-        values: Any,
-        edges: Any = None,
-        variances: Any = None,
+        values: ArrayLike,
+        edges: ArrayLike | None = None,
+        variances: ArrayLike | None = None,
         label: str = "",
         flow: tuple[float, float] = (0.0, 0.0),
         source: str = "",
@@ -126,46 +130,59 @@ class Histogram:
         events: EventList | None = None,
         masked: NDArray[np.bool_] | None = None,
     ) -> None:
-        origins = inputs_of(source or values) if origins is None else origins
-        labels, grid = tuple(map(str, labels_of(edges) if labels is None else labels)), grid_of(edges)
+        if origins is None:
+            origins = inputs_of(source or values)
+        if labels is None:
+            labels = labels_of(edges)
+        labels = tuple(str(name) for name in labels)
+        grid = grid_of(edges)
         if np.ma.is_masked(values) or np.ma.is_masked(variances):
             values, variances, masked = _unmasked(values, variances)
+
         values = histograms.numbers(values, "a histogram")
+        bins = len(values)
         if masked is not None:
             masked = np.array(masked, dtype=bool)
             if masked.shape != values.shape:
-                raise HepfitError(f"{len(values)} bins need a mask of as many")
-        may_be_missing = isinstance(self, BlindedHistogram) | (False if masked is None else masked)
-        present = np.isfinite(values) | (may_be_missing & np.isnan(values))
-        require(present, values, "contents must be finite; mend the input histogram")
-        if edges is None:
-            edges = np.arange(len(values) + 1.0)
-            edges.flags.writeable = False
-        else:
-            edges = histograms.numbers(edges, "edges")
-            if len(edges) != len(values) + 1 or not np.all(np.diff(edges) > 0) or np.isinf(edges).any():
-                raise HepfitError(f"{len(values)} bins need {len(values) + 1} finite, rising edges, not {edges}")
+                raise HepfitError(f"{bins} bins need a mask of as many")
+        self._require_finite(values, masked)
+        edges = _checked_edges(edges, bins)
         if variances is not None:
-            variances = histograms.numbers(variances, "variances")
-            if len(variances) != len(values):
-                raise HepfitError(f"{len(values)} bins need as many variances, not {len(variances)}")
-            require(np.isfinite(variances) & (variances >= 0), variances, "a variance is finite and not negative")
-        if labels and len(labels) != len(values):
-            raise HepfitError(f"{len(values)} bins need as many labels, not {len(labels)}")
-        vars(self).update(values=values, edges=described(edges, labels, grid), variances=variances)
-        vars(self).update(label=label, flow=flow, source=source, labels=labels, origins=origins)
-        vars(self).update(events=events, masked=masked)
+            variances = _checked_variances(variances, bins)
+        if labels and len(labels) != bins:
+            raise HepfitError(f"{bins} bins need as many labels, not {len(labels)}")
+        vars(self).update(
+            values=values,
+            edges=described(edges, labels, grid),
+            variances=variances,
+            label=label,
+            flow=flow,
+            source=source,
+            labels=labels,
+            origins=origins,
+            events=events,
+            masked=masked,
+        )
+
+    def _require_finite(self, values: Array, masked: NDArray[np.bool_] | None) -> None:
+        """NaN stands for a bin that is blinded or masked, and for nothing else."""
+        allowed = np.isfinite(values)
+        if isinstance(self, BlindedHistogram):
+            allowed |= np.isnan(values)
+        elif masked is not None:
+            allowed |= masked & np.isnan(values)
+        require(allowed, values, "contents must be finite; mend the input histogram")
 
     @classmethod
     def of_events(
         cls, events: EventList, edges: Array, label: str = "", origins: tuple[Origin, ...] = ()
     ) -> "Histogram":
         """Unbinned data: a histogram that keeps the events in its bins."""
-        events = events.inside(edges, np.ones(len(edges) - 1, dtype=bool))
-        return cls(events.sums(edges), edges, events.sums(edges, 2), label, origins=origins, events=events)
+        events = _on_axis(events, edges)
+        return cls(events.sums(edges), edges, events.sums(edges, power=2), label, origins=origins, events=events)
 
     @classmethod
-    def read(cls, source: Any, *, flow: str = "drop") -> "Histogram":
+    def read(cls, source: object, *, flow: str = "drop") -> "Histogram":
         """A histogram from whatever the user has.
 
         `source` is 'file.root:name'; a hist, boost-histogram or uproot histogram; numpy's
@@ -176,79 +193,116 @@ class Histogram:
         if isinstance(source, Histogram):
             return source
         choose("flow", flow, ("drop", "fold"))
-        counts, edges = source if histograms.is_pair(source) else (source, None)
-        if isinstance(counts, np.ma.MaskedArray):
-            return cls(counts, edges)
-        if isinstance(source, list | tuple) and not histograms.is_pair(source):
-            numeric = [isinstance(part, Real) for part in source]
-            if numeric == [False, True]:
-                return cls.read(source[0], flow=flow) * float(source[1])
-            if numeric and not any(numeric):
-                with root.kept_open():
-                    first, *rest = (cls.read(part, flow=flow) for part in source)
-                return sum(rest, first)
-        contents = histograms.read(source)
+        if isinstance(source, np.ma.MaskedArray):
+            return cls(source)
+        if not isinstance(source, list | tuple):
+            return cls._of_contents(histograms.read(source), source, flow)
 
-        def inner(array: Array) -> Array:
-            for axis, length in enumerate(array.shape if flow == "fold" else ()):
-                array = np.add.reduceat(array, [0, *range(2, length - 1)], axis)
-            return (array if flow == "fold" else array[(slice(1, -1),) * array.ndim]).ravel()
+        if histograms.is_pair(source):
+            counts, edges = source
+            if isinstance(counts, np.ma.MaskedArray):
+                return cls(counts, edges)
+            return cls._of_contents(histograms.read(source), counts, flow)
+        is_number = [isinstance(part, Real) for part in source]
+        if is_number == [False, True]:
+            histogram, weight = source
+            return cls.read(histogram, flow=flow) * float(weight)
+        if source and not any(is_number):
+            with root.kept_open():
+                first, *rest = [cls.read(part, flow=flow) for part in source]
+            return sum(rest, first)
+        return cls._of_contents(histograms.read(source), source, flow)
 
-        whole = contents.values
-        below = whole[0].sum() + (whole[1:-1, 0].sum() if whole.ndim > 1 else 0)
-        above = whole[-1].sum() + (whole[1:-1, -1].sum() if whole.ndim > 1 else 0)
-        variances = None if contents.variances is None else inner(contents.variances)
-        outside = (0.0, 0.0) if flow == "fold" else (float(below), float(above))
-        values = inner(whole)
-        edges = described(np.arange(len(values) + 1.0), (), contents.grid) if contents.grid else contents.edges
-        origins = inputs_of(contents.source or (source[0] if histograms.is_pair(source) else source))
-        with located(contents.source) if contents.source else nullcontext():
-            return cls(values, edges, variances, contents.label, outside, contents.source, contents.labels, origins)
+    @classmethod
+    def _of_contents(cls, contents: histograms.Contents, given: object, flow: str) -> "Histogram":
+        """`given` is the user's object that holds the values."""
+        values = _unrolled(contents.values, flow)
+        variances = None if contents.variances is None else _unrolled(contents.variances, flow)
+        left_out = (0.0, 0.0) if flow == "fold" else _flow_of(contents.values)
+        edges = contents.edges
+        if contents.grid:
+            edges = described(np.arange(len(values) + 1.0), (), contents.grid)
+        origins = inputs_of(contents.source or given)
+        place = located(contents.source) if contents.source else nullcontext()
+        with place:
+            return cls(values, edges, variances, contents.label, left_out, contents.source, contents.labels, origins)
+
+    def to_hist(self) -> Hist:
+        """A `hist.Hist`, with Weight storage if the variances are known. A blinded or masked bin is NaN.
+
+        >>> Histogram([3, 5], [0, 1, 4], variances=[1, 2]).to_hist().variances()
+        array([1., 2.])
+        """
+        values = self.values
+        if self.masked is not None:
+            values = np.where(self.masked, np.nan, values)
+        return hist_of(self.edges, values, self.variances, self.label, flow=self.flow)
 
     def __len__(self) -> int:
         return len(self.values)
 
     def __mul__(self, weight: float) -> "Histogram":
-        weight = finite(weight, "a histogram's weight")
-        scaled = self.mapped(BinMap(np.arange(len(self) + 1), weight))
-        return replace(scaled, flow=(self.flow[0] * weight, self.flow[1] * weight))
+        same_bins = np.arange(len(self) + 1)
+        return self.mapped(BinMap(same_bins, scale=finite(weight, "a histogram's weight")))
 
     __rmul__ = __mul__
 
     def __add__(self, other: "Histogram") -> "Histogram":
         """The sum. A part whose variances are unknown adds none."""
         other.require_edges(self.edges)
-        known = [part.variances for part in (self, other) if part.variances is not None]
-        flow = (self.flow[0] + other.flow[0], self.flow[1] + other.flow[1])
-        variances = sum(known) if known else None
-        label, origins = self.label or other.label, self.origins + other.origins
         values = self.values + other.values
         if self.masked is not None or other.masked is not None:
             values = np.ma.masked_invalid(values)
-        return Histogram(values, self.edges, variances, label, flow, origins=origins)
+        known = [part.variances for part in (self, other) if part.variances is not None]
+        variances = sum(known) if known else None
+        underflow, overflow = self.flow
+        other_underflow, other_overflow = other.flow
+        return Histogram(
+            values,
+            self.edges,
+            variances,
+            label=self.label or other.label,
+            flow=(underflow + other_underflow, overflow + other_overflow),
+            origins=self.origins + other.origins,
+        )
 
     def mapped(self, bins: BinMap) -> "Histogram":
-        variances = None if self.variances is None else bins.variances(self.variances)
-        edges = self.edges if len(bins.cuts) == len(self.edges) else self.edges[bins.cuts]
-        labels = self.labels and tuple(" + ".join(self.labels[start:stop]) for start, stop in pairwise(bins.cuts))
-        masked = None if self.masked is None else bins.gathered(self.masked.astype(float)) > 0
+        """With bins merged, cut or scaled. Unbinned data keep their events through a cut only."""
+        edges = self.edges  # whole, they keep their grid
+        if len(bins.cuts) != len(self.edges):
+            edges = self.edges[bins.cuts]
+        labels: tuple[str, ...] = ()
+        if self.labels:
+            labels = tuple(" + ".join(self.labels[start:stop]) for start, stop in pairwise(bins.cuts))
+        masked = None
+        if self.masked is not None:
+            masked = bins.gathered(self.masked.astype(float)) > 0
         events = None
         if self.events is not None and not bins.merges and bins.scale == 1:
-            events = self.events.inside(edges, np.ones(len(edges) - 1, dtype=bool))
-        values = bins.values(self.values)
+            events = _on_axis(self.events, edges)
+        underflow, overflow = self.flow
         return replace(
-            self, values=values, edges=edges, variances=variances, labels=labels, events=events, masked=masked
+            self,
+            values=bins.values(self.values),
+            edges=edges,
+            variances=None if self.variances is None else bins.variances(self.variances),
+            flow=(underflow * bins.scale, overflow * bins.scale),
+            labels=labels,
+            events=events,
+            masked=masked,
         )
 
     def refilled(self, edges: Array) -> "Histogram":
         """Unbinned data in other bins. A bin that overlaps a blinded one is blinded."""
         assert self.events is not None
         filled = Histogram.of_events(self.events, edges, self.label, self.origins)
-        missing = np.concatenate([[0], np.cumsum(np.isnan(self.values))])
-        slack = 1e-9 * np.diff(edges)
-        first = np.searchsorted(self.edges, edges[:-1] + slack, side="right") - 1
-        stop = np.searchsorted(self.edges, edges[1:] - slack)
-        return filled.without(missing[stop] > missing[first]) if isinstance(self, BlindedHistogram) else filled
+        if not isinstance(self, BlindedHistogram):
+            return filled
+        rounding = 1e-9 * np.diff(edges)
+        first_old_bin = np.searchsorted(self.edges, edges[:-1] + rounding, side="right") - 1
+        after_last_old_bin = np.searchsorted(self.edges, edges[1:] - rounding)
+        blinded_before = np.concatenate([[0], np.cumsum(np.isnan(self.values))])
+        return filled.without(blinded_before[after_last_old_bin] > blinded_before[first_old_bin])
 
     def without(self, bins: NDArray[np.bool_]) -> "BlindedHistogram":
         """With these bins blinded, and without its under- and overflow."""
@@ -272,3 +326,58 @@ class BlindedHistogram(Histogram):
 
 class SignedHistogram(Histogram):
     """Sums of weights that may be negative. Only a fit with the errors for such weights may take them as data."""
+
+
+def _unmasked(values: ArrayLike, variances: ArrayLike | None) -> tuple[Array, ArrayLike | None, NDArray[np.bool_]]:
+    """The contents with NaN where numpy masks them or their variances, the variances, and that mask."""
+    masked = np.ma.getmaskarray(np.asanyarray(values))
+    if variances is not None and np.shape(variances) == masked.shape:
+        masked = masked | np.ma.getmaskarray(np.asanyarray(variances))
+        variances = np.where(masked, 0.0, np.ma.getdata(variances))
+    return np.where(masked, np.nan, np.ma.getdata(values)), variances, masked
+
+
+def _checked_edges(given: object, bins: int) -> Array:
+    """Without any, the bins have a width of 1, from 0."""
+    if given is None:
+        edges = np.arange(bins + 1.0)
+        edges.flags.writeable = False
+        return edges
+    edges = histograms.numbers(given, "edges")
+    if len(edges) != bins + 1 or not np.all(np.diff(edges) > 0) or np.isinf(edges).any():
+        raise HepfitError(f"{bins} bins need {bins + 1} finite, rising edges, not {edges}")
+    return edges
+
+
+def _checked_variances(given: object, bins: int) -> Array:
+    variances = histograms.numbers(given, "variances")
+    if len(variances) != bins:
+        raise HepfitError(f"{bins} bins need as many variances, not {len(variances)}")
+    require(np.isfinite(variances) & (variances >= 0), variances, "a variance is finite and not negative")
+    return variances
+
+
+def _on_axis(events: EventList, edges: Array) -> EventList:
+    every_bin = np.ones(len(edges) - 1, dtype=bool)
+    return events.inside(edges, every_bin)
+
+
+def _unrolled(with_flow: Array, flow: str) -> Array:
+    """The bins of one or two axes in a row, with the flow bins folded into the outer ones or dropped."""
+    if flow == "drop":
+        inner_bins = (slice(1, -1),) * with_flow.ndim
+        return with_flow[inner_bins].ravel()
+    folded = with_flow
+    for axis, length in enumerate(with_flow.shape):
+        starts = [0, *range(2, length - 1)]  # the first sum and the last take two bins each
+        folded = np.add.reduceat(folded, starts, axis)
+    return folded.ravel()
+
+
+def _flow_of(with_flow: Array) -> tuple[float, float]:
+    """The underflow and the overflow. What lies outside two axes counts with the first."""
+    underflow, overflow = with_flow[0].sum(), with_flow[-1].sum()
+    if with_flow.ndim == 2:
+        underflow += with_flow[1:-1, 0].sum()
+        overflow += with_flow[1:-1, -1].sum()
+    return float(underflow), float(overflow)
