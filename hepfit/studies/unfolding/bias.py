@@ -6,9 +6,10 @@ import numpy as np
 
 from hepfit.errors import listing
 from hepfit.results import Array, Result, Table, number
-from hepfit.studies.unfolding.mixture import Mixture
+from hepfit.studies.unfolding.mixture import MixtureFit
 
 FLAG = 2.0
+"""A bin is flagged if its shift is more than this many errors."""
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -30,23 +31,33 @@ class BinningBias(Result):
     """The bins with |z| > 2."""
 
     def _table(self) -> Table:
-        columns = zip(self.bins, self.shift, self.error, self.z, self.n_crit, strict=True)
-        rows = [
-            [name, f"{shift:+.4f}", f"{error:.4f}", "-" if z is None else f"{z:+.1f}", number(n_crit and round(n_crit))]
-            for name, shift, error, z, n_crit in columns
-        ]
+        rows = []
+        for name, shift, error, z, n_crit in zip(self.bins, self.shift, self.error, self.z, self.n_crit, strict=True):
+            z_cell = "-" if z is None else f"{z:+.1f}"
+            n_crit_cell = "-" if n_crit is None else number(round(n_crit))
+            rows.append([name, f"{shift:+.4f}", f"{error:.4f}", z_cell, n_crit_cell])
         return Table("Binning bias: hats less flat bins", rows, ["bin", "shift", "error", "z", "n_crit"])
 
 
-def compare(flat: Mixture, hats: Mixture) -> BinningBias:
-    names, shift, error = flat.components.names, hats.fractions - flat.fractions, np.sqrt(flat.covariance.diagonal())
-    z = tuple(float(s / e) if e > 0 else None for s, e in zip(shift, error, strict=True))
-    n_crit = tuple(flat.size / value**2 if value and abs(value) > FLAG else None for value in z)
-    flagged = tuple(k for k, events in enumerate(n_crit) if events)
-    warning = (
-        f"flat bins bias {listing(names[k] for k in flagged)} by over {FLAG:g} errors; "
-        "use narrower bins, or components='hat'"
-    )
+def compare(flat: MixtureFit, hats: MixtureFit) -> BinningBias:
+    names = flat.components.names
+    shift = hats.fractions - flat.fractions
+    error = np.sqrt(flat.covariance.diagonal())
+    z: list[float | None] = [None] * len(names)
+    n_crit: list[float | None] = [None] * len(names)
+    flagged = []
+    for index in np.flatnonzero(error > 0).tolist():
+        sigmas = float(shift[index] / error[index])
+        z[index] = sigmas
+        if abs(sigmas) > FLAG:
+            n_crit[index] = flat.event_count / sigmas**2
+            flagged.append(index)
+    warnings = []
+    if flagged:
+        warnings.append(
+            f"flat bins bias {listing(names[index] for index in flagged)} by over {FLAG:g} errors; "
+            "use narrower bins, or components='hat'"
+        )
     return BinningBias(
         bins=names,
         edges=flat.components.edges,
@@ -55,8 +66,8 @@ def compare(flat: Mixture, hats: Mixture) -> BinningBias:
         hat=hats.fractions,
         shift=shift,
         error=error,
-        z=z,
-        n_crit=n_crit,
-        flagged=flagged,
-        warnings=(warning,) if flagged else (),
+        z=tuple(z),
+        n_crit=tuple(n_crit),
+        flagged=tuple(flagged),
+        warnings=tuple(warnings),
     )

@@ -1,12 +1,13 @@
 """An unfolded spectrum, and what follows from it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hepfit.errors import HepfitError, choose, located, warn
 from hepfit.inference.fits.interval import Interval
@@ -18,11 +19,8 @@ from hepfit.model.histogram import BinMap
 from hepfit.results import Array, Result, Table, number, with_error
 from hepfit.studies.unfolding.bias import BinningBias, compare
 from hepfit.studies.unfolding.components import Components
-from hepfit.studies.unfolding.events import Events
-from hepfit.studies.unfolding.mixture import Mixture
-
-STEP = 1e-4
-"""Of numerical derivatives, in standard deviations."""
+from hepfit.studies.unfolding.events import MeasuredEvents
+from hepfit.studies.unfolding.mixture import MixtureFit
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -34,7 +32,9 @@ class Derived(Result):
     covariance: Array
 
     def _table(self) -> Table:
-        rows = [[f"[{i}]", with_error(*pair)] for i, pair in enumerate(zip(self.values, self.errors, strict=True))]
+        rows = []
+        for index, (value, error) in enumerate(zip(self.values, self.errors, strict=True)):
+            rows.append([f"[{index}]", with_error(value, error)])
         return Table("Functions of the fractions", rows)
 
 
@@ -54,11 +54,11 @@ class Unfolding(Result):
     """The bins whose support is below 1."""
     outside: int
     """The number of events that are measured beyond the edges."""
-    _mixture: Mixture
+    _fit: MixtureFit
 
     @property
     def components(self) -> Components:
-        return self._mixture.components
+        return self._fit.components
 
     def _index(self, which: int | str) -> int:
         if isinstance(which, str):
@@ -70,8 +70,10 @@ class Unfolding(Result):
 
     def interval(self, which: int | str, *, cl: float = ONE_SIGMA) -> Interval:
         """A bin's profile-likelihood interval, in which all others, even those at zero, are refitted."""
-        index, sigmas = self._index(which), central_sigmas(cl)
-        lower, upper = self._mixture.end(index, -sigmas), self._mixture.end(index, sigmas)
+        index = self._index(which)
+        sigmas = central_sigmas(cl)
+        lower = self._fit.end(index, -sigmas)
+        upper = self._fit.end(index, sigmas)
         return Interval(
             name=self.bins[index],
             value=float(self.fractions[index]),
@@ -84,14 +86,14 @@ class Unfolding(Result):
 
     def upper_limit(self, which: int | str, *, cl: float = 0.95) -> float:
         """The upper end of a bin's profile interval. Like CLs, it takes 3.84 for the rise at 95%."""
-        return self._mixture.end(self._index(which), central_sigmas(checked_cl(cl))).position
+        return self._fit.end(self._index(which), central_sigmas(checked_cl(cl))).position
 
     @cached_property
     def upper_limits(self) -> dict[int, float]:
         """The 95% limits of the bins that are fitted at zero."""
         return {k: self.upper_limit(k) for k in np.flatnonzero(self.fractions == 0).tolist()}
 
-    def propagate(self, function: Callable[[Array], Any]) -> Derived:
+    def propagate(self, function: Callable[[Array], ArrayLike]) -> Derived:
         """A function of the fractions, which gives a number or a list, with errors from the full covariance."""
 
         def at(fractions: Array) -> Array:
@@ -103,44 +105,53 @@ class Unfolding(Result):
         found = propagate(at, self.fractions.copy(), DenseInverse(self.covariance))
         return Derived(values=found.values, errors=found.errors, covariance=found.covariance)
 
-    def rebin(self, by: Any) -> Derived:
+    def rebin(self, by: int | Sequence[float] | Array) -> Derived:
         """The fractions with `by` bins merged into one, or between the edges `by`."""
         return self.propagate(BinMap.rebinning(self.components.edges, by).values)
 
     def score(
-        self, measured: Any = None, error: Any = None, *, likelihoods: Any = None, grid: Any = None, weights: Any = None
+        self,
+        measured: ArrayLike | None = None,
+        error: ArrayLike | None = None,
+        *,
+        likelihoods: ArrayLike | None = None,
+        grid: ArrayLike | None = None,
+        weights: ArrayLike | None = None,
     ) -> float:
         """The mean ln L of held-out events. Of two binnings, the higher score on the same events predicts better."""
         from scipy.special import logsumexp
 
         with located("the held-out events"):
-            events = Events.read(measured, error, likelihoods, grid, weights)
-            used = self._mixture.masses > 0
-            logs = events.log_likelihoods(self.components)[:, used] + np.log(self._mixture.masses[used])
-        if impossible := int(np.isneginf(logs).all(axis=1).sum()):
+            events = MeasuredEvents.read(measured, error, likelihoods, grid, weights)
+            masses = self._fit.masses
+            logs = events.log_likelihoods(self.components)[:, masses > 0] + np.log(masses[masses > 0])
+        impossible = int(np.isneginf(logs).all(axis=1).sum())
+        if impossible:
             warn(f"{impossible} held-out events lie only in bins fitted at zero, so the score is -inf; merge bins")
             return -np.inf
-        return float(np.average(logsumexp(logs, axis=1), weights=events.weights[events.weights > 0]))
+        return float(np.average(logsumexp(logs, axis=1), weights=events.used_weights))
 
     def binning_bias(self) -> BinningBias:
         """Fit with flat components and with hats, and compare. Smearing turns a slope within a bin into a bias."""
-        own = self._mixture
+        own = self._fit
         with located("the binning-bias check"):
-            other = Mixture(own.events, replace(own.components, hats=not own.components.hats), own.smoothness)
-        return (compare(other, own) if own.components.hats else compare(own, other)).announced()
+            other = MixtureFit(own.events, replace(own.components, hats=not own.components.hats), own.smoothness)
+        if own.components.hats:
+            return compare(flat=other, hats=own).announced()
+        return compare(flat=own, hats=other).announced()
 
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {"upper_limits": [self.upper_limits.get(k) for k in range(len(self.bins))]}
 
     def _table(self) -> Table:
-        rows = [
-            [
-                name,
-                f"< {number(self.upper_limits[k], 2)} (95% CL)"
-                if k in self.upper_limits
-                else with_error(self.fractions[k], self.errors[k]),
-                f"{self.support[k]:.1f}" + " (low)" * (k in self.unsupported),
-            ]
-            for k, name in enumerate(self.bins)
-        ]
+        rows = []
+        for index, name in enumerate(self.bins):
+            if index in self.upper_limits:
+                fraction = f"< {number(self.upper_limits[index], 2)} (95% CL)"
+            else:
+                fraction = with_error(self.fractions[index], self.errors[index])
+            support = f"{self.support[index]:.1f}"
+            if index in self.unsupported:
+                support += " (low)"
+            rows.append([name, fraction, support])
         return Table("Unfolded spectrum", rows, ["bin", "fraction", "support"])

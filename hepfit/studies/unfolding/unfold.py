@@ -2,33 +2,39 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hepfit.errors import HepfitError, choose, listing
 from hepfit.execution.memory import require_memory
 from hepfit.model.histogram import finite
 from hepfit.model.sample import refuse_repeats
 from hepfit.options import checks_options
+from hepfit.results import Array
 from hepfit.studies.unfolding.components import Components
-from hepfit.studies.unfolding.events import Events, rising
-from hepfit.studies.unfolding.mixture import Mixture
+from hepfit.studies.unfolding.events import MeasuredEvents, rising
+from hepfit.studies.unfolding.mixture import MixtureFit
 from hepfit.studies.unfolding.result import Unfolding
+
+LEAST_SUPPORT = 1 - 1e-9
+"""One event, but for rounding."""
+COPIES = 4
+"""Roughly how often the likelihood's table, with its line for each event and each bin, is in memory."""
 
 
 @checks_options
 def unfold(
-    measured: Any = None,
-    error: Any = None,
-    edges: Any = None,
+    measured: ArrayLike | None = None,
+    error: ArrayLike | None = None,
+    edges: ArrayLike | None = None,
     *,
-    weights: Any = None,
+    weights: ArrayLike | None = None,
     components: str = "flat",
     log: bool = False,
     smoothness: float = 0.0,
-    likelihoods: Any = None,
-    grid: Any = None,
+    likelihoods: ArrayLike | None = None,
+    grid: ArrayLike | None = None,
     categories: Iterable[str] | None = None,
 ) -> Unfolding:
     """The fractions rho >= 0 of the true spectrum that maximise ln L = sum_i w_i ln sum_k L_ik rho_k.
@@ -44,7 +50,7 @@ def unfold(
     choose("kind of components", components, ("flat", "hat"))
     if finite(smoothness, "smoothness") < 0:
         raise HepfitError(f"smoothness is {smoothness:g}, but cannot be negative; 0 turns the penalty off")
-    events = Events.read(measured, error, likelihoods, grid, weights)
+    events = MeasuredEvents.read(measured, error, likelihoods, grid, weights)
     if edges is None:
         if events.errors is not None or grid is not None or components != "flat" or log or smoothness:
             raise HepfitError(
@@ -58,11 +64,12 @@ def unfold(
         flat = Components(rising(edges, "edges"), log=log)
         if log and flat.edges[0] <= 0:
             raise HepfitError(f"the edges start at {flat.edges[0]:g}, which has no logarithm; start above 0")
-    bins = len(flat.edges) - 1
-    require_memory(4 * bins * (bins + len(events.values)), f"{bins:,} bins", "give fewer edges")
-    mixture = Mixture(events, replace(flat, hats=components == "hat"), smoothness)
-    support, outside = _support(events, flat), events.outside(flat.edges)
-    unsupported = tuple(np.flatnonzero(support < 1 - 1e-9).tolist())
+    require_memory(COPIES * flat.count * (flat.count + len(events.values)), f"{flat.count:,} bins", "give fewer edges")
+
+    fit = MixtureFit(events, replace(flat, hats=components == "hat"), smoothness)
+    support = _support(events, flat)
+    unsupported = tuple(np.flatnonzero(support < LEAST_SUPPORT).tolist())
+    outside = events.outside(flat.edges)
     warnings = []
     if unsupported:
         warnings.append(
@@ -70,34 +77,38 @@ def unfold(
         )
     if outside:
         warnings.append(
-            f"{outside} of {mixture.size} events are measured outside {flat.edges[0]:g} to {flat.edges[-1]:g}, "
+            f"{outside} of {fit.event_count} events are measured outside {flat.edges[0]:g} to {flat.edges[-1]:g}, "
             "and are fitted as if their true values lay inside; widen the edges if those may not"
         )
     return Unfolding(
         bins=flat.names,
         edges=None if edges is None else flat.edges,
-        fractions=mixture.fractions,
-        errors=np.sqrt(mixture.covariance.diagonal()),
-        covariance=mixture.covariance,
+        fractions=fit.fractions,
+        errors=np.sqrt(fit.covariance.diagonal()),
+        covariance=fit.covariance,
         support=support,
         unsupported=unsupported,
         outside=outside,
         warnings=tuple(warnings),
-        _mixture=mixture,
+        _fit=fit,
     ).announced()
 
 
-def _categories(given: Any, count: int) -> Components:
-    given = range(count) if given is None else given
-    names = [str(name) for name in given] if isinstance(given, Iterable) and not isinstance(given, str) else []
+def _categories(given: object, count: int) -> Components:
+    if given is None:
+        given = range(count)
+    names = []
+    if isinstance(given, Iterable) and not isinstance(given, str):
+        names = [str(name) for name in given]
     if len(names) != count:
         raise HepfitError(f"categories must list a name for each of the {count} columns, not {given!r:.60}")
     refuse_repeats(names, "category")
     return Components(np.arange(count + 1.0), categories=tuple(names))
 
 
-def _support(events: Events, flat: Components) -> Any:
+def _support(events: MeasuredEvents, flat: Components) -> Array:
     """sum_i w_i L_ik / sum_k' L_ik'."""
     from scipy.special import softmax
 
-    return events.weights[events.weights > 0] @ softmax(events.log_likelihoods(flat), axis=1)
+    shares = softmax(events.log_likelihoods(flat), axis=1)
+    return events.used_weights @ shares
