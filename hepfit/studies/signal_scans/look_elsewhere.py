@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,7 +21,15 @@ LEVEL = 0.5
 """The value of q0 whose up-crossings are counted."""
 STREAM = (1000,)
 """Apart from the streams of the local tests, which are numbered from 0."""
-DEFAULT_TOYS, DEFAULT_SECONDS = (10_000, 5000, 2000, 1000, 500, 200), 10.0
+DEFAULT_TOYS = (10_000, 5000, 2000, 1000, 500, 200)
+DEFAULT_SECONDS = 10.0
+"""By default there are as many toys, of those above, as take no longer than this."""
+BLOCK_ENLARGEMENT = 10
+"""A block's fits are made mass by mass, so a large block spends less of its time outside the kernel."""
+LARGEST_EXPONENT = 700.0
+"""A float cannot hold the exponential of much more."""
+SMALL_P_VALUE = 1e-4
+"""Below this, a p-value and its error are each rounded on their own."""
 OTHER_BACKGROUND = 0.2
 """Backgrounds that differ by this many sigma in some bin are not the same hypothesis."""
 
@@ -41,7 +50,7 @@ class GlobalEstimate(Result):
 
     def row(self) -> list[str]:
         p = with_error(self.p_value, self.error)
-        if self.p_value < 1e-4:
+        if self.p_value < SMALL_P_VALUE:
             p = f"{number(self.p_value, 2)} ± {number(self.error, 1)}"
         text = f"{number(self.significance, 3)} sigma (p = {p}; trials factor {number(self.trials_factor, 3)})"
         return [f"global, {self.method}", text]
@@ -74,23 +83,33 @@ class LookElsewhere(Result):
 
     def rows(self) -> list[list[str]]:
         local = f"{number(self.local_significance, 3)} sigma (p = {number(self.local_p_value, 2)}) at {self.mass:g}"
-        none = f"none of {self.toys:,} reaches the data: p < {number(self.p_value_below, 2)} at 95% CL"
-        toys = self.by_toys.row() if self.by_toys else ["global, toys", none]
+        if self.by_toys is not None:
+            toys = self.by_toys.row()
+        else:
+            bound = f"p < {number(self.p_value_below, 2)} at 95% CL"
+            toys = ["global, toys", f"none of {self.toys:,} reaches the data: {bound}"]
         return [["largest excess, local", local], toys, self.gross_vitells.row()]
 
     def _table(self) -> Table:
         return Table(f"Look-elsewhere effect ({self.toys:,} toys)", self.rows())
 
 
-def _largest_excess(problems: Problems, fits: tuple[tuple[View, Ratio, Array], ...], toys: Array) -> Array:
+class _FitAtMass(NamedTuple):
+    """How the model at one mass finds the q0 of a common toy."""
+
+    view: View
+    minus_q0: Ratio
+    starts: Array
+
+
+def _largest_excess(problems: Problems, fits: tuple[_FitAtMass, ...], toys: Array) -> Array:
     """A line for each toy: its largest q0, which is NaN if any fit fails, and its number of up-crossings."""
-    curves = -np.array(
-        [
-            ratio.of(problem, view.of(toys), starts)
-            for problem, (view, ratio, starts) in zip(problems.each, fits, strict=True)
-        ]
-    )
-    return np.column_stack([np.abs(curves).max(axis=0), ((curves[:-1] <= LEVEL) & (curves[1:] > LEVEL)).sum(axis=0)])
+    by_mass = []
+    for problem, fit in zip(problems.each, fits, strict=True):
+        by_mass.append(-fit.minus_q0.of(problem, fit.view.of(toys), fit.starts))
+    curves = np.array(by_mass)
+    rises_through_level = (curves[:-1] <= LEVEL) & (curves[1:] > LEVEL)
+    return np.column_stack([np.abs(curves).max(axis=0), rises_through_level.sum(axis=0)])
 
 
 def _estimate(method: str, log_p: float, relative_error: float, log_local: float) -> GlobalEstimate:
@@ -100,16 +119,38 @@ def _estimate(method: str, log_p: float, relative_error: float, log_local: float
         log10_p_value=log_p / math.log(10),
         error=relative_error * math.exp(log_p),
         significance=max(sigmas(log_p), 0.0),
-        trials_factor=math.exp(min(log_p - log_local, 700.0)),
+        trials_factor=math.exp(min(log_p - log_local, LARGEST_EXPONENT)),
     )
 
 
 def _gross_vitells(q: float, log_local: float, crossings: float, error: float) -> GlobalEstimate:
     """p = p_local + <N(level)> exp(-(q - level) / 2), and at most 1."""
-    log_rest = math.log(crossings) - (q - LEVEL) / 2 if crossings else -math.inf
-    log_p = float(np.logaddexp(log_local, log_rest))
-    relative_error = math.exp(log_rest - log_p) * error / crossings if crossings else 0.0
-    return _estimate("Gross-Vitells", min(log_p, 0.0) if q else 0.0, relative_error if q else 0.0, log_local)
+    log_p, relative_error = log_local, 0.0
+    if q == 0:  # with no excess at any mass, every experiment has as large a one
+        log_p = 0.0
+    elif crossings:
+        log_elsewhere = math.log(crossings) - (q - LEVEL) / 2
+        log_p = float(np.logaddexp(log_local, log_elsewhere))
+        relative_error = math.exp(log_elsewhere - log_p) * error / crossings
+    return _estimate("Gross-Vitells", min(log_p, 0.0), relative_error, log_local)
+
+
+def _default_toys(seconds_per_toy: float) -> int:
+    for toys in DEFAULT_TOYS:
+        if toys * seconds_per_toy <= DEFAULT_SECONDS:
+            return toys
+    return DEFAULT_TOYS[-1]
+
+
+def _background_mean(test: Hypotheses) -> Array:
+    """The mean data without signal. They are NaN where they tell the fit nothing."""
+    return np.where(test.problem.informative(), test.problem.mean(test.truth(0.0)), np.nan)
+
+
+def _background_changes(means: list[Array], variances: Array, bins: int) -> bool:
+    spread = np.ptp([mean[:bins] for mean in means], axis=0)
+    allowed = OTHER_BACKGROUND * np.sqrt(variances[:bins]) + 1e-6  # in an empty bin, rounding is no change
+    return bool((spread > allowed).any())
 
 
 def look_elsewhere(
@@ -119,38 +160,49 @@ def look_elsewhere(
     tests = [Hypotheses(problem, poi) for problem in problems.each]
     observed = [q0(test.observed) for test in tests]
     peak = int(np.argmax(observed))
-    q, log_local = observed[peak], float(log_p_values[peak])
-    means = [np.where(t.problem.informative(), t.problem.mean(t.truth(0.0)), np.nan) for t in tests]
-    noise, mean, views = common_toy(problems.each, means, peak)
-    ratios = [Ratio(test.index, 0.0, test.bounds, -1.0) for test in tests]
-    starts = [r.fitted(t.problem, m, t.truth(0.0)) for r, t, m in zip(ratios, tests, means, strict=True)]
-    fits = tuple(zip(views, ratios, starts, strict=True))
+    q = observed[peak]
+    log_local = float(log_p_values[peak])
 
-    effort = 2 * sum(problem.effort for problem in problems.each)
-    toys = toys or next((n for n in DEFAULT_TOYS if n * effort <= DEFAULT_SECONDS), DEFAULT_TOYS[-1])
-    if toys * effort > QUIET_SECONDS:
-        run.announce(f"{toys:,} toys at {len(tests)} masses, for the global significance", toys * effort)
-    # A block's fits are made mass by mass, so a large block spends less of its time outside the kernel.
-    stream = Toys(noise, mean, seed, STREAM, effort / 10)
-    largest, crossings = stream.map(_largest_excess, problems, fits, toys, run, "global toys").T
-    outcomes, failed = toy_outcomes(np.column_stack([-largest, np.zeros(toys)]), extreme=-math.inf)
+    means = [_background_mean(test) for test in tests]
+    distribution, mean_toy, views = common_toy(problems.each, means, peak)
+    fits = []
+    for test, view, mean in zip(tests, views, means, strict=True):
+        minus_q0 = Ratio(test.index, 0.0, test.bounds, sign=-1.0)
+        fits.append(_FitAtMass(view, minus_q0, minus_q0.fitted(test.problem, mean, test.truth(0.0))))
+
+    seconds_per_toy = 2 * sum(problem.effort for problem in problems.each)  # a held and a free fit at each mass
+    toys = toys or _default_toys(seconds_per_toy)
+    if toys * seconds_per_toy > QUIET_SECONDS:
+        run.announce(f"{toys:,} toys at {len(tests)} masses, for the global significance", toys * seconds_per_toy)
+    stream = Toys(distribution, mean_toy, seed, STREAM, seconds_per_toy / BLOCK_ENLARGEMENT)
+    largest, crossings = stream.map(_largest_excess, problems, tuple(fits), toys, run, "global toys").T
+
+    log_weights = np.zeros(toys)
+    outcomes, failed = toy_outcomes(np.column_stack([-largest, log_weights]), extreme=-math.inf)
     beyond = round(toys * math.exp(outcomes.log_tail(BACKGROUND, -q, above=False)))
-    crossings = crossings[~np.isnan(largest)]
-    rate, rate_error = float(crossings.mean()), float(crossings.std(ddof=1)) / math.sqrt(len(crossings))
+    by_toys = p_value_below = None
+    if beyond:
+        p = beyond / toys
+        by_toys = _estimate("toys", math.log(p), math.sqrt((1 - p) / beyond), log_local)
+    else:
+        p_value_below = 1 - 0.05 ** (1 / toys)  # at which no toy reaches the data in 5% of such samples
 
-    warnings = [f"the fits of {failed} global toys failed; they count as reaching the data"] if failed else []
-    rows = tests[peak].problem.likelihood.bins
-    spread = np.ptp([background[:rows] for background in means], axis=0)
-    if (spread > OTHER_BACKGROUND * np.sqrt(noise.variances(mean)[:rows]) + 1e-6).any():
+    crossings = crossings[~np.isnan(largest)]
+    rate = float(crossings.mean())
+    rate_error = float(crossings.std(ddof=1)) / math.sqrt(len(crossings))
+
+    warnings = []
+    if failed:
+        warnings.append(f"the fits of {failed} global toys failed; they count as reaching the data")
+    if _background_changes(means, distribution.variances(mean_toy), tests[peak].problem.likelihood.bins):
         warnings.append(f"the background changes along the scan; global toys are drawn from that at {masses[peak]:g}")
-    p = beyond / toys
     return LookElsewhere(
         mass=float(masses[peak]),
         q0=q,
         local_significance=max(sigmas(log_local), 0.0),
         local_p_value=math.exp(log_local),
-        by_toys=_estimate("toys", math.log(p), math.sqrt((1 - p) / beyond), log_local) if beyond else None,
-        p_value_below=None if beyond else 1 - 0.05 ** (1 / toys),
+        by_toys=by_toys,
+        p_value_below=p_value_below,
         gross_vitells=_gross_vitells(q, log_local, rate, rate_error),
         upcrossings=rate,
         upcrossings_error=rate_error,

@@ -1,9 +1,9 @@
 """A scan over signal hypotheses: local p-values and limits against mass, and the global significance."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any, Unpack
+from typing import Unpack
 
 import numpy as np
 
@@ -16,9 +16,9 @@ from hepfit.inference.normal import checked_cl
 from hepfit.inference.toys import checked_toys
 from hepfit.options import checks_options
 from hepfit.results import NO_DATA, Array, Observed, Result, Table, number
-from hepfit.studies.signal_scans.batch import Batch
+from hepfit.studies.signal_scans.batch import MEDIAN, SignalBatch
 from hepfit.studies.signal_scans.look_elsewhere import LookElsewhere, look_elsewhere
-from hepfit.studies.signal_scans.signals import models_by_mass
+from hepfit.studies.signal_scans.signals import Masses, Signals, models_by_mass
 from hepfit.workspace import Workspace
 
 MOST_ROWS = 12
@@ -57,38 +57,49 @@ class MassScan(Result):
     def describe(methods: Iterable[str]) -> str:
         return ", ".join(sorted(set(methods)))
 
-    def _table(self) -> Table:
+    def _cells(self, index: int) -> dict[str, str]:
+        """The row of one mass, by heading."""
         has_data = self.has("p_values")
-        columns = {"p0": (self.p_values, 2), "sigma": (self.significances, 3)} if has_data else {}
-        columns["expected"] = self.expected_significances, 3
+        cells = {}
+        if has_data:
+            cells["p0"] = number(self.p_values[index], 2)
+            cells["sigma"] = number(self.significances[index], 3)
+        cells["expected"] = number(self.expected_significances[index], 3)
+        if has_data and self.limits is not None:
+            cells[f"{100 * self.cl:g}% limit"] = number(self.limits[index], 3)
         if self.expected_limits is not None:
-            if has_data and self.limits is not None:
-                columns[f"{100 * self.cl:g}% limit"] = self.limits, 3
-            columns["expected limit"] = self.expected_limits[:, 2], 3
-        count = len(self.masses)
-        peak = int(np.argmax(self.significances)) if has_data else 0
-        shown = {*range(0, count, math.ceil(count / MOST_ROWS)), peak, count - 1}
-        rows = [[f"{m:g}", *(number(x[i], n) for x, n in columns.values())] for i, m in enumerate(self.masses)]
+            cells["expected limit"] = number(self.expected_limits[index, MEDIAN], 3)
+        return cells
+
+    def _table(self) -> Table:
+        rows = [[f"{mass:g}", *self._cells(index).values()] for index, mass in enumerate(self.masses)]
+        count = len(rows)
+        shown = {*range(0, count, math.ceil(count / MOST_ROWS)), count - 1}
         title = f"Scan of {count} hypotheses ({self.describe(self.methods + self.limit_methods)})"
-        if has_data and self.look_elsewhere:
-            title += "".join(f"\n  {what}: {text}" for what, text in self.look_elsewhere.rows())
-        return Table(title, rows, [self.label, *columns], shown=shown)
+        if self.has("p_values"):
+            shown.add(int(np.argmax(self.significances)))
+            if self.look_elsewhere is not None:
+                for what, text in self.look_elsewhere.rows():
+                    title += f"\n  {what}: {text}"
+        return Table(title, rows, [self.label, *self._cells(0)], shown=shown)
 
     def _repr_html_(self) -> str:
         return self.table().html().replace("\n  ", "<br>")
 
 
-def checked_global_toys(toys: Any) -> int:
+def checked_global_toys(toys: object) -> int:
     return 0 if toys == 0 else checked_toys(toys)
 
 
 def _label(model: Workspace | Envelope) -> str:
     """The axis title of the spectrum, if all channels have the same."""
     labels = {channel.label for channel in model.channels}
-    return (labels.pop() if len(labels) == 1 else "") or "mass"
+    if len(labels) > 1:
+        return "mass"
+    return labels.pop() or "mass"
 
 
-def _projection_notes(workspace: object, signals: Mapping[Any, Any] | None) -> list[str]:
+def _projection_notes(workspace: object, signals: Signals | None) -> list[str]:
     if not signals or not isinstance(workspace, Workspace | Envelope):
         return []
     if any(isinstance(signal, Workspace) for signal in signals.values()):
@@ -96,9 +107,9 @@ def _projection_notes(workspace: object, signals: Mapping[Any, Any] | None) -> l
     factors = sorted({channel.luminosity_scale for channel in workspace.channels} - {1.0})
     if not factors:
         return []
+    listed = " or ".join(f"{factor:g}" for factor in factors)
     return [
-        f"the templates are multiplied by {' or '.join(f'{factor:g}' for factor in factors)}, as `scale_luminosity` "
-        "multiplied the workspace; give them unscaled"
+        f"the templates are multiplied by {listed}, as `scale_luminosity` multiplied the workspace; give them unscaled"
     ]
 
 
@@ -106,9 +117,11 @@ def _with_global(scan: MassScan, problems: Problems, toys: int | None, run: Run)
     if not problems.share_data:
         note = "the hypotheses have different data, so no toy serves them all and there is no global significance"
         return replace(scan, warnings=(*scan.warnings, note))
-    found = look_elsewhere(problems, scan.poi, scan.masses, scan.log10_p_values * math.log(10), toys, scan.seed, run)
+    log_p_values = scan.log10_p_values * math.log(10)
+    found = look_elsewhere(problems, scan.poi, scan.masses, log_p_values, toys, scan.seed, run)
     notes = found.warnings
-    if scan.methods[int(np.searchsorted(scan.masses, found.mass))] != "asymptotic" and not found.by_toys:
+    peak = int(np.searchsorted(scan.masses, found.mass))
+    if scan.methods[peak] != "asymptotic" and found.by_toys is None:
         notes += ("Gross-Vitells rests on the asymptotic formulae, which the peak does not use; raise global_toys",)
     failed = scan.failed_toys + found.failed_toys
     return replace(scan, look_elsewhere=found, failed_toys=failed, warnings=scan.warnings + notes)
@@ -116,9 +129,9 @@ def _with_global(scan: MassScan, problems: Problems, toys: int | None, run: Run)
 
 @checks_options
 def mass_scan(
-    workspace: Any = None,
-    signals: Mapping[Any, Any] | None = None,
-    masses: Sequence[float] | Array | None = None,
+    workspace: Workspace | Envelope | Signals | None = None,
+    signals: Signals | None = None,
+    masses: Masses | None = None,
     *,
     points: int | None = None,
     parameter: str | None = None,
@@ -142,27 +155,28 @@ def mass_scan(
     Other options are those of `significance` and `upper_limit`, with the profile statistic.
     """
     cl = checked_cl(cl)
-    with located("global_toys"):
-        global_toys = None if global_toys is None else checked_global_toys(global_toys)
+    if global_toys is not None:
+        with located("global_toys"):
+            global_toys = checked_global_toys(global_toys)
     models = models_by_mass(workspace, signals, masses, points, parameter, options.get("poi"))
-    batch = Batch({f"{parameter or 'mass'} {mass:.12g}": model for mass, model in models.items()}, **options)
+    by_place = {f"{parameter or 'mass'} {mass:.12g}": model for mass, model in models.items()}
+    batch = SignalBatch(by_place, **options)
     if batch.calculator.statistic != "profile":
         raise HepfitError("a mass scan compares its hypotheses by the profile statistic; leave `statistic` out")
     batch.run("significance", cl, limits=limits)
-    shared = batch.shared_fields()
-    shared["warnings"] = (*_projection_notes(workspace, signals), *shared["warnings"])
     scan = MassScan(
         label=parameter or _label(next(iter(models.values()))),
         masses=np.array(list(models)),
-        p_values=batch.column(batch.tests, "p_value"),
-        log10_p_values=batch.column(batch.tests, "log10_p_value"),
-        significances=batch.column(batch.tests, "observed"),
-        significance_errors=batch.column(batch.tests, "observed_error"),
-        expected_significances=batch.column(batch.tests, "expected"),
-        expected_significance_errors=batch.column(batch.tests, "expected_error"),
+        p_values=batch.observed(batch.tests, "p_value"),
+        log10_p_values=batch.observed(batch.tests, "log10_p_value"),
+        significances=batch.observed(batch.tests, "observed"),
+        significance_errors=batch.observed(batch.tests, "observed_error"),
+        expected_significances=batch.expected(batch.tests, "expected"),
+        expected_significance_errors=batch.expected(batch.tests, "expected_error"),
         cl=cl,
         look_elsewhere=None if batch.has_data else NO_DATA,
-        **shared,
+        warnings=(*_projection_notes(workspace, signals), *batch.warnings()),
+        **batch.shared_fields(),
     )
     if batch.has_data and len(models) > 1 and global_toys != 0:
         scan = _with_global(scan, batch.problems, global_toys or batch.calculator.toys, batch.calculator.run)

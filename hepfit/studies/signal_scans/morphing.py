@@ -7,6 +7,7 @@ from hepfit.results import Array
 
 
 def _running(values: Array) -> Array:
+    """The sum of the contents below each edge."""
     return np.concatenate([[0.0], np.cumsum(values)])
 
 
@@ -17,24 +18,33 @@ def _fractions(values: Array) -> Array:
     return fractions
 
 
-def _quantiles(fractions: Array, edges: Array, levels: Array) -> Array:
-    """Where each slice between two levels starts and ends. No slice may span two bins."""
+def _quantiles(histogram: Histogram, levels: Array) -> Array:
+    """Where each slice between two levels starts and ends, slice after slice. No slice may span two bins."""
+    fractions, edges = _fractions(histogram.values), histogram.edges
     bins = np.searchsorted(fractions, levels[:-1], "right") - 1
-    shares = (np.array([levels[:-1], levels[1:]]) - fractions[bins]) / np.diff(fractions)[bins]
-    positions: Array = edges[bins] + shares * np.diff(edges)[bins]
+    slice_ends = np.array([levels[:-1], levels[1:]])
+    share_of_bin = (slice_ends - fractions[bins]) / np.diff(fractions)[bins]
+    positions: Array = edges[bins] + share_of_bin * np.diff(edges)[bins]
     return positions.T.ravel()
 
 
 def _positive_part(first: Histogram, second: Histogram, share: float, edges: Array) -> Array:
-    yields = [float(np.maximum(h.values, 0.0).sum()) for h in (first, second)]
-    if not any(yields):
+    first_yield = float(np.maximum(first.values, 0.0).sum())
+    second_yield = float(np.maximum(second.values, 0.0).sum())
+    if first_yield == 0 and second_yield == 0:
         return np.zeros(len(edges) - 1)
-    ends = [first if yields[0] else second, second if yields[1] else first]  # an empty one takes the other's shape
-    fractions = [_fractions(h.values) for h in ends]
-    levels = np.union1d(*fractions)
-    lower, upper = (_quantiles(f, h.edges, levels) for f, h in zip(fractions, ends, strict=True))
-    below = np.interp(edges, np.maximum.accumulate(lower + share * (upper - lower)), np.repeat(levels, 2)[1:-1])
-    contents: Array = np.maximum(np.diff(below), 0.0) * (yields[0] + share * (yields[1] - yields[0]))
+    if first_yield == 0:  # an empty one takes the other's shape
+        first = second
+    if second_yield == 0:
+        second = first
+
+    levels = np.union1d(_fractions(first.values), _fractions(second.values))
+    in_first, in_second = _quantiles(first, levels), _quantiles(second, levels)
+    positions = np.maximum.accumulate(in_first + share * (in_second - in_first))  # rising, despite rounding
+    level_at_positions = np.repeat(levels, 2)[1:-1]
+    fraction_below = np.interp(edges, positions, level_at_positions)
+    total = first_yield + share * (second_yield - first_yield)
+    contents: Array = np.maximum(np.diff(fraction_below), 0.0) * total
     return contents
 
 
@@ -53,7 +63,10 @@ def carried(varied: Array, old: Array, new: Array) -> Array:
         return varied
     if not (old > 0).any() or not (new > 0).any():
         return new
-    change, fractions = _running(varied - old), _fractions(new)
-    below = np.where(fractions > 0, np.interp(fractions, _fractions(old), change), 0.0)
-    result: Array = new + np.diff(below) * new[new > 0].sum() / old[old > 0].sum()
-    return np.where((new >= 0) & (varied.min() >= 0), np.maximum(result, 0.0), result)
+    fractions = _fractions(new)
+    change_below = np.interp(fractions, _fractions(old), _running(varied - old))
+    change_below[fractions == 0] = 0.0
+    result: Array = new + np.diff(change_below) * new[new > 0].sum() / old[old > 0].sum()
+    if varied.min() < 0:
+        return result
+    return np.where(new >= 0, np.maximum(result, 0.0), result)

@@ -9,15 +9,22 @@ import numpy as np
 
 from hepfit.errors import HepfitError, choose, listing
 from hepfit.inference.hypothesis_tests.calculators.calculator import TestOptions
-from hepfit.inference.normal import BANDS, checked_cl, sigmas
+from hepfit.inference.normal import checked_cl, sigmas
 from hepfit.results import Array, Observed, Result, Table, number
-from hepfit.studies.signal_scans.batch import Batch
+from hepfit.studies.signal_scans.batch import MEDIAN, SignalBatch
 from hepfit.workspace import Workspace
 
 MOST_SIGMAS = 8.0
 """Where significances are cut off, so that a CLs of 0 or 1 can be interpolated."""
+LEAST_CLS = 1e-300
+"""Stands for a CLs of 0, which has no logarithm."""
 GRID = 300
-CURVES = {"observed": None, **{f"expected{band:+d}" if band else "expected": i for i, band in enumerate(BANDS)}}
+"""The points along each axis of the grid on which contours are found."""
+EXPECTED_CURVES = ("expected-2", "expected-1", "expected", "expected+1", "expected+2")
+"""In the order of the bands."""
+CURVES = ("observed", *EXPECTED_CURVES)
+
+PatchValues = tuple[str | float, ...]
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -27,7 +34,7 @@ class PatchScan(Result):
     poi: str
     names: tuple[str, ...]
     labels: tuple[str, ...]
-    values: tuple[tuple[Any, ...], ...]
+    values: tuple[PatchValues, ...]
     """For each patch, a value for each label."""
     cl: float
     methods: tuple[str, ...]
@@ -49,17 +56,24 @@ class PatchScan(Result):
     @property
     def axes(self) -> dict[str, Array]:
         """The values of the labels that vary, if those are all numbers."""
-        varied = {k: v for k, v in zip(self.labels, zip(*self.values, strict=True), strict=True) if len(set(v)) > 1}
-        numeric = not any(isinstance(value, str) for column in varied.values() for value in column)
-        return {label: np.array(column) for label, column in varied.items() if numeric}
+        axes = {}
+        for position, label in enumerate(self.labels):
+            column = [values[position] for values in self.values]
+            if len(set(column)) <= 1:
+                continue
+            if any(isinstance(value, str) for value in column):
+                return {}
+            axes[label] = np.array(column)
+        return axes
 
     @property
     def spans_plane(self) -> bool:
         """Whether the patches are distinct points that cover an area of two labels."""
-        points = np.transpose(list(self.axes.values()))
         if len(self.axes) != 2 or len(set(self.values)) < len(self.values):
             return False
-        return bool(np.linalg.matrix_rank((points - points[0]) / np.ptp(points, axis=0), tol=1e-9) == 2)
+        points = np.column_stack(list(self.axes.values()))
+        offsets = (points - points[0]) / np.ptp(points, axis=0)
+        return bool(np.linalg.matrix_rank(offsets, tol=1e-9) == 2)
 
     def margin(self, curve: str = "observed") -> tuple[Array, Array, Array]:
         """x, y and, on their grid, the sigmas by which CLs lies beyond 1 - cl. It is NaN outside the patches."""
@@ -71,12 +85,13 @@ class PatchScan(Result):
                 f"a contour needs patches that spread over exactly two of {listing(self.labels)}, "
                 "one at each point; choose such a set with `patches`"
             )
-        cls = self.cls if (band := CURVES[curve]) is None else self.expected_cls[:, band]
-        heights = np.clip([sigmas(log) for log in np.log(np.maximum(cls, 1e-300))], -MOST_SIGMAS, MOST_SIGMAS)
+        cls = self.cls if curve == "observed" else self.expected_cls[:, EXPECTED_CURVES.index(curve)]
+        significances = [sigmas(log_cls) for log_cls in np.log(np.maximum(cls, LEAST_CLS))]
+        margins = np.clip(significances, -MOST_SIGMAS, MOST_SIGMAS) - sigmas(math.log(1 - self.cl))
         x, y = self.axes.values()
-        across, up = (np.union1d(np.linspace(axis.min(), axis.max(), GRID), axis) for axis in (x, y))
-        points = np.meshgrid(across, up)
-        grid = griddata((x, y), heights - sigmas(math.log(1 - self.cl)), (points[0], points[1]), rescale=True)
+        across, up = _grid_through(x), _grid_through(y)
+        grid_x, grid_y = np.meshgrid(across, up)
+        grid = griddata((x, y), margins, (grid_x, grid_y), rescale=True)
         return across, up, np.asarray(grid, dtype=float)
 
     def contour(self, curve: str = "observed") -> list[Array]:
@@ -87,49 +102,67 @@ class PatchScan(Result):
         return cast(list[Array], contour_generator(x, y, np.ma.masked_invalid(margin)).lines(0.0))
 
     def to_dict(self) -> dict[str, Any]:
-        curves = [curve for curve in CURVES if self.has("cls") or curve != "observed"] if self.spans_plane else []
-        contours = {curve: [line.tolist() for line in self.contour(curve)] for curve in curves}
-        return super().to_dict() | {"contours": contours or None}
+        contours = None
+        if self.spans_plane:
+            contours = {}
+            curves = CURVES if self.has("cls") else EXPECTED_CURVES
+            for curve in curves:
+                contours[curve] = [line.tolist() for line in self.contour(curve)]
+        return super().to_dict() | {"contours": contours}
 
     def _table(self) -> Table:
         has_data = self.has("cls")
-        columns = {"CLs": self.cls} if has_data else {}
-        columns["expected CLs"] = self.expected_cls[:, 2]
+        columns = {}
+        if has_data:
+            columns["CLs"] = self.cls
+        columns["expected CLs"] = self.expected_cls[:, MEDIAN]
+        if has_data and self.limits is not None:
+            columns[f"{100 * self.cl:g}% limit"] = self.limits
         if self.expected_limits is not None:
-            if has_data and self.limits is not None:
-                columns[f"{100 * self.cl:g}% limit"] = self.limits
-            columns["expected limit"] = self.expected_limits[:, 2]
-        rows = [
-            [name, *(x if isinstance(x, str) else f"{x:g}" for x in values)]
-            + ["failed" if math.isnan(column[i]) else number(column[i], 3) for column in columns.values()]
-            for i, (name, values) in enumerate(zip(self.names, self.values, strict=True))
-        ]
-        counts = [f"{(self.cls < 1 - self.cl).sum()} excluded"] if has_data else []
-        counts.append(f"{(self.expected_cls[:, 2] < 1 - self.cl).sum()} expected to be excluded")
+            columns["expected limit"] = self.expected_limits[:, MEDIAN]
+
+        rows = []
+        for index, name in enumerate(self.names):
+            row = [name]
+            for value in self.values[index]:
+                row.append(value if isinstance(value, str) else f"{value:g}")
+            for column in columns.values():
+                row.append("failed" if math.isnan(column[index]) else number(column[index], 3))
+            rows.append(row)
+
+        counts = f"{(self.expected_cls[:, MEDIAN] < 1 - self.cl).sum()} expected to be excluded"
+        if has_data:
+            counts = f"{(self.cls < 1 - self.cl).sum()} excluded, {counts}"
         methods = ", ".join(sorted({*self.methods, *self.limit_methods}))
-        title = f"{len(rows)} patches at {100 * self.cl:g}% CL: {', '.join(counts)} ({methods})"
+        title = f"{len(rows)} patches at {100 * self.cl:g}% CL: {counts} ({methods})"
         return Table(title, rows, ["patch", *self.labels, *columns])
+
+
+def _grid_through(values: Array) -> Array:
+    """Evenly spaced points over their range, and the values themselves."""
+    return np.union1d(np.linspace(values.min(), values.max(), GRID), values)
 
 
 def scan_patches(
     workspaces: Mapping[str, Workspace],
     labels: Sequence[str],
-    values: Sequence[tuple[Any, ...]],
+    values: Sequence[PatchValues],
     cl: float,
     limits: bool,
     **options: Unpack[TestOptions],
 ) -> PatchScan:
     """Test each workspace, given its values for the labels."""
-    batch = Batch({f"patch {name!r}": workspace for name, workspace in workspaces.items()}, **options)
-    batch.run("exclusion", checked_cl(cl), limits=limits, go_on=True)
+    batch = SignalBatch({f"patch {name!r}": workspace for name, workspace in workspaces.items()}, **options)
+    batch.run("exclusion", checked_cl(cl), limits=limits, record_failures=True)
     return PatchScan(
         names=tuple(workspaces),
         labels=tuple(labels),
         values=tuple(values),
         cl=cl,
-        cls=batch.column(batch.tests, "cls"),
-        cls_errors=batch.column(batch.tests, "cls_error"),
-        expected_cls=batch.column(batch.tests, "expected"),
-        expected_cls_errors=batch.column(batch.tests, "expected_errors"),
+        cls=batch.observed(batch.tests, "cls"),
+        cls_errors=batch.observed(batch.tests, "cls_error"),
+        expected_cls=batch.expected(batch.tests, "expected"),
+        expected_cls_errors=batch.expected(batch.tests, "expected_errors"),
+        warnings=tuple(batch.warnings()),
         **batch.shared_fields(),
     ).announced()
