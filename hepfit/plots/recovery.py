@@ -13,7 +13,7 @@ from hepfit.errors import HepfitError, choose
 from hepfit.plots import style
 from hepfit.plots.style import LegendEntry
 from hepfit.studies.backgrounds.recovery import MODEL_CRITERIA, Recovery
-from hepfit.studies.backgrounds.toy_pulls import Pulls
+from hepfit.studies.backgrounds.toy_pulls import ToyPulls
 
 MOST_DOTS = 1000
 LETTERS_ALONG_AXIS = 60
@@ -158,7 +158,7 @@ class PullSeries(NamedTuple):
     label: str
     colour: str
     marker: str
-    by_source: Mapping[str, Pulls]
+    by_source: Mapping[str, ToyPulls]
 
 
 def _pull_series(result: Recovery) -> list[PullSeries]:

@@ -3,9 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from numbers import Integral
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hepfit.errors import HepfitError, choose, listing, located
 from hepfit.inference.fits.fit import fit_of
@@ -13,13 +16,18 @@ from hepfit.inference.hypothesis_tests.hypotheses import Hypotheses, q0
 from hepfit.model.channel import Channel
 from hepfit.model.histogram import BinMap, finite
 from hepfit.model.modifiers import BinErrors
+from hepfit.model.sample import Sample
 from hepfit.options import checks_options
 from hepfit.results import Array, Result, Table, number
-from hepfit.studies.sidebands.background_fit import checked_workspace
+from hepfit.studies.check import mc_variances
+from hepfit.studies.sidebands.background_fit import checked_workspace, has_guessed_starts
 from hepfit.workspace import Workspace
 
 FLOOR = 10.0
-MOST_BINS, MOST_EDGES = 100, 20_000
+"""The fewest effective simulated events of background in a bin, by default."""
+MOST_BINS = 100
+MOST_FINE_BINS = 20_000
+ROWS_AT_EACH_END = 10
 GOOD_ENOUGH = 0.99
 """Without a number of bins, the fewest that keep this share of the best significance are taken."""
 
@@ -46,13 +54,13 @@ class Binning(Result):
     error_gained: float
 
     def _table(self) -> Table:
-        rows = [
-            [f"{low:.5g} to {high:.5g}", number(s, 3), number(b, 4), number(n, 3) if n < math.inf else "-"]
-            for low, high, s, b, n in zip(
-                self.edges, self.edges[1:], self.signal, self.background, self.effective_events, strict=False
-            )
-        ]
-        shown = {*range(10), *range(len(rows) - 10, len(rows))}
+        rows = []
+        for index, (lower, upper) in enumerate(pairwise(self.edges)):
+            signal, background = number(self.signal[index], 3), number(self.background[index], 4)
+            events = self.effective_events[index]
+            simulated = number(events, 3) if events < math.inf else "-"
+            rows.append([f"{lower:.5g} to {upper:.5g}", signal, background, simulated])
+        shown = {*range(ROWS_AT_EACH_END), *range(len(rows) - ROWS_AT_EACH_END, len(rows))}
         title = (
             f"{len(self.signal)} bins: expected {number(self.significance, 3)} sigma "
             f"({self.significance_lost:.1%} lost), "
@@ -61,70 +69,91 @@ class Binning(Result):
         return Table(title, rows, ["bin", "signal", "background", "simulated events"], shown=shown)
 
 
-def _predictions(workspace: Workspace, name: str | None) -> tuple[Workspace, Channel]:
+class _Prediction(NamedTuple):
+    """Of one channel, bin by bin."""
+
+    signal: Array
+    background: Array
+    variance: Array
+    """The background's, from MC statistics."""
+
+
+class _Sensitivity(NamedTuple):
+    significance: float
+    error: float
+
+
+def _without_data(workspace: Workspace, name: str | None) -> tuple[Workspace, Channel]:
     """The workspace without data or regions, and the channel to rebin."""
     workspace = checked_workspace(workspace)
     channels = {channel.name: channel for channel in workspace.channels}
     if name is None and len(channels) > 1:
         raise HepfitError(f"bins are chosen for one channel at a time; give `channel`, one of {listing(channels)}")
-    choose("channel", name := name or next(iter(channels)), channels)
-    fitted = [
-        c for c in channels.values() if c.data is not None and any(s.shape and s.shape.guessed for s in c.samples)
-    ]
-    if fitted and not workspace.blinded:
+    name = name or workspace.channels[0].name
+    choose("channel", name, channels)
+    sees_data = any(channel.data is not None and has_guessed_starts(channel.samples) for channel in workspace.channels)
+    if sees_data and not workspace.blinded:
         raise HepfitError(
             "the workspace's shapes take their start from the data, which a choice of bins must not see; "
             "blind it first, or fix the shapes' parameters and events"
         )
-    bare = workspace.with_channels(replace(c, data=None, window=None, sidebands=()) for c in channels.values())
-    return bare, bare.channels[list(channels).index(name)]
+    bare = workspace.with_channels(
+        replace(channel, data=None, window=None, sidebands=()) for channel in workspace.channels
+    )
+    return bare, next(channel for channel in bare.channels if channel.name == name)
 
 
-def _contents(workspace: Workspace, channel: Channel) -> Array:
-    """Lines of the signal, the background, and the background's MC variance."""
-    likelihood, poi = workspace.likelihood, workspace.problem.names[workspace.problem.free_index(None)]
-    background, both = (likelihood.expected({poi: value})[channel.name] for value in (0.0, 1.0))
-    variance = np.zeros(channel.bins)
-    for sample in channel.samples:
-        if not workspace.is_signal(sample):
-            stated = [m.errors**2 for m in sample.modifiers if isinstance(m, BinErrors)]
-            variance += sum(stated) if stated or sample.histogram.variances is None else sample.histogram.variances
-    return np.array([both - background, background, variance])
+def _prediction(workspace: Workspace, channel: Channel) -> _Prediction:
+    poi = workspace.problem.names[workspace.problem.free_index(None)]
+    background = workspace.likelihood.expected({poi: 0.0})[channel.name]
+    total = workspace.likelihood.expected({poi: 1.0})[channel.name]
+    backgrounds = [sample for sample in channel.samples if not workspace.is_signal(sample)]
+    return _Prediction(total - background, background, mc_variances(backgrounds, channel.bins))
 
 
-def _sensitivity(workspace: Workspace) -> tuple[float, float]:
+def _sensitivity(workspace: Workspace) -> _Sensitivity:
     hypotheses = Hypotheses(workspace, None)
     profile = hypotheses.asimov(1.0)
     fit = fit_of(profile.problem.starting(profile.best.point))
-    return math.sqrt(q0(profile)), fit[hypotheses.poi].error
+    return _Sensitivity(math.sqrt(q0(profile)), fit[hypotheses.poi].error)
 
 
 def _binning(bare: Workspace, channel: Channel, bins: BinMap) -> Binning:
-    merged = bare.with_channels(c.mapped(bins) if c is channel else c for c in bare.channels)
-    signal, background, variance = map(bins.values, _contents(bare, channel))
-    (z, error), (fine_z, fine_error) = _sensitivity(merged), _sensitivity(bare)
-    if not fine_z:
+    merged = bare.with_channels(each.mapped(bins) if each is channel else each for each in bare.channels)
+    prediction = _prediction(bare, channel)
+    background = bins.values(prediction.background)
+    variance = bins.variances(prediction.variance)
+    effective_events = np.divide(background**2, variance, out=np.full(len(background), math.inf), where=variance > 0)
+
+    new, fine = _sensitivity(merged), _sensitivity(bare)
+    if fine.significance == 0:
         raise HepfitError(
             "no significance is expected with any bins: the signal is empty, or free parameters absorb it"
         )
-    warnings = [
-        f"some of the {which} bins hold signal and no background, so their significance is infinite; merge them"
-        for which, value in (("new", z), ("fine", fine_z))
-        if value == math.inf
-    ]
+    warnings = []
+    for which, sensitivity in (("new", new), ("fine", fine)):
+        if sensitivity.significance == math.inf:
+            warnings.append(
+                f"some of the {which} bins hold signal and no background, so their significance is infinite; merge them"
+            )
+    significance_lost = error_gained = 0.0
+    if new.significance < math.inf:
+        significance_lost = 1 - new.significance / fine.significance
+    if fine.error < math.inf:
+        error_gained = new.error / fine.error - 1
     return Binning(
         channel=channel.name,
         label=channel.label,
         edges=channel.edges[bins.cuts],
-        signal=signal,
+        signal=bins.values(prediction.signal),
         background=background,
-        effective_events=np.divide(background**2, variance, out=np.full(len(signal), math.inf), where=variance > 0),
-        significance=z,
-        error=error,
-        fine_significance=fine_z,
-        fine_error=fine_error,
-        significance_lost=1 - z / fine_z if z < math.inf else 0.0,
-        error_gained=error / fine_error - 1 if fine_error < math.inf else 0.0,
+        effective_events=effective_events,
+        significance=new.significance,
+        error=new.error,
+        fine_significance=fine.significance,
+        fine_error=fine.error,
+        significance_lost=significance_lost,
+        error_gained=error_gained,
         warnings=tuple(warnings),
     ).announced()
 
@@ -132,17 +161,67 @@ def _binning(bare: Workspace, channel: Channel, bins: BinMap) -> Binning:
 @checks_options
 def binning(workspace: Workspace, by: int | Sequence[float] | Array = 1, *, channel: str | None = None) -> Binning:
     """What `workspace.rebin(by)` would cost against its present bins, with all its systematics."""
-    bare, chosen = _predictions(workspace, channel)
+    bare, chosen = _without_data(workspace, channel)
     with located(f"channel {chosen.name!r}"):
         return _binning(bare, chosen, BinMap.rebinning(chosen.edges, by))
 
 
 def _asimov_q0(s: Array, b: Array, variance: Array) -> Array:
-    """Of single bins, whose background is known as well as by a count of b^2 / variance."""
-    n, v = s + b, np.maximum(variance, 1e-12 * b)
-    return np.asarray(
-        2 * (n * (np.log1p(s / b) - np.log1p(v * s / (b * (b + v)))) - b * b / v * np.log1p(v * s / (b * (b + v))))
-    )
+    """Of single bins, whose background is known as well as by a count of b^2 / v, for the variance v.
+
+    q0 = 2 [(s + b) (ln(1 + s / b) - shift) - b^2 / v shift], where shift = ln(1 + v s / (b (b + v))) is how far the
+    fit without signal raises ln b.
+    """
+    v = np.maximum(variance, 1e-12 * b)  # a known background is the limit of a small variance
+    shift = np.log1p(v * s / (b * (b + v)))
+    return np.asarray(2 * ((s + b) * (np.log1p(s / b) - shift) - b * b / v * shift))
+
+
+class _Partitions(NamedTuple):
+    """The best ways to divide the start of the axis, by the number of bins and the edge at which they end."""
+
+    q0: Array
+    """Minus infinity where no such bins are allowed."""
+    last_start: NDArray[np.intp]
+    """The edge at which the last of those bins begins."""
+
+    def cuts(self, bins: int) -> NDArray[np.intp]:
+        """Of the best division of the whole axis into this many, followed back from its end."""
+        last_edge = self.q0.shape[1] - 1
+        cuts = [last_edge]
+        for remaining in range(bins, 0, -1):
+            cuts.append(self.last_start[remaining, cuts[-1]])
+        return np.array(cuts[::-1])
+
+
+def _sums_up_to(values: Array, end: int) -> Array:
+    """For each edge below `end`, the sum of the bins between the two."""
+    return np.cumsum(values[:end][::-1])[::-1]
+
+
+def _best_partitions(fine: _Prediction, most_bins: int, floor: float, has_mc_statistics: bool) -> _Partitions:
+    """q0 adds over bins, so the best k bins that end at an edge are one bin after the best k - 1 of some other."""
+    edges = len(fine.signal) + 1
+    best = np.full((most_bins + 1, edges), -math.inf)
+    best[0, 0] = 0.0
+    last_start = np.zeros((most_bins + 1, edges), dtype=np.intp)
+    for end in range(1, edges):
+        s = _sums_up_to(fine.signal, end)
+        b = _sums_up_to(fine.background, end)
+        variance = _sums_up_to(fine.variance, end)
+        allowed = (b > 0) & (s + b > 0) & (b * b >= floor * variance)
+        if not has_mc_statistics:
+            variance = np.zeros(end)
+        last_bin_q0 = np.full(end, -math.inf)
+        last_bin_q0[allowed] = _asimov_q0(s[allowed], b[allowed], variance[allowed])
+        totals = best[:-1, :end] + last_bin_q0
+        last_start[1:, end] = totals.argmax(axis=1)
+        best[1:, end] = totals[np.arange(most_bins), last_start[1:, end]]
+    return _Partitions(best, last_start)
+
+
+def _has_mc_statistics(sample: Sample) -> bool:
+    return any(isinstance(modifier, BinErrors) for modifier in sample.modifiers)
 
 
 @checks_options
@@ -155,30 +234,22 @@ def best_binning(
     the statistical and MC errors; the result's figures include all systematics. Left out, `bins` is the fewest
     that come within 1% of what 100 could give.
     """
-    bare, chosen = _predictions(workspace, channel)
-    if bins is not None and (not isinstance(bins, Integral) or not 1 <= bins <= min(MOST_BINS, chosen.bins)):
-        raise HepfitError(f"bins must be a whole number from 1 to {min(MOST_BINS, chosen.bins)}, not {bins!r}")
-    if chosen.bins > MOST_EDGES or finite(floor, "the floor") < 0:
-        raise HepfitError(f"the search takes at most {MOST_EDGES:,} bins, and no negative floor; rebin first")
-    contents, most = _contents(bare, chosen), bins or min(MOST_BINS, chosen.bins)
-    has_mc_statistics = any(isinstance(m, BinErrors) for sample in chosen.samples for m in sample.modifiers)
-    # best[k, j] is the highest q0 of k bins that end at edge j, and starts[k, j] where the last of them begins.
-    best, starts = np.full((most + 1, chosen.bins + 1), -math.inf), np.zeros((most + 1, chosen.bins + 1), dtype=np.intp)
-    best[0, 0] = 0.0
-    for end in range(1, chosen.bins + 1):
-        s, b, variance = np.cumsum(contents[:, end - 1 :: -1], axis=1)[:, ::-1]
-        allowed = (b > 0) & (s + b > 0) & (b * b >= floor * variance)
-        gains = np.full(end, -math.inf)
-        gains[allowed] = _asimov_q0(s[allowed], b[allowed], variance[allowed] * has_mc_statistics)
-        totals = best[:-1, :end] + gains
-        starts[1:, end] = totals.argmax(axis=1)
-        best[1:, end] = totals[np.arange(most), starts[1:, end]]
-    reached = best[:, -1]
-    if (reached[bins] if bins else reached.max()) == -math.inf:
+    bare, chosen = _without_data(workspace, channel)
+    most_bins = min(MOST_BINS, chosen.bins)
+    if bins is not None and (not isinstance(bins, Integral) or not 1 <= bins <= most_bins):
+        raise HepfitError(f"bins must be a whole number from 1 to {most_bins}, not {bins!r}")
+    if chosen.bins > MOST_FINE_BINS or finite(floor, "the floor") < 0:
+        raise HepfitError(f"the search takes at most {MOST_FINE_BINS:,} bins, and no negative floor; rebin first")
+
+    has_mc_statistics = any(_has_mc_statistics(sample) for sample in chosen.samples)
+    partitions = _best_partitions(_prediction(bare, chosen), bins or most_bins, floor, has_mc_statistics)
+    q0_by_number_of_bins = partitions.q0[:, -1]
+    highest = q0_by_number_of_bins.max() if bins is None else q0_by_number_of_bins[bins]
+    if highest == -math.inf:
         raise HepfitError(
             f"no {bins or 'set of'} bins have {floor:g} effective simulated events each; lower `floor` or `bins`"
         )
-    cuts = [chosen.bins]
-    for k in range(bins or int(np.argmax(reached >= GOOD_ENOUGH**2 * reached.max())), 0, -1):
-        cuts.append(starts[k, cuts[-1]])
-    return _binning(bare, chosen, BinMap(np.array(cuts[::-1])))
+    if bins is None:
+        is_good_enough = q0_by_number_of_bins >= GOOD_ENOUGH**2 * highest
+        bins = int(np.argmax(is_good_enough))
+    return _binning(bare, chosen, BinMap(partitions.cuts(bins)))

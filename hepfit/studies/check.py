@@ -1,14 +1,15 @@
 """Suspect inputs of a model, found without a fit."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from hepfit.errors import HepfitError
+from hepfit.likelihood.base import Mask
 from hepfit.model.channel import Channel
-from hepfit.model.modifiers import BinErrors, HistoSys, NormSys, Systematic
+from hepfit.model.modifiers import BinErrors, HistoSys, NormSys
 from hepfit.model.sample import Sample
 from hepfit.options import checks_options
 from hepfit.results import Array, Result, Table
@@ -16,10 +17,13 @@ from hepfit.workspace import Workspace
 
 KINDS = ("negative bin", "huge variation", "thin simulation", "one-sided variation", "no effect")
 HUGE_FACTOR = 2.0
+"""A variation is huge if it multiplies or divides a bin by more than this."""
 LEAST_SHIFT = 0.005
 """A variation is one-sided only if both sides move the sample by more than this fraction."""
 FEWEST_EVENTS = 10.0
+"""A simulation is thin in a bin with fewer effective events."""
 MOST_OF_A_KIND = 3
+"""How many findings of each kind a screen shows."""
 
 
 @dataclass(frozen=True)
@@ -35,10 +39,10 @@ class Finding:
 
     @property
     def place(self) -> str:
-        parts = ((key, getattr(self, key)) for key in ("channel", "sample", "parameter", "bin"))
-        return ", ".join(f"{key} {value!r}" for key, value in parts if value is not None)
+        parts = {"channel": self.channel, "sample": self.sample, "parameter": self.parameter, "bin": self.bin}
+        return ", ".join(f"{key} {value!r}" for key, value in parts.items() if value is not None)
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
         return asdict(self)
 
 
@@ -53,72 +57,151 @@ class Check(Result):
         shown: set[int] = set()
         for kind in KINDS:
             found = [finding for finding in self.findings if finding.kind == kind]
-            shown |= {len(rows) + i for i in range(min(len(found), MOST_OF_A_KIND))}
-            for i, finding in enumerate(found):
-                rows.append([f"{kind} ({len(found)})" * (i == 0), f"{finding.place}: {finding.message}"])
+            for rank, finding in enumerate(found):
+                if rank < MOST_OF_A_KIND:
+                    shown.add(len(rows))
+                heading = f"{kind} ({len(found)})" if rank == 0 else ""
+                rows.append([heading, f"{finding.place}: {finding.message}"])
         title = f"Suspect inputs: {len(self.findings) or 'none'}"
         return Table(title, rows, shown=shown)
 
 
-def _varied(modifier: Systematic, nominal: Array) -> tuple[Array, Array]:
-    scale = nominal if isinstance(modifier, NormSys) else 1.0
-    return modifier.hi * scale, modifier.lo * scale
+class _Suspect(NamedTuple):
+    """The bins of a sample that have one kind of fault, and its effect in events."""
+
+    kind: str
+    bins: Mask
+    effect: Array
+
+    def worst(self, total: Array) -> tuple[int, float]:
+        """The bin with the largest effect as a fraction of the total prediction, and that fraction."""
+        sizes = np.abs(self.effect) / total
+        index = int(np.argmax(np.where(self.bins, sizes, -1.0)))
+        return index, float(sizes[index])
+
+    def other_bins(self) -> str:
+        """What a message about the worst bin ends with."""
+        others = int(self.bins.sum()) - 1
+        if others == 0:
+            return ""
+        if others == 1:
+            return " (and 1 more bin)"
+        return f" (and {others} more bins)"
 
 
-def _sample_findings(channel: Channel, sample: Sample, total: Array) -> Iterator[Finding]:
-    """At most one of a kind for the sample and for each systematic, in its worst bin."""
+def _negative_prediction(channel: Channel, sample: Sample, total: Array) -> Iterator[Finding]:
     nominal = sample.histogram.values
+    suspect = _Suspect("negative bin", nominal < 0, nominal)
+    if suspect.bins.any():
+        index, size = suspect.worst(total)
+        message = f"it predicts {nominal[index]:.3g} events{suspect.other_bins()}"
+        yield Finding(suspect.kind, message, size, channel.name, sample.name, bin=index)
 
-    def worst(kind: str, where: Any, effect: Array, text: str, name: str | None = None) -> Iterator[Finding]:
-        if where.any():
-            b = int(np.argmax(np.where(where, np.abs(effect) / total, -1.0)))
-            whole = name is not None and isinstance(modifier, NormSys)
-            message = text.format(nominal=nominal[b], hi=hi[b], lo=lo[b])
-            if whole:
+
+def _suspects(nominal: Array, hi: Array, lo: Array) -> list[_Suspect]:
+    """Of a variation, whose two sides have these contents."""
+    most, least = np.maximum(hi, lo), np.minimum(hi, lo)
+    effect = np.maximum(most - nominal, nominal - least)
+    margin = LEAST_SHIFT * np.abs(nominal)
+
+    turns_negative = (least < 0) & (nominal >= 0)
+    is_huge = (nominal > 0) & ((most > HUGE_FACTOR * nominal) | (least < nominal / HUGE_FACTOR))
+    both_go_one_way = (least > nominal + margin) | (most < nominal - margin)
+    only_one_moves = ((hi == nominal) != (lo == nominal)) & (effect > margin) & (nominal != 0)
+    return [
+        _Suspect("negative bin", turns_negative, least),
+        _Suspect("huge variation", is_huge, effect),
+        _Suspect("one-sided variation", both_go_one_way | only_one_moves, effect),
+    ]
+
+
+def _variation_findings(channel: Channel, sample: Sample, total: Array) -> Iterator[Finding]:
+    """At most one of a kind for each of the sample's systematics, in its worst bin."""
+    nominal = sample.histogram.values
+    for modifier in sample.modifiers:
+        if isinstance(modifier, NormSys):
+            hi, lo = modifier.hi * nominal, modifier.lo * nominal
+        elif isinstance(modifier, HistoSys):
+            hi, lo = modifier.hi, modifier.lo
+        else:
+            continue
+        for suspect in _suspects(nominal, hi, lo):
+            if not suspect.bins.any():
+                continue
+            index, size = suspect.worst(total)
+            if isinstance(modifier, NormSys):
                 message = f"its factors are {modifier.hi:.3g} and {modifier.lo:.3g}"
-            elif (others := int(where.sum()) - 1) > 0:
-                message += f" (and {others} more bin{'s' * (others > 1)})"
-            size = float(abs(effect[b]) / total[b])
-            yield Finding(kind, message, size, channel.name, sample.name, name, None if whole else b)
-
-    hi = lo = nominal
-    yield from worst("negative bin", nominal < 0, nominal, "it predicts {nominal:.3g} events")
-    text = "{nominal:.3g} events become {hi:.3g} and {lo:.3g}"
-    for modifier in (m for m in sample.modifiers if isinstance(m, NormSys | HistoSys)):
-        hi, lo = _varied(modifier, nominal)
-        most, least, name = np.maximum(hi, lo), np.minimum(hi, lo), modifier.name
-        effect, margin = np.maximum(most - nominal, nominal - least), LEAST_SHIFT * np.abs(nominal)
-        huge = (nominal > 0) & ((most > HUGE_FACTOR * nominal) | (least < nominal / HUGE_FACTOR))
-        yield from worst("negative bin", (least < 0) & (nominal >= 0), least, text, name)
-        yield from worst("huge variation", huge, effect, text, name)
-        one_sided = (least > nominal + margin) | (most < nominal - margin)
-        one_sided |= ((hi == nominal) != (lo == nominal)) & (effect > margin) & (nominal != 0)
-        yield from worst("one-sided variation", one_sided, effect, text, name)
+                yield Finding(suspect.kind, message, size, channel.name, sample.name, modifier.name)
+            else:
+                message = f"{nominal[index]:.3g} events become {hi[index]:.3g} and {lo[index]:.3g}"
+                message += suspect.other_bins()
+                yield Finding(suspect.kind, message, size, channel.name, sample.name, modifier.name, index)
 
 
-def _thin(channel: Channel, backgrounds: list[Sample]) -> Iterator[Finding]:
+def mc_variances(samples: Iterable[Sample], bins: int) -> Array:
+    """The MC variance of the samples' sum: what their modifiers state, or else what their histograms know."""
+    variances = np.zeros(bins)
+    for sample in samples:
+        stated = [modifier.errors**2 for modifier in sample.modifiers if isinstance(modifier, BinErrors)]
+        if stated:
+            variances += sum(stated)
+        elif sample.histogram.variances is not None:
+            variances += sample.histogram.variances
+    return variances
+
+
+def _thin_simulation(channel: Channel, backgrounds: list[Sample]) -> Iterator[Finding]:
     """Bins whose background rests on few effective simulated events, (sum of weights)^2 / sum of their squares."""
-    contents, variances = np.zeros((2, channel.bins))
+    contents = np.zeros(channel.bins)
     for sample in backgrounds:
-        stated = [m.errors**2 for m in sample.modifiers if isinstance(m, BinErrors)]
-        own = sample.histogram.variances
         contents += sample.histogram.values
-        variances += sum(stated) if stated or own is None else own
-    for b in np.flatnonzero(contents**2 < FEWEST_EVENTS * variances * (1 - 1e-9)).tolist():
-        events = contents[b] ** 2 / variances[b]
+    variances = mc_variances(backgrounds, channel.bins)
+    is_thin = contents**2 < FEWEST_EVENTS * variances * (1 - 1e-9)  # exactly ten, but for rounding, are enough
+    for index in np.flatnonzero(is_thin).tolist():
+        events = contents[index] ** 2 / variances[index]
+        relative_error = float(max(events, 1e-12) ** -0.5)
         message = f"the background rests on {events:.2g} effective simulated events"
-        yield Finding("thin simulation", message, float(max(events, 1e-12) ** -0.5), channel.name, bin=b)
+        yield Finding("thin simulation", message, relative_error, channel.name, bin=index)
 
 
-def _acting(sample: Sample) -> set[str]:
+def _acting_parameters(sample: Sample) -> set[str]:
     """The names of the parameters that can change this sample."""
-    nominal, names = sample.histogram.values, set(sample.shape.starts if sample.shape else ())
-    shifts = [m for m in sample.modifiers if isinstance(m, HistoSys) and (np.array([m.hi, m.lo]) != nominal).any()]
-    for modifier in sample.modifiers if nominal.any() or shifts or sample.shape else ():
-        idle = isinstance(modifier, NormSys) and modifier.hi == modifier.lo == 1
-        if not idle and (not isinstance(modifier, HistoSys) or modifier in shifts):
-            names.update(modifier.names())
-    return names
+    nominal = sample.histogram.values
+    is_empty = not nominal.any() and not sample.shape
+    names = set(sample.shape.starts) if sample.shape else set()
+    for modifier in sample.modifiers:
+        if isinstance(modifier, HistoSys):
+            if np.array_equal(modifier.hi, nominal) and np.array_equal(modifier.lo, nominal):
+                continue
+            is_empty = False
+        if isinstance(modifier, NormSys) and modifier.hi == 1 and modifier.lo == 1:
+            continue
+        names.update(modifier.names())
+    return set() if is_empty else names
+
+
+def _channel_findings(workspace: Workspace, channel: Channel) -> Iterator[Finding]:
+    total = np.zeros(channel.bins)
+    for sample in channel.samples:
+        total += np.abs(sample.histogram.values)
+    total[total == 0] = 1.0
+    yield from _thin_simulation(channel, [sample for sample in channel.samples if not workspace.is_signal(sample)])
+    for sample in channel.samples:
+        yield from _negative_prediction(channel, sample, total)
+        yield from _variation_findings(channel, sample, total)
+
+
+def _idle_parameters(workspace: Workspace) -> Iterator[Finding]:
+    acting: set[str] = set()
+    for names in workspace.model.bin_parameters.values():
+        acting.update(names)
+    for channel in workspace.channels:
+        for sample in channel.samples:
+            acting.update(_acting_parameters(sample))
+    for name, parameter in workspace.parameters.items():
+        if name not in acting and not parameter.fixed:
+            size = 1.0 if parameter.constraint is None else 0.0  # a free one is worse: no fit can determine it
+            yield Finding("no effect", "it changes no yield", size, parameter=name)
 
 
 @checks_options
@@ -127,16 +210,8 @@ def check(workspace: Workspace) -> Check:
     if not isinstance(workspace, Workspace):
         raise HepfitError(f"check takes a workspace, not {workspace!r:.60}; read a file with hepfit.load")
     found: list[Finding] = []
-    acting = {name for names in workspace.model.bin_parameters.values() for name in names}
     for channel in workspace.channels:
-        total = sum((np.abs(sample.histogram.values) for sample in channel.samples), np.zeros(channel.bins))
-        found += _thin(channel, [sample for sample in channel.samples if not workspace.is_signal(sample)])
-        for sample in channel.samples:
-            found += _sample_findings(channel, sample, np.where(total > 0, total, 1.0))
-            acting |= _acting(sample)
-    found += (
-        Finding("no effect", "it changes no yield", float(parameter.constraint is None), parameter=name)
-        for name, parameter in workspace.parameters.items()
-        if name not in acting and not parameter.fixed
-    )
-    return Check(findings=tuple(sorted(found, key=lambda finding: (KINDS.index(finding.kind), -finding.size))))
+        found += _channel_findings(workspace, channel)
+    found += _idle_parameters(workspace)
+    found.sort(key=lambda finding: (KINDS.index(finding.kind), -finding.size))
+    return Check(findings=tuple(found))

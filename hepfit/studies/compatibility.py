@@ -1,7 +1,7 @@
 """The signal strength channel by channel, and whether the channels agree."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
@@ -19,6 +19,9 @@ from hepfit.results import Result, Table, number
 from hepfit.workspace import Workspace, editing
 
 Groups = Mapping[str, Sequence[str] | str]
+
+PROBE_STEP = 0.37
+"""An arbitrary step in the signal strength, at which a formula of it is unlikely to repeat its value."""
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -38,40 +41,76 @@ class ChannelCompatibility(Result):
         return self.channels[channel]
 
     def _table(self) -> Table:
-        rows = [[name, str(found)] for name, found in (*self.channels.items(), ("combined", self.combined))]
+        rows = [[name, str(interval)] for name, interval in self.channels.items()]
+        rows.append(["combined", str(self.combined)])
         test = f"p = {number(self.p_value, 2)} (chi2 = {self.statistic:.1f} for {self.ndof} degrees of freedom)"
-        return Table(f"{self.poi} by channel", [*rows, ["compatibility", test]])
+        rows.append(["compatibility", test])
+        return Table(f"{self.poi} by channel", rows)
+
+
+def _group_of_channels(groups: object, channels: Sequence[str]) -> dict[str, str]:
+    """For each channel that is in a group, that group."""
+    if not isinstance(groups, Mapping):
+        raise HepfitError(f"groups must be like {{'muons': ['4mu*']}}, not {groups!r:.60}")
+    group_of: dict[str, str] = {}
+    for group, patterns in groups.items():
+        if isinstance(patterns, str):
+            patterns = [patterns]
+        for pattern in patterns:
+            members = [name for name in channels if name == pattern or fnmatchcase(name, str(pattern))]
+            if not members:
+                raise HepfitError(f"group {group!r}: {pattern!r} matches no channel; {suggestion(pattern, channels)}")
+            taken = [name for name in members if name in group_of and group_of[name] != group]
+            if taken:
+                raise HepfitError(f"group {group!r}: another group has {listing(taken)}; give a channel to one only")
+            for name in members:
+                group_of[name] = group
+    return group_of
 
 
 def _labels(problem: Problem, poi: str, groups: Groups) -> dict[str, str]:
     """For each channel whose fitted bins hold signal, its group or else its own name."""
     likelihood = problem.of_channels()
-    known = [channel.name for channel in likelihood.model.channels]
-    if not isinstance(groups, Mapping):
-        raise HepfitError(f"groups must be like {{'muons': ['4mu*']}}, not {groups!r:.60}")
-    labels: dict[str, str] = {}
-    for group, patterns in groups.items():
-        for pattern in [patterns] if isinstance(patterns, str) else patterns:
-            if not (members := [name for name in known if name == pattern or fnmatchcase(name, str(pattern))]):
-                raise HepfitError(f"group {group!r}: {pattern!r} matches no channel; {suggestion(pattern, known)}")
-            if twice := [name for name in members if labels.setdefault(name, group) != group]:
-                raise HepfitError(f"group {group!r}: another group has {listing(twice)}; give a channel to one only")
+    channels = [channel.name for channel in likelihood.model.channels]
+    group_of = _group_of_channels(groups, channels)
     start = likelihood.model.parameters[poi].start
-    low, high = (likelihood.expected({poi: value}) for value in (start, start + 0.37))
-    data = likelihood.by_channel(problem.counts)
-    return {n: labels.get(n, n) for n in known if (low[n] != high[n])[~np.isnan(data[n])].any()}
+    at_start = likelihood.expected({poi: start})
+    moved = likelihood.expected({poi: start + PROBE_STEP})
+    counts = likelihood.by_channel(problem.counts)
+    labels = {}
+    for name in channels:
+        has_signal = at_start[name] != moved[name]
+        is_fitted = ~np.isnan(counts[name])
+        if (has_signal & is_fitted).any():
+            labels[name] = group_of.get(name, name)
+    return labels
+
+
+def _strength_names(problem: Problem, poi: str, labels: Iterable[str]) -> dict[str, str]:
+    """For each label, a new name for its own signal strength."""
+    names: dict[str, str] = {}
+    for label in dict.fromkeys(labels):
+        name = re.sub(r"\W", "_", f"{poi}_{label}")
+        while name in problem.index or name in names.values():
+            name += "_"
+        names[label] = name
+    return names
 
 
 def _split(problem: Problem, model: Model, poi: str, names: Mapping[str, str]) -> Problem:
     """With the parameter of interest under these names, by channel. Where it keeps its own it is held."""
-    channels = [
-        editing.renamed(Model([c], [], {}), {}, {}, {poi: names[c.name]})[0] if c.name in names else c
-        for c in model.channels
-    ]
-    pois = dict.fromkeys([*names.values(), *(other for other in model.pois if other != poi)])
+    channels = []
+    for channel in model.channels:
+        if channel.name in names:
+            channels += editing.renamed(Model([channel], [], {}), {}, {}, {poi: names[channel.name]})
+        else:
+            channels.append(channel)
+    other_pois = [name for name in model.pois if name != poi]
+    pois = dict.fromkeys([*names.values(), *other_pois])
     split = Model(channels, pois, {})
     for name in split.parameters:
-        index = problem.index[poi if name in names.values() else name]
+        old_name = poi if name in names.values() else name
+        index = problem.index[old_name]
         split.parameters[name] = replace(
             problem.parameters[index],
             name=name,
@@ -100,19 +139,17 @@ def channel_compatibility(
     if not problem.unconstrained[index] or poi in likelihood.bin_modifiers:
         raise HepfitError(f"{poi!r} is constrained or belongs to a bin, so it cannot be split; name a free factor")
     problem.require_data()
-    labels, names = _labels(problem, poi, groups or {}), dict[str, str]()
-    for label in dict.fromkeys(labels.values()):
-        name = re.sub(r"\W", "_", f"{poi}_{label}")
-        while name in problem.index or name in names.values():
-            name += "_"
-        names[label] = name
+    labels = _labels(problem, poi, groups or {})
+    names = _strength_names(problem, poi, labels.values())
     if len(names) < 2:
         raise HepfitError(
-            f"{poi!r} acts on the fitted data of {listing(names) if names else 'no channel'}; "
+            f"{poi!r} acts on the fitted data of {listing(names) or 'no channel'}; "
             "a comparison needs two channels, or groups, with signal that are neither masked nor blinded"
         )
+
     common = valid_fit(workspace)
-    split = _split(common.solved, likelihood.model, poi, {channel: names[label] for channel, label in labels.items()})
+    names_by_channel = {channel: names[label] for channel, label in labels.items()}
+    split = _split(common.solved, likelihood.model, poi, names_by_channel)
     values = common.values | dict.fromkeys(names.values(), common.values[poi])
     apart = fit_of(split.starting(np.array([values[name] for name in split.names])))
     if not apart.valid:
@@ -120,9 +157,12 @@ def channel_compatibility(
             f"the fit with a {poi!r} for each channel failed: {apart.reason}. A control region cannot measure "
             "both its background and a signal: join it to a signal region with `groups`"
         )
+
     test = chi2_test(max(common.twice_nll - apart.twice_nll, 0.0), len(names) - 1)
     assert test.p_value is not None
-    bounded = ("on a bound the chi-squared p-value is only approximate; widen the bounds with `configure`",)
+    warnings = common.warnings + apart.warnings
+    if apart.at_bound:
+        warnings += ("on a bound the chi-squared p-value is only approximate; widen the bounds with `configure`",)
     return ChannelCompatibility(
         poi=poi,
         channels={label: replace(apart.interval(name), name=label) for label, name in names.items()},
@@ -130,5 +170,5 @@ def channel_compatibility(
         statistic=test.deviance,
         ndof=test.ndof,
         p_value=test.p_value,
-        warnings=common.warnings + apart.warnings + bounded * apart.at_bound,
+        warnings=warnings,
     ).announced()

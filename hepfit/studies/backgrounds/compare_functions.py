@@ -1,10 +1,10 @@
 """Background functions side by side, and the order that the data need in each family."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,13 +17,17 @@ from hepfit.model.histogram import finite
 from hepfit.model.shape import Shape
 from hepfit.options import checks_options
 from hepfit.results import Array, Result, Table, number, with_error
-from hepfit.studies.sidebands.background_fit import SidebandFit, checked_workspace, sideband_rows, window_rows
+from hepfit.studies.sidebands.background_fit import SidebandFit, checked_workspace, sideband_bins, window_bins
 from hepfit.workspace import Workspace
 
 REGIONS = ("sidebands", "all")
 LEVEL = 0.05
 POOR_FIT = 0.01
 """A goodness of fit below this rules a function out."""
+PERFECT_FIT = 1e-6
+"""A deviance below this leaves no scatter for an F-test."""
+HEADER = ("function", "deviance / ndof", "p(fit)", "p(LR)", "p(F)", "AIC", "BIC", "in the window")
+
 Functions = Sequence[str | Shape]
 
 
@@ -67,20 +71,28 @@ class FunctionFit(Result):
 
     @property
     def window_yield(self) -> str:
-        return "-" if self.background is None else with_error(self.background, self.background_error or 0.0)
+        if self.background is None:
+            return "-"
+        return with_error(self.background, self.background_error or 0.0)
 
     def cells(self) -> list[str]:
         if not self.valid:
-            return [self.name, self.status, *"-" * 6]
-        tests = (number(p, 2) for p in (self.p_value, self.likelihood_ratio_p_value, self.f_test_p_value))
-        criteria = f"{self.aic:.1f}", f"{self.bic:.1f}"
-        return [self.name, f"{self.deviance:z.1f} / {self.ndof}", *tests, *criteria, self.window_yield]
+            blanks = ["-" for _ in HEADER[2:]]
+            return [self.name, self.status, *blanks]
+        return [
+            self.name,
+            f"{self.deviance:z.1f} / {self.ndof}",
+            number(self.p_value, 2),
+            number(self.likelihood_ratio_p_value, 2),
+            number(self.f_test_p_value, 2),
+            f"{self.aic:.1f}",
+            f"{self.bic:.1f}",
+            self.window_yield,
+        ]
 
     def _table(self) -> Table:
-        return Table("Background function", [self.cells()], HEADER, [self.reason] if self.reason else [])
-
-
-HEADER = ("function", "deviance / ndof", "p(fit)", "p(LR)", "p(F)", "AIC", "BIC", "in the window")
+        notes = [self.reason] if self.reason else []
+        return Table("Background function", [self.cells()], HEADER, notes)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -107,35 +119,52 @@ class FunctionComparison(Result):
         choose("function", name, self.functions)
         return self.functions[name]
 
-    def _table(self) -> Table:
-        def remark(fit: FunctionFit) -> str:
-            ordered = fit.shape.order is not None and self.orders.get(fit.shape.function) == fit.shape.order
-            return ", ".join(["chosen order"] * ordered + ["best"] * (fit.name == self.best))
+    def _remark(self, fit: FunctionFit) -> str:
+        remarks = []
+        if fit.shape.order is not None and self.orders.get(fit.shape.function) == fit.shape.order:
+            remarks.append("chosen order")
+        if fit.name == self.best:
+            remarks.append("best")
+        return ", ".join(remarks)
 
+    def _table(self) -> Table:
         fits = self.functions.values()
-        title = "Background functions, fitted to " + ("all bins" if self.region == "all" else "the side-bands")
+        fitted_to = "all bins" if self.region == "all" else "the side-bands"
+        rows = [[*fit.cells(), self._remark(fit)] for fit in fits]
         notes = [f"{fit.name}: {fit.reason}" for fit in fits if fit.reason]
-        return Table(title, [[*fit.cells(), remark(fit)] for fit in fits], (*HEADER, ""), notes)
+        return Table(f"Background functions, fitted to {fitted_to}", rows, (*HEADER, ""), notes)
+
+
+def _unusable(shape: Shape, reason: str | None, status: str = "failed") -> FunctionFit:
+    return FunctionFit(name=str(shape), valid=False, status=status, reason=reason, _shape=shape)
 
 
 def _fitted(workspace: Workspace, shape: Shape, region: str, seed: int) -> FunctionFit:
-    window = window_rows(workspace)
+    window = window_bins(workspace)
     model = workspace.with_background(shape)
     if region == "all":
         likelihood, fit = model.likelihood, fit_of(model.problem, seed)
     else:
-        bands = SidebandFit.of(model, sideband_rows(workspace), window, seed)
+        bands = SidebandFit.of(model, sideband_bins(workspace), window, seed)
         likelihood, fit = bands.likelihood, bands.fit
     if not fit.valid:
-        status = "degenerate" if fit._minimum.degenerate else "failed"
-        reason = "the data do not determine all its parameters" if fit._minimum.degenerate else fit.reason
-        return FunctionFit(name=str(shape), valid=False, status=status, reason=reason, _shape=shape)
-    point = likelihood.point(fit.values | dict.fromkeys(model.pois, 0.0))
-    prediction, goodness = likelihood.predict(point), fit.goodness_of_fit
+        if fit._minimum.degenerate:
+            return _unusable(shape, "the data do not determine all its parameters", status="degenerate")
+        return _unusable(shape, fit.reason)
+
+    without_signal = likelihood.point(fit.values | dict.fromkeys(model.pois, 0.0))
+    prediction = likelihood.predict(without_signal)
+    goodness = fit.goodness_of_fit
     if (prediction[window] < 0).any():
-        raise HepfitError("it is negative in the window")
+        return _unusable(shape, "it is negative in the window")
+    background = background_error = None
+    if window.any():
+        variance = yield_covariance(likelihood, without_signal, fit.inverse, [window])[0, 0]
+        background = float(prediction[window].sum())
+        background_error = math.sqrt(max(variance, 0.0))
+
     count = fit.problem.free_count
-    variance = yield_covariance(likelihood, point, fit.inverse, [window])[0, 0]
+    events = max(np.nansum(fit.problem.counts), 1.0)
     return FunctionFit(
         name=str(shape),
         parameters=count,
@@ -143,9 +172,9 @@ def _fitted(workspace: Workspace, shape: Shape, region: str, seed: int) -> Funct
         ndof=goodness.ndof,
         p_value=goodness.p_value,
         aic=fit.twice_nll + 2 * count,
-        bic=fit.twice_nll + count * math.log(max(np.nansum(fit.problem.counts), 1.0)),
-        background=float(prediction[window].sum()) if window.any() else None,
-        background_error=math.sqrt(max(variance, 0.0)) if window.any() else None,
+        bic=fit.twice_nll + count * math.log(events),
+        background=background,
+        background_error=background_error,
         warnings=fit.warnings,
         _shape=shape,
         _values=fit.values,
@@ -159,86 +188,138 @@ def _against(fit: FunctionFit, simpler: FunctionFit) -> FunctionFit:
 
     if fit.deviance is None or simpler.deviance is None:
         return fit
-    gain, added = max(simpler.deviance - fit.deviance, 0.0), (fit.parameters or 0) - (simpler.parameters or 0)
+    added = (fit.parameters or 0) - (simpler.parameters or 0)
     if added <= 0:
         return fit
-    ndof = max(fit.ndof or 0, 0)
-    f_test = float(fdtrc(added, ndof, gain / added / (fit.deviance / ndof))) if ndof and fit.deviance > 1e-6 else None
+    gain = max(simpler.deviance - fit.deviance, 0.0)
+    f_test = None
+    if fit.ndof is not None and fit.ndof > 0 and fit.deviance > PERFECT_FIT:
+        f_statistic = (gain / added) / (fit.deviance / fit.ndof)
+        f_test = float(fdtrc(added, fit.ndof, f_statistic))
     return replace(fit, likelihood_ratio_p_value=float(chdtrc(added, gain)), f_test_p_value=f_test)
 
 
 def _sufficient(fits: Sequence[FunctionFit], level: float) -> FunctionFit | None:
     """The lowest order that describes the data, and that the next improves by neither test."""
     for fit, following in pairwise(fits):
-        tests = following.likelihood_ratio_p_value, following.f_test_p_value
-        if fit.fits and all(p is None or p >= level for p in tests):
+        p_values = (following.likelihood_ratio_p_value, following.f_test_p_value)
+        if fit.fits and all(p_value is None or p_value >= level for p_value in p_values):
             return fit
     return None
 
 
-def checked_functions(functions: Any) -> list[tuple[Shape, bool]]:
-    """Each as a shape, and whether it stands for its whole family."""
-    functions = [functions] if isinstance(functions, str | Shape) else functions
+def lowest_aic(fits: Sequence[FunctionFit]) -> FunctionFit:
+    """A fit without one comes last."""
+    return min(fits, key=lambda fit: math.inf if fit.aic is None else fit.aic)
+
+
+class ListedFunction(NamedTuple):
+    """An entry of the user's list."""
+
+    shape: Shape
+    is_whole_family: bool
+    """As "bernstein" is, and "bernstein3" is not."""
+
+    @property
+    def name(self) -> str:
+        return self.shape.function if self.is_whole_family else str(self.shape)
+
+
+def checked_functions(functions: object) -> list[ListedFunction]:
+    if isinstance(functions, str | Shape):
+        functions = [functions]
     if not isinstance(functions, list | tuple) or not functions:
         raise HepfitError(f"list the background functions, as in ['exponential', 'bernstein'], not {functions!r:.60}")
-    found = []
+    listed = []
     for function in functions:
         shape = function if isinstance(function, Shape) else Shape(function)
-        found.append(
-            (shape, isinstance(function, str) and shape.order is not None and split_order(function)[1] is None)
-        )
-    names = [shape.function if whole else str(shape) for shape, whole in found]
-    if twice := {name for name in names if names.count(name) > 1}:
-        raise HepfitError(f"the function {listing(sorted(twice))} is listed twice; keep one")
-    return found
+        is_whole_family = False
+        if isinstance(function, str) and shape.order is not None:
+            _, written_order = split_order(function)
+            is_whole_family = written_order is None
+        listed.append(ListedFunction(shape, is_whole_family))
+    names = [function.name for function in listed]
+    repeated = {name for name in names if names.count(name) > 1}
+    if repeated:
+        raise HepfitError(f"the function {listing(sorted(repeated))} is listed twice; keep one")
+    return listed
 
 
-def _families(functions: list[tuple[Shape, bool]]) -> Iterator[tuple[list[Shape], bool]]:
-    """The shapes that are nested in each other, by rising order."""
-    for key in dict.fromkeys(shape.function for shape, _ in functions):
-        named = {shape.order: shape for shape, whole in functions if shape.function == key and not whole}
-        if whole := any(whole for shape, whole in functions if shape.function == key):
-            named = {order: Shape(key, order=order) for order in FAMILIES[key].orders if order} | named
-        yield sorted(named.values(), key=lambda shape: shape.order or 0), whole
+def _nested_shapes(family: Sequence[ListedFunction]) -> list[Shape]:
+    """What the entries of one family stand for, by rising order."""
+    by_order: dict[int | None, Shape] = {}
+    for shape, is_whole_family in family:
+        if is_whole_family:
+            for order in FAMILIES[shape.function].orders:
+                if order and order not in by_order:
+                    by_order[order] = Shape(shape.function, order=order)
+        else:
+            by_order[shape.order] = shape
+    return sorted(by_order.values(), key=lambda shape: shape.order or 0)
 
 
-def comparison_of(workspace: Workspace, functions: Any, region: str, level: float, seed: int) -> FunctionComparison:
+def _family_fits(
+    workspace: Workspace, shapes: Sequence[Shape], named: Set[str], region: str, level: float, seed: int
+) -> list[FunctionFit]:
+    """At rising orders, until one is sufficient or two have failed. An order that is `named` is always fitted."""
+    fits: list[FunctionFit] = []
+    for shape in shapes:
+        failures = sum(not fit.valid for fit in fits)
+        is_settled = _sufficient(fits, level) is not None or failures > 1
+        if is_settled and str(shape) not in named:
+            continue
+        try:
+            fit = _fitted(workspace, shape, region, seed)
+        except HepfitError as error:
+            fit = _unusable(shape, str(error))
+        if fits:
+            fit = _against(fit, fits[-1])
+        fits.append(fit)
+    return fits
+
+
+def comparison_of(
+    workspace: Workspace, functions: Functions, region: str, level: float, seed: int
+) -> FunctionComparison:
     """The result, without issuing its warnings."""
     listed = checked_functions(functions)
-    named = {str(shape) for shape, whole in listed if not whole}
     if region == "sidebands":
         with located("functions are compared on the side-bands, unless region='all'"):
-            sideband_rows(workspace)
+            sideband_bins(workspace)
     elif all(channel.data is None for channel in workspace.channels):
         raise HepfitError("the workspace has no data to compare functions on; give it some")
+    named = {function.name for function in listed if not function.is_whole_family}
+    families: dict[str, list[ListedFunction]] = {}
+    for function in listed:
+        families.setdefault(function.shape.function, []).append(function)
+
     found: dict[str, FunctionFit] = {}
-    orders, chosen = {}, []
-    for shapes, whole in _families(listed):
-        fits: list[FunctionFit] = []
-        for shape in shapes:
-            if str(shape) not in named and (_sufficient(fits, level) or sum(not fit.valid for fit in fits) > 1):
-                continue
-            try:
-                fit = _fitted(workspace, shape, region, seed)
-            except HepfitError as error:
-                fit = FunctionFit(name=str(shape), valid=False, status="failed", reason=str(error), _shape=shape)
-            fits.append(_against(fit, fits[-1]) if fits else fit)
-        found |= {fit.name: fit for fit in fits}
-        choice = _sufficient(fits, level) or min(fits, key=lambda fit: math.inf if fit.aic is None else fit.aic)
+    orders: dict[str, int] = {}
+    chosen: list[FunctionFit] = []
+    for family, entries in families.items():
+        fits = _family_fits(workspace, _nested_shapes(entries), named, region, level, seed)
+        choice = _sufficient(fits, level) or lowest_aic(fits)
         if len(fits) > 1 and choice.valid:
-            orders[choice.shape.function] = choice.shape.order or 0
-        chosen += [fit.name for fit in fits if fit.name in named or (whole and fit is choice)]
-    best = min((name for name in chosen if found[name].valid), key=lambda name: found[name].aic or 0.0, default=None)
-    poor = not any(fit.fits for fit in found.values())
+            orders[family] = choice.shape.order or 0
+        is_whole_family = any(entry.is_whole_family for entry in entries)
+        for fit in fits:
+            found[fit.name] = fit
+            if fit.name in named or (is_whole_family and fit is choice):
+                chosen.append(fit)
+
+    usable = [fit for fit in chosen if fit.valid]
+    warnings = []
+    if not any(fit.fits for fit in found.values()):
+        warnings.append(f"no function is shown to describe the data (p >= {POOR_FIT}); try other families")
     return FunctionComparison(
-        valid=best is not None,
-        warnings=(f"no function is shown to describe the data (p >= {POOR_FIT}); try other families",) * poor,
+        valid=bool(usable),
+        warnings=tuple(warnings),
         region=region,
         level=level,
         functions=found,
         orders=orders,
-        chosen=tuple(chosen),
-        best=best,
+        chosen=tuple(fit.name for fit in chosen),
+        best=lowest_aic(usable).name if usable else None,
         seed=seed,
         _workspace=workspace,
     )
@@ -246,7 +327,12 @@ def comparison_of(workspace: Workspace, functions: Any, region: str, level: floa
 
 @checks_options
 def compare_functions(
-    workspace: Workspace, families: Functions = (), *, region: str = "sidebands", level: float = LEVEL, rng: Any = None
+    workspace: Workspace,
+    families: Functions = (),
+    *,
+    region: str = "sidebands",
+    level: float = LEVEL,
+    rng: int | np.random.Generator | None = None,
 ) -> FunctionComparison:
     """Fit each function in place of the workspace's backgrounds.
 

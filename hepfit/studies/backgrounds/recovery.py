@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
-from typing import Any, Self, Unpack
+from typing import Any, NamedTuple, Self, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,13 +18,17 @@ from hepfit.model.shape import Shape
 from hepfit.options import checks_options
 from hepfit.results import Array, Result, Table, with_error
 from hepfit.studies.backgrounds.cross_fits import STREAM, CrossFits, cross_fits, measures
-from hepfit.studies.backgrounds.toy_pulls import HEADER, PULLS, Pulls, fraction_error, pulls_of
+from hepfit.studies.backgrounds.toy_pulls import HEADER, PULLS, ToyPulls, fraction_error, pulls_of
 from hepfit.studies.backgrounds.truth import rules_by_model, true_points
 from hepfit.workspace import Workspace, with_common_bins
 
 MODEL_CRITERIA = {"likelihood": "likelihood", "aic": "AIC", "bic": "BIC (n = events)", "bic_bins": "BIC (n = bins)"}
 MOST_FAILURES = 0.05
 """With a larger share of one model's toys undecided, the result is not valid."""
+SAME_EDGE = 1e-3
+"""Two models' edges are the same if they lie within this fraction of the narrowest bin."""
+NUMBERS_PER_FIT = 10
+"""Roughly how many numbers are in memory for each toy and fitted model."""
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -44,9 +48,9 @@ class Recovery(Result):
     """Those without a constraint, which the criteria and the envelope charge for."""
     poi: str | None
     pull: str
-    pulls: Mapping[str, Mapping[str, Pulls]]
+    pulls: Mapping[str, Mapping[str, ToyPulls]]
     """By generating model, then by fitted model, for those that measure the `poi`."""
-    envelope: Mapping[str, Pulls]
+    envelope: Mapping[str, ToyPulls]
     """By generating model, for the least over `envelope_models` of -2 ln L + 1 per free parameter."""
     envelope_models: tuple[str, ...]
     truth: Mapping[str, Mapping[str, float]]
@@ -54,7 +58,7 @@ class Recovery(Result):
     bins: int
     toys: int
     seed: int
-    _fits: CrossFits
+    _cross_fits: CrossFits
 
     @property
     def failed_toys(self) -> int:
@@ -66,60 +70,113 @@ class Recovery(Result):
 
         Toys among the `failures` are left out. A toy that one model forbids has minus infinity there.
         """
-        return {name: -0.5 * free[_decided(free)] for name, free in zip(self.models, self._fits.free, strict=True)}
+        landscapes = {}
+        for name, twice_nll in zip(self.models, self._cross_fits.fits.free, strict=True):
+            landscapes[name] = -0.5 * twice_nll[_decided(twice_nll)]
+        return landscapes
 
     def by(self, criterion: str) -> Self:
         """The same toys, judged by another criterion."""
-        return replace(self, **_choices(self._fits, self.free_parameters, self.bins, criterion))
+        choices = _choices(self._cross_fits, self.free_parameters, self.bins, criterion)
+        return replace(self, criterion=criterion, **choices._asdict())
+
+    def _row(self, fitted: str, chosen: str, pulls: ToyPulls | None = None) -> list[str]:
+        row = [fitted, chosen]
+        if pulls is not None:
+            row += pulls.row()
+        elif self.pulls:
+            row += ["" for _ in HEADER]
+        return row
+
+    def _rows_of(self, generated: int) -> list[list[str]]:
+        """Of one model's toys."""
+        source = self.models[generated]
+        pulls = self.pulls.get(source, {})
+        rows = []
+        for fitted, name in enumerate(self.models):
+            chosen = with_error(self.confusion[generated, fitted], self.confusion_error[generated, fitted])
+            rows.append(self._row(name, chosen, pulls.get(name)))
+        if source in self.envelope:
+            rows.append(self._row("(envelope)", "", self.envelope[source]))
+        if self.ties[generated]:
+            rows.append(self._row("(ties, shared)", f"{self.ties[generated]} toys"))
+        if self.failures[generated]:
+            rows.append(self._row("(failures)", f"{self.failures[generated]} toys"))
+        return rows
 
     def _table(self) -> Table:
-        measured = bool(self.pulls)
         rows = []
-        for i, source in enumerate(self.models):
-            lines = [
-                (
-                    name,
-                    with_error(self.confusion[i, j], self.confusion_error[i, j]),
-                    self.pulls.get(source, {}).get(name),
-                )
-                for j, name in enumerate(self.models)
-            ]
-            if source in self.envelope:
-                lines.append(("(envelope)", "", self.envelope[source]))
-            lines += [("(ties, shared)", f"{self.ties[i]} toys", None)] * bool(self.ties[i])
-            lines += [("(failures)", f"{self.failures[i]} toys", None)] * bool(self.failures[i])
-            for line, (name, chosen, pulls) in enumerate(lines):
-                rows.append(["" if line else source, name, chosen, *(pulls.row() if pulls else [""] * 4 * measured)])
+        for generated, source in enumerate(self.models):
+            first, *others = self._rows_of(generated)
+            rows.append([source, *first])
+            rows += [["", *row] for row in others]
         title = (
             f"Model recovery by {MODEL_CRITERIA[self.criterion]}: {self.toys:,} toys a model, "
             f"{self.ties.sum()} tied and {self.failed_toys} failed"
         )
-        header = ["generated", "fitted", "chosen", *HEADER * measured]
-        return Table(title + f"; pulls of {self.poi}" * measured, rows, header)
+        header = ["generated", "fitted", "chosen"]
+        if self.pulls:
+            title += f"; pulls of {self.poi}"
+            header += HEADER
+        return Table(title, rows, header)
 
 
-def _decided(free: Array) -> NDArray[np.bool_]:
-    return np.asarray(np.isfinite(free.min(axis=-1)))
+class _ModelChoices(NamedTuple):
+    """The fields of a `Recovery` that depend on the criterion."""
+
+    confusion: Array
+    confusion_error: Array
+    ties: NDArray[np.int64]
+    failures: NDArray[np.int64]
 
 
-def _choices(fits: CrossFits, free_parameters: Sequence[int], bins: int, criterion: str) -> dict[str, Any]:
-    """The fields of a result that depend on the criterion."""
+def _decided(twice_nll: Array) -> NDArray[np.bool_]:
+    """Whether each toy can choose: no model's fit failed, and some model allows it."""
+    return np.asarray(np.isfinite(twice_nll.min(axis=-1)))
+
+
+def _price(criterion: str, events: Array, bins: int) -> float | Array:
+    """What a free parameter adds to -2 ln L."""
+    if criterion == "likelihood":
+        return 0.0
+    if criterion == "aic":
+        return 2.0
+    if criterion == "bic":
+        return np.asarray(np.log(np.maximum(events, 1))[..., None])
+    return float(np.log(bins))
+
+
+def _choices(table: CrossFits, free_parameters: Sequence[int], bins: int, criterion: str) -> _ModelChoices:
+    """The axes of the arrays are the generating model, the toy and the fitted model."""
     choose("criterion", criterion, MODEL_CRITERIA)
-    events = np.maximum(fits.events, 1)[..., None]
-    price = {"likelihood": 0, "aic": 2, "bic": np.log(events), "bic_bins": np.log(bins)}[criterion]
-    scores, decided = fits.free + price * np.array(free_parameters), _decided(fits.free)
-    best = (scores <= scores.min(axis=2, keepdims=True) + TIE) & decided[..., None]
-    confusion = (best / np.maximum(best.sum(axis=2, keepdims=True), 1)).mean(axis=1)
-    return {
-        "criterion": criterion,
-        "confusion": confusion,
-        "confusion_error": fraction_error(confusion, decided.shape[1]),
-        "ties": (best.sum(axis=2) > 1).sum(axis=1),
-        "failures": (~decided).sum(axis=1),
-    }
+    scores = table.fits.free + _price(criterion, table.events, bins) * np.array(free_parameters)
+    decided = _decided(table.fits.free)
+    is_best = (scores <= scores.min(axis=2, keepdims=True) + TIE) & decided[..., None]
+    best_models = is_best.sum(axis=2)
+    shares = is_best / np.maximum(best_models, 1)[..., None]
+    confusion = shares.mean(axis=1)
+    return _ModelChoices(
+        confusion=confusion,
+        confusion_error=fraction_error(confusion, toys=decided.shape[1]),
+        ties=(best_models > 1).sum(axis=1),
+        failures=(~decided).sum(axis=1),
+    )
 
 
-def _problems(models: Any) -> dict[str, Problem]:
+def _have_same_bins(ours: Workspace, theirs: Workspace) -> bool:
+    """The name of an only channel does not matter."""
+    if len(ours.channels) != len(theirs.channels):
+        return False
+    for our, their in zip(ours.channels, theirs.channels, strict=True):
+        if len(ours.channels) > 1 and our.name != their.name:
+            return False
+        tolerance = SAME_EDGE * np.diff(our.edges).min()
+        if our.bins != their.bins or not np.allclose(our.edges, their.edges, rtol=0, atol=tolerance):
+            return False
+    return True
+
+
+def _problems(models: object) -> dict[str, Problem]:
     if not isinstance(models, Mapping) or not models:
         raise HepfitError(
             f"recovery takes workspaces by name, as in {{'flat': ws1, 'linear': ws2}}, not {models!r:.60}"
@@ -127,15 +184,11 @@ def _problems(models: Any) -> dict[str, Problem]:
     for name, workspace in models.items():
         if not isinstance(name, str) or not isinstance(workspace, Workspace):
             raise HepfitError(f"model {name!r} must be a Workspace under a name that is text, not {workspace!r:.60}")
-    models = dict(zip(models, with_common_bins(list(models.values())), strict=True))
-    first = next(iter(models))
+    workspaces = dict(zip(models, with_common_bins(list(models.values())), strict=True))
+    first = next(iter(workspaces))
     problems: dict[str, Problem] = {}
-    for name, workspace in models.items():
-        ours, theirs = ({c.name: c.edges for c in each.channels} for each in (workspace, models[first]))
-        if (len(ours) + len(theirs) > 2 and list(ours) != list(theirs)) or not all(
-            len(a) == len(b) and np.allclose(a, b, rtol=0, atol=1e-3 * np.diff(a).min())
-            for a, b in zip(ours.values(), theirs.values(), strict=True)
-        ):
+    for name, workspace in workspaces.items():
+        if not _have_same_bins(workspace, workspaces[first]):
             raise HepfitError(
                 f"models {first!r} and {name!r} have different bins, so they cannot fit the same toy; "
                 "give all the same channels, in the same order, and the same edges"
@@ -145,14 +198,46 @@ def _problems(models: Any) -> dict[str, Problem]:
     return problems
 
 
-def _envelope_models(envelope: Any, measuring: Sequence[str]) -> tuple[str, ...]:
-    if isinstance(envelope, bool):
-        return tuple(measuring) if envelope and len(measuring) > 1 else ()
+def _signal_strength(poi: str | None, problems: Mapping[str, Problem]) -> str | None:
+    """The given parameter, or else the first parameter of interest that a model leaves free."""
+    free = []
+    for problem in problems.values():
+        candidates = problem.pois if poi is None else problem.names
+        free += [name for name in candidates if measures(problem, name)]
+    if poi is None:
+        return free[0] if free else None
+    choose("free parameter", poi, free)
+    return poi
+
+
+def _envelope_models(envelope: object, measuring: Sequence[str]) -> tuple[str, ...]:
+    if envelope is False:
+        return ()
+    if envelope is True:
+        return tuple(measuring) if len(measuring) > 1 else ()
     if not isinstance(envelope, list | tuple):
         raise HepfitError(f"envelope must be True, False or a list of the models' names, not {envelope!r:.60}")
     for name in envelope:
         choose("model with a free signal strength, in envelope", name, measuring)
     return tuple(name for name in measuring if name in envelope)
+
+
+def _truths(truth: object, problems: Mapping[str, Problem], poi: str | None, toys: int, seed: int) -> dict[str, Array]:
+    """Each model's true points. Without a rule, a free signal strength is 0."""
+    truths = {}
+    for index, (name, rules) in enumerate(rules_by_model(truth, problems).items()):
+        problem = problems[name]
+        if poi is not None and poi in problem.pois and measures(problem, poi):
+            rules.setdefault(poi, 0.0)
+        with located(f"model {name!r}"):
+            truths[name] = true_points(problem, rules, toys, np.random.default_rng([seed, STREAM, index]))
+    return truths
+
+
+def _failure_warning(source: str, failures: int, twice_nll: Array, models: Sequence[str]) -> str:
+    """`twice_nll` is of the source's toys, by toy and fitted model."""
+    culprits = [name for fitted, name in enumerate(models) if np.isnan(twice_nll[:, fitted]).any()]
+    return f"{failures} toys of {source!r} choose no model: fits by {listing(culprits or models)} failed"
 
 
 @checks_options
@@ -161,11 +246,11 @@ def recovery(
     *,
     toys: int = 1000,
     criterion: str = "aic",
-    truth: Mapping[str, Any] | str | None = None,
+    truth: Mapping[str, object] | str | None = None,
     envelope: bool | Sequence[str] = True,
     pull: str = "profile",
     poi: str | None = None,
-    rng: Any = None,
+    rng: int | np.random.Generator | None = None,
     **run: Unpack[RunOptions],
 ) -> Recovery:
     """Draw `toys` from each workspace, and fit each toy with all of them. They must have the same bins.
@@ -183,72 +268,81 @@ def recovery(
             the Hessian's error, and "fisher" takes the expected Hessian. Those are slower, and missing on a bound.
         poi: the signal strength; by default the first free parameter of interest.
     """
-    problems, toys, seed, runner = _problems(models), checked_toys(toys), seed_of(rng), Run(**run)
-    require_memory(10 * toys * len(problems) ** 2, f"{toys:,} toys of each model", "ask for fewer")
+    problems = _problems(models)
+    toys = checked_toys(toys)
+    seed = seed_of(rng)
+    runner = Run(**run)
+    require_memory(NUMBERS_PER_FIT * toys * len(problems) ** 2, f"{toys:,} toys of each model", "ask for fewer")
     choose("criterion", criterion, MODEL_CRITERIA)
     choose("pull", pull, PULLS)
-    if poi is None:
-        poi = next((name for p in problems.values() for name in p.pois if measures(p, name)), None)
-    else:
-        choose("free parameter", poi, [name for p in problems.values() for name in p.names if measures(p, name)])
-    names, measuring = tuple(problems), [name for name, problem in problems.items() if measures(problem, poi)]
-    enveloped = _envelope_models(envelope, measuring)
-    truths = {}
-    for index, (name, rules) in enumerate(rules_by_model(truth, problems).items()):
-        problem, generator = problems[name], np.random.default_rng([seed, STREAM, index])
-        no_signal = {poi: 0.0} if poi and poi in problem.pois and name in measuring else {}
-        with located(f"model {name!r}"):
-            truths[name] = true_points(problem, no_signal | rules, toys, generator)
-    fits = cross_fits(problems, truths, poi, pull, toys, seed, runner)
+    poi = _signal_strength(poi, problems)
+    names = tuple(problems)
+    measuring = [name for name in names if measures(problems[name], poi)]
+    envelope_models = _envelope_models(envelope, measuring)
 
-    sizes = tuple(problem.free_count for problem in problems.values())
+    truths = _truths(truth, problems, poi, toys, seed)
+    table = cross_fits(problems, truths, poi, pull, toys, seed, runner)
+    free_parameters = tuple(problem.free_count for problem in problems.values())
     bins = int((~problems[names[0]].left_out).sum())
-    columns = [names.index(name) for name in enveloped]
-    choices = _choices(fits, sizes, bins, criterion)
-    pulls: dict[str, dict[str, Pulls]] = {}
-    envelopes, warnings = {}, _twins(problems, truths, poi)
-    for source, failures, table in zip(names, choices["failures"], np.stack(fits[:4], axis=1), strict=True):
-        if failures:
-            culprits = [name for name, free in zip(names, table[0].T, strict=True) if np.isnan(free).any()]
-            warnings.append(
-                f"{failures} toys of {source!r} choose no model: fits by {listing(culprits or names)} failed"
-            )
+    choices = _choices(table, free_parameters, bins, criterion)
+
+    in_envelope = [names.index(name) for name in envelope_models]
+    penalties = np.array(free_parameters, dtype=float)[in_envelope]
+    pulls: dict[str, dict[str, ToyPulls]] = {}
+    envelope_pulls: dict[str, ToyPulls] = {}
+    warnings = _same_toys_warnings(problems, truths, poi)
+    for generated, source in enumerate(names):
+        if choices.failures[generated]:
+            warnings.append(_failure_warning(source, choices.failures[generated], table.fits.free[generated], names))
         for name in measuring:
-            if found := pulls_of(table[..., [names.index(name)]], np.zeros(1), pull):
+            found = pulls_of(table.of(generated, [names.index(name)]), np.zeros(1), pull)
+            if found is not None:
                 pulls.setdefault(source, {})[name] = found
-            if missing := found.failed_toys if found else toys:
+            missing = toys if found is None else found.failed_toys
+            if missing:
                 warnings.append(
                     f"{missing} toys of {source!r} have no pull by {name!r}: its fit fails, forbids the true {poi}, "
                     "or gives no error"
                 )
-        if columns and (found := pulls_of(table[..., columns], np.array(sizes, dtype=float)[columns], pull)):
-            envelopes[source] = found
+        if in_envelope:
+            found = pulls_of(table.of(generated, in_envelope), penalties, pull)
+            if found is not None:
+                envelope_pulls[source] = found
+
+    mean_truths = {}
+    for name, problem in problems.items():
+        mean_truths[name] = dict(zip(problem.names, truths[name].mean(axis=0).tolist(), strict=True))
     return Recovery(
         models=names,
-        **choices,
-        free_parameters=sizes,
+        criterion=criterion,
+        **choices._asdict(),
+        free_parameters=free_parameters,
         poi=poi,
         pull=pull,
         pulls=pulls,
-        envelope=envelopes,
-        envelope_models=enveloped,
-        truth={n: dict(zip(p.names, truths[n].mean(axis=0).tolist(), strict=True)) for n, p in problems.items()},
+        envelope=envelope_pulls,
+        envelope_models=envelope_models,
+        truth=mean_truths,
         bins=bins,
         toys=toys,
         seed=seed,
-        _fits=fits,
-        valid=bool(choices["failures"].max() <= MOST_FAILURES * toys),
+        _cross_fits=table,
+        valid=bool(choices.failures.max() <= MOST_FAILURES * toys),
         warnings=tuple(warnings),
     ).announced()
 
 
-def _twins(problems: Mapping[str, Problem], truths: Mapping[str, Array], poi: str | None) -> list[str]:
-    """A warning for models whose toys are alike because they differ only in a signal that is switched off."""
-    means = {
-        name: problem.mean(truths[name][0])
-        for name, problem in problems.items()
-        if poi and measures(problem, poi) and not truths[name][:, problem.index[poi]].any()
-    }
+def _same_toys_warnings(problems: Mapping[str, Problem], truths: Mapping[str, Array], poi: str | None) -> list[str]:
+    """For models whose toys are alike because they differ only in a signal that is switched off."""
+    if poi is None:
+        return []
+    means = {}
+    for name, problem in problems.items():
+        if not measures(problem, poi):
+            continue
+        strengths = truths[name][:, problem.index[poi]]
+        if not strengths.any():
+            means[name] = problem.mean(truths[name][0])
     for a, b in combinations(means, 2):
         if problems[a].names == problems[b].names and np.allclose(means[a], means[b], rtol=1e-6):
             return [f"{a!r} and {b!r} give the same toys at {poi} = 0; to compare signals, give truth={{{poi!r}: 1}}"]

@@ -2,25 +2,29 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from hepfit.errors import FitError, HepfitError, listing, located
-from hepfit.inference.fits.fit import fit_of
+from hepfit.inference.fits.fit import Fit, fit_of
 from hepfit.model.channel import Channel
 from hepfit.model.families import MASS
 from hepfit.model.histogram import Histogram, finite
+from hepfit.model.sample import Sample
 from hepfit.model.shape import Shape
 from hepfit.options import checks_options
 from hepfit.results import Array, Result, Table, number, with_error
 from hepfit.studies.sidebands.background_fit import checked_workspace, with_blind_starts
-from hepfit.studies.signal_scans.signals import models_by_mass
+from hepfit.studies.signal_scans.signals import Masses, Signals, workspaces_by_mass
 from hepfit.workspace import Workspace
 
 TOLERANCE = 0.2
 """The usual criterion: a spurious signal below this fraction of the signal's statistical error."""
 NOISE_SIGMAS = 2.0
+"""How many times its MC error a spurious signal may lie beyond the tolerance, and still be noise."""
+STEP = 1e-4
+"""Of a numerical derivative, in standard deviations."""
 
 
 class TemplateFit(NamedTuple):
@@ -62,20 +66,23 @@ class SpuriousSignal(Result):
 
     @property
     def verdict(self) -> str:
-        return "passes" if self.passes else "within the template's noise" if self.passes_within_noise else "fails"
+        if self.passes:
+            return "passes"
+        if self.passes_within_noise:
+            return "within the template's noise"
+        return "fails"
 
     def _table(self) -> Table:
-        noise = "unknown: it has no variances" if self.mc_error is None else f"± {number(self.mc_error, 2)} events"
-        rows = [
-            ["signal found", f"{with_error(self.value, self.error)} events"],
-            ["over its error", f"{self.ratio:+z.2f} (tolerance {self.tolerance:g}): {self.verdict}"],
-            ["template's noise", noise],
-        ]
+        rows = []
         if self.masses is not None:
-            rows.insert(
-                0,
-                ["worst mass", f"{self.mass:g}, of {len(self.masses)} from {self.masses[0]:g} to {self.masses[-1]:g}"],
-            )
+            scanned = f"{len(self.masses)} from {self.masses[0]:g} to {self.masses[-1]:g}"
+            rows.append(["worst mass", f"{self.mass:g}, of {scanned}"])
+        rows.append(["signal found", f"{with_error(self.value, self.error)} events"])
+        rows.append(["over its error", f"{self.ratio:+z.2f} (tolerance {self.tolerance:g}): {self.verdict}"])
+        if self.mc_error is None:
+            rows.append(["template's noise", "unknown: it has no variances"])
+        else:
+            rows.append(["template's noise", f"± {number(self.mc_error, 2)} events"])
         return Table(f"Spurious signal of {self.function}", rows)
 
 
@@ -89,10 +96,11 @@ def _on_template(workspace: Workspace, function: str | Shape) -> Workspace:
     """With the summed backgrounds as its data, scaled to the side-bands, and the function as its background."""
     workspace = with_blind_starts(workspace)
     templates = [_template(workspace, channel) for channel in workspace.channels]
-    common = _scale_to_sidebands(workspace.channels, templates) or 1.0
+    common_scale = _scale_to_sidebands(workspace.channels, templates) or 1.0
     channels = []
     for channel, template in zip(workspace.channels, templates, strict=True):
-        data = template * (_scale_to_sidebands([channel], [template]) or common)
+        scale = _scale_to_sidebands([channel], [template]) or common_scale
+        data = template * scale
         channels.append(
             Channel(channel.name, channel.samples, data, label=channel.label, event_weights=channel.event_weights)
         )
@@ -101,11 +109,14 @@ def _on_template(workspace: Workspace, function: str | Shape) -> Workspace:
 
 def _template(workspace: Workspace, channel: Channel) -> Histogram:
     nominal = workspace.nominal(channel)
-    parts = [
-        Histogram(nominal[sample.name], channel.edges) if sample.shape else sample.histogram
-        for sample in channel.samples
-        if not workspace.is_signal(sample)
-    ]
+    parts = []
+    for sample in channel.samples:
+        if workspace.is_signal(sample):
+            continue
+        if sample.shape:
+            parts.append(Histogram(nominal[sample.name], channel.edges))
+        else:
+            parts.append(sample.histogram)
     if not parts:
         raise HepfitError(
             f"channel {channel.name!r} has no background template to fit; give it one, or use "
@@ -127,75 +138,146 @@ def _scale_to_sidebands(channels: Sequence[Channel], templates: Sequence[Histogr
         bins = channel.in_sidebands & ~np.isnan(channel.counts)
         observed += channel.counts[bins].sum()
         predicted += template.values[bins].sum()
-    return observed / predicted if observed and predicted else None
+    if observed == 0 or predicted == 0:
+        return None
+    return observed / predicted
+
+
+def _signal_samples(workspace: Workspace) -> list[Sample]:
+    signals = []
+    for channel in workspace.channels:
+        signals += [sample for sample in channel.samples if workspace.is_signal(sample)]
+    return signals
 
 
 def require_known_signal(workspace: Workspace) -> None:
-    signals = [sample for channel in workspace.channels for sample in channel.samples if workspace.is_signal(sample)]
-    guessed = {name for sample in signals if sample.shape for name in sample.shape.guessed}
-    if unknown := sorted(name for name in guessed - {*workspace.pois} if not workspace.parameters[name].fixed):
+    """Refuse a signal shape whose parameters would have to come from the data."""
+    guessed: set[str] = set()
+    for sample in _signal_samples(workspace):
+        if sample.shape:
+            guessed.update(sample.shape.guessed)
+    unknown = [name for name in sorted(guessed) if name not in workspace.pois and not workspace.parameters[name].fixed]
+    if unknown:
         raise HepfitError(
             f"the signal's {listing(unknown)} cannot be fitted where there is no signal; give the shape their "
             "values, or scan the mass with `masses`"
         )
 
 
-def _fit(workspace: Workspace) -> TemplateFit:
+def _free_fit(workspace: Workspace, poi: int) -> Fit:
+    """With the signal strength unbounded. The signal's other parameters, and all constrained ones, are held."""
+    likelihood = workspace.likelihood
+    held = set(np.flatnonzero(~likelihood.unconstrained).tolist())
+    for sample in _signal_samples(workspace):
+        held.update(likelihood.index[name] for name in sample.parameter_names() if name in likelihood.index)
+    held.discard(poi)
+    problem = workspace.problem.holding(*held).bounding(poi, -np.inf, np.inf)
+    without_signal = likelihood.point(dict.fromkeys(workspace.pois, 0.0))
+    fit = fit_of(problem.starting(without_signal))
+    if not fit.valid:
+        raise FitError(f"the fit to the background template failed: {fit.reason}")
+    return fit
+
+
+def _mc_error(workspace: Workspace, fit: Fit, poi: int) -> float:
+    """The error on the signal strength from the variances of the template, which is the workspace's data.
+
+    A change dn in the template moves the fit by C sum(dn grad(nu) / nu), for the covariance C and the prediction nu.
+    So a bin weighs as the slope of its ln(nu) along the strength's row of C.
+    """
+    likelihood = workspace.likelihood
+    unit = np.zeros(len(fit.point))
+    unit[poi] = 1.0
+    step = STEP / fit[likelihood.names[poi]].error
+    total = likelihood.predict(fit.point)
+    slopes = (likelihood.predict(fit.point + step * fit.inverse.times(unit)) - total) / step
+    weights = np.divide(slopes, total, out=np.zeros_like(total), where=total > 0)
+
+    variances = []
+    for channel in workspace.channels:
+        if channel.data is None or channel.data.variances is None:
+            variances.append(np.zeros(channel.bins))
+        else:
+            variances.append(channel.data.variances)
+    return float(np.sqrt(weights**2 @ np.concatenate(variances)))
+
+
+def _template_fit(workspace: Workspace) -> TemplateFit:
     require_known_signal(workspace)
     likelihood = workspace.likelihood
     poi = workspace.problem.free_index(None)
-    signals = [sample for channel in workspace.channels for sample in channel.samples if workspace.is_signal(sample)]
-    held = {likelihood.index.get(name, poi) for sample in signals for name in sample.parameter_names()}
-    held |= set(np.flatnonzero(~likelihood.unconstrained).tolist())
-    problem = workspace.problem.holding(*held - {poi}).bounding(poi, -np.inf, np.inf)
-    fit = fit_of(problem.starting(likelihood.point(dict.fromkeys(workspace.pois, 0.0))))
-    if not fit.valid:
-        raise FitError(f"the fit to the background template failed: {fit.reason}")
-    strength, unit = fit[likelihood.names[poi]], np.eye(1, len(fit.point), poi)[0]
-    total, background = likelihood.predict(fit.point), likelihood.predict(fit.point * (1 - unit))
-    events = float((likelihood.predict(fit.point * (1 - unit) + unit) - background).sum())
+    fit = _free_fit(workspace, poi)
+    strength = fit[likelihood.names[poi]]
     if not np.isfinite(strength.error):
         raise FitError("the background template does not limit the signal; use a function of fewer parameters")
-    # A change dn in the template moves the fit by C sum(dn grad(nu) / nu), so each bin weighs d ln(nu) along C's line.
-    step = 1e-4 / strength.error
-    slopes = (likelihood.predict(fit.point + step * fit.inverse.times(unit)) - total) / step
-    weights = np.divide(slopes, total, out=np.zeros_like(total), where=total > 0)
-    variances = [
-        np.zeros(c.bins) if c.data is None or c.data.variances is None else c.data.variances for c in workspace.channels
-    ]
-    noise = float(np.sqrt(weights**2 @ np.concatenate(variances)))
-    found = (events * strength.value, abs(events) * strength.error, abs(events) * noise)
-    return TemplateFit(*found, fit.twice_nll, problem.counts, background, total - background)
+
+    def prediction_at(value: float) -> Array:
+        point = fit.point.copy()
+        point[poi] = value
+        return likelihood.predict(point)
+
+    background = prediction_at(0.0)
+    events = float((prediction_at(1.0) - background).sum())
+    return TemplateFit(
+        value=events * strength.value,
+        error=abs(events) * strength.error,
+        mc_error=abs(events) * _mc_error(workspace, fit, poi),
+        deviance=fit.twice_nll,
+        template=workspace.problem.counts,
+        background=background,
+        signal=likelihood.predict(fit.point) - background,
+    )
 
 
-def spurious_signal_of(
-    workspace: Workspace, function: str | Shape, masses: Any, signals: Any, points: int | None, tolerance: float
-) -> SpuriousSignal:
-    """The result, without issuing its warnings."""
-    model = _on_template(checked_workspace(workspace), function)
-    scanned = masses is not None or signals is not None
-    if scanned and signals is None and MASS not in model.parameters:
+def _fits_by_mass(
+    model: Workspace, function: str | Shape, masses: Masses | None, signals: Signals | None, points: int | None
+) -> dict[float, TemplateFit]:
+    """`model` has the template for its data already."""
+    if signals is None and MASS not in model.parameters:
         raise HepfitError(
             "`masses` needs a signal shape with a `mass`; for templates, give `signals`, as {mass: histogram}"
         )
-    if points is not None and not scanned:
-        raise HepfitError("`points` needs the range to fill; give `masses`, as [first, last]")
     if isinstance(signals, Mapping):
-        signals = {
-            mass: _on_template(checked_workspace(each), function) if isinstance(each, Workspace) else each
-            for mass, each in signals.items()
-        }
-    models = (
-        models_by_mass(model, signals, masses, points, MASS if signals is None else None) if scanned else {0.0: model}
-    )
-    fits = []
-    for mass, each in models.items():
-        with located(f"{function}" + f" at mass {mass:g}" * scanned):
-            fits.append(_fit(each))
-    values, errors, noise = np.array([fit[:3] for fit in fits]).T
+        signals = dict(signals)
+        for mass, signal in signals.items():
+            if isinstance(signal, Workspace):
+                signals[mass] = _on_template(checked_workspace(signal), function)
+    fits = {}
+    for mass, at_mass in workspaces_by_mass(model, signals, masses, points).items():
+        with located(f"{function} at mass {mass:g}"):
+            fits[mass] = _template_fit(at_mass)
+    return fits
+
+
+def spurious_signal_of(
+    workspace: Workspace,
+    function: str | Shape,
+    masses: Masses | None,
+    signals: Signals | None,
+    points: int | None,
+    tolerance: float,
+) -> SpuriousSignal:
+    """The result, without issuing its warnings."""
+    model = _on_template(checked_workspace(workspace), function)
+    scanned: Array | None = None
+    if masses is not None or signals is not None:
+        by_mass = _fits_by_mass(model, function, masses, signals, points)
+        scanned = np.array(list(by_mass))
+        fits = list(by_mass.values())
+    elif points is not None:
+        raise HepfitError("`points` needs the range to fill; give `masses`, as [first, last]")
+    else:
+        with located(str(function)):
+            fits = [_template_fit(model)]
+
+    values = np.array([fit.value for fit in fits])
+    errors = np.array([fit.error for fit in fits])
+    noise = np.array([fit.mc_error for fit in fits])
     worst = int(np.argmax(np.abs(values / errors)))
-    known, warnings = bool(noise.any()), []
-    if (share := (noise / errors).max()) > tolerance:
+    has_variances = bool(noise.any())
+    share = (noise / errors).max()
+    warnings = []
+    if share > tolerance:
         warnings.append(
             f"the template's own noise is {share:.2f} of the signal's error, above the tolerance of {tolerance:g}, "
             "so it cannot show that a function passes; simulate more events"
@@ -205,16 +287,16 @@ def spurious_signal_of(
         value=fits[worst].value,
         error=fits[worst].error,
         ratio=fits[worst].value / fits[worst].error,
-        mc_error=fits[worst].mc_error if known else None,
+        mc_error=fits[worst].mc_error if has_variances else None,
         deviance=fits[worst].deviance,
-        mass=list(models)[worst] if scanned else None,
+        mass=None if scanned is None else float(scanned[worst]),
         tolerance=tolerance,
         passes=bool((np.abs(values) <= tolerance * errors).all()),
         passes_within_noise=bool((np.abs(values) - NOISE_SIGMAS * noise <= tolerance * errors).all()),
-        masses=np.array(list(models)) if scanned else None,
+        masses=scanned,
         values=values,
         errors=errors,
-        mc_errors=noise if known else None,
+        mc_errors=noise if has_variances else None,
         warnings=tuple(warnings),
         _channels=model.channels,
         _worst=fits[worst],
@@ -226,8 +308,8 @@ def spurious_signal(
     workspace: Workspace,
     function: str | Shape | None = None,
     *,
-    masses: Sequence[float] | Array | None = None,
-    signals: Mapping[Any, Any] | None = None,
+    masses: Masses | None = None,
+    signals: Signals | None = None,
     points: int | None = None,
     tolerance: float = TOLERANCE,
 ) -> SpuriousSignal:

@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Unpack
+from typing import NamedTuple, Unpack
 from warnings import catch_warnings
+
+import numpy as np
 
 from hepfit.errors import FitError, HepfitError, HepfitWarning
 from hepfit.execution.run import RunOptions
@@ -12,7 +14,7 @@ from hepfit.inference.normal import ONE_SIGMA
 from hepfit.inference.toys import checked_toys, seed_of
 from hepfit.model.families import MASS
 from hepfit.options import checks_options
-from hepfit.results import Array, Result, Table, number, with_error
+from hepfit.results import Result, Table, number, with_error
 from hepfit.studies.backgrounds.compare_functions import (
     LEVEL,
     POOR_FIT,
@@ -20,6 +22,7 @@ from hepfit.studies.backgrounds.compare_functions import (
     FunctionFit,
     Functions,
     comparison_of,
+    lowest_aic,
 )
 from hepfit.studies.backgrounds.recovery import Recovery, recovery
 from hepfit.studies.backgrounds.spurious_signal import (
@@ -29,9 +32,10 @@ from hepfit.studies.backgrounds.spurious_signal import (
     require_known_signal,
     spurious_signal_of,
 )
-from hepfit.studies.backgrounds.toy_pulls import Pulls
-from hepfit.studies.sidebands.background_fit import backgrounds_of, checked_workspace
+from hepfit.studies.backgrounds.toy_pulls import ToyPulls
+from hepfit.studies.sidebands.background_fit import backgrounds_of, checked_workspace, has_guessed_starts
 from hepfit.studies.sidebands.estimate import SidebandEstimate, sideband_estimate
+from hepfit.studies.signal_scans.signals import Masses, Signals
 from hepfit.workspace import Workspace
 
 FAMILIES = ("exponential_polynomial", "power_law_sum", "bernstein")
@@ -40,6 +44,8 @@ MASS_POINTS = 7
 """Of the spurious signal across the window, where no masses are given."""
 UNDERCOVERAGE = 0.05
 """How far coverage may lie below 68.3%, beyond twice its Monte Carlo error."""
+ERRORS_IN_TOLERANCE = 4
+"""The tolerance should be this many times the error of a mean pull, which is 1 / sqrt(toys)."""
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -94,83 +100,155 @@ class BackgroundStudy(Result):
             raise HepfitError(f"the study recommends no model: {self.reason}")
         return self._model
 
+    def _fit_cells(self, name: str) -> list[str]:
+        fit = self.comparison.functions.get(name)
+        if fit is None:  # the envelope
+            return ["", "", ""]
+        return [number(fit.parameters), number(fit.p_value, 2), fit.window_yield]
+
+    def _spurious_cell(self, name: str) -> str:
+        spurious = self.spurious_signals.get(name)
+        if spurious is None:
+            return "-"
+        cell = f"{spurious.ratio:+z.2f}"
+        if spurious.passes_within_noise and not spurious.passes:
+            cell += " (noise)"
+        return cell
+
     def _table(self) -> Table:
+        header = ["function", "parameters", "p(fit)", "in the window"]
+        if self.spurious_signals:
+            header.append("spurious")
+        header += ["worst bias", "coverage", "verdict"]
         rows = []
         for name, candidate in self.candidates.items():
-            fit, spurious = self.comparison.functions.get(name), self.spurious_signals.get(name)
-            fitted = [number(fit.parameters), number(fit.p_value, 2), fit.window_yield] if fit else ["", "", ""]
-            noisy = bool(spurious and spurious.passes_within_noise and not spurious.passes)
-            found = [f"{spurious.ratio:+z.2f}" + " (noise)" * noisy if spurious else "-"] * bool(self.spurious_signals)
-            rows.append([name, *fitted, *found, *candidate.cells()])
-        header = ["function", "parameters", "p(fit)", "in the window", *["spurious"] * bool(self.spurious_signals)]
-        title = f"Background study: {self.recommendation}"
-        return Table(title, rows, [*header, "worst bias", "coverage", "verdict"], [self.reason])
+            row = [name, *self._fit_cells(name)]
+            if self.spurious_signals:
+                row.append(self._spurious_cell(name))
+            rows.append(row + candidate.cells())
+        return Table(f"Background study: {self.recommendation}", rows, header, [self.reason])
 
 
-def _judged(name: str, pulls: Mapping[str, Pulls | None], tolerance: float, faults: list[str]) -> Candidate:
-    """`pulls` are by generating function."""
-    found = {generator: each for generator, each in pulls.items() if each}
+class _TemplateTests(NamedTuple):
+    """The functions' fits to the background template."""
+
+    results: dict[str, SpuriousSignal]
+    failures: dict[str, str]
+    """The message of each function whose fit failed."""
+
+    def faults(self, name: str) -> list[str]:
+        if name in self.failures:
+            return ["template fit fails"]
+        if name in self.results and not self.results[name].passes_within_noise:
+            return ["spurious signal"]
+        return []
+
+    def warnings(self) -> list[str]:
+        """The template's noise is much the same for every function, so it is warned of once."""
+        for result in self.results.values():
+            if result.warnings:
+                return [*self.failures.values(), result.warnings[0]]
+        return list(self.failures.values())
+
+
+class _Recommendation(NamedTuple):
+    functions: list[FunctionFit]
+    """One, those of the envelope, or none."""
+    advice: str
+    reason: str
+
+
+def _judged(name: str, pulls: Mapping[str, ToyPulls | None], tolerance: float, faults: list[str]) -> Candidate:
+    """`pulls` are by generating function, and `faults` are those found before."""
+    found = {generator: each for generator, each in pulls.items() if each is not None}
     if len(found) < len(pulls):
         return Candidate(name=name, faults=(*faults, "toy fits fail"))
     generator = max(found, key=lambda generator: abs(found[generator].mean))
-    worst, least = found[generator], min(found.values(), key=lambda each: each.coverage)
-    if abs(worst.mean) > tolerance:
+    most_biased = found[generator]
+    least_covering = min(found.values(), key=lambda each: each.coverage)
+    if abs(most_biased.mean) > tolerance:
         faults = [*faults, "biased"]
-    elif least.coverage + 2 * least.coverage_error < ONE_SIGMA - UNDERCOVERAGE:
+    elif least_covering.coverage + 2 * least_covering.coverage_error < ONE_SIGMA - UNDERCOVERAGE:
         faults = [*faults, "undercovers"]
     return Candidate(
         name=name,
-        bias=worst.mean,
-        bias_error=worst.mean_error,
+        bias=most_biased.mean,
+        bias_error=most_biased.mean_error,
         generator=generator,
-        coverage=least.coverage,
+        coverage=least_covering.coverage,
         faults=tuple(faults),
     )
 
 
+def _sideband_fault(fit: FunctionFit) -> str:
+    """Why a function is not taken to describe the side-bands."""
+    if not fit.valid:
+        return fit.status
+    if fit.p_value is None:
+        return "untestable"
+    return "poor fit"
+
+
 def _candidates(
-    fits: Sequence[FunctionFit], faults: Mapping[str, list[str]], toys: Recovery | None, tolerance: float
+    fits: Sequence[FunctionFit], on_template: _TemplateTests, bias: Recovery | None, tolerance: float
 ) -> dict[str, Candidate]:
-    found = {}
+    candidates = {}
     for fit in fits:
-        if toys and fit.fits:
-            pulls = {source: toys.pulls.get(source, {}).get(fit.name) for source in toys.models}
-            found[fit.name] = _judged(fit.name, pulls, tolerance, faults[fit.name])
+        faults = on_template.faults(fit.name)
+        if bias is not None and fit.fits:
+            pulls = {source: bias.pulls.get(source, {}).get(fit.name) for source in bias.models}
+            candidates[fit.name] = _judged(fit.name, pulls, tolerance, faults)
         else:
-            fault = fit.status if not fit.valid else "untestable" if fit.p_value is None else "poor fit"
-            found[fit.name] = Candidate(name=fit.name, faults=(fault, *faults[fit.name]))
-    if toys and toys.envelope_models:
-        shared = ["no member fits the template"] * all(faults[name] for name in toys.envelope_models)
-        pulls = {source: toys.envelope.get(source) for source in toys.models}
-        found[ENVELOPE] = _judged(ENVELOPE, pulls, tolerance, shared)
-    return found
+            candidates[fit.name] = Candidate(name=fit.name, faults=(_sideband_fault(fit), *faults))
+    if bias is not None and bias.envelope_models:
+        faults = []
+        if all(on_template.faults(name) for name in bias.envelope_models):
+            faults.append("no member fits the template")
+        pulls = {source: bias.envelope.get(source) for source in bias.models}
+        candidates[ENVELOPE] = _judged(ENVELOPE, pulls, tolerance, faults)
+    return candidates
 
 
 def _recommend(
-    candidates: Mapping[str, Candidate], fitting: Sequence[FunctionFit], tolerance: float, templated: bool
-) -> tuple[list[FunctionFit], str, str]:
-    """The functions to use, the advice in words, and its reason."""
-    limit = f"(tolerance {tolerance:g}) in toys of every function that describes the side-bands"
-    if adequate := [fit for fit in fitting if candidates[fit.name].adequate]:
-        fit = min(adequate, key=lambda fit: (fit.parameters, fit.aic))
-        reason = (
-            f"{fit.name} is the simplest adequate function: it describes the side-bands (p = {fit.p_value:.2g}), "
-            + "has no spurious signal beyond the tolerance and the template's noise, " * templated
-            + f"and its bias is at most {abs(candidates[fit.name].bias or 0.0):.2f} sigma {limit}"
+    candidates: Mapping[str, Candidate], fitting: Sequence[FunctionFit], tolerance: float, has_template: bool
+) -> _Recommendation:
+    """`fitting` are the functions that describe the side-bands."""
+
+    def its_bias(name: str) -> str:
+        return (
+            f"bias is at most {abs(candidates[name].bias or 0.0):.2f} sigma (tolerance {tolerance:g}) "
+            "in toys of every function that describes the side-bands"
         )
-        return [fit], f"use {fit.name}", reason
+
     if not fitting:
-        return [], "none is adequate", f"no function describes the side-bands (p >= {POOR_FIT}); try other families"
-    faults = "; ".join(f"{name}: {', '.join(each.faults)}" for name, each in candidates.items() if each.faults)
+        reason = f"no function describes the side-bands (p >= {POOR_FIT}); try other families"
+        return _Recommendation([], "none is adequate", reason)
+
+    adequate = [fit for fit in fitting if candidates[fit.name].adequate]
+    if adequate:
+        fit = min(adequate, key=lambda fit: (fit.parameters, fit.aic))
+        reason = f"{fit.name} is the simplest adequate function: it describes the side-bands (p = {fit.p_value:.2g}), "
+        if has_template:
+            reason += "has no spurious signal beyond the tolerance and the template's noise, "
+        reason += f"and its {its_bias(fit.name)}"
+        return _Recommendation([fit], f"use {fit.name}", reason)
+
     if ENVELOPE in candidates and candidates[ENVELOPE].adequate:
-        bias = abs(candidates[ENVELOPE].bias or 0.0)
-        reason = f"no function is adequate alone, but their envelope's bias is at most {bias:.2f} sigma {limit}"
-        return list(fitting), f"use the envelope of {', '.join(fit.name for fit in fitting)}", reason
-    return (
-        [],
-        "none is adequate",
-        f"each has a fault ({faults}); add higher orders or other families, or narrow the range",
-    )
+        members = ", ".join(fit.name for fit in fitting)
+        reason = f"no function is adequate alone, but their envelope's {its_bias(ENVELOPE)}"
+        return _Recommendation(list(fitting), f"use the envelope of {members}", reason)
+
+    faults = "; ".join(f"{name}: {', '.join(each.faults)}" for name, each in candidates.items() if each.faults)
+    reason = f"each has a fault ({faults}); add higher orders or other families, or narrow the range"
+    return _Recommendation([], "none is adequate", reason)
+
+
+def _model_with(workspace: Workspace, functions: Sequence[FunctionFit]) -> Workspace | Envelope | None:
+    if not functions:
+        return None
+    if len(functions) == 1:
+        return workspace.with_background(functions[0].shape)
+    return envelope(workspace, [fit.shape for fit in functions])
 
 
 @checks_options
@@ -179,11 +257,11 @@ def background_study(
     families: Functions = FAMILIES,
     *,
     toys: int = 1000,
-    masses: Sequence[float] | Array | None = None,
-    signals: Mapping[Any, Any] | None = None,
+    masses: Masses | None = None,
+    signals: Signals | None = None,
     points: int | None = None,
     tolerance: float = TOLERANCE,
-    rng: Any = None,
+    rng: int | np.random.Generator | None = None,
     **run: Unpack[RunOptions],
 ) -> BackgroundStudy:
     """Compare functions on the side-bands, test each for bias, and recommend one, their envelope, or none.
@@ -199,7 +277,9 @@ def background_study(
         masses, signals, points: as in `spurious_signal`. By default a signal shape is moved across the window.
         tolerance: the largest spurious signal and mean pull, in units of the signal's error.
     """
-    toys, seed, tolerance = checked_toys(toys), seed_of(rng), checked_tolerance(tolerance)
+    toys = checked_toys(toys)
+    seed = seed_of(rng)
+    tolerance = checked_tolerance(tolerance)
     workspace = checked_workspace(workspace)
     window = next((channel.window for channel in workspace.channels if channel.window), None)
     if window is None or workspace.poi is None:
@@ -209,52 +289,58 @@ def background_study(
         if not blind.parameters[MASS].fixed:
             blind = blind.fix({MASS: (window.lower + window.upper) / 2})
         if masses is None and signals is None:
-            masses, points = [window.lower, window.upper], points or MASS_POINTS
+            masses = [window.lower, window.upper]
+            points = points or MASS_POINTS
     require_known_signal(blind)
+
     comparison = comparison_of(blind, families, "sidebands", LEVEL, seed)
     fits = [comparison[name] for name in comparison.chosen]
     fitting = [fit for fit in fits if fit.fits]
 
     backgrounds = backgrounds_of(blind)
-    templated = bool(backgrounds) and not any(sample.shape and sample.shape.guessed for sample in backgrounds)
-    spurious, notes = {}, []
-    faults: dict[str, list[str]] = {fit.name: [] for fit in fits}
-    for fit in (fit for fit in fits if fit.valid and templated):
-        try:
-            spurious[fit.name] = found = spurious_signal_of(blind, fit.shape, masses, signals, points, tolerance)
-            faults[fit.name] += ["spurious signal"] * (not found.passes_within_noise)
-        except FitError as error:
-            faults[fit.name].append("template fit fails")
-            notes.append(str(error))
-    notes += [note for found in spurious.values() for note in found.warnings][:1]
+    has_template = bool(backgrounds) and not has_guessed_starts(backgrounds)
+    on_template = _TemplateTests(results={}, failures={})
+    for fit in fits:
+        if has_template and fit.valid:
+            try:
+                on_template.results[fit.name] = spurious_signal_of(blind, fit.shape, masses, signals, points, tolerance)
+            except FitError as error:
+                on_template.failures[fit.name] = str(error)
+    warnings = on_template.warnings()
 
-    with catch_warnings(action="ignore", category=HepfitWarning):
-        models = {fit.name: blind.with_background(fit.shape) for fit in fitting}
-        bias = recovery(models, toys=toys, rng=seed, **run) if models else None
-        candidates = _candidates(fits, faults, bias, tolerance)
-        used, advice, reason = _recommend(candidates, fitting, tolerance, templated)
-        estimate = sideband_estimate(blind, min(used, key=lambda fit: fit.aic or 0.0).shape) if used else None
-    notes += [*(bias.warnings if bias else ()), *(estimate.warnings if estimate else ())]
+    bias = estimate = None
+    with catch_warnings(action="ignore", category=HepfitWarning):  # the study issues them with its own
+        if fitting:
+            models = {fit.name: blind.with_background(fit.shape) for fit in fitting}
+            bias = recovery(models, toys=toys, rng=seed, **run)
+            warnings += bias.warnings
+        candidates = _candidates(fits, on_template, bias, tolerance)
+        recommendation = _recommend(candidates, fitting, tolerance, has_template)
+        if recommendation.functions:
+            estimate = sideband_estimate(blind, lowest_aic(recommendation.functions).shape)
+            warnings += estimate.warnings
+
     if len(fitting) == 1:
-        notes.append(f"only {fitting[0].name} describes the side-bands, so no other truth tests it; add families")
-    if bias and toys < (needed := round((4 / tolerance) ** 2)):
-        notes.append(f"{toys} toys leave the verdicts to chance at a tolerance of {tolerance:g}; use {needed} or more")
-    model: Workspace | Envelope | None = None
-    if used:
-        shapes = [fit.shape for fit in used]
-        model = envelope(workspace, shapes) if len(used) > 1 else workspace.with_background(shapes[0])
+        warnings.append(f"only {fitting[0].name} describes the side-bands, so no other truth tests it; add families")
+    needed = round((ERRORS_IN_TOLERANCE / tolerance) ** 2)
+    if bias is not None and toys < needed:
+        warnings.append(
+            f"{toys} toys leave the verdicts to chance at a tolerance of {tolerance:g}; use {needed} or more"
+        )
+    if not recommendation.functions:
+        warnings.append("no background function is adequate")
     return BackgroundStudy(
         valid=bias is None or bias.valid,
-        warnings=(*notes, *["no background function is adequate"] * (not used)),
-        recommendation=advice,
-        recommended=tuple(fit.name for fit in used),
-        reason=reason,
+        warnings=tuple(warnings),
+        recommendation=recommendation.advice,
+        recommended=tuple(fit.name for fit in recommendation.functions),
+        reason=recommendation.reason,
         candidates=candidates,
         comparison=comparison,
         estimate=estimate,
-        spurious_signals=spurious,
+        spurious_signals=on_template.results,
         recovery=bias,
         tolerance=tolerance,
         seed=seed,
-        _model=model,
+        _model=_model_with(workspace, recommendation.functions),
     ).announced()

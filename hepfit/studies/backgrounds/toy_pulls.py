@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from hepfit.results import Array, Result, Table, with_error
+from hepfit.studies.backgrounds.cross_fits import ToyFits
 
 PULLS = ("profile", "hessian", "fisher")
 HEADER = ("pull mean", "pull width", "bias", "coverage (68.3%)")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Pulls(Result):
+class ToyPulls(Result):
     """The pull, bias and coverage of one way of fitting one model's toys, each with its Monte Carlo error.
 
     The bias is the mean of estimate - truth. The coverage is that of the one-sigma profile interval, whichever the
@@ -48,28 +49,39 @@ class Pulls(Result):
         return Table("Pulls", [self.row()], HEADER)
 
 
-def pulls_of(fits: Array, penalties: Array, pull: str) -> Pulls | None:
+def pulls_of(fits: ToyFits, penalties: Array, pull: str) -> ToyPulls | None:
     """Of the least of -2 ln L + penalty over one or more models. `None` if under two toys have a pull.
 
-    `fits` holds -2 ln L at best and at the truth, estimate - truth, and the error, each by toy and model.
-    One failed fit fails its toy.
+    `fits` are by toy and model. One failed fit fails its toy.
     """
-    free, held = (fits[:2] + penalties).min(axis=2)
-    residuals, errors = fits[2:, np.arange(len(free)), (fits[0] + penalties).argmin(axis=1)]
+    toys = len(fits.free)
+    best_model = (fits.free + penalties).argmin(axis=1)
+    free = (fits.free + penalties).min(axis=1)
+    held = (fits.held + penalties).min(axis=1)
+    residuals = fits.residuals[np.arange(toys), best_model]
     with np.errstate(invalid="ignore", divide="ignore"):
-        values = np.sign(residuals) * np.sqrt(np.maximum(held - free, 0)) if pull == "profile" else residuals / errors
-    good = np.isfinite(free) & np.isfinite(held) & np.isfinite(values)
-    count, toys = int(good.sum()), len(good)
+        if pull == "profile":
+            values = np.sign(residuals) * np.sqrt(np.maximum(held - free, 0))
+        else:
+            values = residuals / fits.errors[np.arange(toys), best_model]
+
+    has_pull = np.isfinite(free) & np.isfinite(held) & np.isfinite(values)
+    count = int(has_pull.sum())
     if count < 2:
         return None
-    residuals, values = residuals[good], values[good]
-    width, coverage = float(values.std(ddof=1)), float((np.isfinite(held) & (held <= free + 1)).mean())
-    squares = (values - values.mean()) ** 2
-    return Pulls(
+    residuals, values = residuals[has_pull], values[has_pull]
+    width = float(values.std(ddof=1))
+    width_error = 0.0
+    if width:  # from the error on the variance, whatever the pulls' distribution
+        squares = (values - values.mean()) ** 2
+        width_error = float(squares.std(ddof=1)) / (2 * width * math.sqrt(count))
+    covers = np.isfinite(held) & (held <= free + 1)
+    coverage = float(covers.mean())
+    return ToyPulls(
         mean=float(values.mean()),
         mean_error=width / math.sqrt(count),
         width=width,
-        width_error=float(squares.std(ddof=1)) / (2 * width * math.sqrt(count)) if width else 0.0,
+        width_error=width_error,
         bias=float(residuals.mean()),
         bias_error=float(residuals.std(ddof=1)) / math.sqrt(count),
         coverage=coverage,

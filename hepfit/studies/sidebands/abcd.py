@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,15 +15,26 @@ from hepfit.model.modifiers import Formula, Modifier, NormFactor, ShapeFactor
 from hepfit.model.parameter import Gaussian
 from hepfit.model.sample import Sample
 from hepfit.options import checks_options
-from hepfit.results import NO_DATA, Observed, Result, Table, number
+from hepfit.results import NO_DATA, Array, Observed, Result, Table, number
+from hepfit.studies.sidebands.background_fit import NOTABLE_LEAKAGE
 from hepfit.workspace import Workspace
 from hepfit.workspace.short_form import SIGNAL_STRENGTH
 
 REGIONS = ("A", "B", "C", "D")
+CONTROL_REGIONS = ("B", "C", "D")
 NON_CLOSURE = "non_closure"
 LEAST_START = 0.5
+"""In events. A yield does not start on its bound of 0."""
 
 Regions = dict[str, Histogram]
+Settings = dict[str, dict[str, object]]
+
+
+class _Count(NamedTuple):
+    """The events in a control region, and how many of them are other backgrounds or signal."""
+
+    observed: float
+    known: float
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -48,21 +59,24 @@ class ABCD(Result):
 
     def _table(self) -> Table:
         rows = [["B C / D", str(self.background)]]
-        rows += [["other backgrounds", number(self.other_backgrounds)]] * bool(self.other_backgrounds)
-        rows += [["signal", f"{number(self.signal)}; mu = {self.mu:g} in B, C and D"]] * bool(self.signal)
-        rows += [["observed", number(self.observed)]] if self.has() else []
+        if self.other_backgrounds:
+            rows.append(["other backgrounds", number(self.other_backgrounds)])
+        if self.signal:
+            rows.append(["signal", f"{number(self.signal)}; mu = {self.mu:g} in B, C and D"])
+        if self.has("observed"):
+            rows.append(["observed", number(self.observed)])
         return Table("ABCD estimate of region A", rows)
 
 
 @checks_options
 def abcd(
-    b: Any,
-    c: Any,
-    d: Any,
+    b: object,
+    c: object,
+    d: object,
     *,
-    a: Any = None,
-    other_backgrounds: Mapping[str, Any] | None = None,
-    signal: Mapping[str, Any] | None = None,
+    a: object = None,
+    other_backgrounds: Mapping[str, object] | None = None,
+    signal: Mapping[str, object] | None = None,
     mu: float = 0.0,
     non_closure: float = 0.0,
     cl: float = ONE_SIGMA,
@@ -83,44 +97,70 @@ def abcd(
     if finite(non_closure, "`non_closure`") < 0 or finite(mu, "`mu`") < 0:
         raise HepfitError(f"`non_closure` and `mu` cannot be negative, and are {non_closure:g} and {mu:g}")
     cl = checked_cl(cl)
-    data = _read({"B": b, "C": c, "D": d} | ({} if a is None else {"A": a}), "the data")
-    others, signals = (
-        _read({} if given is None else given, what, data["B"])
-        for given, what in ((other_backgrounds, "other_backgrounds"), (signal, "signal"))
-    )
-    counts = {region: data[region].values for region in "BCD"}
-    known = {r: _values(others, r) + mu * _values(signals, r) + np.zeros_like(counts[r]) for r in "BCD"}
+    sources = {"B": b, "C": c, "D": d}
+    if a is not None:
+        sources["A"] = a
+    data = _read(sources, "the data")
+    others = _read(other_backgrounds, "other_backgrounds", data["B"].edges)
+    signals = _read(signal, "signal", data["B"].edges)
 
-    def estimate(bins: slice) -> Interval:
-        sums = [{r: float(each[r][bins if r == "B" else slice(None)].sum()) for r in "BCD"} for each in (counts, known)]
-        return _estimate(sums[0], sums[1], non_closure, cl)
+    known: dict[str, Array] = {}
+    totals: dict[str, _Count] = {}
+    for region in CONTROL_REGIONS:
+        bins = len(data[region])
+        known[region] = _values(others, region, bins) + mu * _values(signals, region, bins)
+        totals[region] = _Count(float(data[region].values.sum()), float(known[region].sum()))
+    total = _estimate(totals, non_closure, cl)
 
-    total, size = estimate(slice(None)), len(data["B"])
+    by_bin = [total]
+    if len(data["B"]) > 1:
+        by_bin = []
+        for observed, known_in_bin in zip(data["B"].values.tolist(), known["B"].tolist(), strict=True):
+            by_bin.append(_estimate(totals | {"B": _Count(observed, known_in_bin)}, non_closure, cl))
+
     warnings = list(total.warnings)
-    for region in "BCD" if not mu else "":
-        if (leak := np.sum(_values(signals, region))) > 0.3 * np.sqrt(counts[region].sum()):
-            warnings.append(
-                f"a signal would put {leak:.3g} events in region {region}, and the estimate assumes none; "
-                "give `mu`, or fit its `workspace`, which accounts for it"
-            )
+    if mu == 0:
+        warnings += _leakage_warnings(data, signals)
     return ABCD(
         background=total,
-        bins=(total,) if size == 1 else tuple(estimate(slice(i, i + 1)) for i in range(size)),
-        other_backgrounds=float(np.sum(_values(others, "A"))),
-        signal=float(np.sum(_values(signals, "A"))),
+        bins=tuple(by_bin),
+        other_backgrounds=_events(others, "A"),
+        signal=_events(signals, "A"),
         mu=float(mu),
-        observed=NO_DATA if a is None else float(data["A"].values.sum()),
+        observed=NO_DATA if a is None else _events(data, "A"),
         warnings=tuple(warnings),
         _workspace=_workspace(data, others, signals, non_closure),
     ).announced()
 
 
-def _values(regions: Regions, region: str) -> Any:
-    return regions[region].values if region in regions else 0.0
+def _values(regions: Regions, region: str, bins: int) -> Array:
+    if region not in regions:
+        return np.zeros(bins)
+    return regions[region].values
 
 
-def _read(given: Any, what: str, like: Histogram | None = None) -> Regions:
-    """A and B on the data's bins in B; C and D as one bin."""
+def _events(regions: Regions, region: str) -> float:
+    if region not in regions:
+        return 0.0
+    return float(regions[region].values.sum())
+
+
+def _leakage_warnings(data: Regions, signals: Regions) -> list[str]:
+    warnings = []
+    for region in CONTROL_REGIONS:
+        leakage = _events(signals, region)
+        if leakage > NOTABLE_LEAKAGE * np.sqrt(_events(data, region)):
+            warnings.append(
+                f"a signal would put {leakage:.3g} events in region {region}, and the estimate assumes none; "
+                "give `mu`, or fit its `workspace`, which accounts for it"
+            )
+    return warnings
+
+
+def _read(given: object, what: str, edges: Array | None = None) -> Regions:
+    """C and D as one bin each. A and B must have these edges, or else the same ones."""
+    if given is None:
+        return {}
     if not isinstance(given, Mapping):
         raise HepfitError(f"{what} must be yields by region, like {{'A': 5, 'B': 12.5}}, not {given!r:.60}")
     regions = {}
@@ -129,68 +169,86 @@ def _read(given: Any, what: str, like: Histogram | None = None) -> Regions:
             choose("region", region, REGIONS)
         with located(f"{what} in region {region}"):
             histogram = Histogram.read(source)
-            require(
-                histogram.values >= 0,
-                histogram.values,
-                "a yield cannot be negative; use `other_backgrounds` to subtract",
-            )
-            if region in "CD":
-                histogram = Histogram([histogram.values.sum()])
+            values = histogram.values
+            require(values >= 0, values, "a yield cannot be negative; use `other_backgrounds` to subtract")
+            if region in ("C", "D"):
+                histogram = Histogram([values.sum()])
+            elif edges is None:
+                edges = histogram.edges
             else:
-                histogram.require_edges((like := like or histogram).edges)
+                histogram.require_edges(edges)
             regions[region] = histogram
     return regions
 
 
-def _closure(non_closure: float) -> tuple[str, dict[str, Any]]:
-    """The factor on A, and the settings of its parameter."""
+def _closure_factor(non_closure: float) -> str:
+    """The formula of the log-normal factor on A."""
     if not non_closure:
-        return "1", {}
-    return f"exp({float(np.log1p(non_closure))!r} * {NON_CLOSURE})", {
-        NON_CLOSURE: {"start": 0.0, "constraint": Gaussian()}
-    }
+        return "1"
+    return f"exp({float(np.log1p(non_closure))!r} * {NON_CLOSURE})"
 
 
-def _free(start: float) -> dict[str, Any]:
-    return {"start": max(float(start), LEAST_START), "bounds": (0.0, None)}
+def _settings(starts: Mapping[str, float], non_closure: float) -> Settings:
+    """Of the non-closure's parameter, and of free yields with these starts."""
+    settings: Settings = {}
+    if non_closure:
+        settings[NON_CLOSURE] = {"start": 0.0, "constraint": Gaussian()}
+    for name, start in starts.items():
+        settings[name] = {"start": start, "bounds": (0.0, None)}
+    return settings
 
 
-def _estimate(counts: dict[str, float], known: dict[str, float], non_closure: float, cl: float) -> Interval:
+def _estimate(counts: Mapping[str, _Count], non_closure: float, cl: float) -> Interval:
     """The control regions alone, with A as a parameter in place of the emptier of B and C, so that it has a profile."""
-    net = {region: counts[region] - known[region] for region in counts}
-    emptier, fuller = sorted("BC", key=net.__getitem__)
+    net = {region: count.observed - count.known for region, count in counts.items()}
+    emptier, fuller = sorted(["B", "C"], key=lambda region: net[region])
     if net["D"] <= 0 or net[fuller] <= 0:
         empty = "region D has" if net["D"] <= 0 else "regions B and C have"
         raise HepfitError(f"{empty} no events beyond the known yields, so B C / D is not determined; widen the regions")
-    factor, settings = _closure(non_closure)
-    formulas = {emptier: f"A * D / ({fuller} * {factor})", fuller: fuller, "D": "D"}
-    channels = [
-        Channel(r, [Sample("background", [1.0], [Formula(formulas[r])]), Sample("known", [known[r]])], [counts[r]])
-        for r in "BCD"
-    ]
+
+    formulas = {emptier: f"A * D / ({fuller} * {_closure_factor(non_closure)})", fuller: fuller, "D": "D"}
+    channels = []
+    for region, count in counts.items():
+        background = Sample("background", [1.0], [Formula(formulas[region])])
+        channels.append(Channel(region, [background, Sample("known", [count.known])], [count.observed]))
     starts = {"A": max(net[emptier], LEAST_START) * net[fuller] / net["D"], fuller: net[fuller], "D": net["D"]}
-    settings |= {name: {"start": start, "bounds": (0.0, None)} for name, start in starts.items()}
-    return replace(interval_of(observed_profile(Workspace(channels, parameters=settings), "A"), cl), name="background")
+    workspace = Workspace(channels, parameters=_settings(starts, non_closure))
+    return replace(interval_of(observed_profile(workspace, "A"), cl), name="background")
+
+
+def _background_factors(region: str, bins_in_b: int, non_closure: float) -> list[Modifier]:
+    """What makes a region's background of 1 event in each bin. With several bins, B has a free yield in each."""
+    factors: list[Modifier]
+    if region == "A" and bins_in_b > 1:
+        factors = [ShapeFactor("B"), Formula("C / D")]
+    elif region == "A":
+        factors = [Formula("B * C / D")]
+    elif region == "B" and bins_in_b > 1:
+        factors = [ShapeFactor("B")]
+    else:
+        factors = [Formula(region)]
+    if region == "A" and non_closure:
+        factors.append(Formula(_closure_factor(non_closure)))
+    return factors
 
 
 def _workspace(data: Regions, others: Regions, signals: Regions, non_closure: float) -> Workspace:
-    factor, settings = _closure(non_closure)
-    size = len(data["B"])
-    factors: dict[str, list[Modifier]] = {region: [Formula(region)] for region in "BCD"}
-    factors["A"] = [Formula("B * C / D")]
-    if size > 1:
-        factors |= {"A": [ShapeFactor("B"), Formula("C / D")], "B": [ShapeFactor("B")]}
-    factors["A"] += [Formula(factor)] * bool(non_closure)
     channels = []
     for region in REGIONS:
-        edges = data["B" if region == "A" else region].edges
-        samples = [Sample("background", Histogram(np.ones(len(edges) - 1), edges), factors[region])]
+        edges = data["B"].edges if region == "A" else data[region].edges
+        ones = Histogram(np.ones(len(edges) - 1), edges)
+        samples = [Sample("background", ones, _background_factors(region, len(data["B"]), non_closure))]
         if region in others:
             samples.append(Sample("other backgrounds", others[region]))
         if region in signals:
             samples.append(Sample("signal", signals[region], [NormFactor(SIGNAL_STRENGTH)]))
         channels.append(Channel(region, samples, data.get(region)))
-    for region in "BCD":
-        net = data[region].values - _values(others, region)
-        settings |= {f"{region}[{i}]" if len(net) > 1 else region: _free(start) for i, start in enumerate(net)}
-    return Workspace(channels, parameters=settings)
+
+    starts = {}
+    for region in CONTROL_REGIONS:
+        bins = len(data[region])
+        net = data[region].values - _values(others, region, bins)
+        for index, events in enumerate(net.tolist()):
+            name = f"{region}[{index}]" if bins > 1 else region
+            starts[name] = max(events, LEAST_START)
+    return Workspace(channels, parameters=_settings(starts, non_closure))

@@ -1,5 +1,6 @@
 """The fit of a background to some of its bins, without signal."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -34,29 +35,44 @@ def checked_workspace(workspace: object) -> Workspace:
 
 
 def backgrounds_of(workspace: Workspace) -> list[Sample]:
-    return [sample for channel in workspace.channels for sample in channel.samples if not workspace.is_signal(sample)]
+    backgrounds = []
+    for channel in workspace.channels:
+        backgrounds += [sample for sample in channel.samples if not workspace.is_signal(sample)]
+    return backgrounds
+
+
+def has_guessed_starts(samples: Iterable[Sample]) -> bool:
+    """Whether any is a shape that takes its starts from the data, if there are some."""
+    return any(sample.shape and sample.shape.guessed for sample in samples)
 
 
 def with_blind_starts(workspace: Workspace) -> Workspace:
     """Blinded, if shapes would otherwise take their starts from the window's data."""
-    channels = workspace.channels
-    exposed = any(c.window and c.data is not None and s.shape and s.shape.guessed for c in channels for s in c.samples)
-    return workspace.blind() if exposed else workspace
+    for channel in workspace.channels:
+        if channel.window and channel.data is not None and has_guessed_starts(channel.samples):
+            return workspace.blind()
+    return workspace
 
 
-def window_rows(workspace: Workspace) -> Mask:
+def counts_of(workspace: Workspace) -> Array:
+    """The data in the bins of all channels, NaN where there are none."""
+    return np.concatenate([channel.counts for channel in workspace.channels])
+
+
+def window_bins(workspace: Workspace) -> Mask:
     return np.concatenate([channel.in_window for channel in workspace.channels])
 
 
-def sideband_rows(workspace: Workspace) -> Mask:
+def sideband_bins(workspace: Workspace) -> Mask:
     """The bins of the side-bands that have data. There must be events in them."""
-    counts = np.concatenate([channel.counts for channel in workspace.channels])
-    rows: Mask = np.concatenate([channel.in_sidebands for channel in workspace.channels]) & ~np.isnan(counts)
-    if not rows.any():
+    counts = counts_of(workspace)
+    in_sidebands = np.concatenate([channel.in_sidebands for channel in workspace.channels])
+    bins: Mask = in_sidebands & ~np.isnan(counts)
+    if not bins.any():
         raise HepfitError("this needs side-bands that hold data; give the workspace `data=` and `sidebands=`")
-    if not counts[rows].any():
+    if not counts[bins].any():
         raise HepfitError("the side-bands hold no events, so they give no estimate; widen them")
-    return rows
+    return bins
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,26 +84,28 @@ class SidebandFit:
     seed: int = 0
 
     @classmethod
-    def of(cls, workspace: Workspace, rows: Mask, reach: Mask, seed: int = 0) -> "SidebandFit":
-        """Fit `rows`, to predict `reach`; what acts on neither is held. Without data, the prediction stands in."""
+    def of(cls, workspace: Workspace, fitted: Mask, predicted: Mask, seed: int = 0) -> "SidebandFit":
+        """Fit some bins to predict others; what acts on neither is held. Without data, the prediction stands in."""
         blinded = with_blind_starts(workspace)
-        likelihood, start = blinded.likelihood, blinded.likelihood.point(dict.fromkeys(workspace.pois, 0.0))
-        counts = np.concatenate([channel.counts for channel in workspace.channels])
-        data = blinded.problem.pseudo_data(np.concatenate([counts, likelihood.observed.auxiliary]))
+        likelihood = blinded.likelihood
+        start = likelihood.point(dict.fromkeys(workspace.pois, 0.0))
+        counts = counts_of(workspace)
         if np.isnan(counts).all():
             data = blinded.problem.asimov(start)
-        rows = rows & ~np.isnan(data.bins)
+        else:
+            data = blinded.problem.pseudo_data(np.concatenate([counts, likelihood.observed.auxiliary]))
+        fitted = fitted & ~np.isnan(data.bins)
+        problem = blinded.problem.only(fitted).with_data(data).starting(start)
         pois = [likelihood.index[poi] for poi in workspace.pois]
-        problem = blinded.problem.only(rows).with_data(data).starting(start)
-        return cls(likelihood, problem.holding(*pois, *likelihood.idle(start, rows | reach)), seed)
+        idle = likelihood.idle(start, fitted | predicted)
+        return cls(likelihood, problem.holding(*pois, *idle), seed)
 
     @cached_property
     def fit(self) -> Fit:
         return fit_of(self.problem, self.seed)
 
     @property
-    def rows(self) -> Mask:
-        """The bins that are fitted."""
+    def fitted_bins(self) -> Mask:
         return ~self.problem.left_out
 
     @property
@@ -101,7 +119,7 @@ class SidebandFit:
 
     @property
     def events(self) -> float:
-        return float(self.problem.counts[self.rows].sum())
+        return float(self.problem.counts[self.fitted_bins].sum())
 
     @cached_property
     def background(self) -> Array:
@@ -111,16 +129,20 @@ class SidebandFit:
     def signal(self) -> Array:
         """At a strength of 1."""
         point = self.point.copy()
-        point[[self.likelihood.index[poi] for poi in self.likelihood.pois]] = 1.0
+        for poi in self.likelihood.pois:
+            point[self.likelihood.index[poi]] = 1.0
         return self.likelihood.predict(point) - self.background
 
     @property
     def leakage(self) -> float:
-        return float(self.signal[self.rows].sum())
+        """The signal events in the fitted bins."""
+        return float(self.signal[self.fitted_bins].sum())
 
     def leakage_warnings(self, remedy: str) -> list[str]:
-        error = np.sqrt(self.likelihood.noise.variances(self.problem.data.values)[: self.likelihood.bins].sum())
-        if self.is_fixed or not abs(self.leakage) > NOTABLE_LEAKAGE * error > 0:
+        variances = self.likelihood.noise.variances(self.problem.data.values)
+        counting_error = np.sqrt(variances[: self.likelihood.bins].sum())
+        is_notable = not self.is_fixed and counting_error > 0 and abs(self.leakage) > NOTABLE_LEAKAGE * counting_error
+        if not is_notable:
             return []
         return [
             f"a signal would put {self.leakage:.3g} events among the side-bands' {self.events:g}, and raise the "

@@ -1,6 +1,6 @@
 """The background in the signal window, estimated from the side-bands."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +11,8 @@ from hepfit.inference.fits.fit import Fit
 from hepfit.inference.fits.goodness import GoodnessOfFit
 from hepfit.inference.fits.interval import Interval
 from hepfit.inference.yields import yield_covariance, yield_interval
+from hepfit.likelihood.base import Mask
+from hepfit.model.hist_objects import Hist, hist_of
 from hepfit.model.histogram import BinMap
 from hepfit.model.region import Region
 from hepfit.model.shape import Shape
@@ -20,8 +22,9 @@ from hepfit.studies.sidebands.background_fit import (
     SidebandFit,
     backgrounds_of,
     checked_workspace,
-    sideband_rows,
-    window_rows,
+    counts_of,
+    sideband_bins,
+    window_bins,
 )
 from hepfit.workspace import Workspace
 from hepfit.workspace.short_form import BACKGROUND_SCALE
@@ -34,6 +37,8 @@ class Band:
     edges: Array
     values: Array
     errors: Array
+    label: str = field(default="", repr=False)
+    """The axis title."""
 
     @property
     def lower(self) -> Array:
@@ -42,6 +47,13 @@ class Band:
     @property
     def upper(self) -> Array:
         return self.values + self.errors
+
+    def to_hist(self) -> Hist:
+        """A `hist.Hist`, whose variances are the squared errors."""
+        return hist_of(self.edges, self.values, self.errors**2, self.label)
+
+    def to_dict(self) -> dict[str, object]:
+        return {"edges": plain(self.edges), "values": plain(self.values), "errors": plain(self.errors)}
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -87,41 +99,65 @@ class SidebandEstimate(Result):
 
     def band_in(self, channel: str, edges: Array | None = None) -> Band:
         """The band of a channel, on its own bins or between some of its edges."""
-        bands, channels = self._bands, {each.name: each for each in self._workspace.channels}
+        channels = {each.name: each for each in self._workspace.channels}
         choose("channel", channel, channels)
-        edges = channels[channel].edges if edges is None else np.asarray(edges)
-        rows = np.arange(bands.likelihood.bins, dtype=float)
-        cuts = bands.likelihood.by_channel(rows)[channel][0] + BinMap.rebinning(channels[channel].edges, edges).cuts
-        groups = (rows >= cuts[:-1, None]) & (rows < cuts[1:, None])
-        variances = yield_covariance(bands.likelihood, bands.point, self.fit.inverse, groups).diagonal()
-        return Band(edges, np.array([bands.background[g].sum() for g in groups]), np.sqrt(np.maximum(variances, 0.0)))
+        chosen = channels[channel]
+        edges = chosen.edges if edges is None else np.asarray(edges)
+
+        # Each of the band's bins is a group among the bins of all channels.
+        likelihood = self._bands.likelihood
+        all_bins = np.arange(likelihood.bins, dtype=float)
+        first_bin = likelihood.by_channel(all_bins)[channel][0]
+        cuts = first_bin + BinMap.rebinning(chosen.edges, edges).cuts
+        groups = (all_bins >= cuts[:-1, None]) & (all_bins < cuts[1:, None])
+
+        values = np.array([self._bands.background[group].sum() for group in groups])
+        variances = yield_covariance(likelihood, self._bands.point, self.fit.inverse, groups).diagonal()
+        return Band(edges, values, np.sqrt(np.maximum(variances, 0.0)), chosen.label)
 
     def to_dict(self) -> dict[str, Any]:
-        band = {"band": plain(asdict(self.band))} if self.function else {}
-        return super().to_dict() | {"goodness_of_fit": plain(self.goodness_of_fit), **band}
+        fields = super().to_dict()
+        fields["goodness_of_fit"] = plain(self.goodness_of_fit)
+        if self.function:
+            fields["band"] = self.band.to_dict()
+        return fields
 
     def _table(self) -> Table:
-        counts = f"background {self.background}" + f", signal {number(self.signal, 3)}" * bool(self._workspace.pois)
-        rows = [
-            ["side-bands", f"{', '.join(map(str, self.sidebands))}: {number(self.sideband_events)} events"],
-            *([["signal in them", f"{number(self.leakage, 2)} events"]] if self._workspace.pois else []),
-            *([["function", self.function]] if self.function else []),
-            *([[self.scale.name, str(self.scale)]] if self.scale else []),
-            ["goodness of fit", str(self.goodness_of_fit)],
-            [f"window {self.window}", counts + (f", observed {number(self.observed)}" if self.has() else "")],
-        ]
+        regions = ", ".join(str(region) for region in self.sidebands)
+        rows = [["side-bands", f"{regions}: {number(self.sideband_events)} events"]]
+        in_window = f"background {self.background}"
+        if self._workspace.pois:
+            rows.append(["signal in them", f"{number(self.leakage, 2)} events"])
+            in_window += f", signal {number(self.signal, 3)}"
+        if self.has("observed"):
+            in_window += f", observed {number(self.observed)}"
+        if self.function:
+            rows.append(["function", self.function])
+        if self.scale:
+            rows.append([self.scale.name, str(self.scale)])
+        rows.append(["goodness of fit", str(self.goodness_of_fit)])
+        rows.append([f"window {self.window}", in_window])
         return Table("Side-band estimate", rows)
 
 
-def _scale(bands: SidebandFit, background: Interval, window_nominal: float) -> Interval | None:
+def _scale(bands: SidebandFit, background: Interval, window: Mask, has_shapes: bool) -> Interval | None:
     if BACKGROUND_SCALE in bands.likelihood.index:
         alpha = bands.fit[BACKGROUND_SCALE]
-        held = Interval(name=alpha.name, value=alpha.value, lower=alpha.value, upper=alpha.value)
-        return held if alpha.fixed else bands.fit.interval(BACKGROUND_SCALE)
-    if not window_nominal:
+        if alpha.fixed:
+            return Interval(name=alpha.name, value=alpha.value, lower=alpha.value, upper=alpha.value)
+        return bands.fit.interval(BACKGROUND_SCALE)
+    if has_shapes:
         return None
-    ends = {end: getattr(background, end) / window_nominal for end in ("value", "lower", "upper")}
-    return replace(background, name="scale", **ends)
+    nominal = bands.likelihood.predict(bands.problem.start)[window].sum()
+    if nominal == 0:
+        return None
+    return replace(
+        background,
+        name="scale",
+        value=background.value / nominal,
+        lower=background.lower / nominal,
+        upper=background.upper / nominal,
+    )
 
 
 @checks_options
@@ -129,38 +165,47 @@ def sideband_estimate(workspace: Workspace, function: str | Shape | None = None)
     """Fit the side-bands at a signal strength of 0, and give the window's background with its profile interval.
 
     `function`, such as "exponential" or a formula in `x`, takes the place of the workspace's backgrounds, if it
-    has any. But for `observed`, nothing in the result depends on the window's data.
+    has any. Only `observed` uses the data in the window.
     """
     workspace = checked_workspace(workspace)
-    rows, window = sideband_rows(workspace), window_rows(workspace)
+    sidebands = sideband_bins(workspace)
+    window = window_bins(workspace)
     if not window.any():
         raise HepfitError("a side-band estimate needs a window; give the workspace `window=`")
     if function is not None:
         workspace = workspace.with_background(function)
-    if not (backgrounds := backgrounds_of(workspace)):
+    backgrounds = backgrounds_of(workspace)
+    if not backgrounds:
         raise HepfitError("the workspace has no background to fit; give it one, or a `function` such as 'exponential'")
-    bands, channels = SidebandFit.of(workspace, rows, window), workspace.channels
+
+    bands = SidebandFit.of(workspace, sidebands, window)
     if not bands.fit.valid:
         raise FitError(f"the fit to the side-bands failed: {bands.fit.reason}")
     background = yield_interval(
         "background", bands.likelihood, bands.problem.bounds, bands.problem.data, bands.point, window
     )
-    shapes = ", ".join(dict.fromkeys(str(sample.shape.source) for sample in backgrounds if sample.shape))
+    shape_names = [str(sample.shape.source) for sample in backgrounds if sample.shape]
+    shapes = ", ".join(dict.fromkeys(shape_names))
     if shapes and (bands.background[window] < 0).any():
         raise FitError(f"{shapes}, as fitted to the side-bands, is negative in the window; use another function")
-    scale = _scale(bands, background, 0.0 if shapes else bands.likelihood.predict(bands.problem.start)[window].sum())
-    observed = float(np.concatenate([channel.counts for channel in channels])[window].sum())
+    scale = _scale(bands, background, window, has_shapes=bool(shapes))
+    observed = float(counts_of(workspace)[window].sum())
+
+    warnings = list(bands.fit.warnings)
+    if scale:
+        warnings += scale.warnings
+    warnings += bands.leakage_warnings("fit")
     return SidebandEstimate(
         function=shapes or None,
         scale=scale,
         background=background,
         signal=float(bands.signal[window].sum()),
         observed=NO_DATA if np.isnan(observed) else observed,
-        window=next(c.window.snapped(c.edges) for c in channels if c.window),
-        sidebands=next(c.used_sidebands for c in channels if c.sidebands),
+        window=next(channel.window.snapped(channel.edges) for channel in workspace.channels if channel.window),
+        sidebands=next(channel.used_sidebands for channel in workspace.channels if channel.sidebands),
         sideband_events=bands.events,
         leakage=bands.leakage,
-        warnings=(*bands.fit.warnings, *(scale.warnings if scale else ()), *bands.leakage_warnings("fit")),
+        warnings=tuple(warnings),
         _workspace=workspace,
         _bands=bands,
     ).announced()
