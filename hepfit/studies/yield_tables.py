@@ -1,8 +1,8 @@
 """Yields by channel, sample and bin, before and after the fit, and how validation regions compare with them."""
 
 import math
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from hepfit.inference.propagation import prefit_covariance, propagated
 from hepfit.likelihood.base import Inverse
 from hepfit.likelihood.problem import ProblemSource, problem_of
 from hepfit.model.channel import Channel
+from hepfit.model.edges import grid_of, labels_of
+from hepfit.model.hist_objects import Hist, hist_of
 from hepfit.options import checks_options
 from hepfit.results import Array, Result, Table, number, plain, with_error
 from hepfit.studies.counting.tails import most_likely_mean
@@ -34,12 +36,24 @@ class Yield:
     error: float
     values: Array
     errors: Array
+    edges: Array = field(repr=False)
+    label: str = field(repr=False)
+    """The axis title."""
 
     def __str__(self) -> str:
         return _cell(self.value, self.error)
 
-    def to_dict(self) -> dict[str, Any]:
-        return dict(plain(vars(self)))
+    def to_hist(self) -> Hist:
+        """A `hist.Hist`, whose variances are the squared errors."""
+        return hist_of(self.edges, self.values, self.errors**2, self.label)
+
+    def to_dict(self) -> dict[str, object]:
+        return {
+            "value": plain(self.value),
+            "error": plain(self.error),
+            "values": plain(self.values),
+            "errors": plain(self.errors),
+        }
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,8 +75,17 @@ class ChannelYields:
         choose("sample", sample, self.samples)
         return self.samples[sample]
 
-    def to_dict(self) -> dict[str, Any]:
-        return dict(plain(vars(self)))
+    def to_hist(self) -> Hist:
+        """A `hist.Hist` of the samples, which are the categories of its last axis, "process".
+
+        Its sums leave out the correlations, which the errors of `total` and `background` include.
+        """
+        values = np.column_stack([sample.values for sample in self.samples.values()])
+        errors = np.column_stack([sample.errors for sample in self.samples.values()])
+        return hist_of(self.total.edges, values, errors**2, self.total.label, samples=list(self.samples))
+
+    def to_dict(self) -> dict[str, object]:
+        return {name: plain(value) for name, value in vars(self).items()}
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -78,41 +101,71 @@ class Yields(Result):
         return replace(self, _by_bin=True)
 
     def _table(self) -> Table:
-        stages = [stage for stage in (self.prefit, self.postfit) if stage]
+        header = ["channel", "sample", "pre-fit"]
+        stages = [self.prefit]
+        if self.postfit:
+            header.append("post-fit")
+            stages.append(self.postfit)
         rows = []
-        for name, last in stages[-1].items():
-            title = name + " (not fitted)" * last.masked
-            for b in range(len(last.counts)) if self._by_bin else [None]:
-                columns = [_column(stage[name], b) for stage in stages]
-                labels = [*last.samples, "total background", "total", "data", "data - total"]
-                lines = [line for line in zip(labels, *columns, strict=True) if line[-1]]
-                place = title if b is None else f"{title}, bin {b}"
-                rows += [[place * (i == 0), *line] for i, line in enumerate(lines)]
-        return Table("Yields", rows, ["channel", "sample", "pre-fit", "post-fit"][: 2 + len(stages)])
+        for name, channel in self.prefit.items():
+            title = f"{name} (not fitted)" if channel.masked else name
+            by_stage = [stage[name] for stage in stages]
+            if self._by_bin:
+                for index in range(len(channel.counts)):
+                    rows += _rows(f"{title}, bin {index}", by_stage, index)
+            else:
+                rows += _rows(title, by_stage, None)
+        return Table("Yields", rows, header)
 
 
-def _column(channel: ChannelYields, b: int | None) -> list[str]:
-    """The cells of a channel, or of one of its bins."""
-    parts = (*channel.samples.values(), channel.background, channel.total)
-    data, sigmas = (channel.data, channel.significance) if b is None else (channel.counts[b], channel.significances[b])
-    cells = [str(part) if b is None else _cell(part.values[b], part.errors[b]) for part in parts]
-    return [*cells, number(data, 6), "" if sigmas is None else f"{sigmas:+.1f} sigma"]
+def _rows(title: str, by_stage: list[ChannelYields], bin_index: int | None) -> list[list[str]]:
+    """Of a channel, or of one of its bins, with a column for each stage."""
+    labels = [*by_stage[0].samples, "total background", "total", "data", "data - total"]
+    columns = [_column(channel, bin_index) for channel in by_stage]
+    rows: list[list[str]] = []
+    for label, *cells in zip(labels, *columns, strict=True):
+        if cells[-1]:
+            rows.append(["" if rows else title, label, *cells])
+    return rows
+
+
+def _column(channel: ChannelYields, bin_index: int | None) -> list[str]:
+    parts = [*channel.samples.values(), channel.background, channel.total]
+    if bin_index is None:
+        cells = [str(part) for part in parts]
+        data, significance = channel.data, channel.significance
+    else:
+        cells = [_cell(part.values[bin_index], part.errors[bin_index]) for part in parts]
+        data, significance = channel.counts[bin_index], channel.significances[bin_index]
+    cells.append(number(data, 6))
+    cells.append("" if significance is None else f"{significance:+.1f} sigma")
+    return cells
 
 
 def _significance(count: float, mean: float, error: float) -> float | None:
     """The signed root of the profile likelihood ratio of a Poisson count whose mean has a Gaussian error."""
     if math.isnan(count) or mean <= 0:
         return None
-    best = float(most_likely_mean(count, mean, error)) if error else mean
-    deviance = 2 * (best - count + (count * math.log(count / best) if count else 0.0))
-    return math.copysign(math.sqrt(max(deviance + (((best - mean) / error) ** 2 if error else 0.0), 0.0)), count - mean)
+    fitted_mean, constraint_term = mean, 0.0
+    if error:
+        fitted_mean = float(most_likely_mean(count, mean, error))
+        constraint_term = ((fitted_mean - mean) / error) ** 2
+    log_term = count * math.log(count / fitted_mean) if count else 0.0
+    poisson_term = 2 * (fitted_mean - count + log_term)
+    size = math.sqrt(max(poisson_term + constraint_term, 0.0))
+    return math.copysign(size, count - mean)
 
 
-def _with_data(channel: Channel, parts: list[Yield]) -> ChannelYields:
-    *samples, background, total = parts
-    counts = channel.counts if channel.masked else np.full(channel.bins, np.nan)
-    weights = channel.weights
-    weight = float(np.average(weights, weights=np.abs(total.values) + 1e-100))
+def _with_data(channel: Channel, samples: list[Yield], background: Yield, total: Yield) -> ChannelYields:
+    significance = None
+    significances: list[float | None] = [None] * channel.bins
+    if channel.masked:
+        # Weighted data are compared in units of one event's weight.
+        weights = channel.weights
+        weight = float(np.average(weights, weights=np.abs(total.values) + 1e-100))  # defined with no prediction too
+        significance = _significance(channel.counts.sum() / weight, total.value / weight, total.error / weight)
+        by_bin = zip(channel.counts / weights, total.values / weights, total.errors / weights, strict=True)
+        significances = [_significance(count, mean, error) for count, mean, error in by_bin]
     return ChannelYields(
         samples={sample.name: part for sample, part in zip(channel.samples, samples, strict=True)},
         background=background,
@@ -120,34 +173,68 @@ def _with_data(channel: Channel, parts: list[Yield]) -> ChannelYields:
         data=plain(channel.counts.sum()),
         counts=tuple(plain(channel.counts)),
         masked=channel.masked,
-        significance=_significance(counts.sum() / weight, total.value / weight, total.error / weight),
-        significances=tuple(map(_significance, counts / weights, total.values / weights, total.errors / weights)),
+        significance=significance,
+        significances=tuple(significances),
     )
 
 
-def _stage(likelihood: "CompiledLikelihood", point: Array, inverse: Inverse) -> dict[str, ChannelYields]:
+def _described_edges(channel: Channel) -> Array:
+    """The channel's edges, with the bin labels or the two axes that any of its histograms has."""
+    histograms = [sample.histogram for sample in channel.samples]
+    if channel.data is not None:
+        histograms.append(channel.data)
+    for histogram in histograms:
+        if labels_of(histogram.edges) or grid_of(histogram.edges):
+            return histogram.edges
+    return channel.edges
+
+
+def _yields_at(likelihood: "CompiledLikelihood", point: Array, inverse: Inverse) -> dict[str, ChannelYields]:
+    """All are propagated together, in one array.
+
+    A channel's parts are its samples, its background and its total. Each part has a stretch of that array.
+    """
     channels = likelihood.model.channels
-    backgrounds = [np.array([s.parameter_names().isdisjoint(likelihood.pois) for s in c.samples]) for c in channels]
+    is_background = {}
+    bins_of_parts = []
+    first_bin = 0
+    for channel in channels:
+        is_background[channel.name] = np.array(
+            [sample.parameter_names().isdisjoint(likelihood.pois) for sample in channel.samples]
+        )
+        bins = np.arange(first_bin, first_bin + channel.bins)
+        for _ in (*channel.samples, "background", "total"):
+            bins_of_parts.append(bins)
+        first_bin += channel.bins
 
-    def lines(at: Array) -> Array:
-        """Channel by channel: the bins of each sample, of the background and of the total."""
-        moved = dict(zip(likelihood.names, at.tolist(), strict=True))
-        tables = (np.array(list(samples.values())) for samples in likelihood.expected_by_sample(moved).values())
-        parts = ((t.ravel(), t[kept].sum(axis=0), t.sum(axis=0)) for t, kept in zip(tables, backgrounds, strict=True))
-        return np.concatenate([line for part in parts for line in part])
+    def all_parts(at: Array) -> Array:
+        parameters = dict(zip(likelihood.names, at.tolist(), strict=True))
+        stretches = []
+        for name, by_sample in likelihood.expected_by_sample(parameters).items():
+            table = np.array(list(by_sample.values()))
+            stretches += [table.ravel(), table[is_background[name]].sum(axis=0), table.sum(axis=0)]
+        return np.concatenate(stretches)
 
-    cuts = np.cumsum([channel.bins for channel in channels[:-1]], dtype=int)
-    own_rows = np.split(np.arange(likelihood.bins), cuts)
-    rows = [own for c, own in zip(channels, own_rows, strict=True) for _ in range(len(c.samples) + 2)]
-    starts = np.cumsum([0, *map(len, rows[:-1])])
-    errors, totals = propagated(likelihood, point, inverse, lines, np.concatenate(rows), starts)
-    values = lines(point)
-    values.flags.writeable = errors.flags.writeable = False
-    found = (
-        Yield(float(v.sum()), float(total), v, e)
-        for v, e, total in zip(np.split(values, starts[1:]), np.split(errors, starts[1:]), totals, strict=True)
-    )
-    return {c.name: _with_data(c, [next(found) for _ in range(len(c.samples) + 2)]) for c in channels}
+    lengths = [len(bins) for bins in bins_of_parts]
+    starts = np.cumsum([0, *lengths[:-1]])
+    errors, total_errors = propagated(likelihood, point, inverse, all_parts, np.concatenate(bins_of_parts), starts)
+    values = all_parts(point)
+    values.flags.writeable = False
+    errors.flags.writeable = False
+
+    found = {}
+    part = 0
+    for channel in channels:
+        edges = _described_edges(channel)
+        parts = []
+        for _ in (*channel.samples, "background", "total"):
+            own = slice(starts[part], starts[part] + channel.bins)
+            value, error = float(values[own].sum()), float(total_errors[part])
+            parts.append(Yield(value, error, values[own], errors[own], edges, channel.label))
+            part += 1
+        *samples, background, total = parts
+        found[channel.name] = _with_data(channel, samples, background, total)
+    return found
 
 
 @checks_options
@@ -158,12 +245,14 @@ def yields(workspace: ProblemSource, *, by_bin: bool = False) -> Yields:
     """
     problem = problem_of(workspace)
     likelihood = problem.of_channels()
-    prefit = _stage(likelihood, likelihood.start, prefit_covariance(likelihood))
+    prefit = _yields_at(likelihood, likelihood.start, prefit_covariance(likelihood))
     if not problem.has_data:
         return Yields(prefit=prefit, postfit={}, _by_bin=by_bin)
     best = workspace if isinstance(workspace, Fit) else fit(workspace)
-    postfit = _stage(likelihood, best.point, best.inverse)
+    postfit = _yields_at(likelihood, best.point, best.inverse)
     far = [name for name, channel in postfit.items() if abs(channel.significance or 0.0) > LARGE_PULL]
-    notes = (f"the data of {listing(far)} are over {LARGE_PULL:g} sigma from their prediction",) * bool(far)
+    notes: tuple[str, ...] = ()
+    if far:
+        notes = (f"the data of {listing(far)} are over {LARGE_PULL:g} sigma from their prediction",)
     found = Yields(prefit=prefit, postfit=postfit, warnings=notes, _by_bin=by_bin).announced()
-    return replace(found, warnings=best.warnings + notes)
+    return replace(found, warnings=best.warnings + notes)  # the fit has issued its own
