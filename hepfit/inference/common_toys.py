@@ -22,7 +22,8 @@ class Problems:
 
     @cached_property
     def fingerprint(self) -> str:
-        return hashlib.sha256("".join(problem.fingerprint for problem in self.each).encode()).hexdigest()
+        joined = "".join(problem.fingerprint for problem in self.each)
+        return hashlib.sha256(joined.encode()).hexdigest()
 
     @property
     def share_data(self) -> bool:
@@ -41,6 +42,41 @@ class View(NamedTuple):
         return data
 
 
+class _Datum(NamedTuple):
+    """One number of the common toy: its place, and how it is drawn."""
+
+    column: int
+    is_count: bool
+    width: float
+    skew: float
+    mean: float
+
+
+def _identities(problem: Problem) -> list[Hashable]:
+    """For each of a problem's data, what that of another problem must have in common with it to be the same."""
+    bins, noise = problem.likelihood.bins, problem.likelihood.noise
+    identities: list[Hashable] = list(range(bins))
+    constrained = [parameter for parameter in problem.parameters if parameter.constraint]
+    for column, parameter in enumerate(constrained, start=bins):
+        identity: tuple[Hashable, ...] = (parameter.name, parameter.fixed, noise.skews[column])
+        if noise.is_count[column]:
+            identity += (parameter.constraint,)
+        identities.append(identity)
+    return identities
+
+
+def _view(problem: Problem, mean: Array, common: Sequence[_Datum]) -> View:
+    """`common` has the common toy's datum for each of the problem's. Gaussian auxiliary data take over its pull."""
+    noise = problem.likelihood.noise
+    takes_pull = ~noise.is_count
+    takes_pull[: problem.likelihood.bins] = False
+    common_widths = np.array([datum.width for datum in common])
+    common_mean = np.array([datum.mean for datum in common])
+    scales = np.divide(noise.widths, common_widths, out=np.ones(len(common)), where=takes_pull)
+    offsets = np.where(takes_pull, mean - scales * common_mean, 0.0)
+    return View(np.array([datum.column for datum in common]), scales, offsets)
+
+
 def common_toy(
     problems: Sequence[Problem], means: Sequence[Array], source: int
 ) -> tuple[SamplingDistribution, Array, list[View]]:
@@ -49,27 +85,22 @@ def common_toy(
     The toy begins with the data of the `source`, whose bins all share. Auxiliary data are matched by their parameter's
     name: a Gaussian one keeps its pull where the widths differ, and counts of different samples are independent.
     """
-    shared: dict[Hashable, int] = {}
-    data: list[tuple[bool, float, float, float]] = []
+    others = [index for index in range(len(problems)) if index != source]
+    data: dict[Hashable, _Datum] = {}
     views = {}
-    for index in sorted(range(len(problems)), key=lambda index: index != source):
+    for index in [source, *others]:
         problem, mean = problems[index], means[index]
-        rows, (is_count, widths, skews) = problem.likelihood.bins, problem.likelihood.noise
-        constrained = [parameter for parameter in problem.parameters if parameter.constraint]
-        keys: list[Hashable] = [*range(rows)]
-        for parameter, counted, skew in zip(constrained, is_count[rows:], skews[rows:], strict=True):
-            keys.append((parameter.name, parameter.fixed, skew, counted and parameter.constraint))
-        for key, *datum in zip(keys, is_count.tolist(), widths.tolist(), skews.tolist(), mean.tolist(), strict=True):
-            if shared.setdefault(key, len(shared)) == len(data):
-                data.append(tuple(datum))
-        columns = np.array([shared[key] for key in keys])
-        _, common_widths, _, common_mean = np.array(data)[columns].T
-        pulled = ~is_count & (np.arange(len(keys)) >= rows)
-        scales = np.divide(widths, common_widths, out=np.ones(len(keys)), where=pulled)
-        views[index] = View(columns, scales, np.where(pulled, mean - scales * common_mean, 0.0))
-    counts, common_widths, common_skews, common_mean = np.array(data).T
-    return (
-        SamplingDistribution(counts > 0, common_widths, common_skews),
-        common_mean,
-        [views[index] for index in range(len(problems))],
+        noise = problem.likelihood.noise
+        identities = _identities(problem)
+        for own, identity in enumerate(identities):
+            if identity not in data:
+                data[identity] = _Datum(len(data), noise.is_count[own], noise.widths[own], noise.skews[own], mean[own])
+        views[index] = _view(problem, mean, [data[identity] for identity in identities])
+
+    distribution = SamplingDistribution(
+        is_count=np.array([datum.is_count for datum in data.values()]),
+        widths=np.array([datum.width for datum in data.values()]),
+        skews=np.array([datum.skew for datum in data.values()]),
     )
+    common_mean = np.array([datum.mean for datum in data.values()])
+    return distribution, common_mean, [views[index] for index in range(len(problems))]

@@ -7,6 +7,8 @@ from hepfit.model.histogram import finite
 
 ONE_SIGMA = math.erf(math.sqrt(0.5))
 BANDS = (-2, -1, 0, 1, 2)
+"""The background-only experiments that expected results are given for, in sigmas from the median one."""
+MEDIAN = BANDS.index(0)
 
 
 def log_tail(z: float) -> float:
@@ -20,7 +22,7 @@ def sigmas(log_p: float) -> float:
     """The z whose upper tail has this logarithm."""
     from scipy.special import ndtri_exp
 
-    return float(-ndtri_exp(log_p)) + 0.0
+    return float(-ndtri_exp(log_p)) + 0.0  # adding zero turns -0.0 into 0.0
 
 
 def checked_cl(cl: float) -> float:
@@ -40,4 +42,5 @@ def central_sigmas(cl: float, ndof: int | None = None) -> float:
 
 def excess_sigmas(log_p: float, cl: float) -> float:
     """How far a CLs or a two-sided p-value lies beyond 1 - cl, in sigmas, which follow a parameter almost linearly."""
-    return sigmas(min(log_p, 0.0) - math.log(2)) - central_sigmas(cl)
+    log_one_side = min(log_p, 0.0) - math.log(2)
+    return sigmas(log_one_side) - central_sigmas(cl)

@@ -1,6 +1,9 @@
 """Exact and toy results, against Poisson sums, published tables and toys made without hepfit."""
 
 import json
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -205,3 +208,16 @@ def test_toys_move_the_limit_on_sbottom_a(reference):
     limit = hepfit.upper_limit(hepfit.load(reference / "pyhf/atlas_sbottom_A_1300_205_60.json"))
     assert (limit.method, limit.failed_toys) == ("toys", 0)
     assert (limit.observed, limit.asymptotic.observed) == (pytest.approx(2.4, rel=0.04), pytest.approx(2.01, abs=0.005))
+
+
+def test_seeded_toys_do_not_depend_on_the_hash_seed():
+    script = """
+import hepfit
+ws = hepfit.Workspace(data=[9], signal=[4], background=[3], systematics={"b": {"background": 0.2}})
+print(hepfit.upper_limit(ws, method="toys", toys=200).to_dict())
+"""
+    outputs = set()
+    for seed in ("1", "2"):
+        environment = os.environ | {"PYTHONHASHSEED": seed}
+        outputs.add(subprocess.check_output([sys.executable, "-c", script], env=environment))
+    assert len(outputs) == 1

@@ -7,7 +7,7 @@ import pytest
 from method_study import GRID, compare
 
 import hepfit
-from hepfit.inference.hypothesis_tests.calculators import trials
+from hepfit.inference.hypothesis_tests.calculators import points
 from hepfit.inference.hypothesis_tests.hypotheses import Hypotheses
 from hepfit.likelihood.minuit import to_minuit
 from hepfit.model.dataset import Dataset
@@ -30,16 +30,18 @@ def test_no_toy_fit_fails_and_iminuit_finds_no_lower_minimum(reference, name):
     result = hepfit.exclusion(workspace, limit, method="toys", toys=5000)
     assert (result.toys, result.failed_toys) == (5000, 0)
 
-    likelihood, trial = workspace.likelihood, trials.exclusion(Hypotheses(workspace, None), limit)
+    likelihood, trial = workspace.likelihood, points.exclusion(Hypotheses(workspace, None), limit)
     limits = trial.statistic.bounds.holding(trial.statistic.parameter)
-    toys = likelihood.noise.draw(likelihood.mean(trial.points[1]), 20, 1)
-    _, values = likelihood.minimise_many(limits, trial.points[1], Dataset(toys, likelihood.bins), trial.points[1])
+    toys = likelihood.noise.draw(likelihood.mean(trial.parameters[1]), 20, 1)
+    _, values = likelihood.minimise_many(
+        limits, trial.parameters[1], Dataset(toys, likelihood.bins), trial.parameters[1]
+    )
     for toy, ours in zip(toys, values, strict=True):
         minuit = to_minuit(
             likelihood,
             lambda x, toy=toy: likelihood.value_and_gradient(x, Dataset(toy, likelihood.bins)),
             limits,
-            trial.points[1],
+            trial.parameters[1],
         )
         minuit.strategy = 0
         minuit.migrad()

@@ -1,19 +1,19 @@
 """The error on a parameter of interest, by its sources."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass
 from fnmatch import fnmatchcase
 
 import numpy as np
 
 from hepfit.errors import HepfitError, choose, suggestion
-from hepfit.inference.diagnostics.pulls import fit_of_the_measurement
+from hepfit.inference.diagnostics.pulls import covariances_with, fit_of_the_measurement
 from hepfit.inference.fits.fit import Fit
 from hepfit.inference.fits.profile import Profile
 from hepfit.likelihood.problem import Problem, ProblemSource
 from hepfit.options import checks_options
-from hepfit.results import Array, Result, Table, with_error
+from hepfit.results import Result, Table, with_error
 
 BREAKDOWN_METHODS = ("freeze", "global")
 
@@ -27,6 +27,12 @@ class Part:
 
     def to_dict(self) -> dict[str, float]:
         return asdict(self)
+
+    def without(self, other: "Part") -> "Part":
+        """The difference in quadrature, or 0 where the other is the larger."""
+        down = math.sqrt(max(self.down**2 - other.down**2, 0.0))
+        up = math.sqrt(max(self.up**2 - other.up**2, 0.0))
+        return Part(down, up)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -42,7 +48,7 @@ class Breakdown(Result):
     groups: dict[str, Part]
 
     def _table(self) -> Table:
-        digits = max(2 - math.floor(math.log10(max(self.total.down, self.total.up))), 0)
+        digits = max(2 - math.floor(math.log10(max(self.total.down, self.total.up))), 0)  # three of the total
         parts = {"total": self.total, "statistical": self.statistical, "systematic": self.systematic}
         parts |= {f"  {name}": part for name, part in self.groups.items()}
         rows = [[name, f"-{part.down:.{digits}f}", f"+{part.up:.{digits}f}"] for name, part in parts.items()]
@@ -51,18 +57,21 @@ class Breakdown(Result):
 
 
 def _members(problem: Problem, group: str, patterns: Iterable[str]) -> list[int]:
-    members = set()
-    for pattern in [patterns] if isinstance(patterns, str) else patterns:
-        found = {
-            i
-            for i, name in enumerate(problem.names)
-            if pattern in (name, problem.likelihood.bin_modifiers.get(name)) or fnmatchcase(name, str(pattern))
-        }
+    """The parameters that match. The name of a per-bin modifier stands for all its parameters."""
+    if isinstance(patterns, str):
+        patterns = [patterns]
+    members: set[int] = set()
+    for pattern in patterns:
+        found = []
+        for index, name in enumerate(problem.names):
+            modifier = problem.likelihood.bin_modifiers.get(name)
+            if pattern in (name, modifier) or fnmatchcase(name, str(pattern)):
+                found.append(index)
         if not found:
             raise HepfitError(
                 f"group {group!r}: {pattern!r} matches no parameter; {suggestion(pattern, problem.names)}"
             )
-        members |= found
+        members.update(found)
     return sorted(members)
 
 
@@ -70,17 +79,53 @@ def _default_groups(problem: Problem) -> Mapping[str, Iterable[str]]:
     """The model's own; or else, where it has both, the per-bin constraints and the others."""
     if problem.groups:
         return problem.groups
-    constrained = [p.name for p in problem.parameters if p.constraint]
+    constrained = [parameter.name for parameter in problem.parameters if parameter.constraint]
     per_bin = [name for name in constrained if name in problem.likelihood.bin_modifiers]
     others = [name for name in constrained if name not in problem.likelihood.bin_modifiers]
-    return {"per-bin (MC statistics)": per_bin, "other systematics": others} if per_bin and others else {}
+    if per_bin and others:
+        return {"per-bin (MC statistics)": per_bin, "other systematics": others}
+    return {}
 
 
-def _frozen_errors(fit: Fit, target: int, held: Iterable[int]) -> Array:
-    problem = fit.solved.holding(*(index for index in held if index != target))
-    best = problem.minimise(fit.point, errors=True).required("the fit with parameters held")
-    ends = Profile(problem, target, best).ends(1.0)
-    return np.array([abs(end.position - fit.point[target]) for end in ends])
+PartOf = Callable[[list[int]], Part]
+"""The part of the error that is due to these parameters."""
+
+
+def _by_freezing(fit: Fit, target: int) -> tuple[Part, PartOf]:
+    """The total error, and how to find a part of it."""
+
+    def error_holding(held: list[int]) -> Part:
+        problem = fit.solved.holding(*(index for index in held if index != target))
+        best = problem.minimise(fit.point, errors=True).required("the fit with parameters held")
+        lower, upper = Profile(problem, target, best).ends(1.0)
+        value = float(fit.point[target])
+        return Part(down=abs(float(lower.position) - value), up=abs(float(upper.position) - value))
+
+    total = error_holding([])
+
+    def part_of(members: list[int]) -> Part:
+        return total.without(error_holding(members))
+
+    return total, part_of
+
+
+def _by_global_impacts(fit: Fit, target: int) -> tuple[Part, PartOf]:
+    """The total error, and how to find a part of it."""
+    problem = fit.solved
+    covariances = covariances_with(fit, target)
+    total = math.sqrt(covariances[target])
+    if total == 0:
+        raise HepfitError(f"{problem.names[target]!r} rests on a bound, so it has no covariance; use method='freeze'")
+    impacts = np.zeros(len(covariances))
+    for index, parameter in enumerate(problem.parameters):
+        if parameter.constraint:
+            impacts[index] = covariances[index] / parameter.constraint.width
+
+    def part_of(members: list[int]) -> Part:
+        error = math.sqrt(np.sum(impacts[members] ** 2))
+        return Part(error, error)
+
+    return Part(total, total), part_of
 
 
 @checks_options
@@ -105,33 +150,21 @@ def breakdown(
     target = problem.free_index(poi)
     if not isinstance(groups, Mapping | None):
         raise HepfitError(f"groups must be like {{'jets': ['jes*', 'jer']}}, not {groups!r:.60}")
-    members = {
-        name: _members(problem, name, patterns) for name, patterns in (groups or _default_groups(problem)).items()
-    }
-    constrained = np.flatnonzero(~problem.unconstrained).tolist()
+    groups = groups or _default_groups(problem)
+    members = {name: _members(problem, name, patterns) for name, patterns in groups.items()}
+
     if method == "freeze":
-        total = _frozen_errors(fit, target, [])
-        parts = [
-            np.sqrt(np.maximum(total**2 - _frozen_errors(fit, target, held) ** 2, 0.0))
-            for held in (constrained, *members.values())
-        ]
+        total, part_of = _by_freezing(fit, target)
     else:
-        column = fit.inverse.times(np.eye(1, len(fit.point), target)[0])
-        if not column[target]:
-            raise HepfitError(
-                f"{problem.names[target]!r} rests on a bound, so it has no covariance; use method='freeze'"
-            )
-        shares = (column / [p.constraint.width if p.constraint else math.inf for p in problem.parameters]) ** 2
-        total = np.full(2, math.sqrt(column[target]))
-        parts = [np.full(2, math.sqrt(shares[held].sum())) for held in (constrained, *members.values())]
-    systematic, *own = (Part(*part.tolist()) for part in parts)
+        total, part_of = _by_global_impacts(fit, target)
+    systematic = part_of(np.flatnonzero(~problem.unconstrained).tolist())
     return Breakdown(
         poi=problem.names[target],
         value=float(fit.point[target]),
         method=method,
-        total=Part(*total.tolist()),
-        statistical=Part(*np.sqrt(np.maximum(total**2 - parts[0] ** 2, 0.0)).tolist()),
+        total=total,
+        statistical=total.without(systematic),
         systematic=systematic,
-        groups=dict(zip(members, own, strict=True)),
+        groups={name: part_of(indices) for name, indices in members.items()},
         warnings=fit.warnings,
     ).announced()

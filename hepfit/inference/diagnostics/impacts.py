@@ -3,13 +3,20 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Unpack
+from typing import NamedTuple, Unpack
 
 import numpy as np
 
 from hepfit.errors import FitError, choose
 from hepfit.execution.run import Run, RunOptions
-from hepfit.inference.diagnostics.pulls import MOST_ROWS, Pull, fit_of_the_measurement, pull_of
+from hepfit.inference.diagnostics.pulls import (
+    MOST_ROWS,
+    Pull,
+    covariances_with,
+    fit_of_the_measurement,
+    pull_of,
+    unit_vector,
+)
 from hepfit.inference.fits.fit import Fit
 from hepfit.likelihood.base import Bounds
 from hepfit.likelihood.problem import Problem, ProblemSource
@@ -19,6 +26,10 @@ from hepfit.results import Array, Result, Table, number
 
 IMPACT_METHODS = ("refit", "covariance", "global")
 TASK_SECONDS = 0.01
+FITS_A_PARAMETER = 5
+"""The cost of a parameter's four refits, with their overhead."""
+SHORT_OF_BOUND = 0.999999
+"""A shift stops at this share of the way to a bound, since the bound itself may be forbidden."""
 
 
 @dataclass(frozen=True)
@@ -57,9 +68,11 @@ class Impacts(Result):
 
     def _table(self) -> Table:
         def pair(up: float | None, down: float | None) -> str:
-            return "-" if up is None or down is None else f"{up:+z.{digits}f} {down:+z.{digits}f}"
+            if up is None or down is None:
+                return "-"
+            return f"{up:+z.{digits}f} {down:+z.{digits}f}"
 
-        digits = max(2 - math.floor(math.log10(self.error)), 0)
+        digits = max(2 - math.floor(math.log10(self.error)), 0)  # three of the error
         rows = [
             [p.name, p.describe(), pair(p.postfit_up, p.postfit_down), pair(p.prefit_up, p.prefit_down)]
             for p in self.parameters.values()
@@ -69,40 +82,92 @@ class Impacts(Result):
         return Table(title, rows, header, shown=range(MOST_ROWS))
 
 
-Move = tuple[int, int, Array, Array]
-"""The parameter to hold or else -1; the auxiliary datum to move or else -1; by how much; and the fits' starts."""
+class _Variation(NamedTuple):
+    """The shifts of one nuisance parameter, which is then held, or else of its auxiliary measurement."""
+
+    parameter: int
+    auxiliary: int | None
+    """The place of the auxiliary measurement, if that is what moves."""
+    shifts: Array
+    """Up and down by the post-fit error, and then by the pre-fit one if there is one."""
+    response: Array
+    """How far all parameters move for a unit shift, to first order."""
 
 
-def _refits(problem: Problem, task: tuple[int, Bounds, Array, tuple[Move, ...]]) -> Array:
-    """The parameter of interest after each move, or NaN."""
-    poi, bounds, best, moves = task
+class _Refits(NamedTuple):
+    poi: int
+    bounds: Bounds
+    best: Array
+    variations: tuple[_Variation, ...]
+
+
+def _parameter_variation(fit: Fit, pull: Pull) -> _Variation:
+    problem = fit.solved
+    index = problem.index[pull.name]
+    shifts = [pull.error, -pull.error]
+    prior = problem.parameters[index].constraint
+    if prior:
+        below, above = prior.widths
+        shifts += [above, -below]
+    lowest = SHORT_OF_BOUND * (problem.bounds.lower[index] - pull.value)
+    highest = SHORT_OF_BOUND * (problem.bounds.upper[index] - pull.value)
+    covariances = covariances_with(fit, index)
+    variance = covariances[index]
+    response = covariances / variance if variance else unit_vector(fit, index)
+    return _Variation(index, None, np.clip(shifts, lowest, highest), response)
+
+
+def _auxiliary_variation(fit: Fit, pull: Pull) -> _Variation:
+    problem = fit.solved
+    index = problem.index[pull.name]
+    prior = problem.parameters[index].constraint
+    assert prior is not None
+    below, above = prior.widths
+    scale = 1.0
+    if isinstance(prior, Poisson):  # the measurement is a count, which stops at zero
+        scale = prior.scale
+        below = min(below, prior.centre)
+    response = covariances_with(fit, index) / width_at(prior, pull.value) ** 2 / scale
+    auxiliary = int(np.count_nonzero(~problem.unconstrained[:index]))
+    return _Variation(index, auxiliary, np.array([above, -below]) * scale, response)
+
+
+def _refit(problem: Problem, task: _Refits) -> Array:
+    """The parameter of interest after each shift of each variation, or NaN."""
     values = []
-    for held, datum, shifts, tangent in moves:
-        data, starts = problem.data.repeated(len(shifts)), best + shifts[:, None] * tangent
-        if datum >= 0:
-            data.auxiliary[:, datum] += shifts
-        points, heights = problem.likelihood.minimise_many(
-            bounds.holding(held) if held >= 0 else bounds, starts, data, best
-        )
-        values.append(np.where(np.isfinite(heights), points[:, poi], np.nan))
+    for variation in task.variations:
+        data = problem.data.repeated(len(variation.shifts))
+        bounds = task.bounds
+        if variation.auxiliary is None:
+            bounds = bounds.holding(variation.parameter)
+        else:
+            data.auxiliary[:, variation.auxiliary] += variation.shifts
+        starts = task.best + np.outer(variation.shifts, variation.response)
+        points, twice_nll = problem.likelihood.minimise_many(bounds, starts, data, task.best)
+        values.append(np.where(np.isfinite(twice_nll), points[:, task.poi], np.nan))
     return np.concatenate(values)
 
 
-def _move(fit: Fit, pull: Pull, datum: int, method: str) -> Move:
-    """Shifts stop just short of the parameter's bounds, which may be forbidden, and an auxiliary count at zero."""
-    problem, index = fit.solved, fit.likelihood.index[pull.name]
-    prior, column = problem.parameters[index].constraint, fit.inverse.times(np.eye(1, len(fit.point), index)[0])
-    shifts = np.array([pull.error, -pull.error])
-    if prior:
-        below, above = prior.widths
-        if method == "global":
-            scale, most = (prior.scale, prior.centre) if isinstance(prior, Poisson) else (1.0, math.inf)
-            slope = column / width_at(prior, pull.value) ** 2 / scale
-            return -1, datum, np.array([above, -min(below, most)]) * scale, slope
-        shifts = np.append(shifts, [above, -below])
-    room = problem.bounds.lower[index] - pull.value, problem.bounds.upper[index] - pull.value
-    tangent = column / column[index] if column[index] else np.eye(1, len(column), index)[0]
-    return index, -1, np.clip(shifts, *(0.999999 * side for side in room)), tangent
+def _refitted_changes(fit: Fit, poi: int, variations: list[_Variation], run: Run) -> list[Array]:
+    """For each variation, how far each of its shifts moves the parameter of interest."""
+    if not variations:
+        return []
+    problem = fit.solved
+    size = math.ceil(TASK_SECONDS / (FITS_A_PARAMETER * problem.effort))
+    tasks = []
+    for first in range(0, len(variations), size):
+        tasks.append(_Refits(poi, problem.bounds, fit.point, tuple(variations[first : first + size])))
+    changes = np.concatenate(run.map(_refit, problem, tasks, "impacts")) - fit.point[poi]
+    ends = np.cumsum([len(variation.shifts) for variation in variations])
+    return np.split(changes, ends[:-1])
+
+
+def _impact(pull: Pull, changes: Array) -> Impact:
+    if np.isnan(changes).any():
+        raise FitError(f"a fit with {pull.name!r} moved by its error failed; use method='covariance'")
+    up, down, *prefit = changes.tolist()
+    prefit_up, prefit_down = prefit or (None, None)
+    return Impact(**vars(pull), postfit_up=up, postfit_down=down, prefit_up=prefit_up, prefit_down=prefit_down)
 
 
 @checks_options
@@ -117,39 +182,37 @@ def impacts(
             impacts add in quadrature to the systematic error.
     """
     choose("method", method, IMPACT_METHODS)
-    run, fit = Run(**options), fit_of_the_measurement(workspace, poi)
+    run = Run(**options)
+    fit = fit_of_the_measurement(workspace, poi)
     problem = fit.solved
-    target, constrained = problem.free_index(poi), np.flatnonzero(~problem.unconstrained).tolist()
-    data_index = {parameter: datum for datum, parameter in enumerate(constrained)}
-    wanted = ~problem.bounds.held & (~problem.unconstrained | (method != "global"))
-    found = [pull_of(fit, name) for i, name in enumerate(problem.names) if wanted[i] and i != target]
-    moves = [_move(fit, pull, data_index.get(problem.index[pull.name], -1), method) for pull in found]
-    ends = np.cumsum([len(move[2]) for move in moves])
-    if method == "covariance" or not moves:
-        results = [shifts * tangent[target] for _, _, shifts, tangent in moves]
+    target = problem.free_index(poi)
+
+    varied = ~problem.bounds.held
+    varied[target] = False
+    if method == "global":
+        varied &= ~problem.unconstrained
+    pulls = [pull_of(fit, problem.names[index]) for index in np.flatnonzero(varied)]
+    variation_of = _auxiliary_variation if method == "global" else _parameter_variation
+    variations = [variation_of(fit, pull) for pull in pulls]
+
+    if method == "covariance":
+        changes = [variation.shifts * variation.response[target] for variation in variations]
     else:
-        size = math.ceil(TASK_SECONDS / (5 * problem.effort))
-        tasks = [(target, problem.bounds, fit.point, tuple(moves[i : i + size])) for i in range(0, len(moves), size)]
-        results = np.split(np.concatenate(run.map(_refits, problem, tasks, "impacts")) - fit.point[target], ends[:-1])
-    ranked = []
-    for pull, shifts in zip(found, results, strict=True):
-        if np.isnan(shifts).any():
-            raise FitError(f"a fit with {pull.name!r} moved by its error failed; use method='covariance'")
-        up, down, *prefit = shifts.tolist()
-        prefit = prefit or [None, None]
-        ranked.append(
-            Impact(**vars(pull), postfit_up=up, postfit_down=down, prefit_up=prefit[0], prefit_down=prefit[1])
-        )
+        changes = _refitted_changes(fit, target, variations, run)
+    ranked = sorted(map(_impact, pulls, changes), key=lambda impact: -impact.size)
+
     estimate = fit[problem.names[target]]
-    stuck = (
-        f"{estimate.name!r} rests on a bound, which hides most impacts; widen its bounds with `configure`, or rank "
-        "on `asimov` data",
-    )
+    warnings = fit.warnings
+    if estimate.at_bound:
+        warnings += (
+            f"{estimate.name!r} rests on a bound, which hides most impacts; widen its bounds with `configure`, or rank "
+            "on `asimov` data",
+        )
     return Impacts(
         poi=estimate.name,
         value=estimate.value,
         error=estimate.error,
         method=method,
-        parameters={impact.name: impact for impact in sorted(ranked, key=lambda impact: -impact.size)},
-        warnings=fit.warnings + stuck * estimate.at_bound,
+        parameters={impact.name: impact for impact in ranked},
+        warnings=warnings,
     ).announced()

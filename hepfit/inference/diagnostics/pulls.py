@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from itertools import combinations
 
 import numpy as np
 
@@ -19,7 +19,13 @@ from hepfit.results import Array, Result, Table, number, plain, with_error
 
 MOST_ROWS = 15
 MOST_CORRELATED = 40
+FEW_PARAMETERS = 12
+"""Up to this many, the correlations of all are shown."""
+MANY_PARAMETERS = 1000
+"""With more, the covariance's columns of per-bin parameters are not looked through."""
 LARGE_PULL = 2.0
+UNCONSTRAINED = 0.9999
+"""Where the fitted error is this share of the auxiliary one, the data say nothing and a shift has no significance."""
 
 
 @dataclass(frozen=True)
@@ -33,11 +39,13 @@ class Pull(Estimate):
     significance: float | None
     """The shift over its own expected spread, sqrt(auxiliary error^2 - fitted error^2)."""
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
         return dict(plain(asdict(self)))
 
     def describe(self) -> str:
-        return f"free: {self}" if self.pull is None else with_error(self.pull, self.constraint or 0.0)
+        if self.pull is None or self.constraint is None:
+            return f"free: {self}"
+        return with_error(self.pull, self.constraint)
 
 
 def valid_fit(source: ProblemSource) -> Fit:
@@ -63,14 +71,27 @@ def fit_of_the_measurement(source: ProblemSource, poi: str | None) -> Fit:
     return replace(fit, warnings=(note, *fit.warnings))
 
 
+def unit_vector(fit: Fit, index: int) -> Array:
+    vector = np.zeros(len(fit.point))
+    vector[index] = 1.0
+    return vector
+
+
+def covariances_with(fit: Fit, index: int) -> Array:
+    """One parameter's column of the covariance, without forming the rest."""
+    return fit.inverse.times(unit_vector(fit, index))
+
+
 def pull_of(fit: Fit, name: str) -> Pull:
-    estimate, prior = fit[name], fit.likelihood.parameters[fit.likelihood.index[name]].constraint
+    estimate = fit[name]
+    prior = fit.likelihood.parameters[fit.likelihood.index[name]].constraint
     if prior is None:
         return Pull(**vars(estimate), pull=None, constraint=None, significance=None)
     width = width_at(prior, estimate.value)
-    pull, ratio = (estimate.value - prior.centre) / width, estimate.error / width
-    significance = pull / math.sqrt(1 - ratio**2) if ratio < 0.9999 else None
-    return Pull(**vars(estimate), pull=pull, constraint=ratio, significance=significance)
+    pull = (estimate.value - prior.centre) / width
+    constraint = estimate.error / width
+    significance = pull / math.sqrt(1 - constraint**2) if constraint < UNCONSTRAINED else None
+    return Pull(**vars(estimate), pull=pull, constraint=constraint, significance=significance)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -86,7 +107,11 @@ class Pulls(Result):
         return self.parameters[name]
 
     def _table(self) -> Table:
-        ranked = sorted(self.parameters.values(), key=lambda p: -math.inf if p.pull is None else -abs(p.pull))
+        def size(parameter: Pull) -> float:
+            """Free factors come first."""
+            return math.inf if parameter.pull is None else abs(parameter.pull)
+
+        ranked = sorted(self.parameters.values(), key=size, reverse=True)
         rows = [[p.name, p.describe(), number(p.significance, 2)] for p in ranked]
         return Table("Pulls", rows, ["parameter", "pull ± constraint", "significance"], shown=range(MOST_ROWS))
 
@@ -95,11 +120,16 @@ class Pulls(Result):
 def pulls(workspace: ProblemSource) -> Pulls:
     """Each parameter's shift from its auxiliary measurement and its fitted error, both in units of that one's error."""
     fit = valid_fit(workspace)
-    found = {name: pull for name in fit if not (pull := pull_of(fit, name)).fixed}
-    far = [name for name, pull in found.items() if abs(pull.pull or 0.0) > LARGE_PULL]
-    warnings = (f"the data pull {listing(far)} by over {LARGE_PULL:g} sigma; check the model",) * bool(far)
-    per_bin = frozenset(fit.likelihood.bin_modifiers)
-    return Pulls(parameters=found, _per_bin=per_bin, warnings=fit.warnings + warnings).announced()
+    found = {}
+    for name in fit:
+        pull = pull_of(fit, name)
+        if not pull.fixed:
+            found[name] = pull
+    warnings = fit.warnings
+    far = [name for name, pull in found.items() if pull.pull is not None and abs(pull.pull) > LARGE_PULL]
+    if far:
+        warnings += (f"the data pull {listing(far)} by over {LARGE_PULL:g} sigma; check the model",)
+    return Pulls(parameters=found, _per_bin=frozenset(fit.likelihood.bin_modifiers), warnings=warnings).announced()
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -110,37 +140,49 @@ class Correlations(Result):
     matrix: Array
 
     def _table(self) -> Table:
-        first, second = np.triu_indices(len(self.names), 1)
-        order = np.argsort(-np.abs(self.matrix[first, second]), kind="stable")
-        rows = [
-            [self.names[i], self.names[j], f"{self.matrix[i, j]:+.2f}"]
-            for i, j in zip(first[order], second[order], strict=True)
-        ]
+        pairs = sorted(combinations(range(len(self.names)), 2), key=lambda pair: -abs(self.matrix[pair]))
+        rows = [[self.names[i], self.names[j], f"{self.matrix[i, j]:+.2f}"] for i, j in pairs]
         return Table("Largest correlations", rows, ["parameter", "with", "correlation"], shown=range(MOST_ROWS))
+
+
+def _correlations_with(fit: Fit, errors: Array, index: int) -> Array:
+    """One parameter's with all; 0 for those without an error."""
+    return np.asarray(covariances_with(fit, index) / errors[index] / np.where(errors, errors, 1))
+
+
+def _strongest_correlations(fit: Fit, errors: Array, free: list[int]) -> Array:
+    """The size of each parameter's largest correlation with another."""
+    probes = free
+    if len(free) > MANY_PARAMETERS:
+        # Per-bin parameters are correlated through the others, so the others' columns show all that matters.
+        probes = [index for index in free if fit.solved.names[index] not in fit.likelihood.bin_modifiers]
+    strongest = np.zeros(len(errors))
+    for index in probes:
+        sizes = np.abs(_correlations_with(fit, errors, index))
+        sizes[index] = 0.0
+        strongest = np.maximum(strongest, sizes)
+        strongest[index] = max(strongest[index], sizes.max())
+    return strongest
 
 
 @checks_options
 def correlations(workspace: ProblemSource, *, threshold: float = 0.2) -> Correlations:
     """Among at most 40 parameters. Of more than 12, those without a correlation above `threshold` are left out."""
     fit = valid_fit(workspace)
-    problem, errors = fit.solved, np.sqrt(fit.inverse.variances)
-    free = np.flatnonzero(errors > 0)
-    # Per-bin parameters are correlated through the others, so the others' columns show all that matters.
-    probes = [i for i in free.tolist() if len(free) <= 1000 or problem.names[i] not in fit.likelihood.bin_modifiers]
-    strength = np.zeros(len(errors))
+    threshold = finite(threshold, "the threshold")
+    problem = fit.solved
+    errors = np.sqrt(fit.inverse.variances)
+    free = np.flatnonzero(errors > 0).tolist()
+    strongest = _strongest_correlations(fit, errors, free)
+    for poi in problem.pois:
+        strongest[problem.index[poi]] = 2.0  # above any correlation, so that it is kept
 
-    def column(index: int) -> Array:
-        return np.asarray(
-            fit.inverse.times(np.eye(1, len(errors), index)[0]) / errors[index] / np.where(errors, errors, 1)
-        )
-
-    for index in probes:
-        others = np.abs(column(index))
-        others[index] = 0.0
-        others[index] = others.max()
-        np.maximum(strength, others, out=strength)
-    strength[[problem.index[poi] for poi in problem.pois]] = 2.0
-    kept = free[np.argsort(-strength[free], kind="stable")][:MOST_CORRELATED]
-    kept = np.sort(kept[(strength[kept] >= finite(threshold, "the threshold")) | (len(free) <= 12)])
-    matrix = np.array([column(index)[kept] for index in kept.tolist()]).reshape(len(kept), len(kept))
-    return Correlations(names=tuple(problem.names[i] for i in kept), matrix=matrix, warnings=fit.warnings).announced()
+    kept = sorted(free, key=lambda index: -strongest[index])[:MOST_CORRELATED]
+    if len(free) > FEW_PARAMETERS:
+        kept = [index for index in kept if strongest[index] >= threshold]
+    kept.sort()
+    matrix = np.empty((len(kept), len(kept)))
+    for line, index in enumerate(kept):
+        matrix[line] = _correlations_with(fit, errors, index)[kept]
+    names = tuple(problem.names[index] for index in kept)
+    return Correlations(names=names, matrix=matrix, warnings=fit.warnings).announced()

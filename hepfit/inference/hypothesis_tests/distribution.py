@@ -1,23 +1,35 @@
 """The distribution of a test statistic under the background and under a signal."""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
-from typing import Any, Unpack
-
-import numpy as np
+from typing import NamedTuple, TypeVar, Unpack
 
 from hepfit.errors import HepfitError, choose
-from hepfit.inference.hypothesis_tests.calculators.calculator import Calculator, Tails, TestOptions
-from hepfit.inference.hypothesis_tests.calculators.outcomes import BACKGROUND, SIGNAL
+from hepfit.inference.hypothesis_tests.calculators.calculator import Calculator, Key, TestOptions
+from hepfit.inference.hypothesis_tests.calculators.outcomes import BACKGROUND, SIGNAL, Measured, Tails
+from hepfit.inference.hypothesis_tests.cls import log_levels
 from hepfit.inference.hypothesis_tests.exclusion import checked_strength
-from hepfit.inference.hypothesis_tests.tested import Tested, measured, shared_fields
+from hepfit.inference.hypothesis_tests.tested import LOWEST_SIGMAS, Tested, measured, shared_fields
 from hepfit.inference.normal import BANDS, log_tail, sigmas
 from hepfit.likelihood.problem import ProblemSource
 from hepfit.options import checks_options
 from hepfit.results import NO_DATA, Array, Observed, Table, plain
 
 TOYS = 10_000
+
+Shown = TypeVar("Shown", float, Array)
+
+
+class _Reading(NamedTuple):
+    """The numbers of an `Experiment`, or their errors."""
+
+    statistic: float
+    p_value: float
+    significance: float
+    cl_sb: float
+    cl_b: float
+    cls: float
 
 
 @dataclass(frozen=True)
@@ -34,8 +46,18 @@ class Experiment:
     errors: dict[str, float]
     """The Monte Carlo error of each of these."""
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
         return dict(plain(asdict(self)))
+
+    def cells(self) -> list[str]:
+        errors = _Reading(**self.errors)
+        return [
+            measured(self.statistic, errors.statistic),
+            measured(self.p_value, errors.p_value),
+            measured(self.significance, errors.significance),
+            measured(self.cl_sb, errors.cl_sb),
+            measured(self.cls, errors.cls),
+        ]
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -63,53 +85,92 @@ class Distribution(Tested):
         """Their probabilities: a line for the background, and one for the signal."""
         return self._probabilities
 
+    def _question(self) -> tuple[object, ...]:
+        return self.test, self.value
+
     def _table(self) -> Table:
-        experiments = {"median background": self.median_background, "median signal": self.median_signal}
-        fields = ("statistic", "p_value", "significance", "cl_sb", "cls")
-        rows = [
-            [name, *(measured(getattr(experiment, field), experiment.errors[field]) for field in fields)]
-            for name, experiment in (experiments | ({"data": self.data} if self.has("data") else {})).items()
-        ]
+        rows = [["median background", *self.median_background.cells()], ["median signal", *self.median_signal.cells()]]
+        if self.has("data"):
+            rows.append(["data", *self.data.cells()])
         header = ["", "-2 ln Q" if self.name == "simple" else self.name, "1-CLb", "sigma", "CLs+b", "CLs"]
         return Table(f"Distribution for {self.poi} = {self.value:g}", rows, header)
 
 
-def _distribution(test: str, value: float, calculator: Calculator) -> Distribution:
-    key, name = (test, value), calculator.trial((test, value)).name
+def _as_shown(name: str, statistic: Shown) -> Shown:
+    """A calculator works with -q0, which like the other statistics is large for background-like data."""
     sign = -1.0 if name == "q0" else 1.0
+    return sign * statistic + 0.0  # adding zero turns -0.0 into 0.0
 
-    def quantities(tails: Tails, observed: float | None) -> list[float]:
-        values = []
-        for x in (tails.quantile(BACKGROUND, 0.5, above=True), tails.quantile(SIGNAL, 0.5, above=False), observed):
-            if x is not None:
-                log_p = min(tails.log_tail(BACKGROUND, x, above=False), 0.0 if name == "simple" else math.log(0.5))
-                log_sb, log_b = (tails.log_tail(hypothesis, x, above=True) for hypothesis in (SIGNAL, BACKGROUND))
-                log_cls = min(log_sb - log_b, 0.0) if log_b > -math.inf else 0.0
-                values += [sign * x + 0.0, math.exp(log_p), sigmas(log_p), *map(math.exp, (log_sb, log_b, log_cls))]
-        return values
 
-    if calculator.method == "toys":
-        calculator.draw({key: calculator.toys or (round(calculator.precision**-2) if calculator.precision else TOYS)})
-    fields = ("statistic", "p_value", "significance", "cl_sb", "cl_b", "cls")
+def _reading(name: str, tails: Tails, statistic: float) -> _Reading:
+    log_p = tails.log_tail(BACKGROUND, statistic, above=False)
+    if name != "simple":  # a profile statistic does not tell one deficit from another
+        log_p = min(log_p, math.log(0.5))
+    logs = log_levels(tails, statistic)
+    return _Reading(
+        statistic=_as_shown(name, statistic),
+        p_value=math.exp(log_p),
+        significance=sigmas(log_p),
+        cl_sb=math.exp(logs.cl_sb),
+        cl_b=math.exp(logs.cl_b),
+        cls=math.exp(logs.cls),
+    )
+
+
+def _readings(name: str, tails: Tails, observed: float | None) -> list[float]:
+    """Of the median background, the median signal and the data, if there are any, in one list."""
+    statistics = [tails.quantile(BACKGROUND, 0.5, above=True), tails.quantile(SIGNAL, 0.5, above=False)]
+    if observed is not None:
+        statistics.append(observed)
+    numbers: list[float] = []
+    for statistic in statistics:
+        numbers += _reading(name, tails, statistic)
+    return numbers
+
+
+def _experiments(readings: Measured) -> list[Experiment]:
+    all_values = readings.values.reshape(-1, len(_Reading._fields)).tolist()
+    all_errors = readings.errors.reshape(-1, len(_Reading._fields)).tolist()
     experiments = []
-    for values, errors in np.reshape(calculator.measure(key, quantities), (2, -1, 6)).transpose(1, 0, 2).tolist():
-        x, p, z, cl_sb, cl_b, cls = values
-        experiments.append(
-            Experiment(x, p, z if z > -7.5 else None, cl_sb, cl_b, cls, dict(zip(fields, errors, strict=True)))
-        )
-    outcomes = calculator.outcomes(key)[0]
-    quantiles = [sign * outcomes.quantile(BACKGROUND, math.exp(log_tail(-band)), above=False) + 0.0 for band in BANDS]
+    for values, errors in zip(all_values, all_errors, strict=True):
+        reading = _Reading(*values)
+        experiment = Experiment(**reading._asdict(), errors=_Reading(*errors)._asdict())
+        if not reading.significance > LOWEST_SIGMAS:
+            experiment = replace(experiment, significance=None)
+        experiments.append(experiment)
+    return experiments
+
+
+def _toys(calculator: Calculator) -> int:
+    if calculator.toys:
+        return calculator.toys
+    if calculator.precision:
+        return round(calculator.precision**-2)  # twice the error of any probability is then within it
+    return TOYS
+
+
+def _distribution(key: Key, calculator: Calculator) -> Distribution:
+    name = calculator.point(key).name
+    if calculator.method == "toys":
+        calculator.draw({key: _toys(calculator)})
+    outcomes = calculator.outcomes(key)
+    median_background, median_signal, *data = _experiments(outcomes.estimate(partial(_readings, name)))
+    bands = []
+    for band in BANDS:
+        quantile = outcomes.quantile(BACKGROUND, math.exp(log_tail(-band)), above=False)
+        bands.append(_as_shown(name, quantile))
     return Distribution(
-        value=value,
-        test=test,
+        value=key.value,
+        test=key.kind,
         name=name,
-        median_background=experiments[0],
-        median_signal=experiments[1],
-        data=experiments[2] if len(experiments) > 2 else NO_DATA,
-        bands=tuple(sorted(quantiles)),
-        _values=sign * outcomes.values + 0.0,
+        median_background=median_background,
+        median_signal=median_signal,
+        data=data[0] if data else NO_DATA,
+        bands=tuple(sorted(bands)),
+        _values=_as_shown(name, outcomes.values),
         _probabilities=outcomes.weights / outcomes.weights.sum(axis=1, keepdims=True),
-        **shared_fields(calculator, partial(_distribution, test, value)),
+        _compute=partial(_distribution, key),
+        **shared_fields(calculator),
     )
 
 
@@ -124,11 +185,12 @@ def distribution(
     """
     choose("test", test, ("discovery", "exclusion"))
     calculator = Calculator(workspace, **options)
-    if not checked_strength(value):
+    key = Key(test, checked_strength(value))
+    if key.value == 0:
         raise HepfitError("a signal strength of 0 is the background itself; give a positive one")
     if calculator.method == "asymptotic":
         raise HepfitError("a distribution is exact or from toys; leave `method` out")
-    calculator = calculator.decided(lambda: "a distribution is asked for", lambda: (test, float(value)), 1)
+    calculator = calculator.decided(lambda: "a distribution is asked for", lambda: key, point_count=1)
     calculator.announce(calculator.toys or TOYS)
     calculator.reason = None
-    return _distribution(test, float(value), calculator).announced()
+    return _distribution(key, calculator).announced()

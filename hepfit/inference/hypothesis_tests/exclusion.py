@@ -1,28 +1,29 @@
 """CLs for one signal strength."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Unpack
-
-import numpy as np
+from typing import Unpack
 
 from hepfit.errors import HepfitError
-from hepfit.inference.hypothesis_tests.calculators import asymptotic, choice
-from hepfit.inference.hypothesis_tests.calculators.calculator import Calculator, Tails, TestOptions
-from hepfit.inference.hypothesis_tests.calculators.outcomes import BACKGROUND, SIGNAL
-from hepfit.inference.hypothesis_tests.tested import Tested, measured, shared_fields
-from hepfit.inference.normal import BANDS, log_tail
+from hepfit.inference.hypothesis_tests.calculators import choice
+from hepfit.inference.hypothesis_tests.calculators.asymptotic import Levels
+from hepfit.inference.hypothesis_tests.calculators.calculator import Calculator, Key, TestOptions
+from hepfit.inference.hypothesis_tests.cls import BAND_GOALS, ClsNumbers, deficit_warnings, flat_log_cls, log_cls_at
+from hepfit.inference.hypothesis_tests.tested import Tested, describe_bands, measured, shared_fields
+from hepfit.inference.normal import MEDIAN
 from hepfit.likelihood.problem import ProblemSource
 from hepfit.model.histogram import finite
 from hepfit.options import checks_options
 from hepfit.results import NO_DATA, Observed, Table, number
 
-POOR_BACKGROUND = 1e-3
 PRECISION = 0.07
 """The relative precision of CLs that moves a limit by about 2%."""
-BAND_GOALS = (5, 5, 1, 5, 5)
-"""The outer bands are aimed at five times less precisely than the median and the data."""
+USUAL_TOYS = 4000
+"""About what that precision takes."""
+FAR_LOG_CLS = -4.0
+"""Below this ln CLs, far beyond any threshold of interest, the goal is relative to the logarithm."""
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -46,81 +47,78 @@ class Exclusion(Tested):
     def observed(self) -> float:
         return self.cls
 
+    def _question(self) -> tuple[object, ...]:
+        return (self.value,)
+
     def _table(self) -> Table:
-        rows = [["expected CLs", describe_bands(self.expected, self.expected_errors)]]
+        rows = []
         if self.has("cls"):
             parts = f"CLs+b {measured(self.cl_sb, self.cl_sb_error)}, CLb {measured(self.cl_b, self.cl_b_error)}"
-            rows.insert(0, ["CLs", f"{measured(self.cls, self.cls_error)}  ({parts})"])
-        if other := self.asymptotic:
-            observed = f"CLs {number(other.cls, 3)}, " if other.has("cls") else ""
-            rows.append(["asymptotic", f"{observed}expected {number(other.expected[2], 3)}"])
+            rows.append(["CLs", f"{measured(self.cls, self.cls_error)}  ({parts})"])
+        rows.append(["expected CLs", describe_bands(self.expected, self.expected_errors)])
+        if self.asymptotic:
+            text = f"expected {number(self.asymptotic.expected[MEDIAN], 3)}"
+            if self.has("cls"):
+                text = f"CLs {number(self.asymptotic.cls, 3)}, {text}"
+            rows.append(["asymptotic", text])
         return Table(f"Test of {self.poi} = {self.value:g}", rows)
 
 
-def describe_bands(values: tuple[float, ...], errors: tuple[float, ...]) -> str:
-    low2, low1, _, high1, high2 = (number(value, 3) for value in values)
-    return f"{measured(values[2], errors[2])}  (68%: {low1} to {high1}; 95%: {low2} to {high2})"
+def _goals(calculator: Calculator, value: float) -> ClsNumbers:
+    """What twice the errors of the logarithms should come down to. CLs+b and CLb have no goal of their own."""
+    rough = log_cls_at(calculator.using("asymptotic"), value)
+    precision = calculator.precision or PRECISION
+
+    def goal(factor: float, log_cls: float) -> float:
+        return factor * precision * max(log_cls / FAR_LOG_CLS, 1)
+
+    expected = [goal(factor, log_cls) for factor, log_cls in zip(BAND_GOALS, rough.expected, strict=True)]
+    if rough.observed is None:
+        return ClsNumbers(expected, None)
+    return ClsNumbers(expected, Levels(cls=goal(1, rough.observed.cls), cl_sb=math.inf, cl_b=math.inf))
 
 
-def log_cls(tails: Tails, observed: float | None) -> list[float]:
-    """ln CLs of the five bands; then, with data, their ln CLs, ln CLs+b and ln CLb."""
-    thresholds = [tails.quantile(BACKGROUND, math.exp(log_tail(-band)), above=True) for band in BANDS]
-    pairs = [
-        [tails.log_tail(hypothesis, x, above=True) for hypothesis in (SIGNAL, BACKGROUND)]
-        for x in (*thresholds, observed)
-        if x is not None
-    ]
-    ratios = [min(log_sb - log_b, 0.0) if log_b > -math.inf else 0.0 for log_sb, log_b in pairs]
-    return ratios + pairs[-1] * (observed is not None)
-
-
-def log_cls_at(calculator: Calculator, value: float) -> list[float]:
-    """The same list, by a method without toys."""
-    hypotheses = calculator.hypotheses
-    if calculator.method != "asymptotic" or calculator.statistic != "profile":
-        return list(calculator.measure(("exclusion", value), log_cls).values.tolist()) if value else [0.0] * 8
-    values = asymptotic.expected_log_cls(hypotheses, value)
-    if hypotheses.has_observed:
-        log_sb, log_b = asymptotic.observed_tails(hypotheses, value)
-        values += [log_sb - log_b, log_sb, log_b]
-    return values
-
-
-def deficit_warnings(calculator: Calculator, value: float) -> tuple[str, ...]:
-    hypotheses = calculator.hypotheses
-    log_cl_b = asymptotic.observed_tails(hypotheses, value)[1] if hypotheses.has_observed else 0.0
-    if log_cl_b > math.log(POOR_BACKGROUND):
-        return ()
-    return (
-        f"the background fits badly: the data lie far below it (log10 CLb is about {log_cl_b / math.log(10):.1f}); "
-        "check the background model before quoting this",
-    )
+def _from_logarithms(logs: Iterable[float], log_errors: Iterable[float]) -> tuple[ClsNumbers, ClsNumbers]:
+    """The values, and their errors."""
+    values = []
+    errors = []
+    for log, log_error in zip(logs, log_errors, strict=True):
+        value = math.exp(log)
+        values.append(value)
+        errors.append(value * log_error if value else 0.0)
+    return ClsNumbers.from_flat(values), ClsNumbers.from_flat(errors)
 
 
 def _exclusion(value: float, calculator: Calculator) -> Exclusion:
-    precise, errors = True, np.zeros(8)
-    if calculator.method == "toys" and value:
-        # Far beyond any threshold of interest, a factor on CLs matters less.
-        rough = np.array(log_cls_at(calculator.using("asymptotic"), value))
-        goals = np.array([*BAND_GOALS, 1, math.inf, math.inf])[: len(rough)] * (calculator.precision or PRECISION)
-        calculator.announce(calculator.toys or 4000)
-        (logs, errors), precise = calculator.refined(("exclusion", value), log_cls, goals * np.maximum(-rough / 4, 1))
+    if calculator.method == "toys" and value > 0:
+        goals = _goals(calculator, value)
+        calculator.announce(calculator.toys or USUAL_TOYS)
+        logs, precise = calculator.refined(Key("exclusion", value), flat_log_cls, goals.flat())
+        values, errors = _from_logarithms(logs.values, logs.errors)
     else:
-        logs = np.array(log_cls_at(calculator, value))
-    values = np.exp(logs).tolist()
-    spreads = [value * error if value else 0.0 for value, error in zip(values, errors.tolist(), strict=False)]
-    observed: dict[str, Any] = {
-        name + suffix: numbers[i] if calculator.hypotheses.has_observed else NO_DATA
-        for i, name in enumerate(("cls", "cl_sb", "cl_b"), start=5)
-        for suffix, numbers in (("", values), ("_error", spreads))
-    }
+        exact_logs = log_cls_at(calculator, value).flat()
+        values, errors = _from_logarithms(exact_logs, [0.0] * len(exact_logs))
+        precise = True
+
+    by_formulae = None
+    if calculator.method != "asymptotic":
+        by_formulae = _exclusion(value, calculator.using("asymptotic"))
+    missing = Levels(NO_DATA, NO_DATA, NO_DATA)
+    observed = values.observed or missing
+    observed_errors = errors.observed or missing
     return Exclusion(
         value=value,
-        **observed,
-        expected=tuple(values[:5]),
-        expected_errors=tuple(spreads[:5]),
-        asymptotic=None if calculator.method == "asymptotic" else _exclusion(value, calculator.using("asymptotic")),
-        **shared_fields(calculator, partial(_exclusion, value), *deficit_warnings(calculator, value), precise=precise),
+        cls=observed.cls,
+        cls_error=observed_errors.cls,
+        cl_sb=observed.cl_sb,
+        cl_sb_error=observed_errors.cl_sb,
+        cl_b=observed.cl_b,
+        cl_b_error=observed_errors.cl_b,
+        expected=tuple(values.expected),
+        expected_errors=tuple(errors.expected),
+        asymptotic=by_formulae,
+        _compute=partial(_exclusion, value),
+        **shared_fields(calculator, deficit_warnings(calculator.hypotheses, value), precise=precise),
     )
 
 
@@ -141,7 +139,6 @@ def exclusion(workspace: ProblemSource, value: float = 1.0, **options: Unpack[Te
 
 
 def exclusion_of(calculator: Calculator, value: float) -> Exclusion:
-    calculator = calculator.decided(
-        partial(choice.doubt, calculator.hypotheses, limit=True), lambda: ("exclusion", value), 1
-    )
+    doubt = partial(choice.doubt, calculator.hypotheses, limit=True)
+    calculator = calculator.decided(doubt, lambda: Key("exclusion", value), point_count=1)
     return _exclusion(value, calculator)

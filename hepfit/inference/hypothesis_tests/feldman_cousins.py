@@ -3,42 +3,81 @@
 import math
 from dataclasses import replace
 from functools import partial
-from typing import Unpack
+from typing import NamedTuple, Unpack
 
 import numpy as np
 
 from hepfit.errors import HepfitError
 from hepfit.inference.fits.interval import Interval, interval_of
-from hepfit.inference.hypothesis_tests.calculators.calculator import Calculator, Tails, TestOptions
+from hepfit.inference.hypothesis_tests.calculators.calculator import Calculator, Key, TestOptions
 from hepfit.inference.hypothesis_tests.calculators.locating import Target, locate
+from hepfit.inference.hypothesis_tests.calculators.outcomes import BACKGROUND, Tails
 from hepfit.inference.hypothesis_tests.hypotheses import Hypotheses
 from hepfit.inference.hypothesis_tests.tested import shared_fields
 from hepfit.inference.normal import ONE_SIGMA, central_sigmas, excess_sigmas
+from hepfit.inference.roots import bisect
 from hepfit.likelihood.problem import ProblemSource
 from hepfit.options import checks_options
+from hepfit.results import Array
 
 PRECISION = 0.04
+USUAL_TOYS = 40_000
+"""About what that precision takes, at all points together."""
+MARGIN = 1.5
+"""The ends are looked for up to this many sigma beyond those of the profile interval."""
 GRID = 60
+HALVINGS = 10
+"""An exact end is looked for on a grid, and then between two of its points."""
+EXACT_POINTS = 30
+"""About how many values that search tests."""
 KIND = "two_sided"
 
 
+class _End(NamedTuple):
+    position: float
+    error: float = 0.0
+    precise: bool = True
+
+
 def _height(cl: float, tails: Tails, observed: float | None) -> list[float]:
-    return [excess_sigmas(tails.log_tail(0, observed or 0.0, above=True), cl)]
+    """It is negative where the value under test is accepted."""
+    assert observed is not None
+    return [excess_sigmas(tails.log_tail(BACKGROUND, observed, above=True), cl)]
 
 
-def _outermost(calculator: Calculator, cl: float, centre: float, far: float) -> float:
+def _exact_end(calculator: Calculator, cl: float, best: float, far: float) -> _End:
     """The last value that is accepted on the way to `far`. With counts, acceptance can have gaps."""
 
-    def accepted(value: float) -> bool:
-        return bool(calculator.measure((KIND, value), partial(_height, cl)).values[0] < 0)
+    def is_accepted(value: float | Array) -> bool:
+        (height,) = calculator.measure(Key(KIND, float(value)), partial(_height, cl)).values
+        return bool(height < 0)
 
-    grid = np.linspace(far, centre, GRID).tolist()
-    first = next((i for i, value in enumerate(grid[:-1]) if accepted(value)), GRID - 1)
-    inner, outer = grid[first], grid[max(first - 1, 0)]
-    for _ in range(10 if first else 0):
-        middle = 0.5 * (inner + outer)
-        inner, outer = (middle, outer) if accepted(middle) else (inner, middle)
-    return float(inner)
+    if is_accepted(far):
+        return _End(far)
+    outer, inner = far, best
+    for value in np.linspace(far, best, GRID)[1:-1].tolist():
+        if is_accepted(value):
+            inner = value
+            break
+        outer = value
+    return _End(float(bisect(is_accepted, outer, inner, HALVINGS)))
+
+
+def _end_from_toys(calculator: Calculator, cl: float, best: float, guess: float, far: float) -> _End:
+    calculator.announce(USUAL_TOYS)
+    target = Target(guess, best, -central_sigmas(cl), calculator.precision or PRECISION)
+    bounds = (min(best, far), max(best, far))
+    found, precise = locate(calculator, KIND, partial(_height, cl), [target], relative=False, bounds=bounds)
+    return _End(found.values.item(), found.errors.item(), precise)
+
+
+def _end(calculator: Calculator, cl: float, best: float, guess: float, far: float) -> _End:
+    """The end between the best fit and `far`. `guess` is that of the profile interval."""
+    if guess == best:  # at a bound
+        return _End(best)
+    if calculator.method == "exact":
+        return _exact_end(calculator, cl, best, far)
+    return _end_from_toys(calculator, cl, best, guess, far)
 
 
 @checks_options
@@ -51,39 +90,44 @@ def feldman_cousins(
     are drawn at their fitted values. The method is exact where it can be, and else toys: `toys` at each
     point, or a `precision` (0.04 of each end's distance from the best fit).
     """
-    calculator = Calculator(workspace, **(options | {"poi": name or options.get("poi")}))
+    if name:
+        options["poi"] = name
+    calculator = Calculator(workspace, **options)
     if calculator.method == "asymptotic" or calculator.statistic == "simple":
         raise HepfitError("Feldman-Cousins intervals use the profile statistic, exactly or with toys; see `interval`")
     poi, problem = calculator.hypotheses.poi, calculator.hypotheses.problem
     calculator.hypotheses = Hypotheses(workspace, poi, own_bounds=poi not in problem.pois)
     if not problem.is_complete:
         raise HepfitError("there is no observed interval: the workspace is blinded or has no data")
+
     profile = calculator.hypotheses.observed
-    near, far = interval_of(profile, cl), [end.position for end in profile.ends(central_sigmas(cl) + 1.5)]
-    if not math.isfinite(far[1] - far[0]):
+    rough = interval_of(profile, cl)
+    lowest, highest = (end.position for end in profile.ends(central_sigmas(cl) + MARGIN))
+    if not math.isfinite(highest - lowest):
         raise HepfitError(f"the data do not limit {poi!r}; give it bounds")
-    calculator = calculator.decided(lambda: "this model has no exact distribution", lambda: (KIND, far[1]), 30)
-    ends, errors, precise = [near.value, near.value], [0.0, 0.0], True
-    for side, guess in enumerate((near.lower, near.upper)):
-        if guess != near.value and calculator.method == "exact":
-            ends[side] = _outermost(calculator, cl, near.value, far[side])
-        elif guess != near.value:
-            calculator.announce(40_000)
-            target = Target(guess, near.value, -central_sigmas(cl), calculator.precision or PRECISION)
-            bounds = (min(near.value, far[side]), max(near.value, far[side]))
-            found, met = locate(calculator, KIND, partial(_height, cl), [target], relative=False, bounds=bounds)
-            ends[side], errors[side], precise = float(found.values[0]), float(found.errors[0]), precise and met
-    fields = shared_fields(calculator, lambda _: None, precise=precise)
+    calculator = calculator.decided(
+        lambda: "this model has no exact distribution", lambda: Key(KIND, highest), EXACT_POINTS
+    )
+    lower = _end(calculator, cl, rough.value, rough.lower, lowest)
+    upper = _end(calculator, cl, rough.value, rough.upper, highest)
+
+    fields = shared_fields(calculator, precise=lower.precise and upper.precise)
+    sampling = None
+    if fields["toys"]:
+        sampling = {
+            "lower_error": lower.error,
+            "upper_error": upper.error,
+            "toys": fields["toys"],
+            "failed_toys": fields["failed_toys"],
+            "seed": fields["seed"],
+        }
     return replace(
-        near,
-        lower=ends[0],
-        upper=ends[1],
-        lower_at_bound=bool(ends[0] == profile.bounds.lower[profile.index]),
-        upper_at_bound=bool(ends[1] == profile.bounds.upper[profile.index]),
+        rough,
+        lower=lower.position,
+        upper=upper.position,
+        lower_at_bound=bool(lower.position == profile.bounds.lower[profile.index]),
+        upper_at_bound=bool(upper.position == profile.bounds.upper[profile.index]),
         method=f"Feldman-Cousins, {calculator.method}",
-        sampling={"lower_error": errors[0], "upper_error": errors[1]}
-        | {k: fields[k] for k in ("toys", "failed_toys", "seed")}
-        if fields["toys"]
-        else None,
+        sampling=sampling,
         warnings=fields["warnings"],
     ).announced()

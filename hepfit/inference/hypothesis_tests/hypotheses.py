@@ -15,12 +15,13 @@ class Hypotheses:
     """A problem with its parameter of interest in [0, inf): the data's profile, and the Asimov profiles."""
 
     def __init__(self, workspace: ProblemSource, poi: str | None, *, own_bounds: bool = False) -> None:
-        self.problem = problem = problem_of(workspace)
+        problem = problem_of(workspace)
         if problem.scatter_ndof is not None:
             raise HepfitError(
                 "this fit's errors come from the scatter of its points, which a test does not allow for; "
                 "use `interval`, or give the errors"
             )
+        self.problem = problem
         self.index = problem.free_index(poi)
         self.poi = problem.names[self.index]
         self._bounded = problem if own_bounds else problem.bounding(self.index, 0.0, math.inf)
@@ -28,10 +29,15 @@ class Hypotheses:
         self.observed = Profile(self._bounded, self.index)
         self.has_observed = problem.is_complete
 
+    @property
+    def has_nuisance_parameters(self) -> bool:
+        return bool(np.count_nonzero(~self.bounds.held) > 1)
+
     def _signal_parameters(self) -> list[str]:
         """The free parameters without a constraint that act only where there is a signal, such as its mass."""
         problem = self.problem
-        free = {*np.flatnonzero(problem.unconstrained & ~self.bounds.held).tolist()} - {self.index}
+        free = set(np.flatnonzero(problem.unconstrained & ~self.bounds.held).tolist())
+        free.discard(self.index)
         if not free:
             return []
         without_signal = problem.start_with(self.index, 0.0)
@@ -43,14 +49,16 @@ class Hypotheses:
 
     def require_one_signal(self, *, insisted: bool) -> None:
         """Refuse to test a signal that is free to move; or only warn, where the user has chosen a method."""
-        if names := self._signal_parameters():
-            message = (
-                f"the signal has {listing(names)} free, with no effect at {self.poi} = 0, so the asymptotic formulae "
-                f"do not hold and a fit may miss other peaks; hold it with `fix`, or test each value with `mass_scan`"
-            )
-            if not insisted:
-                raise HepfitError(message)
-            warn(message)
+        names = self._signal_parameters()
+        if not names:
+            return
+        message = (
+            f"the signal has {listing(names)} free, with no effect at {self.poi} = 0, so the asymptotic formulae "
+            f"do not hold and a fit may miss other peaks; hold it with `fix`, or test each value with `mass_scan`"
+        )
+        if not insisted:
+            raise HepfitError(message)
+        warn(message)
 
     def truth(self, value: float) -> Array:
         """The point that stands for a signal strength: the fit to the data there, or with no data the start."""
@@ -79,27 +87,31 @@ class Hypotheses:
         """Roughly the signal strength that the expected background excludes at two sigma."""
         value = 1.0
         for _ in range(12):
-            root = math.sqrt(self.background.rise(value))
-            if 0.2 < root < 8:
-                return 2 * value / root
-            value *= min(max(2 / (root or 1e-9), 0.03), 300.0)
+            sigmas = math.sqrt(self.background.rise(value))
+            if 0.2 < sigmas < 8:  # near enough to scale in proportion
+                return 2 * value / sigmas
+            factor = 2 / sigmas if sigmas else math.inf
+            value *= min(max(factor, 0.03), 300.0)
         raise HepfitError(
             f"the expected data say nothing about {self.poi!r}: its signal is empty, or free parameters can "
             "absorb it entirely; check the signal, or constrain or fix those parameters"
         )
 
+    def nothing_excluded(self) -> HepfitError:
+        return HepfitError(
+            f"no value of {self.poi!r} is excluded, however large: other parameters can absorb the signal; "
+            "constrain or fix them"
+        )
+
     def finite_limit(self, position: float) -> float:
         if position == math.inf:
-            raise HepfitError(
-                f"no value of {self.poi!r} is excluded, however large: other parameters can absorb the signal; "
-                "constrain or fix them"
-            )
+            raise self.nothing_excluded()
         return position
 
 
 def q0(profile: Profile) -> float:
     """-2 ln L(0) / L(best), and 0 for a deficit."""
-    rise = profile.rise(0.0)
+    rise = profile.rise(0.0)  # first, since this fit may come upon a better estimate
     return rise if profile.estimate > 0 else 0.0
 
 
@@ -107,5 +119,5 @@ def q_mu(profile: Profile, value: float) -> float:
     """-2 ln L(value) / L(best), and 0 where the best fit is higher. With the bound at 0, this is q-tilde."""
     if profile.estimate >= value:
         return 0.0
-    rise = profile.rise(value)
+    rise = profile.rise(value)  # this fit may come upon a better estimate
     return rise if profile.estimate < value else 0.0

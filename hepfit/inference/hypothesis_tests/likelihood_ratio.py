@@ -41,19 +41,23 @@ def likelihood_ratio(
     | `q_tilde` | [0, inf)                      | the best fit is higher   |
     """
     choose("kind", kind, ("t_mu", "q0", "q_mu", "q_tilde"))
-    hypotheses, value = Hypotheses(workspace, poi), finite(value, "the value to test")
-    problem, profile = hypotheses.problem, hypotheses.observed
+    hypotheses = Hypotheses(workspace, poi)
+    value = finite(value, "the value to test")
+    problem, index = hypotheses.problem, hypotheses.index
     if not problem.is_complete:
         raise HepfitError("there is no observed statistic: the workspace is blinded or has no data")
     if kind == "q0" and value != 0:
         raise HepfitError(f"q0 tests the value 0, not {value:g}; use q_tilde or t_mu")
     if kind == "t_mu":
-        profile = Profile(problem, profile.index)
+        profile = Profile(problem, index)
         observed = profile.rise(value)
     elif kind == "q0":
+        profile = hypotheses.observed
         observed = q0(profile)
+    elif kind == "q_mu":
+        profile = Profile(problem.bounding(index, -math.inf, math.inf), index)
+        observed = q_mu(profile, value)
     else:
-        if kind == "q_mu":
-            profile = Profile(problem.bounding(profile.index, -math.inf, math.inf), profile.index)
+        profile = hypotheses.observed
         observed = q_mu(profile, value)
     return LikelihoodRatio(poi=profile.name, value=value, kind=kind, estimate=profile.estimate, observed=observed)

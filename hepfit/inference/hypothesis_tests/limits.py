@@ -1,40 +1,72 @@
 """CLs upper limits."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
-from typing import NamedTuple, Unpack
+from typing import NamedTuple, Self, Unpack
 
 import numpy as np
 
 from hepfit.errors import HepfitError
 from hepfit.inference.hypothesis_tests.calculators import asymptotic, choice
-from hepfit.inference.hypothesis_tests.calculators.calculator import Calculator, Tails, TestOptions
+from hepfit.inference.hypothesis_tests.calculators.calculator import Calculator, Key, TestOptions
 from hepfit.inference.hypothesis_tests.calculators.locating import Target, locate
-from hepfit.inference.hypothesis_tests.exclusion import (
-    BAND_GOALS,
-    deficit_warnings,
-    describe_bands,
-    log_cls,
-    log_cls_at,
-)
-from hepfit.inference.hypothesis_tests.tested import Tested, measured, shared_fields
-from hepfit.inference.normal import central_sigmas, checked_cl, excess_sigmas, log_tail
+from hepfit.inference.hypothesis_tests.calculators.outcomes import Measured, Tails
+from hepfit.inference.hypothesis_tests.cls import BAND_GOALS, deficit_warnings, log_cls, log_cls_at
+from hepfit.inference.hypothesis_tests.hypotheses import Hypotheses
+from hepfit.inference.hypothesis_tests.tested import Tested, describe_bands, measured, shared_fields
+from hepfit.inference.normal import BANDS, MEDIAN, central_sigmas, checked_cl, excess_sigmas, log_tail, sigmas
 from hepfit.inference.roots import crossing
 from hepfit.likelihood.problem import ProblemSource
 from hepfit.options import checks_options
 from hepfit.results import NO_DATA, Array, Observed, Table, number
 
 PRECISION = 0.02
+EXACT_PRECISION = 1e-3
+"""Of a limit without toys or formulae, each step of whose search lists all outcomes."""
+TOY_POINTS = 8
+EXACT_POINTS = 12
+"""About how many signal strengths a search tests, with toys and exactly."""
+USUAL_TOYS = 10
+"""A search for a relative precision p takes about this many toys over p^2, at all its points together."""
+HALF_IN_SIGMAS = 0.67
+"""A CLs of one half, which it is near at a positive best fit, as `excess_sigmas` counts it."""
+LOWEST_CL_BEYOND_BEST_FIT = 0.6
+"""At a lower confidence level, a limit may lie below the best fit."""
+CURVE_POINTS = 41
+CURVE_MARGIN = 1.15
+MOST_SIGMAS = 30
+"""On a curve this stands for a CLs of zero, which could not be interpolated."""
 
 
-class Curve(NamedTuple):
+class ClsCurve(NamedTuple):
     """CLs against the signal strength."""
 
     values: Array
     observed: Array | None
     expected: Array
     """A line for each value, from -2 to +2 sigma."""
+
+
+class _PerExperiment(NamedTuple):
+    """A number for each band, and one for the data if there are any."""
+
+    expected: list[float]
+    observed: float | None
+
+    def flat(self) -> list[float]:
+        if self.observed is None:
+            return self.expected
+        return [*self.expected, self.observed]
+
+    @classmethod
+    def from_flat(cls, flat: Iterable[float]) -> Self:
+        numbers = [float(number) for number in flat]
+        if len(numbers) == len(BANDS):
+            return cls(numbers, None)
+        *expected, observed = numbers
+        return cls(expected, observed)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -51,81 +83,135 @@ class UpperLimit(Tested):
     """What the asymptotic formulae give, where another method was used."""
 
     @cached_property
-    def curve(self) -> Curve:
+    def curve(self) -> ClsCurve:
         """With toys, it is interpolated between the points that have them."""
-        calculator = self._calculator
-        values = np.linspace(0, 1.15 * max(self.expected[-1], self.observed if self.has() else 0.0), 41)
+        highest = max(self.expected)
+        if self.has():
+            highest = max(highest, self.observed)
+        values = np.linspace(0, CURVE_MARGIN * highest, CURVE_POINTS)
         if self.method == "toys":
-            keys = sorted(calculator.counts)
-            points = [0.0, *(value for _, value in keys)]
-            heights = [_heights(self.cl, *calculator.outcomes(key)) for key in keys]
-            columns = np.minimum(np.array([np.zeros(len(heights[0])), *np.add(heights, central_sigmas(self.cl))]).T, 30)
-            beyond = np.maximum(values / points[-1], 1)
-            logs = [
-                [math.log(2) + log_tail(z) for z in np.interp(values, points, column) * beyond] for column in columns
-            ]
+            logs = _interpolated_log_cls(self._calculator, values)
         else:
-            logs = np.transpose([log_cls_at(calculator, value)[: 5 + self.has()] for value in values.tolist()]).tolist()
+            logs = np.array([log_cls_at(self._calculator, value).of_each_experiment() for value in values.tolist()])
         cls = np.exp(logs)
-        return Curve(values, cls[5] if self.has() else None, cls[:5].T)
+        if self.has():
+            return ClsCurve(values, observed=cls[:, len(BANDS)], expected=cls[:, : len(BANDS)])
+        return ClsCurve(values, observed=None, expected=cls)
 
     def _table(self) -> Table:
-        rows = [["observed", measured(self.observed, self.observed_error)]] if self.has() else []
+        rows = []
+        if self.has():
+            rows.append(["observed", measured(self.observed, self.observed_error)])
         rows.append(["expected", describe_bands(self.expected, self.expected_errors)])
-        if other := self.asymptotic:
-            observed = f"observed {number(other.observed, 3)}, " if other.has() else ""
-            rows.append(["asymptotic", f"{observed}expected {number(other.expected[2], 3)}"])
+        if self.asymptotic:
+            text = f"expected {number(self.asymptotic.expected[MEDIAN], 3)}"
+            if self.has():
+                text = f"observed {number(self.asymptotic.observed, 3)}, {text}"
+            rows.append(["asymptotic", text])
         return Table(f"{100 * self.cl:g}% CLs upper limit on {self.poi}", rows)
 
 
-def _heights(cl: float, tails: Tails, observed: float | None) -> list[float]:
-    return [excess_sigmas(log, cl) for log in log_cls(tails, observed)[:6]]
+def _interpolated_log_cls(calculator: Calculator, values: Array) -> Array:
+    """A line for each value, and a column for each experiment. CLs in two-sided sigmas is nearly straight."""
+    keys = sorted(calculator.counts)
+    tested = [0.0] + [key.value for key in keys]
+    lines = []
+    for key in keys:
+        outcomes = calculator.outcomes(key)
+        logs = log_cls(outcomes, outcomes.observed).of_each_experiment()
+        lines.append([min(sigmas(log - math.log(2)), MOST_SIGMAS) for log in logs])
+
+    beyond = np.maximum(values / max(tested), 1)  # past the last point, the sigmas grow in proportion
+    columns = []
+    for experiment in np.transpose(lines):
+        interpolated = np.interp(values, tested, [0.0, *experiment]) * beyond
+        columns.append([math.log(2) + log_tail(z) for z in interpolated])
+    return np.transpose(columns)
 
 
-def _asymptotic_limits(calculator: Calculator, cl: float) -> list[float]:
-    """Of the profile statistic: the five bands, then the data's."""
-    hypotheses = calculator.hypotheses
-    limits = asymptotic.expected_limits(hypotheses, cl)
-    return limits + ([asymptotic.observed_limit(hypotheses, cl, limits[2])] if hypotheses.has_observed else [])
+def _asymptotic_limits(hypotheses: Hypotheses, cl: float) -> _PerExperiment:
+    """Of the profile statistic."""
+    expected = asymptotic.expected_limits(hypotheses, cl)
+    if not hypotheses.has_observed:
+        return _PerExperiment(expected, None)
+    return _PerExperiment(expected, asymptotic.observed_limit(hypotheses, cl, expected[MEDIAN]))
 
 
-def _solved(calculator: Calculator, cl: float, guesses: list[float]) -> list[float]:
+def _solved_limits(calculator: Calculator, cl: float, guesses: _PerExperiment) -> _PerExperiment:
     """Limits by a method that has no noise, but may have jumps."""
-    at = cache(partial(log_cls_at, calculator))
 
-    def solve(i: int, guess: float) -> float:
-        found = crossing(lambda x: excess_sigmas(at(x)[i], cl), 0.0, -central_sigmas(cl), guess, math.inf, 1e-3, 1e-3)
-        return calculator.hypotheses.finite_limit(found.position)
+    @cache
+    def logs_at(value: float) -> list[float]:
+        return log_cls_at(calculator, value).of_each_experiment()
 
-    return [solve(i, guess) for i, guess in enumerate(guesses)]
+    def height(experiment: int, value: float) -> float:
+        return excess_sigmas(logs_at(value)[experiment], cl)
+
+    depth = -central_sigmas(cl)
+    limits = []
+    for experiment, guess in enumerate(guesses.flat()):
+        found = crossing(partial(height, experiment), 0.0, depth, guess, math.inf, EXACT_PRECISION, EXACT_PRECISION)
+        limits.append(calculator.hypotheses.finite_limit(found.position))
+    return _PerExperiment.from_flat(limits)
+
+
+def _targets(hypotheses: Hypotheses, cl: float, guesses: _PerExperiment, precision: float) -> list[Target]:
+    depth = -central_sigmas(cl)  # at a signal strength of 0, where CLs is 1
+    targets = []
+    for guess, factor in zip(guesses.expected, BAND_GOALS, strict=True):
+        targets.append(Target(guess, 0.0, depth, factor * precision))
+    if guesses.observed is not None:
+        best = hypotheses.observed.estimate
+        if best > 0 and cl > LOWEST_CL_BEYOND_BEST_FIT:
+            targets.append(Target(guesses.observed, best, depth + HALF_IN_SIGMAS, precision))
+        else:
+            targets.append(Target(guesses.observed, 0.0, depth, precision))
+    return targets
+
+
+def _limits_from_toys(calculator: Calculator, cl: float, guesses: _PerExperiment) -> tuple[Measured, bool]:
+    """Those of the bands and then the data's, and whether they have the precision aimed at."""
+
+    def heights(tails: Tails, observed: float | None) -> list[float]:
+        return [excess_sigmas(log, cl) for log in log_cls(tails, observed).of_each_experiment()]
+
+    precision = calculator.precision or PRECISION
+    toys_in_all = TOY_POINTS * calculator.toys if calculator.toys else USUAL_TOYS / precision**2
+    calculator.announce(toys_in_all)
+    targets = _targets(calculator.hypotheses, cl, guesses, precision)
+    found, precise = locate(calculator, "exclusion", heights, targets, relative=True)
+    if math.inf in found.errors:  # a curve that does not rise
+        raise calculator.hypotheses.nothing_excluded()
+    return found, precise
 
 
 def _upper_limit(cl: float, calculator: Calculator) -> UpperLimit:
-    hypotheses = calculator.hypotheses
-    limits = _asymptotic_limits(calculator, cl)
-    errors, precise = [0.0] * len(limits), True
-    warnings = deficit_warnings(calculator, limits[-1])
+    limits = _asymptotic_limits(calculator.hypotheses, cl)
+    errors = _PerExperiment.from_flat(0.0 for _ in limits.flat())
+    precise = True
+    warnings = []
+    if limits.observed is not None:
+        warnings = deficit_warnings(calculator.hypotheses, limits.observed)
+
     if calculator.method == "toys":
-        origins = [0.0] * 5 + ([hypotheses.observed.estimate] if hypotheses.has_observed else [])
-        targets = [
-            Target(guess, origin, 0.67 * (origin > 0) - central_sigmas(cl), share * (calculator.precision or PRECISION))
-            for guess, origin, share in zip(limits, origins if cl > 0.6 else [0.0] * 6, (*BAND_GOALS, 1), strict=False)
-        ]
-        calculator.announce(8 * calculator.toys if calculator.toys else 10 / (calculator.precision or PRECISION) ** 2)
-        found, precise = locate(calculator, "exclusion", partial(_heights, cl), targets, relative=True)
-        limits, errors = found.values.tolist(), found.errors.tolist()
-        if math.inf in errors:
-            hypotheses.finite_limit(math.inf)
-    elif calculator.method == "exact" or calculator.statistic == "simple":
-        limits = _solved(calculator, cl, limits)
+        found, precise = _limits_from_toys(calculator, cl, limits)
+        limits = _PerExperiment.from_flat(found.values)
+        errors = _PerExperiment.from_flat(found.errors)
+    elif not calculator.uses_profile_formulae:
+        limits = _solved_limits(calculator, cl, limits)
+
+    by_formulae = None
+    if calculator.method != "asymptotic":
+        by_formulae = _upper_limit(cl, calculator.using("asymptotic"))
     return UpperLimit(
         cl=cl,
-        observed=limits[5] if hypotheses.has_observed else NO_DATA,
-        observed_error=errors[5] if hypotheses.has_observed else NO_DATA,
-        expected=tuple(sorted(limits[:5])),
-        expected_errors=tuple(errors[:5]),
-        asymptotic=None if calculator.method == "asymptotic" else _upper_limit(cl, calculator.using("asymptotic")),
-        **shared_fields(calculator, partial(_upper_limit, cl), *warnings, precise=precise),
+        observed=NO_DATA if limits.observed is None else limits.observed,
+        observed_error=NO_DATA if errors.observed is None else errors.observed,
+        expected=tuple(sorted(limits.expected)),
+        expected_errors=tuple(errors.expected),
+        asymptotic=by_formulae,
+        _compute=partial(_upper_limit, cl),
+        **shared_fields(calculator, warnings, precise=precise),
     )
 
 
@@ -143,6 +229,10 @@ def upper_limit(workspace: ProblemSource, cl: float = 0.95, **options: Unpack[Te
 def upper_limit_of(calculator: Calculator, cl: float) -> UpperLimit:
     if checked_cl(cl) < 0.5:
         raise HepfitError(f"an upper limit at cl = {cl:g} excludes nothing of note; did you mean cl = {1 - cl:g}?")
-    doubt = partial(choice.doubt, calculator.hypotheses, limit=True)
-    calculator = calculator.decided(doubt, lambda: ("exclusion", max(_asymptotic_limits(calculator, cl))), 12)
-    return _upper_limit(float(cl), calculator)
+    hypotheses = calculator.hypotheses
+
+    def highest_limit() -> Key:
+        return Key("exclusion", max(_asymptotic_limits(hypotheses, cl).flat()))
+
+    doubt = partial(choice.doubt, hypotheses, limit=True)
+    return _upper_limit(float(cl), calculator.decided(doubt, highest_limit, EXACT_POINTS))

@@ -1,23 +1,27 @@
 """The significance of an excess."""
 
 import math
-from dataclasses import dataclass
-from typing import Unpack
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple, Unpack
 
 from hepfit.errors import FitError, HepfitError
 from hepfit.inference.hypothesis_tests.calculators import choice
-from hepfit.inference.hypothesis_tests.calculators.calculator import Calculator, Tails, TestOptions
-from hepfit.inference.hypothesis_tests.calculators.outcomes import BACKGROUND, SIGNAL
-from hepfit.inference.hypothesis_tests.hypotheses import q0
-from hepfit.inference.hypothesis_tests.tested import Tested, measured, shared_fields
+from hepfit.inference.hypothesis_tests.calculators.calculator import Calculator, Key, TestOptions
+from hepfit.inference.hypothesis_tests.calculators.outcomes import BACKGROUND, SIGNAL, Tails
+from hepfit.inference.hypothesis_tests.hypotheses import Hypotheses, q0
+from hepfit.inference.hypothesis_tests.tested import LOWEST_SIGMAS, Tested, measured, shared_fields
 from hepfit.inference.normal import log_tail, sigmas
 from hepfit.likelihood.problem import ProblemSource
 from hepfit.options import checks_options
-from hepfit.results import NO_DATA, Observed, Table, number
+from hepfit.results import Observed, Table, number
 
 PRECISION = 0.05
+USUAL_TOYS = 5000
+"""About what that precision takes."""
 BEYOND_TOYS = 5.0
-KEY = ("discovery", 1.0)
+"""Above this many sigma, "auto" takes the asymptotic value in place of toys."""
+KEY = Key("discovery", 1.0)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -36,59 +40,111 @@ class Significance(Tested):
     """What the asymptotic formulae give, where another method was used."""
 
     def _table(self) -> Table:
-        rows = [["expected", f"{measured(self.expected, self.expected_error)} sigma"]]
+        rows = []
         if self.has():
             p = number(self.p_value, 2) if self.p_value > 1e-300 else f"10^{self.log10_p_value:.1f}"
-            rows.insert(0, ["observed", f"{measured(self.observed, self.observed_error)} sigma (p = {p})"])
-        if other := self.asymptotic:
-            observed = f"observed {number(other.observed, 3)}, " if other.has() else ""
-            rows.append(["asymptotic", f"{observed}expected {number(other.expected, 3)}"])
+            rows.append(["observed", f"{measured(self.observed, self.observed_error)} sigma (p = {p})"])
+        rows.append(["expected", f"{measured(self.expected, self.expected_error)} sigma"])
+        if self.asymptotic:
+            text = f"expected {number(self.asymptotic.expected, 3)}"
+            if self.has():
+                text = f"observed {number(self.asymptotic.observed, 3)}, {text}"
+            rows.append(["asymptotic", text])
         return Table("Significance", rows)
 
 
+class _Sigmas(NamedTuple):
+    """A significance, which is -inf where the p-value is 1, and its Monte Carlo error."""
+
+    value: float
+    error: float = 0.0
+
+    @property
+    def reported(self) -> float | None:
+        return None if self.value == -math.inf else self.value
+
+
+class _Significances(NamedTuple):
+    expected: _Sigmas
+    observed: _Sigmas | None
+    precise: bool = True
+
+
+def _by_profile_formulae(hypotheses: Hypotheses) -> _Significances:
+    expected = _Sigmas(math.sqrt(q0(hypotheses.asimov(1.0))))
+    if not hypotheses.has_observed:
+        return _Significances(expected, None)
+    return _Significances(expected, _Sigmas(math.sqrt(q0(hypotheses.observed))))
+
+
+def _median_and_observed(statistic: str, tails: Tails, observed: float | None) -> list[float]:
+    """The significance of the median experiment with a signal, and then that of the data if there are any."""
+
+    def significance_at(value: float) -> float:
+        z = sigmas(tails.log_tail(BACKGROUND, value, above=False))
+        if statistic == "profile":
+            return max(z, 0.0)
+        return z if z > LOWEST_SIGMAS else -math.inf
+
+    median = significance_at(tails.quantile(SIGNAL, 0.5, above=False))
+    if observed is None:
+        return [median]
+    return [median, significance_at(observed)]
+
+
+def _from_distributions(calculator: Calculator, *, refine_expected: bool) -> _Significances:
+    goal = calculator.precision or PRECISION
+    goals = [goal if refine_expected else math.inf]
+    if calculator.hypotheses.has_observed:
+        goals.append(goal)
+    calculator.announce(calculator.toys or USUAL_TOYS)
+    found, precise = calculator.refined(KEY, partial(_median_and_observed, calculator.statistic), goals)
+    each = [_Sigmas(float(value), float(error)) for value, error in zip(found.values, found.errors, strict=True)]
+    if not calculator.hypotheses.has_observed:
+        (expected,) = each
+        return _Significances(expected, None, precise)
+    expected, observed = each
+    return _Significances(expected, observed, precise)
+
+
 def _significance(calculator: Calculator) -> Significance:
-    hypotheses, profiled = calculator.hypotheses, calculator.statistic == "profile"
-    asymptotic = None if calculator.method == "asymptotic" else _significance(calculator.using("asymptotic"))
+    hypotheses = calculator.hypotheses
     if hypotheses.has_observed and q0(hypotheses.observed) == math.inf:
         raise FitError(f"the background alone cannot give these data: {hypotheses.observed.at(0.0).failure}")
+    by_formulae = None
+    asimov = 0.0
+    if calculator.method != "asymptotic":
+        by_formulae = _significance(calculator.using("asymptotic"))
+        asimov = by_formulae.expected or 0.0
 
-    def significances(tails: Tails, observed: float | None) -> list[float]:
-        median = tails.quantile(SIGNAL, 0.5, above=False)
-        values = [sigmas(tails.log_tail(BACKGROUND, x, above=False)) for x in (median, observed) if x is not None]
-        return [max(z, 0.0) if profiled else z if z > -7.5 else -math.inf for z in values]
-
-    if profiled and not asymptotic:
-        profiles = [hypotheses.asimov(1.0), *[hypotheses.observed] * hypotheses.has_observed]
-        values, errors, precise = [math.sqrt(q0(profile)) for profile in profiles], [0.0, 0.0], True
+    reason = calculator.reason
+    if calculator.uses_profile_formulae:
+        found = _by_profile_formulae(hypotheses)
+    elif calculator.chose_toys and asimov > BEYOND_TOYS:
+        found = _from_distributions(calculator, refine_expected=False)._replace(expected=_Sigmas(asimov))
+        reason = f"{reason}; the expected value, above 5 sigma, is asymptotic"
     else:
-        goal = calculator.precision or PRECISION
-        beyond = bool(asymptotic and profiled and calculator.reason and (asymptotic.expected or 0) > BEYOND_TOYS)
-        beyond &= calculator.method == "toys"
-        calculator.announce(calculator.toys or 5000)
-        result, precise = calculator.refined(
-            KEY, significances, [math.inf if beyond else goal, goal][: 1 + hypotheses.has_observed]
-        )
-        values, errors = result.values.tolist(), result.errors.tolist()
-        if beyond and asymptotic and asymptotic.expected:
-            values[0], errors[0] = asymptotic.expected, 0.0
-            calculator.reason = (
-                f"{(calculator.reason or '').partition(';')[0]}; the expected value, above 5 sigma, is asymptotic"
-            )
+        found = _from_distributions(calculator, refine_expected=True)
 
-    z, error = values[-1], errors[-1]
-    observed = {
-        "observed": None if z == -math.inf else z,
-        "observed_error": error,
-        "p_value": math.exp(log_tail(z)),
-        "p_value_error": error * math.exp(-z * z / 2) / math.sqrt(2 * math.pi),
-        "log10_p_value": log_tail(z) / math.log(10),
-    }
-    return Significance(
-        **(observed if hypotheses.has_observed else dict.fromkeys(observed, NO_DATA)),
-        expected=None if values[0] == -math.inf else values[0],
-        expected_error=errors[0],
-        asymptotic=asymptotic,
-        **shared_fields(calculator, _significance, precise=precise),
+    fields = shared_fields(calculator, precise=found.precise)
+    fields["reason"] = reason
+    result = Significance(
+        expected=found.expected.reported,
+        expected_error=found.expected.error,
+        asymptotic=by_formulae,
+        _compute=_significance,
+        **fields,
+    )
+    if found.observed is None:
+        return result
+    z, error = found.observed
+    return replace(
+        result,
+        observed=found.observed.reported,
+        observed_error=error,
+        p_value=math.exp(log_tail(z)),
+        p_value_error=error * math.exp(-z * z / 2) / math.sqrt(2 * math.pi),
+        log10_p_value=log_tail(z) / math.log(10),
     )
 
 
@@ -112,13 +168,14 @@ def significance_of(calculator: Calculator) -> Significance:
         except HepfitError:  # no signal is visible at any strength, so every method gives 0 sigma
             return None
 
-    calculator = calculator.decided(doubt, lambda: KEY, 1)
-    if calculator.method == "toys" and calculator.reason:
+    calculator = calculator.decided(doubt, lambda: KEY, point_count=1)
+    if calculator.chose_toys:
         asymptotic = calculator.using("asymptotic")
         asymptotic.reason = (
             f"above 5 sigma, with no exact method, this is the asymptotic value, though {calculator.reason}"
         )
         result = _significance(asymptotic)
-        if ((result.observed if result.has() else result.expected) or 0) > BEYOND_TOYS:
+        deciding = result.observed if result.has() else result.expected
+        if deciding is not None and deciding > BEYOND_TOYS:
             return result
     return _significance(calculator)

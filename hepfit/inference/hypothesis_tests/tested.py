@@ -1,12 +1,16 @@
 """What the results of all hypothesis tests share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self, TypedDict, cast
 
 from hepfit.errors import HepfitError
 from hepfit.inference.hypothesis_tests.calculators.calculator import Calculator
+from hepfit.inference.normal import MEDIAN
 from hepfit.results import Result, Table, number, with_error
+
+LOWEST_SIGMAS = -7.5
+"""Below this a p-value is 1 but for rounding, and has no significance."""
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -23,7 +27,8 @@ class Tested(Result):
     failed_toys: int
     seed: int
     _calculator: Calculator
-    _compute: Callable[[Calculator], Any]
+    _compute: Callable[[Calculator], "Tested"]
+    """Gives the same result from another calculator."""
 
     def add_toys(self, toys: int) -> Self:
         """The result with this many more toys a hypothesis, at each of its points. They continue the stream."""
@@ -31,10 +36,13 @@ class Tested(Result):
 
     def merge(self, other: Self) -> Self:
         """The result from the toys of both, which must have different seeds."""
-        question = [(type(r), getattr(r, "value", None), getattr(r, "test", None)) for r in (self, other)]
-        if question[0] != question[1]:
+        if type(self) is not type(other) or self._question() != other._question():
             raise HepfitError("these results answer different questions, and cannot be merged")
         return self._from(self._with_toys().merged(other._with_toys()))
+
+    def _question(self) -> tuple[object, ...]:
+        """What two results of one kind must have in common for their toys to be of the same thing."""
+        return ()
 
     def _with_toys(self) -> Calculator:
         if self.method != "toys":
@@ -42,50 +50,64 @@ class Tested(Result):
         return self._calculator
 
     def _from(self, calculator: Calculator) -> Self:
-        result: Self = self._compute(calculator)
-        return result.announced()
+        return cast(Self, self._compute(calculator)).announced()
 
     def table(self) -> Table:
         table = super().table()
-        rows = [*table.rows, *([["why", self.reason]] if self.reason and not table.header else [])]
+        rows = list(table.rows)
+        if self.reason and not table.header:
+            rows.append(["why", self.reason])
         how = f"{self.toys:,} toys a hypothesis" if self.toys else self.method
-        return replace(
-            table, title=f"{table.title} ({how}{', simple ratio' * (self.statistic == 'simple')})", rows=rows
-        )
+        if self.statistic == "simple":
+            how += ", simple ratio"
+        return replace(table, title=f"{table.title} ({how})", rows=rows)
 
 
-def shared_fields(
-    calculator: Calculator, compute: Callable[[Calculator], Any], *warnings: str, precise: bool = True
-) -> dict[str, Any]:
-    """The fields of `Tested`, once the calculator has done its work."""
-    hypotheses, failed = calculator.hypotheses, sum(calculator.failed.values())
+class TestedFields(TypedDict):
+    poi: str
+    method: str
+    statistic: str
+    reason: str | None
+    toys: int
+    failed_toys: int
+    seed: int
+    warnings: tuple[str, ...]
+    _calculator: Calculator
+
+
+def shared_fields(calculator: Calculator, warnings: Iterable[str] = (), *, precise: bool = True) -> TestedFields:
+    """The fields of `Tested` that the calculator gives, once it has done its work."""
+    warnings = list(warnings)
+    failed = sum(calculator.failed.values())
     if failed:
-        warnings += (f"the fits of {failed} toys failed; they are counted as extreme",)
+        warnings.append(f"the fits of {failed} toys failed; they are counted as extreme")
     if not precise:
-        warnings += ("the toys stopped short of the precision aimed at; see the errors, and use add_toys",)
-    if calculator.statistic == "simple" and (~hypotheses.bounds.held).sum() > 1:
-        warnings += (
+        warnings.append("the toys stopped short of the precision aimed at; see the errors, and use add_toys")
+    if calculator.statistic == "simple" and calculator.hypotheses.has_nuisance_parameters:
+        warnings.append(
             "the simple ratio holds all other parameters at their fit, so it leaves out their uncertainties; "
-            "fix them, or use statistic='profile'",
+            "fix them, or use statistic='profile'"
         )
-    return {
-        "poi": hypotheses.poi,
-        "method": calculator.method,
-        "statistic": calculator.statistic,
-        "reason": calculator.reason,
-        "toys": sum(map(calculator.count, calculator.counts)),
-        "failed_toys": failed,
-        "seed": calculator.seed,
-        "warnings": warnings,
-        "_calculator": calculator,
-        "_compute": compute,
-    }
+    return TestedFields(
+        poi=calculator.hypotheses.poi,
+        method=calculator.method,
+        statistic=calculator.statistic,
+        reason=calculator.reason,
+        toys=sum(calculator.count(key) for key in calculator.counts),
+        failed_toys=failed,
+        seed=calculator.seed,
+        warnings=tuple(warnings),
+        _calculator=calculator,
+    )
 
 
 def measured(value: float | None, error: float) -> str:
-    """A number with its Monte Carlo error, if it has one."""
-    return (
-        with_error(value, error)
-        if value is not None and error > 1e-9 * abs(value) and abs(value) > 1e-5
-        else number(value, 3)
-    )
+    """A number with its Monte Carlo error, unless that is mere rounding or the number needs an exponent."""
+    if value is not None and error > 1e-9 * abs(value) and abs(value) > 1e-5:
+        return with_error(value, error)
+    return number(value, 3)
+
+
+def describe_bands(values: Sequence[float], errors: Sequence[float]) -> str:
+    low2, low1, _, high1, high2 = (number(value, 3) for value in values)
+    return f"{measured(values[MEDIAN], errors[MEDIAN])}  (68%: {low1} to {high1}; 95%: {low2} to {high2})"

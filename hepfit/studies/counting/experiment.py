@@ -1,24 +1,25 @@
 """The counting experiment: exact p-values, significances and CLs limits of one count."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from hepfit.errors import HepfitError, choose
-from hepfit.inference.normal import BANDS, checked_cl, log_tail, sigmas
+from hepfit.inference.normal import BANDS, MEDIAN, checked_cl, log_tail, sigmas
 from hepfit.inference.roots import crossing
 from hepfit.model.histogram import finite
 from hepfit.model.region import Region
 from hepfit.options import checks_options
-from hepfit.results import Observed, Result, Table, number, with_error
+from hepfit.results import Array, Observed, Result, Table, number, with_error
 from hepfit.studies.counting.background import RULES, Background, GaussianBackground, OnOffBackground
+from hepfit.studies.counting.tails import Floats
 from hepfit.studies.counting.yields import Count, window_count
 from hepfit.workspace import Workspace
 
 
-def significance_of(log_p: Any) -> float | None:
+def significance_of(log_p: Floats) -> float | None:
     """A plain tail probability in sigma; `None` where it is 1."""
     return sigmas(float(log_p)) if log_p < 0 else None
 
@@ -28,10 +29,15 @@ def in_sigma(z: float | None, p: float | None = None) -> str:
     return text if p is None else f"{text} (p = {number(p, 3)})"
 
 
-def not_negative(value: Any, what: str) -> float:
-    if finite(value, what) < 0:
-        raise HepfitError(f"{what} cannot be negative, as {value:g} is")
-    return float(value)
+def not_negative(value: object, what: str) -> float:
+    checked = finite(value, what)
+    if checked < 0:
+        raise HepfitError(f"{what} cannot be negative, as {checked:g} is")
+    return checked
+
+
+def describe_background(mean: float, uncertainty: float) -> str:
+    return with_error(mean, uncertainty) if uncertainty else number(mean)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -62,34 +68,43 @@ class Counting(Result):
     expected_limits: tuple[float, ...]
     _background: Background
 
-    def probabilities(self, counts: Any, signal: float = 0.0) -> Any:
+    def probabilities(self, counts: Iterable[float], signal: float = 0.0) -> Array:
         """The probability of a count above each of `counts` and up to the next, with this many signal events."""
-        return np.diff([math.exp(self._background.at_most(n, signal)) for n in counts]).clip(0)
+        cumulative = [math.exp(self._background.at_most(n, signal)) for n in counts]
+        return np.asarray(np.diff(cumulative).clip(0))
 
     def _table(self) -> Table:
-        error = self.background_uncertainty
-        rows = [["background", with_error(self.background, error) if error else number(self.background)]]
+        rows = [["background", describe_background(self.background, self.background_uncertainty)]]
         if self.signal is not None:
             expectation = in_sigma(self.expected, self.expected_p_value)
             rows.append(["signal", number(self.signal)])
             rows.append([f"expected ({self.rule})", f"{number(self.expected_events)} events: {expectation}"])
-        limit = f"expected {number(self.expected_limits[2], 3)}"
+        limit = f"expected {number(self.expected_limits[MEDIAN], 3)}"
         if self.has():
             rows.append(["observed", f"{number(self.events)} events: {in_sigma(self.observed, self.p_value)}"])
             limit = f"{number(self.upper_limit, 3)} ({limit})"
-        rows.append([f"{100 * self.cl:g}% CLs limit on {'the strength' if self.signal else 'signal events'}", limit])
-        return Table(f"Count{f' in {self.window}' if self.window else ''} ({self.method})", rows)
+        limited = "the strength" if self.signal else "signal events"
+        rows.append([f"{100 * self.cl:g}% CLs limit on {limited}", limit])
+        title = f"Count in {self.window}" if self.window else "Count"
+        return Table(f"{title} ({self.method})", rows)
 
 
 def _limit(count: Count, n: float, cl: float) -> float:
-    """The signal events at which P(N <= n | s + b) / P(N <= n | b) falls to 1 - cl."""
-    background, size = count.background, math.log(1 - cl)
-    target = float(background.at_most(n)) + size
-    guess = max(n - background.mean, 0.0) + 2 * math.sqrt(n + background.uncertainty**2) + 3
-    return crossing(lambda s: target - count.at_most(n, s), 0.0, size, guess, math.inf, 1e-6).position
+    """Where P(N <= n | s + b) / P(N <= n | b) falls to 1 - cl: the strength, or without a signal its events."""
+    background = count.background
+    log_size = math.log(1 - cl)
+    target = float(background.at_most(n)) + log_size
+
+    def height(signal: float) -> float:
+        return target - count.at_most(n, signal)
+
+    excess = max(n - float(background.mean), 0.0)
+    guess = excess + 2 * math.sqrt(n + background.uncertainty**2) + 3  # two sigma, and the limit of an empty count
+    events = crossing(height, 0.0, log_size, guess, math.inf, tolerance=1e-6).position
+    return events / (count.signal or 1.0)
 
 
-def _background_of(given: dict[str, Any]) -> Background:
+def _background_of(given: dict[str, float | None]) -> Background:
     values = {name: not_negative(value, f"`{name}`") for name, value in given.items() if value is not None}
     for name in ("background", "sideband_ratio"):
         if values.get(name) == 0:
@@ -101,8 +116,11 @@ def _background_of(given: dict[str, Any]) -> Background:
             "a count needs a workspace, or `background` (with `background_uncertainty`, if it has one), or else "
             f"`sideband_events` with `sideband_ratio`; it was given {', '.join(values) or 'none of these'}"
         )
-    mean, error = values["background"], values.get("background_uncertainty")
-    return GaussianBackground(mean, error / mean) if error else Background(mean)
+    mean = values["background"]
+    uncertainty = values.get("background_uncertainty")
+    if uncertainty:
+        return GaussianBackground(mean, relative=uncertainty / mean)
+    return Background(mean)
 
 
 @checks_options
@@ -140,11 +158,11 @@ def counting(
         "sideband_ratio": sideband_ratio,
     }
     if workspace is None:
-        count = Count(
-            None if signal is None else not_negative(signal, "`signal`") or None,
-            _background_of(given),
-            None if observed is None else not_negative(observed, "`observed`"),
-        )
+        if signal is not None:
+            signal = not_negative(signal, "`signal`")
+        if observed is not None:
+            observed = not_negative(observed, "`observed`")
+        count = Count(signal or None, _background_of(given), observed)
     elif isinstance(workspace, Workspace) and all(value is None for value in (observed, signal, *given.values())):
         count = window_count(workspace)
     else:
@@ -153,36 +171,44 @@ def counting(
 
 
 def counting_of(count: Count, rule: str, cl: float) -> Counting:
-    background, n, unit = count.background, count.events, count.signal or 1.0
-    seen: dict[str, Any] = {}
-    if n is not None:
-        log_p, log_cl_b = float(background.at_least(n)), float(background.at_most(n))
-        log_cl_sb = count.at_most(n, count.signal or 0.0)
-        seen = {
-            "events": n,
-            "observed": significance_of(log_p),
-            "p_value": math.exp(log_p),
-            "log10_p_value": log_p / math.log(10) + 0.0,
-            "cl_sb": math.exp(log_cl_sb),
-            "cl_b": math.exp(log_cl_b),
-            "cls": math.exp(min(log_cl_sb - log_cl_b, 0.0)),
-            "upper_limit": _limit(count, n, cl) / unit,
-        }
-    typical, typical_log_p = map(float, background.expected(unit, rule))
-    quantiles = background.threshold(np.array([log_tail(band) for band in BANDS])) - 1
-    return Counting(
+    background = count.background
+    # The count of a band is the last whose p-value is above the band's.
+    band_counts = background.threshold(np.array([log_tail(band) for band in BANDS])) - 1
+    expected_events = expected = expected_p_value = None
+    if count.signal:
+        expectation = background.expected(count.signal, rule)
+        expected_events = float(expectation.events)
+        expected = significance_of(expectation.log_p)
+        expected_p_value = math.exp(expectation.log_p)
+    result = Counting(
         method=background.method,
         window=count.window,
         signal=count.signal,
         background=float(background.mean),
         background_uncertainty=float(background.uncertainty),
         rule=rule,
-        expected_events=typical if count.signal else None,
-        expected=significance_of(typical_log_p) if count.signal else None,
-        expected_p_value=math.exp(typical_log_p) if count.signal else None,
+        expected_events=expected_events,
+        expected=expected,
+        expected_p_value=expected_p_value,
         cl=cl,
-        expected_limits=tuple(_limit(count, float(k), cl) / unit for k in quantiles),
+        expected_limits=tuple(_limit(count, float(n), cl) for n in band_counts),
         warnings=count.warnings,
         _background=background,
-        **seen,
+    )
+    if count.events is None:
+        return result
+
+    log_p = float(background.at_least(count.events))
+    log_cl_b = float(background.at_most(count.events))
+    log_cl_sb = count.at_most(count.events, count.signal or 0.0)
+    return replace(
+        result,
+        events=count.events,
+        observed=significance_of(log_p),
+        p_value=math.exp(log_p),
+        log10_p_value=log_p / math.log(10) + 0.0,  # adding zero turns -0.0 into 0.0
+        cl_sb=math.exp(log_cl_sb),
+        cl_b=math.exp(log_cl_b),
+        cls=math.exp(min(log_cl_sb - log_cl_b, 0.0)),
+        upper_limit=_limit(count, count.events, cl),
     )

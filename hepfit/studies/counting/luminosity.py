@@ -1,7 +1,7 @@
 """The luminosity at which a discovery is expected."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import NamedTuple
@@ -11,14 +11,15 @@ import numpy as np
 from hepfit.errors import HepfitError, choose
 from hepfit.inference.hypothesis_tests.hypotheses import Hypotheses, q0
 from hepfit.inference.hypothesis_tests.significance import significance
-from hepfit.inference.roots import crossing
+from hepfit.inference.roots import STEEPEST, crossing
 from hepfit.model.histogram import finite
 from hepfit.model.region import Region
 from hepfit.options import checks_options
 from hepfit.results import Array, Result, Table, number
 from hepfit.studies.counting.background import RULES, Background
 from hepfit.studies.counting.experiment import in_sigma, significance_of
-from hepfit.studies.counting.window_scan import windows_of
+from hepfit.studies.counting.tails import Floats
+from hepfit.studies.counting.window_scan import Widths, windows_of
 from hepfit.studies.counting.yields import window_count
 from hepfit.studies.sidebands.background_fit import checked_workspace
 from hepfit.workspace import Workspace
@@ -57,16 +58,19 @@ class DiscoveryLuminosity(Result):
     @cached_property
     def curve(self) -> tuple[Array, Array]:
         """Luminosity factors, and the expected significance at each."""
-        points = 150 if self.statistic == "count" and self.rule != "asimov" else 15
-        factors = np.union1d(np.linspace(0, 1.3 * max(self.factor, 1), points + 1)[1:], [1.0, self.factor])
+        is_sawtooth = self.statistic == "count" and self.rule != "asimov"
+        points = 150 if is_sawtooth else 15
+        grid = np.linspace(0, 1.3 * max(self.factor, 1), points + 1)
+        factors = np.union1d(grid[grid > 0], [1.0, self.factor])
         return factors, np.array([self._reach(float(factor)).significance for factor in factors])
 
     def _table(self) -> Table:
         rows = [
             ["now", in_sigma(self.present_significance)],
             [f"at {number(self.factor, 3)} times the luminosity", in_sigma(self.significance)],
-            *([["window", str(self.window)]] if self.window else []),
         ]
+        if self.window:
+            rows.append(["window", str(self.window)])
         return Table(f"Luminosity for {self.target:g} sigma ({self.statistic}, {self.rule})", rows)
 
 
@@ -79,7 +83,7 @@ def discovery_luminosity(
     expected: str = "asimov",
     optimise: bool = False,
     centre: float | None = None,
-    widths: Sequence[float] | Array | None = None,
+    widths: Widths | None = None,
     snap: str = "nearest",
     channel: str | None = None,
 ) -> DiscoveryLuminosity:
@@ -98,7 +102,8 @@ def discovery_luminosity(
     choose("kind of expectation", expected, RULES)
     if finite(target, "`target`") <= 0:
         raise HepfitError(f"`target` is a significance in sigma and must be positive, not {target:g}")
-    optimise = optimise or any(option is not None for option in (centre, widths, channel)) or snap != "nearest"
+    if centre is not None or widths is not None or channel is not None or snap != "nearest":
+        optimise = True
     if statistic != "count" and (optimise or expected == "floor"):
         raise HepfitError("a window's options and expected='floor' belong to a count; add statistic='count'")
 
@@ -110,28 +115,23 @@ def discovery_luminosity(
             return Reach(z, z)
         if not optimise:
             count = window_count(scaled)
-            return Reach(*_of_counts(count.signal or 0.0, count.background, rule)[1:], count.window)
+            _, found = _of_counts(count.signal or 0.0, count.background, rule)
+            return found._replace(window=count.window)
         windows = windows_of(scaled, channel, centre, widths, snap)
-        best, z, record = _of_counts(windows.signal, windows.background(), rule)
-        return Reach(z, record, windows.region(best), float(windows.widths[best]))
+        best, found = _of_counts(windows.signal, windows.background(), rule)
+        return found._replace(window=windows.region(best), width=float(windows.widths[best]))
 
-    if (now := reach(1.0, "asimov").significance) < 1e-6:
+    asimov_now = reach(1.0, "asimov").significance
+    if asimov_now < 1e-6:
         raise HepfitError(
             "no luminosity gives a discovery: the signal is empty, or free parameters can absorb it entirely; "
             "check the signal, or constrain or fix those parameters"
         )
-    guess, tolerance = (target / now) ** 2, 1e-6 if statistic == "count" else 1e-4
-    jump = tolerance / 100 if statistic == "count" else tolerance
-    end = crossing(lambda k: (reach(k).record / target) ** 2 - 1, 0.0, -1.0, guess, FARTHEST * guess, tolerance, jump)
-    if end.at_bound:
-        raise HepfitError(
-            f"no luminosity gives {target:g} sigma: systematic uncertainties hold the expected significance to "
-            f"{reach(end.position).record:.3g} sigma even at {end.position:.2g} times the luminosity; "
-            "reduce them, or lower `target`"
-        )
-    factor = end.position
-    if reach(factor).significance < target * (1 - 30 * tolerance):  # the search stops just short of a jump
-        factor *= 1 + 2 * jump
+    guess = (target / asimov_now) ** 2
+    if statistic == "count":  # it costs little, and the teeth of whole counts are sharp
+        factor = _least_factor(reach, target, guess, tolerance=1e-6, jump=1e-8)
+    else:
+        factor = _least_factor(reach, target, guess, tolerance=1e-4, jump=1e-4)
     return DiscoveryLuminosity(
         factor=factor,
         target=float(target),
@@ -145,27 +145,48 @@ def discovery_luminosity(
     )
 
 
+def _least_factor(reach: Callable[[float], Reach], target: float, guess: float, tolerance: float, jump: float) -> float:
+    def height(factor: float) -> float:
+        """It is nearly straight, as the square of a significance grows with the luminosity."""
+        return (reach(factor).record / target) ** 2 - 1
+
+    factor, at_bound = crossing(height, 0.0, -1.0, guess, FARTHEST * guess, tolerance, jump)
+    if at_bound:
+        raise HepfitError(
+            f"no luminosity gives {target:g} sigma: systematic uncertainties hold the expected significance to "
+            f"{reach(factor).record:.3g} sigma even at {factor:.2g} times the luminosity; "
+            "reduce them, or lower `target`"
+        )
+    stopped_short_of_a_jump = reach(factor).significance < target * (1 - STEEPEST * tolerance)
+    if stopped_short_of_a_jump:
+        return factor * (1 + 2 * jump)
+    return factor
+
+
 def _of_fit(workspace: Workspace, statistic: str, rule: str) -> float:
     if rule == "median":
         method = "exact" if statistic == "simple" else "auto"
         return max(significance(workspace, statistic=statistic, method=method).expected or 0.0, 0.0)
     if statistic == "simple":
-        workspace = workspace.fix({name: p.start for name, p in workspace.parameters.items() if name != workspace.poi})
+        starts = {name: parameter.start for name, parameter in workspace.parameters.items() if name != workspace.poi}
+        workspace = workspace.fix(starts)
     return math.sqrt(q0(Hypotheses(workspace, None).asimov(1.0)))
 
 
-def _of_counts(signal: Array | float, background: Background, rule: str) -> tuple[int, float, float]:
-    """The best of the counts, its significance, and the record.
+def _of_counts(signal: Floats, background: Background, rule: str) -> tuple[int, Reach]:
+    """Which of the counts is the best, and what it reaches.
 
     The significance of a whole count is a sawtooth, whose teeth peak where the count has just gone up.
     """
     from scipy.special import gammaincinv
 
-    n, log_p = background.expected(signal, rule)
-    record = log_p
+    events, log_p = background.expected(signal, rule)
+    record_log_p = log_p
     if rule != "asimov":
-        whole = np.maximum(n, 1)
+        whole = np.maximum(events, 1)
         mean_at_peak = whole if rule == "floor" else gammaincinv(whole, 0.5)
-        record = background.scaled(mean_at_peak / (signal + background.mean)).at_least(n)
-    z, highest = (max(significance_of(values.min()) or 0.0, 0.0) for values in (log_p, record))
-    return int(np.argmin(log_p)), z, highest
+        background_at_peak = background.scaled(np.asarray(mean_at_peak / (signal + background.mean)))
+        record_log_p = background_at_peak.at_least(events)
+    best = significance_of(log_p.min()) or 0.0
+    record = significance_of(record_log_p.min()) or 0.0
+    return int(np.argmin(log_p)), Reach(max(best, 0.0), max(record, 0.0))

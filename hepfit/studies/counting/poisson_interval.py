@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,8 @@ from hepfit.options import checks_options
 from hepfit.results import Array
 from hepfit.studies.counting.background import deviance
 from hepfit.studies.counting.experiment import not_negative
-from hepfit.studies.counting.tails import first, poisson_tail
+from hepfit.studies.counting.tails import Floats, poisson_tail
+from hepfit.studies.counting.unified import unified_ends
 from hepfit.studies.counting.yields import window_count
 from hepfit.workspace import Workspace
 
@@ -22,16 +22,15 @@ Ends = tuple[float, float]
 """Of the whole mean, background included."""
 
 TOLERANCE = 1e-7
-TOOTH = 3.0
-"""Feldman and Cousins's upper end is a sawtooth in the background, with teeth narrower than this."""
 
 
-def garwood(counts: Any, cl: float = ONE_SIGMA) -> tuple[Array, Array]:
+def garwood(counts: Floats, cl: float = ONE_SIGMA) -> tuple[Array, Array]:
     """The ends of the classical central interval, for any array of counts."""
     from scipy.special import gammainccinv, gammaincinv
 
     tail = (1 - cl) / 2
-    return np.where(counts > 0, gammaincinv(counts, tail), 0.0), gammainccinv(counts + 1, tail)
+    lower = np.where(counts > 0, gammaincinv(counts, tail), 0.0)
+    return lower, np.asarray(gammainccinv(counts + 1, tail))
 
 
 def _garwood(n: float, b: float, cl: float) -> Ends:
@@ -47,80 +46,40 @@ def _level(n: float, b: float, z: float) -> Ends:
         return math.sqrt(max(float(deviance(n, mean) - deviance(n, best)), 0.0)) - z
 
     step = z * math.sqrt(n + 1)
-    lower = crossing(height, best, -z, best - step, b, TOLERANCE).position if best > b else b
-    return lower, crossing(height, best, -z, best + step, math.inf, TOLERANCE).position
+    lower = b
+    if best > b:
+        lower = crossing(height, best, -z, best - step, b, TOLERANCE).position
+    upper = crossing(height, best, -z, best + step, math.inf, TOLERANCE).position
+    return lower, upper
 
 
 def _likelihood_ratio(n: float, b: float, cl: float) -> Ends:
     return _level(n, b, central_sigmas(cl))
 
 
-def _log_above(n: float, b: float, mean: float) -> float:
-    """ln of the posterior probability above a mean, for a flat prior on a signal that is not negative."""
-    return float(poisson_tail(n + 1, mean, below=True) - poisson_tail(n + 1, b, below=True))
+def _posterior_above(n: float, b: float, mean: float) -> float:
+    """The posterior probability above a mean, for a flat prior on a signal that is not negative."""
+    return math.exp(poisson_tail(n + 1, mean, below=True) - poisson_tail(n + 1, b, below=True))
 
 
 def _bayes_central(n: float, b: float, cl: float) -> Ends:
     def end(above: float) -> float:
+        def height(mean: float) -> float:
+            return above - _posterior_above(n, b, mean)
+
         guess = max(n, b) + math.sqrt(n + 1)
-        return crossing(lambda m: above - math.exp(_log_above(n, b, m)), b, above - 1, guess, math.inf, 1e-9).position
+        return crossing(height, b, above - 1, guess, math.inf, tolerance=1e-9).position
 
     return end((1 + cl) / 2), end((1 - cl) / 2)
 
 
 def _bayes_shortest(n: float, b: float, cl: float) -> Ends:
     def height(z: float) -> float:
-        lower, upper = (math.exp(_log_above(n, b, end)) for end in _level(n, b, z))
-        return lower - upper - cl
+        lower, upper = _level(n, b, z)
+        return _posterior_above(n, b, lower) - _posterior_above(n, b, upper) - cl
 
-    return _level(n, b, crossing(height, 0.0, -cl, central_sigmas(cl), math.inf, TOLERANCE).position)
-
-
-def _outermost(n: float, b: Array, cl: float, side: int) -> Array:
-    """The farthest mean on one side whose acceptance region holds n, for each of a column of backgrounds.
-
-    Counts are ranked by P(k | mean) / P(k | max(k, b)). As the mean moves away from n, they overtake it one by
-    one, at means known in closed form, and n is accepted while those ahead of it hold less than `cl`.
-    """
-    from scipy.special import gammainc, xlogy
-
-    def log_best(k: Any) -> Array:
-        return np.asarray(xlogy(k, np.maximum(k, b)) - np.maximum(k, b))
-
-    def ahead(k: Array, mean: Array) -> Array:
-        low, high = (n + 1, k + 1) if side > 0 else (k, n)
-        return np.asarray(np.where(low > 0, gammainc(low, mean), 1.0) - gammainc(high, mean))
-
-    z, start = central_sigmas(cl) + 1, max(n, math.floor(b.min()))
-    k = start + side * np.arange(1.0, 3 * z * math.sqrt(start + TOOTH) + 3 * z**2 + TOOTH)
-    k = k[k >= 0]
-    overtakes = np.maximum(np.exp((log_best(k) - log_best(n)) / (k - n)), b)
-    # Between these two means, the counts from next to n up to k are ahead.
-    k, near, far = np.append(k[0] - side, k), np.hstack([np.maximum(n, b), overtakes]), np.hstack([overtakes, b])
-    if side > 0:
-        k, near, far = k[:-1], near[:, :-1], far[:, :-1]
-    at_near, at_far = ahead(k, near) < cl, ahead(k, far) < cl
-    last = len(k) - 1 - np.argmax((at_near | at_far)[:, ::-1], axis=1)
-    near, far, whole = (values[np.arange(len(b)), last] for values in (near, far, at_far))
-    share = first(lambda t: ahead(k[last], near + t * (far - near)) >= cl, np.zeros(len(b)), 1.0, whole=False)
-    return np.asarray(np.where(whole, far, near + share * (far - near)))
-
-
-def _feldman_cousins(n: float, b: float, cl: float) -> Ends:
-    """As in the published tables, the signal's upper end is raised where more background would raise it."""
-    if n != round(n):
-        raise HepfitError(f"Feldman and Cousins's interval ranks whole counts, and {n:g} is none; use 'garwood'")
-    lower = float(_outermost(n, np.array([[b]]), cl, -1)[0]) if n > b else b
-    start, span, upper = b, TOOTH, 0.0
-    for _ in range(3 if n < b + TOOTH else 1):  # each pass closes in on the highest tooth
-        backgrounds = start + np.linspace(0, span, 61 if n < b + TOOTH else 1)
-        ends = _outermost(n, backgrounds[:, None], cl, 1) - backgrounds
-        jumps = np.flatnonzero(np.diff(ends) > 0)
-        upper = max(upper, float(ends.max()))
-        if not len(jumps):
-            break
-        start, span = backgrounds[jumps[np.argmax(ends[jumps + 1])]], span / 60
-    return lower, b + upper
+    z = crossing(height, 0.0, -cl, central_sigmas(cl), math.inf, TOLERANCE).position
+    return _level(n, b, z)
 
 
 CONSTRUCTIONS: dict[str, Callable[[float, float, float], Ends]] = {
@@ -128,7 +87,7 @@ CONSTRUCTIONS: dict[str, Callable[[float, float, float], Ends]] = {
     "likelihood_ratio": _likelihood_ratio,
     "bayes_central": _bayes_central,
     "bayes_shortest": _bayes_shortest,
-    "feldman_cousins": _feldman_cousins,
+    "feldman_cousins": unified_ends,
 }
 
 
@@ -145,15 +104,22 @@ def poisson_interval(
     '3.0 -1.6 +2.9'
     """
     choose("method", method, CONSTRUCTIONS)
-    cl, warnings = checked_cl(cl), []
+    cl = checked_cl(cl)
+    warnings = []
     if isinstance(n, Workspace):
         count = window_count(n)
         if count.events is None:
             raise HepfitError("a Poisson interval needs the window's count, and the workspace is blinded or has none")
-        if background is None and (error := count.background.uncertainty):
-            warnings.append(f"the background's uncertainty of {error:.2g} events is left out; `interval` includes it")
-        n, background = count.events, count.background.mean if background is None else background
-    n, b = not_negative(n, "the count"), not_negative(0.0 if background is None else background, "`background`")
+        n = count.events
+        if background is None:
+            background = float(count.background.mean)
+            error = count.background.uncertainty
+            if error:
+                warnings.append(
+                    f"the background's uncertainty of {error:.2g} events is left out; `interval` includes it"
+                )
+    n = not_negative(n, "the count")
+    b = 0.0 if background is None else not_negative(background, "`background`")
     lower, upper = (max(end - b, 0.0) for end in CONSTRUCTIONS[method](n, b, cl))
     if not upper:
         warnings.append(f"the interval is empty, as {n:g} events lie far below the background; use 'feldman_cousins'")

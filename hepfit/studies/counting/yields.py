@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -13,15 +12,18 @@ from hepfit.model.channel import Channel
 from hepfit.model.region import Region
 from hepfit.results import Array
 from hepfit.studies.counting.background import Background, GaussianBackground, OnOffBackground
+from hepfit.studies.counting.tails import Floats
 from hepfit.studies.sidebands.background_fit import SidebandFit, checked_workspace
 from hepfit.workspace import Workspace
 
 NEGLIGIBLE = 1e-9
 """A relative uncertainty below this is none."""
+SIGNAL_NODES = 24
+"""Of the Gauss-Hermite rule that averages over the signal's uncertainty."""
 
 
 @dataclass(frozen=True)
-class Yields:
+class GroupYields:
     """One entry for each group of bins."""
 
     signal: Array
@@ -34,18 +36,26 @@ class Yields:
     """The events that set the background's scale; 0 where it has no free scale."""
     warnings: tuple[str, ...]
 
-    def knowledge(self, mean: Any, variance: Any) -> Background:
+    def knowledge(self, mean: Floats, variance: Floats) -> Background:
         """Sums of the background. Side-bands act as the one count that would be as precise as their fit."""
         relative = np.sqrt(np.maximum(variance, 0.0)) / mean
         if np.all(relative < NEGLIGIBLE):
             return Background(mean)
         relative = np.maximum(relative, NEGLIGIBLE)
         if self.sideband_events:
-            return OnOffBackground(mean, 1 / (mean * relative**2))
+            return OnOffBackground(mean, ratio=1 / (mean * relative**2))
         return GaussianBackground(mean, relative)
 
 
-def yields_of(workspace: Workspace, groups: Sequence[Mask], counted: Sequence[Channel]) -> Yields:
+def _fitted_bins(channel: Channel, counted: Sequence[Channel]) -> Mask:
+    """Its side-bands, or all bins of a control channel."""
+    is_control = not (channel.window or channel.sidebands or channel in counted)
+    if is_control:
+        return np.ones(channel.bins, dtype=bool)
+    return channel.in_sidebands
+
+
+def yields_of(workspace: Workspace, groups: Sequence[Mask], counted: Sequence[Channel]) -> GroupYields:
     """Fit the side-bands and the control channels without signal, and carry the fit into these groups of bins.
 
     A control channel has neither window nor side-bands, and is not `counted`. Without data, the prediction
@@ -54,23 +64,31 @@ def yields_of(workspace: Workspace, groups: Sequence[Mask], counted: Sequence[Ch
     channels = workspace.channels
     if any(channel.event_weights is not None for channel in channels):
         raise HepfitError("the data are weighted, so they are no counts; use `significance` and `upper_limit`")
-    rows = np.concatenate([c.in_sidebands | (not (c.window or c.sidebands or c in counted)) for c in channels])
-    bands = SidebandFit.of(workspace, rows, np.any(groups, axis=0))
-    measured = bands.problem.free_count > 0
-    if measured and not bands.events:
+    fitted = np.concatenate([_fitted_bins(channel, counted) for channel in channels])
+    bands = SidebandFit.of(workspace, fitted, np.any(groups, axis=0))
+    has_free_scale = bands.problem.free_count > 0
+    if has_free_scale and not bands.events:
         raise HepfitError(
             "the background has a free parameter, but no events in side-bands measure it; give or widen "
             "`sidebands`, or fix the parameter"
         )
-    covariance, warnings = np.zeros((len(groups), len(groups))), []
+    covariance = np.zeros((len(groups), len(groups)))
+    warnings = []
     if not bands.is_fixed:
         covariance = yield_covariance(bands.likelihood, bands.point, bands.fit.inverse, groups)
         warnings = [*bands.fit.warnings, *bands.leakage_warnings("significance")]
-    signal, background, counts = (
-        np.array([values[group].sum() for group in groups])
-        for values in (bands.signal, bands.background, np.concatenate([c.counts for c in channels]))
+
+    def sums(values: Array) -> Array:
+        return np.array([values[group].sum() for group in groups])
+
+    return GroupYields(
+        signal=sums(bands.signal),
+        background=sums(bands.background),
+        covariance=covariance,
+        counts=sums(np.concatenate([channel.counts for channel in channels])),
+        sideband_events=bands.events if has_free_scale else 0.0,
+        warnings=tuple(warnings),
     )
-    return Yields(signal, background, covariance, counts, bands.events if measured else 0.0, tuple(warnings))
 
 
 @dataclass(frozen=True)
@@ -87,44 +105,70 @@ class Count:
 
     def at_most(self, n: float, signal: float) -> float:
         """ln P(N <= n) with this many signal events, averaged over their uncertainty."""
-        nodes, weights = np.polynomial.hermite_e.hermegauss(24 if self.signal_uncertainty else 1)
+        if not self.signal_uncertainty:
+            return float(self.background.at_most(n, signal))
+        nodes, weights = np.polynomial.hermite_e.hermegauss(SIGNAL_NODES)
         tails = [self.background.at_most(n, signal * factor) for factor in np.exp(self.signal_uncertainty * nodes)]
         return float(np.logaddexp.reduce(np.log(weights / weights.sum()) + tails))
 
 
-def _signal_uncertainty(workspace: Workspace, rows: Mask) -> float:
-    """Half the change in the logarithm of these rows' signal over each constraint's two sigma, in quadrature."""
-    likelihood, shifts = workspace.likelihood, []
-    signals = {n for c in workspace.channels for s in c.samples if workspace.is_signal(s) for n in s.parameter_names()}
+def _signal_parameters(workspace: Workspace) -> set[str]:
+    """The names of the parameters and per-bin modifiers that act on a signal."""
+    names: set[str] = set()
+    for channel in workspace.channels:
+        for sample in channel.samples:
+            if workspace.is_signal(sample):
+                names.update(sample.parameter_names())
+    return names
 
-    def signal(values: dict[str, float]) -> float:
-        on, off = (likelihood.predict(likelihood.point(values | dict.fromkeys(workspace.pois, mu))) for mu in (1, 0))
-        return max(float((on - off)[rows].sum()), 1e-300)
 
-    for p in workspace.parameters.values():
-        if p.constraint and not p.fixed and likelihood.bin_modifiers.get(p.name, p.name) in signals:
-            below, above = p.constraint.widths
-            up, down = signal({p.name: p.start + above}), signal({p.name: p.start - below})
-            shifts.append(min(abs(np.log(up / down)) / 2, 1.0))
+def _signal_uncertainty(workspace: Workspace, bins: Mask) -> float:
+    """Half the change in the logarithm of these bins' signal over each constraint's two sigma, in quadrature."""
+    likelihood = workspace.likelihood
+
+    def signal_at(name: str, value: float) -> float:
+        """Kept positive, for its logarithm."""
+        with_signal = likelihood.predict(likelihood.point({name: value} | dict.fromkeys(workspace.pois, 1.0)))
+        without = likelihood.predict(likelihood.point({name: value} | dict.fromkeys(workspace.pois, 0.0)))
+        return max(float((with_signal - without)[bins].sum()), 1e-300)
+
+    of_signal = _signal_parameters(workspace)
+    shifts = []
+    for name, parameter in workspace.parameters.items():
+        if parameter.constraint and not parameter.fixed and likelihood.bin_modifiers.get(name, name) in of_signal:
+            below, above = parameter.constraint.widths
+            ratio = signal_at(name, parameter.start + above) / signal_at(name, parameter.start - below)
+            shifts.append(min(abs(np.log(ratio)) / 2, 1.0))  # capped, for a variation that removes the signal
     return float(np.linalg.norm(shifts))
 
 
 def window_count(workspace: Workspace) -> Count:
     """The windows of all channels, summed. A workspace of one bin needs no window."""
     workspace = checked_workspace(workspace)
-    channels = workspace.channels
-    counted, rows = [c for c in channels if c.window], np.concatenate([c.in_window for c in channels])
-    if not counted and len(rows) > 1:
-        raise HepfitError("a count needs a window; give the workspace `window=`, which `best_window` can choose")
-    channel = (counted or channels)[0]
-    window = (channel.window or Region(*channel.edges)).snapped(channel.edges)
-    yields = yields_of(workspace, [rows | (not counted)], counted or channels)
-    signal, mean, events = float(yields.signal[0]), float(yields.background[0]), float(yields.counts[0])
+    counted = [channel for channel in workspace.channels if channel.window]
+    bins = np.concatenate([channel.in_window for channel in workspace.channels])
+    if not counted:
+        if len(bins) > 1:
+            raise HepfitError("a count needs a window; give the workspace `window=`, which `best_window` can choose")
+        counted = list(workspace.channels)
+        bins = np.array([True])
+    first = counted[0]
+    window = (first.window or Region(*first.edges)).snapped(first.edges)
+
+    yields = yields_of(workspace, [bins], counted)
+    signal = yields.signal.item()
+    mean = yields.background.item()
+    events = yields.counts.item()
     if mean <= 0 or signal < 0:
         raise HepfitError(
             f"the window {window} expects {mean:.4g} background and {signal:.4g} signal events; a count needs a "
             "positive background and no negative signal, so move or widen the window"
         )
-    background = yields.knowledge(mean, yields.covariance[0, 0])
-    spread = _signal_uncertainty(workspace, rows | (not counted))
-    return Count(signal or None, background, None if np.isnan(events) else events, window, yields.warnings, spread)
+    return Count(
+        signal=signal or None,
+        background=yields.knowledge(mean, yields.covariance.item()),
+        events=None if np.isnan(events) else events,
+        window=window,
+        warnings=yields.warnings,
+        signal_uncertainty=_signal_uncertainty(workspace, bins),
+    )

@@ -11,7 +11,7 @@ from hepfit.execution.run import Run
 from hepfit.inference.common_toys import Problems, View, common_toy
 from hepfit.inference.hypothesis_tests.calculators.outcomes import BACKGROUND
 from hepfit.inference.hypothesis_tests.calculators.sampling import toy_outcomes
-from hepfit.inference.hypothesis_tests.calculators.trials import Ratio
+from hepfit.inference.hypothesis_tests.calculators.statistic import Ratio
 from hepfit.inference.hypothesis_tests.hypotheses import Hypotheses, q0
 from hepfit.inference.normal import sigmas
 from hepfit.inference.toys import Toys

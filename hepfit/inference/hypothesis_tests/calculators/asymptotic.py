@@ -4,24 +4,41 @@ The formulae are those of Cowan, Cranmer, Gross and Vitells, Eur. Phys. J. C 71 
 """
 
 import math
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from hepfit.inference.hypothesis_tests.calculators.trials import Linear, Trial
+from hepfit.inference.hypothesis_tests.calculators.outcomes import TINY
+from hepfit.inference.hypothesis_tests.calculators.points import TestPoint
+from hepfit.inference.hypothesis_tests.calculators.statistic import Linear
 from hepfit.inference.hypothesis_tests.hypotheses import Hypotheses, q_mu
 from hepfit.inference.normal import BANDS, excess_sigmas, log_tail, sigmas
 from hepfit.inference.roots import crossing
 
 
-def observed_tails(hypotheses: Hypotheses, value: float) -> tuple[float, float]:
-    """ln CLs+b and ln CLb of the data, for q-tilde."""
-    q, q_asimov = q_mu(hypotheses.observed, value), hypotheses.background.rise(value)
-    root, root_asimov = math.sqrt(q), math.sqrt(q_asimov)
-    if math.inf in (q, q_asimov):
-        return -math.inf, 0.0
+class Levels(NamedTuple):
+    """One experiment's CLs, CLs+b and CLb, or a number for each of them, such as its logarithm or its error."""
+
+    cls: float
+    cl_sb: float
+    cl_b: float
+
+
+def observed_log_levels(hypotheses: Hypotheses, value: float) -> Levels:
+    """Of the data, for q-tilde."""
+    q = q_mu(hypotheses.observed, value)
+    q_asimov = hypotheses.background.rise(value)
+    if q == math.inf or q_asimov == math.inf:
+        return Levels(cls=-math.inf, cl_sb=-math.inf, cl_b=0.0)
+    root_asimov = math.sqrt(q_asimov)
     if q <= q_asimov or q_asimov < 1e-12:
-        return log_tail(root), log_tail(root - root_asimov)
-    return log_tail((q + q_asimov) / (2 * root_asimov)), log_tail((q - q_asimov) / (2 * root_asimov))
+        log_cl_sb = log_tail(math.sqrt(q))
+        log_cl_b = log_tail(math.sqrt(q) - root_asimov)
+    else:
+        log_cl_sb = log_tail((q + q_asimov) / (2 * root_asimov))
+        log_cl_b = log_tail((q - q_asimov) / (2 * root_asimov))
+    return Levels(log_cl_sb - log_cl_b, log_cl_sb, log_cl_b)
 
 
 def expected_log_cls(hypotheses: Hypotheses, value: float) -> list[float]:
@@ -30,21 +47,31 @@ def expected_log_cls(hypotheses: Hypotheses, value: float) -> list[float]:
     return [log_tail(root - band) - log_tail(-band) for band in BANDS]
 
 
+class _Milestone(NamedTuple):
+    """A signal strength, and sqrt(q) there on the background's Asimov data."""
+
+    value: float
+    root: float
+
+
 def expected_limits(hypotheses: Hypotheses, cl: float) -> list[float]:
     """Where sqrt(q) on the background's Asimov data reaches band + Phi^-1(1 - (1 - cl) Phi(band))."""
-    limits: list[float] = []
-    known = [(0.0, 0.0), (2.0, hypotheses.resolution)]
+
+    def height(target: float, value: float) -> float:
+        return math.sqrt(hypotheses.background.rise(value)) - target
+
+    # Each search starts at the limit before it, and takes its guess from a line through two known points.
+    start = _Milestone(0.0, 0.0)
+    earlier, later = start, _Milestone(hypotheses.resolution, 2.0)
+    limits = []
     for band in BANDS:
         target = band + sigmas(math.log(1 - cl) + log_tail(-band))
-        (x0, y0), (x1, y1) = known[-2:] if len(limits) > 1 else (known[0], known[-1])
-
-        def height(value: float, target: float = target) -> float:
-            return math.sqrt(hypotheses.background.rise(value)) - target
-
-        origin, start = (y1, x1 - target) if limits else (0.0, -target)
-        guess = y1 + (target - x1) * (y1 - y0) / (x1 - x0)
-        limits.append(hypotheses.finite_limit(crossing(height, origin, start, guess, math.inf).position))
-        known = [*known[: 1 if len(limits) == 1 else None], (target, limits[-1])]
+        guess = later.value + (target - later.root) * (later.value - earlier.value) / (later.root - earlier.root)
+        found = crossing(partial(height, target), start.value, start.root - target, guess, math.inf)
+        limit = hypotheses.finite_limit(found.position)
+        limits.append(limit)
+        earlier, later = start, _Milestone(limit, target)
+        start = later
     return limits
 
 
@@ -52,26 +79,30 @@ def observed_limit(hypotheses: Hypotheses, cl: float, median: float) -> float:
     """Where the data's CLs falls to 1 - cl. `median` is the expected limit, which sets the scale."""
 
     def height(value: float) -> float:
-        log_cl_sb, log_cl_b = observed_tails(hypotheses, value) if value else (0.0, 0.0)
-        return excess_sigmas(log_cl_sb - log_cl_b, cl)
+        log_cls = observed_log_levels(hypotheses, value).cls if value else 0.0
+        return excess_sigmas(log_cls, cl)
 
     origin = hypotheses.observed.estimate
-    origin = origin if height(origin) < 0 else 0.0
-    return hypotheses.finite_limit(crossing(height, origin, height(origin), origin + median, math.inf).position)
+    if height(origin) >= 0:
+        origin = 0.0
+    found = crossing(height, origin, height(origin), origin + median, math.inf)
+    return hypotheses.finite_limit(found.position)
 
 
 class Gaussians:
-    """The simple ratio at high counts: normal under each hypothesis. It reads like `Outcomes`."""
+    """The `Tails` of the simple ratio at high counts, where it is normal under each hypothesis."""
 
-    def __init__(self, trial: Trial, statistic: Linear) -> None:
-        means = np.nan_to_num(trial.means[:2])
+    def __init__(self, point: TestPoint, statistic: Linear) -> None:
+        means = np.nan_to_num(point.hypothesis_means)
         self.centres = statistic.offset + means @ statistic.slopes
-        self.widths = np.sqrt(means @ statistic.slopes**2) + 1e-300
+        self.widths = np.sqrt(means @ statistic.slopes**2) + TINY
 
     def log_tail(self, hypothesis: int, value: float, *, above: bool) -> float:
-        return log_tail((value - self.centres[hypothesis]) / self.widths[hypothesis] * (1 if above else -1))
+        z = (value - self.centres[hypothesis]) / self.widths[hypothesis]
+        return log_tail(z if above else -z)
 
     def quantile(self, hypothesis: int, probability: float, *, above: bool) -> float:
-        return float(
-            self.centres[hypothesis] + self.widths[hypothesis] * sigmas(math.log(probability)) * (1 if above else -1)
-        )
+        distance = self.widths[hypothesis] * sigmas(math.log(probability))
+        if above:
+            return float(self.centres[hypothesis] + distance)
+        return float(self.centres[hypothesis] - distance)

@@ -2,47 +2,42 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol, Unpack
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, Self, Unpack
 
 import numpy as np
 
 from hepfit.errors import HepfitError, choose
 from hepfit.execution.run import Run, RunOptions
-from hepfit.inference.hypothesis_tests.calculators import trials
+from hepfit.inference.hypothesis_tests.calculators import points
 from hepfit.inference.hypothesis_tests.calculators.asymptotic import Gaussians
 from hepfit.inference.hypothesis_tests.calculators.exact import exact_outcomes, likely_data
-from hepfit.inference.hypothesis_tests.calculators.outcomes import Outcomes
+from hepfit.inference.hypothesis_tests.calculators.outcomes import Measured, Outcomes, Quantities
+from hepfit.inference.hypothesis_tests.calculators.points import TestPoint
 from hepfit.inference.hypothesis_tests.calculators.sampling import Sampler, sample, toy_outcomes
-from hepfit.inference.hypothesis_tests.calculators.trials import Linear, Trial
+from hepfit.inference.hypothesis_tests.calculators.statistic import Linear
 from hepfit.inference.hypothesis_tests.hypotheses import Hypotheses
-from hepfit.inference.toys import checked_toys, seed_of
+from hepfit.inference.toys import Seed, checked_toys, seed_of
 from hepfit.likelihood.problem import ProblemSource
 from hepfit.model.histogram import finite
-from hepfit.results import Array
 
 METHODS = ("auto", "asymptotic", "exact", "toys")
 STATISTICS = ("profile", "simple")
 FIRST_TOYS = 1000
-"""A search for a precision starts with this many toys a hypothesis, and stops at 200 times as many."""
-
-Key = tuple[str, float]
-"""A kind of trial, and its signal strength."""
-
-
-class Tails(Protocol):
-    def log_tail(self, hypothesis: int, value: float, *, above: bool) -> float: ...
-
-    def quantile(self, hypothesis: int, probability: float, *, above: bool) -> float: ...
+MOST_REFINING_TOYS = 200 * FIRST_TOYS
+"""A search for a precision starts with the first number of toys a hypothesis, and stops at this one."""
+MOST_AUTO_OUTCOMES = 60_000
+"""How many outcomes "auto" will fit, at all its test points together, before it prefers toys."""
+FITS_A_TOY = 4
+"""A held and a free fit, for a toy of each hypothesis."""
 
 
-Quantities = Callable[[Tails, float | None], Sequence[float]]
-"""Numbers read off a distribution and the observed statistic."""
+class Key(NamedTuple):
+    """What names a test point."""
 
-
-class Measured(NamedTuple):
-    values: Array
-    errors: Array
+    kind: str
+    """One of `points.KINDS`."""
+    value: float
 
 
 class TestOptions(RunOptions, total=False):
@@ -53,7 +48,7 @@ class TestOptions(RunOptions, total=False):
     statistic: str
     toys: int | None
     precision: float | None
-    rng: Any
+    rng: Seed
 
 
 class Calculator:
@@ -79,7 +74,7 @@ class Calculator:
         statistic: str = "profile",
         toys: int | None = None,
         precision: float | None = None,
-        rng: Any = None,
+        rng: Seed = None,
         **run: Unpack[RunOptions],
     ) -> None:
         choose("method", method, METHODS)
@@ -90,117 +85,164 @@ class Calculator:
             raise HepfitError(f"precision must lie between 0 and 1, not at {precision:g}; write 0.02 for 2%")
         self.hypotheses = Hypotheses(workspace, poi)
         self.hypotheses.require_one_signal(insisted=method != "auto")
-        self.method, self.statistic, self.precision = method, statistic, precision
+        self.method = method
+        self.statistic = statistic
+        self.precision = precision
         self.toys = None if toys is None else checked_toys(toys)
-        self.seed, self.run = seed_of(rng), Run(**run)
+        self.seed = seed_of(rng)
+        self.run = Run(**run)
         self.reason: str | None = None
         """Why "auto" chose as it did, where that is not plain."""
         self.counts: dict[Key, dict[int, int]] = {}
-        """The toys in use: for each trial and seed, how many a hypothesis."""
+        """The toys in use: for each test point and seed, how many a hypothesis."""
         self.failed: dict[Key, int] = {}
-        self._trials: dict[Key, Trial] = {}
+        self._points: dict[Key, TestPoint] = {}
         self._samplers: dict[tuple[Key, int], Sampler] = {}
-        self._exact: dict[Key, tuple[Outcomes, float | None]] = {}
+        self._latest_exact: dict[Key, Outcomes] = {}
 
-    def using(self, method: str) -> "Calculator":
+    @property
+    def uses_profile_formulae(self) -> bool:
+        """Whether results follow from fits of the data and of Asimov data alone."""
+        return self.method == "asymptotic" and self.statistic == "profile"
+
+    @property
+    def chose_toys(self) -> bool:
+        """Whether toys are what "auto" has chosen, and not the user."""
+        return self.method == "toys" and self.reason is not None
+
+    def using(self, method: str) -> Self:
         """A copy with another method, which shares the work done so far."""
         other = copy.copy(self)
-        other.method, other.failed = method, dict(self.failed)
-        other.counts = {key: dict(counts) for key, counts in self.counts.items()}
+        other.method = method
+        other.failed = dict(self.failed)
+        other.counts = copy.deepcopy(self.counts)
         return other
 
-    def with_more_toys(self, toys: int) -> "Calculator":
-        other, toys = self.using(self.method), checked_toys(toys)
+    def with_more_toys(self, toys: int) -> Self:
+        toys = checked_toys(toys)
+        other = self.using(self.method)
         other.toys = (self.toys or 0) + toys
-        for counts in other.counts.values():
-            counts[self.seed] = counts.get(self.seed, 0) + toys
+        for key in other.counts:
+            other._add_toys(key, toys)
         return other
 
-    def merged(self, other: "Calculator") -> "Calculator":
-        ours, theirs = ((c.hypotheses.problem.fingerprint, c.hypotheses.poi, c.statistic) for c in (self, other))
-        if ours != theirs:
+    def _add_toys(self, key: Key, toys: int) -> None:
+        by_seed = self.counts.setdefault(key, {})
+        by_seed[self.seed] = by_seed.get(self.seed, 0) + toys
+
+    def _subject(self) -> tuple[str, str, str]:
+        return self.hypotheses.problem.fingerprint, self.hypotheses.poi, self.statistic
+
+    def _seeds(self) -> set[int]:
+        seeds: set[int] = set()
+        for by_seed in self.counts.values():
+            seeds.update(by_seed)
+        return seeds
+
+    def merged(self, other: Self) -> Self:
+        if self._subject() != other._subject():
             raise HepfitError("these results are of different models, data or statistics, and cannot be merged")
-        if shared := set().union(*self.counts.values()) & set().union(*other.counts.values()):
+        shared = self._seeds() & other._seeds()
+        if shared:
             raise HepfitError(
                 f"these results share the toys of seed {min(shared)} and cannot be merged; "
                 "give each its own `rng`, or use add_toys"
             )
         merged = self.using(self.method)
-        merged.toys, merged._samplers = self.toys or FIRST_TOYS, other._samplers | self._samplers
-        for key, counts in other.counts.items():
-            merged.counts.setdefault(key, {}).update(counts)
+        merged.toys = self.toys or FIRST_TOYS
+        merged._samplers = other._samplers | self._samplers
+        for key, by_seed in other.counts.items():
+            merged.counts.setdefault(key, {}).update(by_seed)
         return merged
 
-    def trial(self, key: Key) -> Trial:
-        if key not in self._trials:
-            build = trials.simple if self.statistic == "simple" else trials.KINDS[key[0]]
-            self._trials[key] = build(self.hypotheses, key[1])
-        return self._trials[key]
+    def point(self, key: Key) -> TestPoint:
+        if key not in self._points:
+            build = points.simple if self.statistic == "simple" else points.KINDS[key.kind]
+            self._points[key] = build(self.hypotheses, key.value)
+        return self._points[key]
 
-    def decided(self, doubt: Callable[[], str | None], hardest: Callable[[], Key], points: int) -> "Calculator":
-        """With "auto" resolved, for a job of about this many trials, of which `hardest` has the most outcomes."""
+    def decided(self, doubt: Callable[[], str | None], hardest: Callable[[], Key], point_count: int) -> Self:
+        """With "auto" resolved, for a job of about this many test points, of which `hardest` has the most outcomes.
+
+        `doubt` says why the asymptotic formulae do not hold, if so. Both cost fits, and are called only if needed.
+        """
         if self.method != "auto":
             return self
         if self.statistic == "simple":
             return self.using("exact")
-        if not (reason := doubt()):
+        reason = doubt()
+        if reason is None:
             return self.using("asymptotic")
-        listed = likely_data(self.hypotheses.problem, self.trial(hardest()), 60_000 // points)
-        chosen = self.using("toys" if listed is None else "exact")
+        likely = likely_data(self.hypotheses.problem, self.point(hardest()), MOST_AUTO_OUTCOMES // point_count)
+        chosen = self.using("toys" if likely is None else "exact")
         chosen.reason = reason
         return chosen
 
     def announce(self, toys: float) -> None:
         """Where "auto" has chosen toys, say so, given about how many each hypothesis will need."""
-        if self.method == "toys" and self.reason and not self.counts:
-            self.run.announce(f"using toys, since {self.reason}", 4 * toys * self.hypotheses.problem.effort)
+        if self.chose_toys and not self.counts:
+            seconds = FITS_A_TOY * toys * self.hypotheses.problem.effort
+            self.run.announce(f"using toys, since {self.reason}", seconds)
 
     def count(self, key: Key) -> int:
         return sum(self.counts.get(key, {}).values())
 
     def draw(self, wanted: Mapping[Key, int]) -> None:
-        """Bring trials up to these numbers of toys a hypothesis."""
+        """Bring test points up to these numbers of toys a hypothesis."""
         for key, toys in wanted.items():
-            if (missing := toys - self.count(key)) > 0:
-                counts = self.counts.setdefault(key, {})
-                counts[self.seed] = counts.get(self.seed, 0) + missing
-        needed = {(key, seed): toys for key, counts in self.counts.items() for seed, toys in counts.items()}
-        for key, seed in needed.keys() - self._samplers.keys():
-            self._samplers[key, seed] = Sampler(self.hypotheses.problem, self.trial(key), seed)
-        sample({self._samplers[place]: toys for place, toys in needed.items()}, self.run)
+            missing = toys - self.count(key)
+            if missing > 0:
+                self._add_toys(key, missing)
 
-    def outcomes(self, key: Key) -> tuple[Outcomes, float | None]:
-        """A trial's exact distribution, or that of its toys so far, with the observed statistic."""
+        # Each fit of a profile starts from the earlier ones, so the last digits depend on the order of the points.
+        needed = {}
+        for key, by_seed in self.counts.items():
+            for seed, toys in by_seed.items():
+                needed[self._sampler(key, seed)] = toys
+        sample(needed, self.run)
+
+    def _sampler(self, key: Key, seed: int) -> Sampler:
+        if (key, seed) not in self._samplers:
+            self._samplers[key, seed] = Sampler(self.hypotheses.problem, self.point(key), seed)
+        return self._samplers[key, seed]
+
+    def outcomes(self, key: Key) -> Outcomes:
+        """A test point's exact distribution, or that of its toys so far."""
+        point = self.point(key)
         if self.method == "exact":
-            if key not in self._exact:
-                self._exact.clear()
-                self._exact[key] = exact_outcomes(self.hypotheses.problem, self.trial(key), self.run)
-            return self._exact[key]
-        lines = np.concatenate([self._samplers[key, seed].lines(toys) for seed, toys in self.counts[key].items()])
-        outcomes, self.failed[key] = toy_outcomes(lines, -math.inf if key[0] == "discovery" else math.inf)
-        return outcomes, self.trial(key).observed
+            if key not in self._latest_exact:
+                self._latest_exact.clear()
+                self._latest_exact[key] = exact_outcomes(self.hypotheses.problem, point, self.run)
+            return self._latest_exact[key]
+        lines = [self._sampler(key, seed).lines(toys) for seed, toys in self.counts[key].items()]
+        extreme = -math.inf if key.kind == "discovery" else math.inf
+        outcomes, self.failed[key] = toy_outcomes(np.concatenate(lines), extreme, point.observed)
+        return outcomes
 
     def measure(self, key: Key, quantities: Quantities) -> Measured:
-        trial = self.trial(key)
-        if self.method == "asymptotic" and isinstance(trial.statistic, Linear):
-            values = np.array(quantities(Gaussians(trial, trial.statistic), trial.observed))
+        point = self.point(key)
+        if self.method == "asymptotic" and isinstance(point.statistic, Linear):
+            values = np.array(quantities(Gaussians(point, point.statistic), point.observed))
             return Measured(values, np.zeros(len(values)))
-        outcomes, observed = self.outcomes(key)
-        return Measured(*outcomes.estimate(lambda part: quantities(part, observed)))
+        return self.outcomes(key).estimate(quantities)
 
-    def refined(self, key: Key, quantities: Quantities, goals: Iterable[float]) -> tuple[Measured, bool]:
+    def refined(self, key: Key, quantities: Quantities, goals: Sequence[float]) -> tuple[Measured, bool]:
         """With the toys asked for, or with enough that twice each error is within its goal; and whether it is."""
-        toys, goals = self.toys or FIRST_TOYS, np.array(list(goals))
+        toys = self.toys or FIRST_TOYS
         while True:
             if self.method == "toys":
                 self.draw({key: toys})
             measured = self.measure(key, quantities)
-            shortfall = float((2 * measured.errors / goals).max())
-            if self.toys or shortfall <= 1 or self.count(key) >= 200 * FIRST_TOYS:
-                return measured, bool(self.toys) or shortfall <= 1
+            shortfall = float(np.max(2 * measured.errors / goals))
+            if self.toys or shortfall <= 1:
+                return measured, True
+            if self.count(key) >= MOST_REFINING_TOYS:
+                return measured, False
             toys = more_toys(self.count(key), shortfall)
 
 
 def more_toys(toys: int, shortfall: float) -> int:
     """How many toys bring an error down by this factor: a round number, and at most 4 times as many at once."""
-    return FIRST_TOYS * math.ceil(toys * min(1.1 * min(shortfall, 2.0) ** 2, 4.0) / FIRST_TOYS)
+    growth = min(shortfall, 2.0) ** 2  # an error falls as the root of their number
+    growth_with_margin = min(1.1 * growth, 4.0)
+    return FIRST_TOYS * math.ceil(toys * growth_with_margin / FIRST_TOYS)

@@ -17,23 +17,33 @@ def effective_events(hypotheses: Hypotheses) -> float:
     fits the background best, two sigma away. So side-bands and auxiliary counts enter as far as they matter.
     """
     problem, profile = hypotheses.problem, hypotheses.background
-    null, other = profile.problem.data.values, problem.mean(profile.at(hypotheses.resolution).point)
-    variances = problem.likelihood.noise.variances(0.5 * (null + other))
-    weights = np.abs(np.nan_to_num(other - null)) / np.where(variances > 0, variances, 1.0)
     noise = problem.likelihood.noise
-    third = float(np.sum((weights**3 * variances * noise.widths)[noise.is_count]))
-    return float(weights**2 @ variances) ** 3 / third**2 if third else math.inf
+    background = profile.problem.data.values
+    with_signal = problem.mean(profile.at(hypotheses.resolution).point)
+    variances = noise.variances(0.5 * (background + with_signal))
+    differences = np.abs(np.nan_to_num(with_signal - background))
+    weights = differences / np.where(variances > 0, variances, 1.0)
+
+    # The moments of the weighted sum of the data. Only counts are skewed.
+    variance = float(weights**2 @ variances)
+    third_moments = weights**3 * variances * noise.widths
+    third_moment = float(third_moments[noise.is_count].sum())
+    if third_moment == 0:
+        return math.inf
+    return variance**3 / third_moment**2
 
 
 def bend(hypotheses: Hypotheses) -> float:
     """How much the error on the signal strength changes between one and two sigma above the background."""
-    near, far = (math.sqrt(hypotheses.background.rise(share * hypotheses.resolution)) for share in (0.5, 1.0))
-    return abs(2 * near / far - 1)
+    halfway = math.sqrt(hypotheses.background.rise(0.5 * hypotheses.resolution))
+    all_the_way = math.sqrt(hypotheses.background.rise(hypotheses.resolution))
+    return abs(2 * halfway / all_the_way - 1)
 
 
 def doubt(hypotheses: Hypotheses, *, limit: bool) -> str | None:
     """Why the asymptotic formulae cannot be trusted here, if so."""
-    if (events := effective_events(hypotheses)) < ENOUGH_EVENTS:
+    events = effective_events(hypotheses)
+    if events < ENOUGH_EVENTS:
         return f"the result rests on about {events:.2g} effective events, and the formulae need {ENOUGH_EVENTS:g}"
     if limit and bend(hypotheses) > MOST_BEND:
         return "the expected likelihood is too far from a parabola for the formulae"

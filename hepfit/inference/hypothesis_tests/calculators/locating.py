@@ -6,18 +6,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hepfit.inference.hypothesis_tests.calculators.calculator import (
-    FIRST_TOYS,
-    Calculator,
-    Measured,
-    Quantities,
-    more_toys,
-)
+from hepfit.inference.hypothesis_tests.calculators.calculator import FIRST_TOYS, Calculator, Key, more_toys
+from hepfit.inference.hypothesis_tests.calculators.outcomes import Measured, Quantities
 from hepfit.results import Array
 
 ROUNDS = 25
 NEAR = 0.15
 """A point this many sigma from a crossing is worth more toys; from further off, a new point is better."""
+MOST_TOYS_A_POINT = 100 * FIRST_TOYS
+LEAST_SECONDS = 2.5
+"""A search may go on for fits that take about this long, however many toys that is."""
+EMPTY_TAIL = 3.0
+"""The height, in sigmas, that stands for a tail with no toy in it."""
+DEPTH_ERROR = 0.1
+"""How well a target's depth is known, in sigmas."""
 
 
 class Target(NamedTuple):
@@ -30,28 +32,108 @@ class Target(NamedTuple):
     """What twice its error should come down to, as a fraction of `guess - origin`, or for a limit of itself."""
 
 
-def _line(target: Target, positions: Array, heights: Array, errors: Array) -> tuple[float, float, float]:
-    """The crossing, its error and the slope, from a line through the points near it.
+class _Root(NamedTuple):
+    """Where a line through the points is zero. The slope is 0 if they do not rise away from the origin."""
 
-    A point's variance grows with its height, to allow for the curve not being straight.
-    """
+    position: float
+    error: float
+    slope: float
+
+
+def _root_of_line(target: Target, positions: Array, heights: Array, errors: Array) -> _Root:
+    """A weighted straight-line fit to the target's origin and the points on its side."""
     side = math.copysign(1.0, target.guess - target.origin)
     kept = side * (positions - target.origin) > 0
     x = np.append(positions[kept], target.origin)
-    y = np.append(np.nan_to_num(heights[kept], posinf=3.0), target.depth)
-    variances = np.append(np.minimum(errors[kept], 1.0), 0.1) ** 2 + (0.12 * y**2) ** 2 + (0.05 * y) ** 2 + 1e-6
-    weights = 1 / variances / np.sum(1 / variances)
-    centre, level = weights @ x, weights @ y
-    spread = np.sum((x - centre) ** 2 / variances)
-    slope = np.sum((x - centre) * y / variances) / spread if spread else 0.0
-    reach = np.abs(x - target.origin)
-    if not side * slope > 0:
-        return target.origin + side * (2 * reach.max() or abs(target.guess - target.origin)), math.inf, 0.0
-    root = centre - level / slope
-    distance = float(np.clip((root - target.origin) * side, 0.3 * reach[:-1].min(), 3 * reach.max()))
-    misfit = np.sum((y - level - slope * (x - centre)) ** 2 / variances) / max(np.sum(np.abs(y) < 1) - 1, 1)
-    variance = (1 / np.sum(1 / variances) + (root - centre) ** 2 / spread) * max(1.0, misfit / 3)
-    return target.origin + side * distance, math.sqrt(variance) / abs(slope), float(slope)
+    y = np.append(np.nan_to_num(heights[kept], posinf=EMPTY_TAIL), target.depth)
+    y_errors = np.append(np.minimum(errors[kept], 1.0), DEPTH_ERROR)
+    # The curve is not straight, so a point counts for less the further it is from zero.
+    variances = y_errors**2 + (0.12 * y**2) ** 2 + (0.05 * y) ** 2 + 1e-6
+
+    total_weight = np.sum(1 / variances)
+    weights = 1 / variances / total_weight
+    mean_x = weights @ x
+    mean_y = weights @ y
+    spread = np.sum((x - mean_x) ** 2 / variances)
+    slope = np.sum((x - mean_x) * y / variances) / spread if spread else 0.0
+
+    distances = np.abs(positions[kept] - target.origin)
+    farthest = distances.max(initial=0.0)
+    if not side * slope > 0:  # look further out
+        distance = 2 * farthest or abs(target.guess - target.origin)
+        return _Root(target.origin + side * distance, math.inf, 0.0)
+
+    root = mean_x - mean_y / slope
+    # The line is not trusted far beyond the points.
+    distance = float(np.clip((root - target.origin) * side, 0.3 * distances.min(), 3 * farthest))
+
+    # The error is widened where chi2 per degree of freedom is above 3. Only points within a sigma count as freedom.
+    chi2 = np.sum((y - mean_y - slope * (x - mean_x)) ** 2 / variances)
+    ndof = max(np.count_nonzero(np.abs(y) < 1) - 1, 1)
+    height_variance = (1 / total_weight + (root - mean_x) ** 2 / spread) * max(1.0, chi2 / ndof / 3)
+    return _Root(target.origin + side * distance, math.sqrt(height_variance) / abs(slope), float(slope))
+
+
+class _ToyPlan:
+    """The test points of a search, how many toys each is to have, and the heights measured there."""
+
+    def __init__(self, calculator: Calculator, kind: str, bounds: tuple[float, float]) -> None:
+        self.calculator = calculator
+        self.kind = kind
+        self.bounds = bounds
+        self.wanted = {key.value: calculator.count(key) for key in calculator.counts if key.kind == kind}
+        """Toys a hypothesis, by position."""
+        self.drawn: dict[float, int] = {}
+        self._heights: dict[float, Measured] = {}
+
+    def add_point(self, position: float, unless_within: float) -> bool:
+        """Add a point, unless there is one within this distance, and say whether it was added."""
+        rounded = float(f"{position:.7g}")  # the position names the stream of toys, which noise must not change
+        position = float(np.clip(rounded, *self.bounds))
+        if any(abs(other - position) <= unless_within for other in self.wanted):
+            return False
+        self.wanted[position] = self.calculator.toys or FIRST_TOYS
+        return True
+
+    def roots(self, heights: Quantities, targets: Sequence[Target]) -> list[_Root]:
+        """Draw the toys that are wanted, and find each target's crossing from all the points."""
+        self.calculator.draw({Key(self.kind, position): toys for position, toys in self.wanted.items()})
+        for position, toys in self.wanted.items():
+            if self.drawn.get(position) != toys:
+                self._heights[position] = self.calculator.measure(Key(self.kind, position), heights)
+        self.drawn = dict(self.wanted)
+
+        positions = np.array(list(self._heights))
+        values = np.array([measured.values for measured in self._heights.values()])
+        errors = np.array([measured.errors for measured in self._heights.values()])
+        return [_root_of_line(target, positions, values[:, i], errors[:, i]) for i, target in enumerate(targets)]
+
+    def is_stopped_by_bound(self, root: _Root) -> bool:
+        """Whether the crossing lies beyond a bound that has itself been tested."""
+        inside = float(np.clip(root.position, *self.bounds))
+        return root.slope != 0 and inside != root.position and inside in self.drawn
+
+    def improve(self, root: _Root, wanted_error: float) -> None:
+        """Add a point at a crossing, or, unless the user has set their number, more toys to the nearest one."""
+        near = max(NEAR / abs(root.slope), wanted_error) if root.slope else 0.0
+        if self.add_point(root.position, unless_within=near) or self.calculator.toys:
+            return
+        nearest = min(sorted(self.wanted), key=lambda position: abs(position - root.position))
+        toys = self.drawn.get(nearest)
+        if toys is None or toys >= MOST_TOYS_A_POINT:
+            return
+        toys_have_not_helped = root.error > 1.5 * wanted_error and toys > 4 * FIRST_TOYS  # as at a jump
+        if toys_have_not_helped and self.add_point(root.position, unless_within=0.5 * wanted_error):
+            return
+        self.wanted[nearest] = max(self.wanted[nearest], more_toys(toys, root.error / wanted_error))
+
+
+def _toy_budget(calculator: Calculator, targets: Sequence[Target]) -> float:
+    """Where a curve is nearly flat no number of toys will do. This is about four times what others need."""
+    if calculator.toys:
+        return math.inf
+    finest = min(target.goal for target in targets)
+    return max(16 / finest**2, LEAST_SECONDS / calculator.hypotheses.problem.effort)
 
 
 def locate(
@@ -63,46 +145,28 @@ def locate(
     relative: bool,
     bounds: tuple[float, float] = (0.0, math.inf),
 ) -> tuple[Measured, bool]:
-    """Where each of the heights is zero, and whether every goal was met."""
-    first = calculator.toys or FIRST_TOYS
-    wanted = {key: calculator.count(key) for key in calculator.counts if key[0] == kind}
-    measured: dict[float, tuple[int, Measured]] = {}
+    """Where each of the heights is zero, and whether every goal was met. With a set number of toys there are none."""
+    plan = _ToyPlan(calculator, kind, bounds)
+    if not plan.wanted:
+        for target in sorted(targets, key=lambda target: target.goal):
+            plan.add_point(target.guess, unless_within=0.25 * abs(target.guess - target.origin))
 
-    # Where a curve is nearly flat no number of toys will do. This is about four times what others need.
-    budget = max(16 / min(target.goal for target in targets) ** 2, 2.5 / calculator.hypotheses.problem.effort)
-
-    def place(position: float, within: float) -> bool:
-        """Add a point, unless there is one within this distance."""
-        position = float(np.clip(float(f"{position:.7g}"), *bounds))
-        if any(abs(key[1] - position) <= within for key in wanted):
-            return False
-        wanted[kind, position] = first
-        return True
-
-    for target in () if wanted else sorted(targets, key=lambda target: target.goal):
-        place(target.guess, 0.25 * abs(target.guess - target.origin))
+    budget = _toy_budget(calculator, targets)
     for _ in range(ROUNDS):
-        calculator.draw(wanted)
-        for key, toys in wanted.items():
-            if measured.get(key[1], (0,))[0] != toys:
-                measured[key[1]] = toys, calculator.measure(key, heights)
-        positions = np.array(list(measured))
-        values, errors = np.array([point for _, point in measured.values()]).transpose(1, 2, 0)
-        lines = [_line(target, positions, *point) for target, *point in zip(targets, values, errors, strict=True)]
-        before, met = dict(wanted), True
-        for target, (root, error, slope) in zip(targets, lines, strict=True):
-            goal = 0.5 * target.goal * abs(root if relative else root - target.origin)
-            stopped = slope and not bounds[0] <= root <= bounds[1] and np.clip(root, *bounds) in positions
-            if stopped or (error <= goal and not calculator.toys):
+        roots = plan.roots(heights, targets)
+        goals_met = True
+        for target, root in zip(targets, roots, strict=True):
+            if plan.is_stopped_by_bound(root):
                 continue
-            met &= bool(calculator.toys)
-            if not place(root, max(NEAR / abs(slope), goal) if slope else 0.0) and not calculator.toys:
-                key = min((abs(key[1] - root), key) for key in wanted)[1]
-                if key in before and before[key] < 100 * FIRST_TOYS:
-                    if error > 1.5 * goal and before[key] > 4 * FIRST_TOYS and place(root, 0.5 * goal):
-                        continue  # toys alone have not helped, as at a jump in a discrete distribution
-                    wanted[key] = max(wanted[key], more_toys(before[key], error / goal))
-        if wanted == before or (not calculator.toys and sum(before.values()) > budget):
+            size = root.position if relative else root.position - target.origin
+            wanted_error = 0.5 * target.goal * abs(size)
+            if calculator.toys:
+                plan.improve(root, wanted_error)
+            elif root.error > wanted_error:
+                goals_met = False
+                plan.improve(root, wanted_error)
+        if plan.wanted == plan.drawn or sum(plan.drawn.values()) > budget:
             break
-    roots, errors, _ = np.array(lines).T
-    return Measured(np.clip(roots, *bounds), errors), met
+
+    positions = np.clip([root.position for root in roots], *bounds)
+    return Measured(positions, np.array([root.error for root in roots])), goals_met

@@ -1,55 +1,70 @@
 """Distributions from toys, with importance sampling.
 
-Toys come in equal numbers from each of a trial's means. Every toy counts under both hypotheses, with the
+Toys come in equal numbers from each of a test point's means. Every toy counts under both hypotheses, with the
 weight p(toy | hypothesis) / sum over the sources of p(toy | source). So the signal's toys fill the background's
 tail and the reverse, and no weight is above 1.
 """
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
 from hepfit.errors import FitError
 from hepfit.execution.memory import require_memory
 from hepfit.execution.run import Run
-from hepfit.inference.hypothesis_tests.calculators.outcomes import Outcomes
-from hepfit.inference.hypothesis_tests.calculators.trials import Linear, Ratio, Trial
-from hepfit.inference.toys import Block, Task, Toys, run_toys
+from hepfit.inference.hypothesis_tests.calculators.outcomes import BACKGROUND, SIGNAL, Outcomes
+from hepfit.inference.hypothesis_tests.calculators.points import TestPoint
+from hepfit.inference.hypothesis_tests.calculators.statistic import Linear, Ratio
+from hepfit.inference.toys import Block, Toys, ToyTask, run_toys
 from hepfit.likelihood.problem import Problem
 from hepfit.results import Array
 
 FLOATS_A_TOY = 12
 """Its line of three numbers, and the copies that joining and sorting make."""
+MOST_FAILED = 0.01
+"""The share of toys whose fits may fail."""
 
 
-def _weighted_statistic(problem: Problem, test: tuple[Ratio | Linear, Array, Array], data: Array) -> Array:
+class _Weighing(NamedTuple):
+    statistic: Ratio | Linear
+    means: Array
+    """Of all sources."""
+    starts: Array
+    """For the fits of one source's toys."""
+
+
+def _weighted_statistic(problem: Problem, weighing: _Weighing, toys: Array) -> Array:
     """A line for each toy: its statistic, and its log-weight under each hypothesis."""
-    statistic, means, starts = test
-    ratios = problem.likelihood.noise.log_ratios(data, means)
-    return np.column_stack(
-        [statistic.of(problem, data, starts), ratios[:, :2] - np.logaddexp.reduce(ratios, axis=1)[:, None]]
-    )
+    log_densities = problem.likelihood.noise.log_ratios(toys, weighing.means)
+    log_mixture = np.logaddexp.reduce(log_densities, axis=1, keepdims=True)
+    log_weights = log_densities[:, BACKGROUND : SIGNAL + 1] - log_mixture
+    return np.column_stack([weighing.statistic.of(problem, toys, weighing.starts), log_weights])
 
 
 class Sampler:
-    """The toys of one trial and seed. Asking for more continues their stream."""
+    """The toys of one test point and seed. Asking for more continues their stream."""
 
-    def __init__(self, problem: Problem, trial: Trial, seed: int) -> None:
-        self.problem, self.trial, self.seed = problem, trial, seed
-        self.starts = [
-            trial.statistic.fitted(problem, *source) for source in zip(trial.means, trial.points, strict=True)
-        ]
+    def __init__(self, problem: Problem, point: TestPoint, seed: int) -> None:
+        self.problem = problem
+        self.point = point
+        self.seed = seed
+        self.starts = []
+        for mean, parameters in zip(point.means, point.parameters, strict=True):
+            self.starts.append(point.statistic.fitted(problem, mean, parameters))
         self.done: dict[Block, Array] = {}
 
-    def tasks(self, count: int) -> list[Task]:
+    def tasks(self, count: int) -> list[ToyTask]:
         """For this many toys from each source."""
-        problem, trial = self.problem, self.trial
-        effort = problem.effort * (2 if isinstance(trial.statistic, Ratio) else 0.2)
-        point = int(np.float32(trial.value).view(np.uint32))
+        problem, point = self.problem, self.point
+        fits_a_toy = 2 if isinstance(point.statistic, Ratio) else 0.2  # the simple ratio costs only the draw
+        effort = problem.effort * fits_a_toy
+        value_bits = int(np.float32(point.value).view(np.uint32))  # whole numbers name a stream
         tasks = []
-        for source, (mean, starts) in enumerate(zip(trial.means, self.starts, strict=True)):
-            toys = Toys(problem.likelihood.noise, mean, self.seed, (source, point), effort)
-            tasks += toys.tasks(_weighted_statistic, (trial.statistic, trial.means, starts), count)
+        for source, mean in enumerate(point.means):
+            toys = Toys(problem.likelihood.noise, mean, self.seed, (source, value_bits), effort)
+            weighing = _Weighing(point.statistic, point.means, self.starts[source])
+            tasks += toys.tasks(_weighted_statistic, weighing, count)
         return tasks
 
     def lines(self, count: int) -> Array:
@@ -58,13 +73,15 @@ class Sampler:
 
 def sample(wanted: Mapping[Sampler, int], run: Run) -> None:
     """Bring each sampler up to its number of toys a source, all in one job. They have one problem."""
-    total = sum(count * len(sampler.starts) for sampler, count in wanted.items())
+    total = sum(count * len(sampler.point.means) for sampler, count in wanted.items())
     require_memory(total * FLOATS_A_TOY, f"{total:,} toys in all", "ask for fewer, or for a `precision`")
-    samplers, tasks = [], []
+    samplers = []
+    tasks = []
     for sampler, count in wanted.items():
-        missing = [task for task in sampler.tasks(count) if task.block not in sampler.done]
-        samplers += [sampler] * len(missing)
-        tasks += missing
+        for task in sampler.tasks(count):
+            if task.block not in sampler.done:
+                samplers.append(sampler)
+                tasks.append(task)
     if not tasks:
         return
     results = run_toys(tasks, samplers[0].problem, run, "toys")
@@ -72,9 +89,12 @@ def sample(wanted: Mapping[Sampler, int], run: Run) -> None:
         sampler.done[task.block] = lines
 
 
-def toy_outcomes(lines: Array, extreme: float) -> tuple[Outcomes, int]:
+def toy_outcomes(lines: Array, extreme: float, observed: float | None = None) -> tuple[Outcomes, int]:
     """The toys' distribution, and how many failed. Those count as `extreme`, which errs on the safe side."""
-    failed = np.isnan(lines[:, 0])
-    if failed.mean() > 0.01:
+    statistics = lines[:, 0]
+    log_weights = lines[:, 1:].T
+    failed = np.isnan(statistics)
+    if failed.mean() > MOST_FAILED:
         raise FitError(f"the fits of {failed.sum()} of {len(lines)} toys failed; check the model with `hepfit check`")
-    return Outcomes(np.where(failed, extreme, lines[:, 0]), lines[:, 1:].T, random=True), int(failed.sum())
+    outcomes = Outcomes(np.where(failed, extreme, statistics), log_weights, observed, random=True)
+    return outcomes, int(failed.sum())
