@@ -11,7 +11,7 @@ from hepfit.inference.hypothesis_tests.calculators import choice
 from hepfit.inference.hypothesis_tests.calculators.asymptotic import Levels
 from hepfit.inference.hypothesis_tests.calculators.calculator import Calculator, Key, TestOptions
 from hepfit.inference.hypothesis_tests.cls import BAND_GOALS, ClsNumbers, deficit_warnings, flat_log_cls, log_cls_at
-from hepfit.inference.hypothesis_tests.tested import Tested, describe_bands, measured, shared_fields
+from hepfit.inference.hypothesis_tests.tested import Tested, measured, shared_fields
 from hepfit.inference.normal import MEDIAN
 from hepfit.likelihood.problem import ProblemSource
 from hepfit.model.histogram import finite
@@ -54,8 +54,10 @@ class Exclusion(Tested):
         rows = []
         if self.has("cls"):
             parts = f"CLs+b {measured(self.cl_sb, self.cl_sb_error)}, CLb {measured(self.cl_b, self.cl_b_error)}"
+            if self.statistic == "profile" and self._calculator.hypotheses.observed.estimate > self.value:
+                parts += "; q-tilde is 0, as the best fit is higher"
             rows.append(["CLs", f"{measured(self.cls, self.cls_error)}  ({parts})"])
-        rows.append(["expected CLs", describe_bands(self.expected, self.expected_errors)])
+        rows.append(["expected CLs", self._describe_bands(self.expected, self.expected_errors)])
         if self.asymptotic:
             text = f"expected {number(self.asymptotic.expected[MEDIAN], 3)}"
             if self.has("cls"):

@@ -15,7 +15,7 @@ from hepfit.inference.hypothesis_tests.calculators.locating import Target, locat
 from hepfit.inference.hypothesis_tests.calculators.outcomes import Measured, Tails
 from hepfit.inference.hypothesis_tests.cls import BAND_GOALS, deficit_warnings, log_cls, log_cls_at
 from hepfit.inference.hypothesis_tests.hypotheses import Hypotheses
-from hepfit.inference.hypothesis_tests.tested import Tested, describe_bands, measured, shared_fields
+from hepfit.inference.hypothesis_tests.tested import Tested, measured, shared_fields
 from hepfit.inference.normal import BANDS, MEDIAN, central_sigmas, checked_cl, excess_sigmas, log_tail, sigmas
 from hepfit.inference.roots import crossing
 from hepfit.likelihood.problem import ProblemSource
@@ -102,7 +102,7 @@ class UpperLimit(Tested):
         rows = []
         if self.has():
             rows.append(["observed", measured(self.observed, self.observed_error)])
-        rows.append(["expected", describe_bands(self.expected, self.expected_errors)])
+        rows.append(["expected", self._describe_bands(self.expected, self.expected_errors)])
         if self.asymptotic:
             text = f"expected {number(self.asymptotic.expected[MEDIAN], 3)}"
             if self.has():

@@ -38,13 +38,18 @@ class Significance(Tested):
     log10_p_value: Observed[float] = Observed()
     asymptotic: "Significance | None"
     """What the asymptotic formulae give, where another method was used."""
+    _expects_asimov: bool
+    """Whether the mean data stand in for the median experiment."""
 
     def _table(self) -> Table:
         rows = []
         if self.has():
             p = number(self.p_value, 2) if self.p_value > 1e-300 else f"10^{self.log10_p_value:.1f}"
+            if self.statistic == "profile" and self.observed == 0:
+                p += ", the most that q0 gives"
             rows.append(["observed", f"{measured(self.observed, self.observed_error)} sigma (p = {p})"])
-        rows.append(["expected", f"{measured(self.expected, self.expected_error)} sigma"])
+        basis = ", ".join(["Asimov" if self._expects_asimov else "median", *self._basis()])
+        rows.append(["expected", f"{measured(self.expected, self.expected_error)} sigma ({basis})"])
         if self.asymptotic:
             text = f"expected {number(self.asymptotic.expected, 3)}"
             if self.has():
@@ -118,10 +123,12 @@ def _significance(calculator: Calculator) -> Significance:
         asimov = by_formulae.expected or 0.0
 
     reason = calculator.reason
+    expects_asimov = calculator.method == "asymptotic"
     if calculator.uses_profile_formulae:
         found = _by_profile_formulae(hypotheses)
     elif calculator.chose_toys and asimov > BEYOND_TOYS:
         found = _from_distributions(calculator, refine_expected=False)._replace(expected=_Sigmas(asimov))
+        expects_asimov = True
         reason = f"{reason}; the expected value, above 5 sigma, is asymptotic"
     else:
         found = _from_distributions(calculator, refine_expected=True)
@@ -132,6 +139,7 @@ def _significance(calculator: Calculator) -> Significance:
         expected=found.expected.reported,
         expected_error=found.expected.error,
         asymptotic=by_formulae,
+        _expects_asimov=expects_asimov,
         _compute=_significance,
         **fields,
     )

@@ -44,6 +44,18 @@ class Tested(Result):
         """What two results of one kind must have in common for their toys to be of the same thing."""
         return ()
 
+    def _basis(self) -> list[str]:
+        """Whether the expected results take the nuisance parameters from a fit to the data, if there are any."""
+        hypotheses = self._calculator.hypotheses
+        if not hypotheses.has_nuisance_parameters:
+            return []
+        return ["post-fit" if hypotheses.problem.has_data else "pre-fit"]
+
+    def _describe_bands(self, values: Sequence[float], errors: Sequence[float]) -> str:
+        low2, low1, _, high1, high2 = (number(value, 3) for value in values)
+        remarks = [f"68%: {low1} to {high1}", f"95%: {low2} to {high2}", *self._basis()]
+        return f"{measured(values[MEDIAN], errors[MEDIAN])}  ({'; '.join(remarks)})"
+
     def _with_toys(self) -> Calculator:
         if self.method != "toys":
             raise HepfitError(f"this result is {self.method} and has no toys; ask for method='toys'")
@@ -106,8 +118,3 @@ def measured(value: float | None, error: float) -> str:
     if value is not None and error > 1e-9 * abs(value) and abs(value) > 1e-5:
         return with_error(value, error)
     return number(value, 3)
-
-
-def describe_bands(values: Sequence[float], errors: Sequence[float]) -> str:
-    low2, low1, _, high1, high2 = (number(value, 3) for value in values)
-    return f"{measured(values[MEDIAN], errors[MEDIAN])}  (68%: {low1} to {high1}; 95%: {low2} to {high2})"

@@ -66,7 +66,7 @@ class DiscoveryLuminosity(Result):
 
     def _table(self) -> Table:
         rows = [
-            ["now", in_sigma(self.present_significance)],
+            ["now", f"{in_sigma(self.present_significance)} (pre-fit)"],
             [f"at {number(self.factor, 3)} times the luminosity", in_sigma(self.significance)],
         ]
         if self.window:

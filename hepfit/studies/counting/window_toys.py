@@ -115,13 +115,12 @@ def look_elsewhere(windows: Windows, log_local: float, toys: int, seed: int) -> 
     """A toy matches the data if any window reaches the count at which its p-value is as low as the local one."""
     matches = _count_matches(windows, log_local, toys, seed)
     log_windows = math.log(windows.different)
+    # The global p-value lies between the local one and the sum of all windows', whatever the toys' noise.
+    log_by_toys = math.log((matches or UNSEEN_TOYS) / toys)
+    log_global = min(max(log_by_toys, log_local), log_local + log_windows)
+    error = math.exp(log_global)
     if matches:
-        log_global = max(math.log(matches / toys), log_local)
         error = math.sqrt(matches * (1 - matches / toys)) / toys
-    else:
-        log_global = max(math.log(UNSEEN_TOYS / toys), log_local)
-        log_global = min(log_global, log_local + log_windows)  # the sum of the windows' p-values is a strict bound
-        error = math.exp(log_global)
 
     warnings = []
     if matches < FEW_TOYS:
@@ -131,7 +130,7 @@ def look_elsewhere(windows: Windows, log_local: float, toys: int, seed: int) -> 
         p_value=math.exp(log_global),
         error=error,
         significance=significance_of(log_global),
-        trials_factor=math.exp(min(log_global - log_local, log_windows)),
+        trials_factor=math.exp(log_global - log_local),
         toys=toys,
         seed=seed,
         warnings=tuple(warnings),
