@@ -4,19 +4,21 @@ from hepfit.errors import FitError, HepfitError, HepfitWarning
 from hepfit.files import load
 from hepfit.formats.results import load_results
 from hepfit.formats.saving import save
-from hepfit.inference.diagnostics.breakdown import breakdown
-from hepfit.inference.diagnostics.impacts import impacts
-from hepfit.inference.diagnostics.pulls import correlations, pulls
-from hepfit.inference.fits.envelope import envelope
+from hepfit.inference.diagnostics.breakdown import Breakdown, breakdown
+from hepfit.inference.diagnostics.impacts import Impacts, impacts
+from hepfit.inference.diagnostics.pulls import Correlations, Pulls, correlations, pulls
+from hepfit.inference.fits.envelope import Envelope, EnvelopeFit, envelope
+from hepfit.inference.fits.fit import Estimate, Fit
 from hepfit.inference.fits.fitting import fit
-from hepfit.inference.fits.interval import interval
-from hepfit.inference.fits.scan import scan
-from hepfit.inference.hypothesis_tests.distribution import distribution
-from hepfit.inference.hypothesis_tests.exclusion import exclusion
+from hepfit.inference.fits.goodness import GoodnessOfFit
+from hepfit.inference.fits.interval import Interval, interval
+from hepfit.inference.fits.scan import Scan, scan
+from hepfit.inference.hypothesis_tests.distribution import Distribution, distribution
+from hepfit.inference.hypothesis_tests.exclusion import Exclusion, exclusion
 from hepfit.inference.hypothesis_tests.feldman_cousins import feldman_cousins
-from hepfit.inference.hypothesis_tests.likelihood_ratio import likelihood_ratio
-from hepfit.inference.hypothesis_tests.limits import upper_limit
-from hepfit.inference.hypothesis_tests.significance import significance
+from hepfit.inference.hypothesis_tests.likelihood_ratio import LikelihoodRatio, likelihood_ratio
+from hepfit.inference.hypothesis_tests.limits import UpperLimit, upper_limit
+from hepfit.inference.hypothesis_tests.significance import Significance, significance
 from hepfit.inputs.events import Events
 from hepfit.json_files import patch_scan
 from hepfit.model.channel import Channel
@@ -37,52 +39,93 @@ from hepfit.model.modifiers import (
 from hepfit.model.parameter import Gaussian, Parameter, Poisson, SplitGaussian
 from hepfit.model.sample import Sample
 from hepfit.model.shape import Shape
-from hepfit.studies.backgrounds.compare_functions import compare_functions
-from hepfit.studies.backgrounds.recovery import recovery
-from hepfit.studies.backgrounds.spurious_signal import spurious_signal
-from hepfit.studies.backgrounds.study import background_study
-from hepfit.studies.binning import best_binning, binning
-from hepfit.studies.check import check
-from hepfit.studies.compatibility import channel_compatibility
-from hepfit.studies.counting.best_window import best_window
-from hepfit.studies.counting.experiment import counting
-from hepfit.studies.counting.luminosity import discovery_luminosity
+from hepfit.results import Result
+from hepfit.studies.backgrounds.compare_functions import FunctionComparison, compare_functions
+from hepfit.studies.backgrounds.recovery import Recovery, recovery
+from hepfit.studies.backgrounds.spurious_signal import SpuriousSignal, spurious_signal
+from hepfit.studies.backgrounds.study import BackgroundStudy, background_study
+from hepfit.studies.binning import Binning, best_binning, binning
+from hepfit.studies.check import Check, check
+from hepfit.studies.compatibility import ChannelCompatibility, channel_compatibility
+from hepfit.studies.counting.best_window import BestWindow, best_window
+from hepfit.studies.counting.experiment import Counting, counting
+from hepfit.studies.counting.luminosity import DiscoveryLuminosity, discovery_luminosity
 from hepfit.studies.counting.poisson_interval import poisson_interval
-from hepfit.studies.curves.efficiency import efficiency_fit
-from hepfit.studies.curves.least_squares import least_squares
-from hepfit.studies.curves.spectrum_fit import binned_fit, unbinned_fit
-from hepfit.studies.sidebands.abcd import abcd
-from hepfit.studies.sidebands.estimate import sideband_estimate
-from hepfit.studies.signal_scans.mass_scan import mass_scan
+from hepfit.studies.curves.efficiency import EfficiencyFit, efficiency_fit
+from hepfit.studies.curves.least_squares import LeastSquaresFit, least_squares
+from hepfit.studies.curves.spectrum_fit import SpectrumFit, binned_fit, unbinned_fit
+from hepfit.studies.sidebands.abcd import ABCD, abcd
+from hepfit.studies.sidebands.estimate import SidebandEstimate, sideband_estimate
+from hepfit.studies.signal_scans.look_elsewhere import LookElsewhere
+from hepfit.studies.signal_scans.mass_scan import MassScan, mass_scan
+from hepfit.studies.signal_scans.patch_scan import PatchScan
+from hepfit.studies.unfolding.result import Unfolding
 from hepfit.studies.unfolding.unfold import unfold
-from hepfit.studies.yield_tables import yields
+from hepfit.studies.yield_tables import Yields, yields
 from hepfit.workspace import Workspace
 
 __all__ = [
+    "ABCD",
+    "BackgroundStudy",
+    "BestWindow",
     "BinShift",
+    "Binning",
+    "Breakdown",
     "Channel",
+    "ChannelCompatibility",
+    "Check",
+    "Correlations",
+    "Counting",
+    "DiscoveryLuminosity",
+    "Distribution",
+    "EfficiencyFit",
+    "Envelope",
+    "EnvelopeFit",
+    "Estimate",
     "Events",
+    "Exclusion",
+    "Fit",
     "FitError",
     "Formula",
+    "FunctionComparison",
     "Gaussian",
+    "GoodnessOfFit",
     "HepfitError",
     "HepfitWarning",
     "HistoSys",
     "Histogram",
+    "Impacts",
+    "Interval",
+    "LeastSquaresFit",
+    "LikelihoodRatio",
     "LogNormal",
+    "LookElsewhere",
     "Lumi",
+    "MassScan",
     "Morph",
     "NormFactor",
     "NormSys",
     "Parameter",
+    "PatchScan",
     "Poisson",
+    "Pulls",
+    "Recovery",
+    "Result",
     "Sample",
+    "Scan",
     "Shape",
     "ShapeFactor",
     "ShapeSys",
+    "SidebandEstimate",
+    "Significance",
+    "SpectrumFit",
     "SplitGaussian",
+    "SpuriousSignal",
     "StatError",
+    "Unfolding",
+    "UpperLimit",
     "Workspace",
+    "Yields",
     "abcd",
     "background_study",
     "best_binning",

@@ -1,78 +1,114 @@
-"""The uncertainty of predicted yields: a profile-likelihood interval, or linear propagation."""
+"""Predicted yields as a quantity, with exact gradients and a profile-likelihood interval."""
 
 import math
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from hepfit.inference.fits.interval import Interval
 from hepfit.inference.roots import crossing
-from hepfit.likelihood.base import Bounds, Inverse, Mask
+from hepfit.likelihood.base import Inverse, Mask
 from hepfit.likelihood.layout import Cost
-from hepfit.model.dataset import Dataset
+from hepfit.likelihood.problem import Problem
 from hepfit.results import Array
 
 if TYPE_CHECKING:
     from hepfit.likelihood.compiled import CompiledLikelihood
 
-
-def yield_covariance(likelihood: "CompiledLikelihood", point: Array, inverse: Inverse, groups: Iterable[Mask]) -> Array:
-    """The covariance G C G^T of the summed predictions of groups of rows, with their gradients G at the point."""
-    rows = likelihood.bins
-    linear = likelihood.rows_at(point).with_costs(np.ones(rows, dtype=bool), Cost.LINEAR)
-    constraints, *sums = (
-        linear.value_and_gradient(point, np.concatenate([np.where(group, 1.0, np.nan), likelihood.observed.auxiliary]))[
-            1
-        ]
-        / 2
-        for group in (np.zeros(rows, dtype=bool), *groups)
-    )
-    gradients = np.where(inverse.variances > 0, np.array(sums) - constraints, 0.0)
-    return np.asarray(gradients @ np.transpose([inverse.times(gradient) for gradient in gradients]))
+UNBOUNDED_RISE = 1e4
+"""A rise of -2 ln L beyond this means that nothing holds the yield."""
 
 
-def yield_interval(
-    name: str, likelihood: "CompiledLikelihood", bounds: Bounds, data: Dataset, best: Array, rows: Mask
-) -> Interval:
-    """The one-sigma interval of the summed prediction B of rows that the data leave out.
+class BinSums:
+    """The summed prediction of each group of bins."""
 
-    The minima of -ln L + t B, as t varies, trace the profile of B.
+    def __init__(self, likelihood: "CompiledLikelihood", groups: Iterable[Mask]) -> None:
+        self.likelihood = likelihood
+        self.groups = list(groups)
+
+    def values(self, point: Array) -> Array:
+        prediction = self.likelihood.predict(point)
+        return np.array([prediction[group].sum() for group in self.groups])
+
+    def gradients(self, point: Array, inverse: Inverse) -> tuple[Array, Inverse]:
+        """With a linear cost and a count of one in a group's bins, -ln L is their sum plus the constraints."""
+        no_bins = np.zeros(self.likelihood.bins, dtype=bool)
+        linear = self.likelihood.rows_at(point).with_costs(~no_bins, Cost.LINEAR)
+
+        def gradient_with(group: Mask) -> Array:
+            data = np.concatenate([np.where(group, 1.0, np.nan), self.likelihood.observed.auxiliary])
+            _, gradient = linear.value_and_gradient(point, data)
+            return gradient / 2
+
+        gradients = np.array([gradient_with(group) for group in self.groups]) - gradient_with(no_bins)
+        return np.where(inverse.variances > 0, gradients, 0.0), inverse
+
+
+class Traced(NamedTuple):
+    total: float
+    sigmas: float
+    """The root of the rise of -2 ln L."""
+
+
+@dataclass
+class YieldProfile:
+    """The profile of the summed prediction B of bins that the data leave out.
+
+    The minima of -ln L + t B trace it, as the tilt t varies.
     """
-    tilted = likelihood.rows_at(best).with_costs(rows, Cost.LINEAR)
-    least = likelihood.value_and_gradient(best, data)[0]
-    centre = float(likelihood.predict(best)[rows].sum())
-    traced = {0.0: (centre, 0.0)}
 
-    def height(tilt: float) -> float:
-        pulled = data.values.copy()
-        pulled[: likelihood.bins][rows] = tilt
-        fit = tilted.minimise(bounds, best, pulled)
-        rise = likelihood.value_and_gradient(fit.point, data)[0] - least
-        if fit.failure or not rise < 1e4:  # pulled so hard that nothing holds the yield
-            return math.inf
-        traced[tilt] = float(likelihood.predict(fit.point)[rows].sum()), math.sqrt(max(rise, 0.0))
-        return traced[tilt][1] - 1
+    likelihood: "CompiledLikelihood"
+    problem: Problem
+    best: Array
+    bins: Mask
+    traced: dict[float, Traced] = field(init=False)
 
-    ends = []
-    for side in (1.0, -1.0):
-        end = crossing(height, 0.0, -1.0, side * 0.5 / math.sqrt(max(abs(centre), 1.0)), side * math.inf, 1e-5)
-        total, root = traced[min((t for t in traced if t * side >= 0), key=lambda t: (abs(traced[t][1] - 1), -abs(t)))]
-        stopped = abs(root - 1) > 1e-2
-        if stopped and side < 0 and math.isfinite(end.position):
-            total = math.inf
-        ends.append(
-            (
-                total if stopped else centre + (total - centre) / root,
-                stopped and not np.isclose(total, centre),
-            )
+    def __post_init__(self) -> None:
+        self._tilted = self.likelihood.rows_at(self.best).with_costs(self.bins, Cost.LINEAR)
+        self._least = self._twice_nll(self.best)
+        self._centre = self._total(self.best)
+        self.traced = {0.0: Traced(self._centre, 0.0)}
+
+    def interval(self, name: str) -> Interval:
+        """At one sigma."""
+        lower, lower_at_bound = self._end(side=1.0)
+        upper, upper_at_bound = self._end(side=-1.0)
+        return Interval(
+            name=name,
+            value=self._centre,
+            lower=lower,
+            upper=upper,
+            lower_at_bound=lower_at_bound,
+            upper_at_bound=upper_at_bound,
         )
-    (lower, lower_stopped), (upper, upper_stopped) = ends
-    return Interval(
-        name=name,
-        value=centre,
-        lower=lower,
-        upper=upper,
-        lower_at_bound=lower_stopped,
-        upper_at_bound=upper_stopped,
-    )
+
+    def _end(self, side: float) -> tuple[float, bool]:
+        """Where the profile reaches one sigma, and whether it is stopped before. A positive tilt lowers the yield."""
+        first_tilt = side * 0.5 / math.sqrt(max(abs(self._centre), 1.0))
+        end = crossing(lambda tilt: self._sigmas_at(tilt) - 1, 0.0, -1.0, first_tilt, side * math.inf, 1e-5)
+        tilts = [tilt for tilt in self.traced if tilt * side >= 0]
+        nearest = min(tilts, key=lambda tilt: (abs(self.traced[tilt].sigmas - 1), -abs(tilt)))
+        total, sigmas = self.traced[nearest]
+        if abs(sigmas - 1) <= 1e-2:
+            return self._centre + (total - self._centre) / sigmas, False
+        if side < 0 and math.isfinite(end.position):  # the yield runs away before the likelihood rises
+            total = math.inf
+        return total, not np.isclose(total, self._centre)
+
+    def _sigmas_at(self, tilt: float) -> float:
+        pulled = self.problem.data.values.copy()
+        pulled[: self.likelihood.bins][self.bins] = tilt
+        fit = self._tilted.minimise(self.problem.bounds, self.best, pulled)
+        rise = self._twice_nll(fit.point) - self._least
+        if fit.failure or not rise < UNBOUNDED_RISE:
+            return math.inf
+        self.traced[tilt] = Traced(self._total(fit.point), math.sqrt(max(rise, 0.0)))
+        return self.traced[tilt].sigmas
+
+    def _total(self, point: Array) -> float:
+        return float(BinSums(self.likelihood, [self.bins]).values(point)[0])
+
+    def _twice_nll(self, point: Array) -> float:
+        return self.likelihood.value_and_gradient(point, self.problem.data)[0]

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from hepfit.errors import HepfitError, choose
+from hepfit.formula.functions import evaluate
+from hepfit.formula.tree import Node
 from hepfit.likelihood.base import Bounds, Likelihood, Mask, Minimum
 from hepfit.model.dataset import Dataset
 from hepfit.model.parameter import Parameter
@@ -118,6 +120,9 @@ class Problem(ProblemSource):
         if self.bounds.held[self.index[name]]:
             raise HepfitError(f"parameter {name!r} is fixed, so it cannot be measured or tested; free it first")
         return self.index[name]
+
+    def value_of(self, formula: Node, point: Array) -> float:
+        return float(evaluate(formula, {name: point[self.index[name]] for name in formula.names()}))
 
     def start_with(self, index: int, value: float) -> Array:
         """The start, with one parameter at another value."""

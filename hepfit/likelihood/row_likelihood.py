@@ -189,15 +189,15 @@ class RowLikelihood:
     # Its minimum
 
     def minimise(self, bounds: Bounds, start: Array, data: Array, *, errors: bool = False) -> Minimum:
-        channel = self.model.channels[0]
-        if not isinstance(channel, MeasuredChannel):
+        measured = [channel.measurements for channel in self.model.channels if isinstance(channel, MeasuredChannel)]
+        if len(measured) < len(self.rows):
             return self._minimise(bounds, start, data, errors)
         found = self._minimise(bounds, start, data, errors=True)
         if _is_well_conditioned(found) and self.has_derivatives:  # differences may hide a flat valley in their noise
             return found
 
         def residuals_near(point: Array) -> Residuals:
-            return self._residuals(channel.measurements, data, point)
+            return self._residuals(measured, data, point)
 
         with np.errstate(all="ignore"):
             natural = gauss_newton(residuals_near, lambda point: self.value(point, data), bounds, found.point)
@@ -211,13 +211,14 @@ class RowLikelihood:
         function = FunctionLikelihood(lambda point: self.allowed_value(point, data), self.owner.parameters)
         return function.minimise(bounds, start, function.observed, errors=errors)
 
-    def _residuals(self, measurements: Measurements, data: Array, near: Array) -> Residuals:
+    def _residuals(self, measured: Sequence[Measurements], data: Array, near: Array) -> Residuals:
         """Of the measurements and the constraints, in units of their errors near a point."""
         rows, constraints = self.packed.rows, self.packed.constraints
         values = data[: self.size] / np.where(rows["cost"] == Cost.BINOMIAL.value, rows["scale"], 1.0)
         observed = np.concatenate([values, data[self.size :] / constraints["factor"]])
         widths = [parameter.constraint.width for parameter in self.owner.parameters if parameter.constraint]
-        errors = np.concatenate([measurements.spread(self.predict(near)), widths])
+        predicted = np.split(self.predict(near), self.packed.channels["row"][1:])
+        errors = np.concatenate([*(each.spread(own) for each, own in zip(measured, predicted, strict=True)), widths])
         return lambda point: (
             (np.concatenate([self.predict(point), point[constraints["parameter"]]]) - observed) / errors
         )

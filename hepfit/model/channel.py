@@ -211,6 +211,10 @@ class Channel:
             region for band in self.sidebands for region in runs(self._inside([band]) & ~self.blinded, self.edges)
         )
 
+    def parameter_names(self) -> set[str]:
+        """The names of all that acts on its samples. A per-bin modifier has one."""
+        return set().union(*(sample.parameter_names() for sample in self.samples))
+
     def describe_bin(self, index: int) -> str:
         return f"channel {self.name!r}, bin {index} ({Region(*self.edges[index : index + 2])})"
 

@@ -7,7 +7,6 @@ import numpy as np
 
 from hepfit.model.channel import MAIN, Channel
 from hepfit.model.histogram import Histogram
-from hepfit.model.placed_shape import PlacedShape
 from hepfit.model.sample import Sample
 from hepfit.results import Array
 
@@ -56,11 +55,11 @@ class Trials(Measurements):
 
 
 class MeasuredChannel(Channel):
-    """A curve, and measurements of it. Its bins are the measurements, by their number."""
+    """A prediction, and measurements of it. Its bins are the measurements, by their number."""
 
     measurements: Measurements
 
-    def __init__(self, curve: PlacedShape, measurements: Measurements) -> None:
+    def __init__(self, sample: Sample, measurements: Measurements, name: str = MAIN) -> None:
         observed = measurements.passed if isinstance(measurements, Trials) else measurements.y
-        super().__init__(MAIN, data=np.zeros(len(observed)))
-        vars(self).update(samples=(Sample("curve", curve),), data=Histogram(observed), measurements=measurements)
+        super().__init__(name, data=np.zeros(len(observed)))
+        vars(self).update(samples=(sample,), data=Histogram(observed), measurements=measurements)

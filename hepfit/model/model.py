@@ -3,14 +3,18 @@
 import copy
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hepfit.errors import HepfitError, choose, listing, located, suggestion
+from hepfit.formula.text import text_of
+from hepfit.formula.tree import Node
 from hepfit.model.channel import Channel
+from hepfit.model.definitions import Definitions, derived
 from hepfit.model.modifiers import (
     BinErrors,
     BinFactor,
@@ -23,36 +27,57 @@ from hepfit.model.modifiers import (
     StatError,
 )
 from hepfit.model.parameter import Parameter
-from hepfit.model.sample import refuse_repeats
+from hepfit.model.placed_shape import PlacedShape
+from hepfit.model.sample import Sample, refuse_repeats
 from hepfit.results import Array
 
 Settings = Mapping[str, Mapping[str, Any]]
 """Changes to parameters' fields, by name. The name of a per-bin modifier stands for all its bins."""
+UNBOUNDED = (-math.inf, math.inf)
+
+
+class _Numbering(NamedTuple):
+    """A per-bin modifier's kind, and how many bins it has so far."""
+
+    kind: type[BinFactor]
+    bins: int
 
 
 class Model:
     """Channels with their parameters worked out and checked."""
 
-    def __init__(self, channels: Iterable[Channel], pois: Iterable[str], settings: Settings) -> None:
-        self.channels = tuple(channels)
+    def __init__(
+        self,
+        channels: Iterable[Channel],
+        pois: Iterable[str],
+        settings: Settings,
+        definitions: Definitions | None = None,
+    ) -> None:
+        self.channels = tuple(derived(channel, definitions) if definitions else channel for channel in channels)
         self.pois = tuple(pois)
+        self.definitions = definitions or {}
+        """Derived parameters. The channels hold their formulas in their place."""
         self.parameters: dict[str, Parameter] = {}
         self.bin_parameters: dict[tuple[str, str], list[str]] = {}
         """The names that a per-bin modifier has in a channel's bins, by channel and modifier."""
+        self.bin_modifiers: dict[str, str] = {}
+        """For each per-bin factor, the name of its modifier."""
         self.notes: list[str] = []
         refuse_repeats([channel.name for channel in self.channels], "channel")
-        self._add_parameters()
+        modifiers = self._distinct_modifiers()
+        self._add_modifier_parameters(modifiers)
+        self._add_shape_parameters()
+        self._add_formula_parameters(modifiers)
         self._add_bin_parameters()
-        self.bin_modifiers = {name: modifier for (_, modifier), names in self.bin_parameters.items() for name in names}
-        """For each per-bin factor, the name of its modifier."""
         self.inert = self.bin_modifiers.keys() - self.parameters.keys()
         """Names of per-bin factors that would do nothing, and so are no parameters."""
-        uses = Counter(name for names in self.bin_parameters.values() for name in names)
+        uses = Counter(chain.from_iterable(self.bin_parameters.values()))
         self.local_parameters = {name for name, count in uses.items() if count == 1} - self.inert
         """Parameters that act on a single bin. They come last, in the order of their bins."""
         for channel in self.channels:
-            for names in self.parameters_by_bin(channel):
-                self.parameters.update({n: self.parameters.pop(n) for n in names if n in self.local_parameters})
+            for name in chain.from_iterable(self.parameters_by_bin(channel)):
+                if name in self.local_parameters:
+                    self.parameters[name] = self.parameters.pop(name)
         self._configure(settings)
 
     @property
@@ -64,23 +89,62 @@ class Model:
         return any(channel.blinded.any() for channel in self.channels)
 
     @property
+    def samples(self) -> list[Sample]:
+        return [sample for channel in self.channels for sample in channel.samples]
+
+    @property
+    def shapes(self) -> list[PlacedShape]:
+        return [sample.shape for sample in self.samples if sample.shape]
+
+    @property
     def starts(self) -> dict[str, float]:
         return {name: parameter.start for name, parameter in self.parameters.items()}
 
     def nominal(self, channel: Channel) -> dict[str, Array]:
-        starts = self.starts
-        return {
-            s.name: (s.shape.starting(starts).histogram() if s.shape else s.histogram).values for s in channel.samples
-        }
+        """Each sample's bins before any modifier; a shape's at the starts."""
+        nominal = {}
+        for sample in channel.samples:
+            histogram = sample.shape.starting(self.starts).histogram() if sample.shape else sample.histogram
+            nominal[sample.name] = histogram.values
+        return nominal
 
     def parameters_by_bin(self, channel: Channel) -> list[tuple[str, ...]]:
         """For each of a channel's bins, the names of its per-bin factors; or nothing, if it has none."""
         lists = [names for (owner, _), names in self.bin_parameters.items() if owner == channel.name]
         return list(zip(*lists, strict=True))
 
+    def members(self, name: str) -> list[str]:
+        """The parameters that a name stands for: itself, or every bin of a per-bin modifier."""
+        if name in self.parameters:
+            return [name]
+        if name in self.inert:
+            return []
+        if name in self.definitions:
+            raise HepfitError(
+                f"{name!r} is defined as {text_of(self.definitions[name]):.60}; set the parameters of that formula"
+            )
+        found = [names for (_, modifier), names in self.bin_parameters.items() if modifier == name]
+        if not found:
+            raise HepfitError(f"unknown parameter {name!r}; {suggestion(name, self.parameters)}")
+        return [member for member in chain.from_iterable(found) if member in self.parameters]
+
+    def known_members(self, names: Iterable[str]) -> tuple[str, ...]:
+        """The parameters that these names stand for. Unknown ones are passed over."""
+        modifiers = {modifier for _, modifier in self.bin_parameters}
+        known = (name for name in names if name in self.parameters or name in modifiers)
+        return tuple(dict.fromkeys(chain.from_iterable(map(self.members, known))))
+
+    # Settings
+
     def with_pois(self, pois: Iterable[str]) -> "Model":
         model = copy.copy(self)
         model.pois, model.parameters = tuple(pois), dict(self.parameters)
+        return model
+
+    def with_channel_of(self, parameter: Parameter, channel: Channel) -> "Model":
+        """With one more parameter, in front, and one more channel, at the end, whose factors make no others."""
+        model = copy.copy(self)
+        model.parameters, model.channels = {parameter.name: parameter} | self.parameters, (*self.channels, channel)
         return model
 
     def configured(self, pois: Iterable[str], settings: Settings) -> "Model":
@@ -88,15 +152,6 @@ class Model:
         model = self.with_pois(pois)
         model._configure(settings)
         return model
-
-    def members(self, name: str) -> list[str]:
-        """The parameters that a name stands for: itself, or every bin of a per-bin modifier."""
-        if name in self.parameters or name in self.inert:
-            return [name] if name in self.parameters else []
-        found = [names for (_, modifier), names in self.bin_parameters.items() if modifier == name]
-        if not found:
-            raise HepfitError(f"unknown parameter {name!r}; {suggestion(name, self.parameters)}")
-        return [member for names in found for member in names if member in self.parameters]
 
     def _configure(self, settings: Settings) -> None:
         for poi in self.pois:
@@ -116,11 +171,13 @@ class Model:
     def _changed(self, parameter: Parameter, changes: Mapping[str, Any]) -> Parameter:
         """A start that was guessed from the data gives way to the centre of a constraint."""
         changed = parameter.changed(dict(changes))
-        if changed.constraint and not parameter.constraint and "start" not in changes and not changed.fixed:
-            shapes = [sample.shape for channel in self.channels for sample in channel.samples if sample.shape]
-            if any(parameter.name in shape.guessed for shape in shapes):
-                return replace(changed, start=float(np.clip(changed.constraint.centre, *changed.bounds)))
+        if not changed.constraint or parameter.constraint or "start" in changes or changed.fixed:
+            return changed
+        if any(parameter.name in shape.guessed for shape in self.shapes):
+            return replace(changed, start=float(np.clip(changed.constraint.centre, *changed.bounds)))
         return changed
+
+    # The parameters that its samples make
 
     def _add(self, parameter: Parameter) -> None:
         if self.parameters.setdefault(parameter.name, parameter) != parameter:
@@ -129,97 +186,122 @@ class Model:
                 "which cannot have both constraints; rename one"
             )
 
-    def _add_parameters(self) -> None:
-        distinct: dict[tuple[Any, ...], Modifier] = {
-            (type(modifier), modifier.name, type(modifier) is Lumi and modifier.uncertainty): modifier
-            for channel in self.channels
-            for sample in channel.samples
-            for modifier in sample.modifiers
-        }
-        for modifier in distinct.values():
+    def _distinct_modifiers(self) -> list[Modifier]:
+        """One of each set that makes the same parameters. A large model has thousands in one set."""
+        distinct: dict[tuple[object, ...], Modifier] = {}
+        for sample in self.samples:
+            for modifier in sample.modifiers:
+                kind = type(modifier)
+                distinct[kind, modifier.name, modifier.uncertainty if type(modifier) is Lumi else None] = modifier
+        return list(distinct.values())
+
+    def _add_modifier_parameters(self, modifiers: Sequence[Modifier]) -> None:
+        for modifier in modifiers:
             with located(f"modifier {modifier.name!r}"):
                 for parameter in modifier.parameters():
-                    if type(modifier) is NormFactor and parameter.name in self.pois:
-                        parameter = replace(parameter, bounds=(-math.inf, math.inf))
-                    self._add(parameter)
-        self._add_shape_parameters()
-        for formula in (modifier.formula for modifier in distinct.values() if isinstance(modifier, Formula)):
-            for name in formula.names():
-                self.parameters.setdefault(name, Parameter(name))
-            for node in formula.walk():  # sqrt(mu), as in an interference term, needs a bound
-                rooted = node.operation == "sqrt" or (node.operation == "power" and node.arguments[1].value == 0.5)
-                if rooted and (root := self.parameters.get(node.arguments[0].value)):
-                    bounds = (max(root.bounds[0], 0.0), root.bounds[1])
-                    self.parameters[root.name] = root.changed({"bounds": bounds})
+                    is_signal_strength = type(modifier) is NormFactor and parameter.name in self.pois
+                    self._add(replace(parameter, bounds=UNBOUNDED) if is_signal_strength else parameter)
 
     def _add_shape_parameters(self) -> None:
         """Of the shapes that share a parameter, those that state its settings must agree; the rest follow."""
-        shapes = [sample.shape for channel in self.channels for sample in channel.samples if sample.shape]
-        for shape in shapes:
-            for parameter in (p for p in shape.parameters if p.name not in shape.guessed):
-                known = self.parameters.setdefault(parameter.name, parameter)
-                if replace(known, bounds=parameter.bounds) != parameter:
-                    raise HepfitError(
-                        f"parameter {parameter.name!r} is set up in two ways, starting at {known.start:g} and at "
-                        f"{parameter.start:g}; set it up once, or give one of them another `name`"
-                    )
-        for shape in shapes:
+        for shape in self.shapes:
             for parameter in shape.parameters:
-                unbounded = parameter.name == shape.yield_name and parameter.name in set(self.pois) & shape.guessed
+                if parameter.name not in shape.guessed:
+                    self._add_stated(parameter)
+        for shape in self.shapes:
+            for parameter in shape.parameters:
+                is_signal_yield = parameter.name == shape.yield_name and parameter.name in self.pois
                 self.parameters.setdefault(
-                    parameter.name, parameter.changed({"bounds": (None, None)} if unbounded else {})
+                    parameter.name, replace(parameter, bounds=UNBOUNDED) if is_signal_yield else parameter
                 )
+
+    def _add_stated(self, parameter: Parameter) -> None:
+        known = self.parameters.setdefault(parameter.name, parameter)
+        if replace(known, bounds=parameter.bounds) != parameter:
+            raise HepfitError(
+                f"parameter {parameter.name!r} is set up in two ways, starting at {known.start:g} and at "
+                f"{parameter.start:g}; set it up once, or give one of them another `name`"
+            )
+
+    def _add_formula_parameters(self, modifiers: Sequence[Modifier]) -> None:
+        """A name that nothing else has made is free. One under a root, as in an interference term, gets a bound."""
+        for formula in (modifier.formula for modifier in modifiers if isinstance(modifier, Formula)):
+            for name in formula.names():
+                self.parameters.setdefault(name, Parameter(name))
+            for name in _rooted_names(formula):
+                lower, upper = self.parameters[name].bounds
+                self.parameters[name] = self.parameters[name].changed({"bounds": (max(lower, 0.0), upper)})
 
     def _add_bin_parameters(self) -> None:
         """A staterror's bins are numbered on through its channels, in the order of their names, as in pyhf."""
-        seen: dict[str, tuple[type, int]] = {}
+        seen: dict[str, _Numbering] = {}
         for channel in sorted(self.channels, key=lambda channel: channel.name):
-            for name, (modifier, contents, variances) in bin_totals(channel).items():
+            for name, total in bin_totals(channel).items():
                 with located(f"channel {channel.name!r}: modifier {name!r}"):
-                    kind, count = seen.get(name, (type(modifier), 0))
-                    first = count if kind in (StatError, BinShift) else 0
-                    if kind is not type(modifier) or name in self.parameters:
-                        raise HepfitError("a modifier of another kind has the same name; rename one")
-                    if kind not in (StatError, BinShift) and count not in (0, channel.bins):
-                        raise HepfitError(f"it has {channel.bins} bins here and {count} elsewhere; rename one")
-                    seen[name] = kind, first + channel.bins
-                    names = [f"{name}[{first + i}]" for i in range(channel.bins)]
-                    self.bin_parameters[channel.name, name] = names
-                    for parameter in map(modifier.bin_parameter, names, contents.tolist(), variances.tolist()):
-                        if parameter:
-                            self._add(parameter)
-                if kind is not BinShift and (lost := np.flatnonzero((contents == 0) & (variances > 0)).tolist()):
-                    self.notes.append(
-                        f"channel {channel.name!r}: {name!r} has an error on a yield of zero in bin "
-                        f"{listing(lost)}; a factor cannot carry it, so it is dropped"
-                    )
+                    before = seen.get(name, _Numbering(type(total.modifier), 0))
+                    first = self._first_bin(before, total.modifier, channel.bins)
+                    seen[name] = before._replace(bins=first + channel.bins)
+                    self._add_bins(channel, total, first)
+
+    def _first_bin(self, before: _Numbering, modifier: BinFactor, bins: int) -> int:
+        """The number of a modifier's first bin in one more channel."""
+        if before.kind is not type(modifier) or modifier.name in self.parameters:
+            raise HepfitError("a modifier of another kind has the same name; rename one")
+        if before.kind in (StatError, BinShift):
+            return before.bins
+        if before.bins not in (0, bins):
+            raise HepfitError(f"it has {bins} bins here and {before.bins} elsewhere; rename one")
+        return 0
+
+    def _add_bins(self, channel: Channel, total: "BinTotal", first: int) -> None:
+        modifier = total.modifier
+        names = [f"{modifier.name}[{first + index}]" for index in range(channel.bins)]
+        self.bin_parameters[channel.name, modifier.name] = names
+        self.bin_modifiers |= dict.fromkeys(names, modifier.name)
+        for parameter in map(modifier.bin_parameter, names, total.contents.tolist(), total.variances.tolist()):
+            if parameter:
+                self._add(parameter)
+        lost = np.flatnonzero((total.contents == 0) & (total.variances > 0)).tolist()
+        if lost and not isinstance(modifier, BinShift):
+            self.notes.append(
+                f"channel {channel.name!r}: {modifier.name!r} has an error on a yield of zero in bin "
+                f"{listing(lost)}; a factor cannot carry it, so it is dropped"
+            )
 
 
-def bin_totals(channel: Channel) -> dict[str, tuple[BinFactor, Array, Array]]:
-    """For each per-bin modifier, the summed contents and variances of the samples that carry it.
+def _rooted_names(formula: Node) -> Iterator[str]:
+    for node in formula.walk():
+        is_root = node.operation == "sqrt" or (node.operation == "power" and node.arguments[1].value == 0.5)
+        if is_root and node.arguments[0].operation == "name":
+            yield node.arguments[0].value
 
-    For a free factor, a bin has contents if any variation gives it some.
-    """
-    totals: dict[str, tuple[BinFactor, Array, Array]] = {}
+
+class BinTotal(NamedTuple):
+    """A per-bin modifier, with the summed contents and variances of a channel's samples that carry it."""
+
+    modifier: BinFactor
+    contents: Array
+    """For a free factor, a bin has contents if any variation gives it some."""
+    variances: Array
+
+
+def bin_totals(channel: Channel) -> dict[str, BinTotal]:
+    totals: dict[str, BinTotal] = {}
     zeros = np.zeros(channel.bins)
     for sample in channel.samples:
         for modifier in sample.modifiers:
             if not isinstance(modifier, BinFactor):
                 continue
-            first, contents, variances = totals.get(modifier.name, (modifier, zeros, zeros))
-            if modifier.name in totals and (
-                type(first) is not type(modifier) or not isinstance(modifier, StatError | BinShift | ShapeFactor)
-            ):
+            first, contents, variances = totals.get(modifier.name, BinTotal(modifier, zeros, zeros))
+            can_share = type(first) is type(modifier) and isinstance(modifier, StatError | BinShift | ShapeFactor)
+            if modifier.name in totals and not can_share:
                 raise HepfitError(
                     f"channel {channel.name!r}, sample {sample.name!r}: the name {modifier.name!r} is taken; "
                     "within a channel only a staterror or a shapefactor can be shared, so rename it"
                 )
             if isinstance(modifier, BinErrors):
-                totals[modifier.name] = (
-                    first,
-                    contents + sample.histogram.values,
-                    variances + modifier.errors**2,
-                )
+                contents, variances = contents + sample.histogram.values, variances + modifier.errors**2
             else:
-                totals[modifier.name] = first, contents + sample.reach, variances
+                contents = contents + sample.reach
+            totals[modifier.name] = BinTotal(first, contents, variances)
     return totals

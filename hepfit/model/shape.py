@@ -7,8 +7,6 @@ from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
-import numpy as np
-
 from hepfit.errors import HepfitError, choose, located, suggestion
 from hepfit.formula import tree
 from hepfit.formula.functions import evaluate
@@ -19,7 +17,7 @@ from hepfit.model.histogram import finite
 from hepfit.model.parameter import Parameter
 from hepfit.model.placed_shape import PlacedShape
 from hepfit.model.region import Region
-from hepfit.model.starts import plausible_values
+from hepfit.model.starts import with_start_for
 from hepfit.options import methods_check_options
 from hepfit.results import Array
 
@@ -184,22 +182,8 @@ class _Naming:
             self.inputs.append(name)
             inputs[name] = self._add_plain(Parameter(name), {} if FORMULA in written else written, "")
         formula = formula.substituted(inputs)
-        self._start_within_bounds(formula, default)
+        self.parameters = with_start_for(formula, default, self.parameters, self.guessed, self.edges)
         return formula
-
-    def _start_within_bounds(self, formula: tree.Node, default: Parameter) -> None:
-        """With all its names at 1, a peak's position may lie off the axis. Then the name that helps most moves."""
-        starts = {name: parameter.start for name, parameter in self.parameters.items()}
-        movable = [name for name in formula.names() if name in self.guessed]
-        if not movable or default.bounds[0] <= evaluate(formula, starts) <= default.bounds[1]:
-            return
-        tries = []
-        for name in movable:
-            trials = plausible_values(self.parameters[name], self.edges)
-            misses = np.nan_to_num(np.abs(evaluate(formula, starts | {name: trials}) - default.start), nan=np.inf)
-            tries.append((misses.min(), name, float(trials[misses.argmin()])))
-        _, name, start = min(tries)
-        self.parameters[name] = replace(self.parameters[name], start=start)
 
 
 def _of_text(key: str, text: str) -> float | dict[str, str]:

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hepfit.formula.functions import evaluate
+from hepfit.formula.tree import Node
 from hepfit.model.event_list import EventList
 from hepfit.model.families import FAMILIES
 from hepfit.model.fine_bins import with_cuts
@@ -170,6 +172,26 @@ def plausible_values(parameter: Parameter, edges: Array, places: Sequence[float]
     if np.isfinite(upper - lower):
         values = np.append(values, np.linspace(lower, upper, 81))
     return np.asarray(values[(values > lower) & (values < upper)])
+
+
+def with_start_for(
+    formula: Node, derived: Parameter, parameters: Mapping[str, Parameter], movable: Sequence[str], edges: Array
+) -> dict[str, Parameter]:
+    """Parameters at whose starts the formula of a derived one is within its bounds.
+
+    With all new names at 1, a peak's position may lie off the axis. Then the one that helps most starts elsewhere.
+    """
+    starts = {name: parameter.start for name, parameter in parameters.items()}
+    tries = []
+    if not derived.bounds[0] <= evaluate(formula, starts) <= derived.bounds[1]:
+        for name in set(movable).intersection(formula.names()):
+            values = plausible_values(parameters[name], edges, [derived.start])
+            misses = np.nan_to_num(np.abs(evaluate(formula, starts | {name: values}) - derived.start), nan=np.inf)
+            tries.append((misses.min(), formula.names().index(name), name, float(values[misses.argmin()])))
+    if not tries:
+        return dict(parameters)
+    _, _, name, start = min(tries)
+    return {**parameters, name: replace(parameters[name], start=start)}
 
 
 def _zoomed(data: Histogram, events: EventList) -> Histogram:

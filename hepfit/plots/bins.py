@@ -11,7 +11,8 @@ from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
 from hepfit.errors import choose
-from hepfit.inference.yields import yield_covariance
+from hepfit.inference.quantities import propagate
+from hepfit.inference.yields import BinSums
 from hepfit.likelihood.base import Inverse
 from hepfit.likelihood.compiled import CompiledLikelihood
 from hepfit.model.channel import Channel, runs
@@ -110,14 +111,13 @@ def relative_errors(spectrum: Spectrum, likelihood: CompiledLikelihood, point: A
     """Of the total prediction in each bin shown, with all correlations, those between merged bins too."""
     indices = np.arange(likelihood.bins)
     ranges = list(pairwise(spectrum.cuts))
-    variances = []
+    errors = []
     for first in range(0, len(ranges), MOST_BINS):  # in blocks, since only the diagonal is wanted
         block = ranges[first : first + MOST_BINS]
         groups = [(indices >= lower) & (indices < upper) for lower, upper in block]
-        variances.append(yield_covariance(likelihood, point, inverse, groups).diagonal())
-    errors = np.sqrt(np.maximum(np.concatenate(variances), 0.0))
+        errors.append(propagate(BinSums(likelihood, groups), point, inverse).errors)
     totals = BinMap(spectrum.cuts).values(likelihood.predict(point))
-    return np.asarray(errors / np.where(totals != 0, totals, np.inf))
+    return np.asarray(np.concatenate(errors) / np.where(totals != 0, totals, np.inf))
 
 
 def find_channel(channels: Sequence[Channel], name: str) -> tuple[Channel, slice]:

@@ -63,7 +63,7 @@ class Binning(Result):
         shown = {*range(ROWS_AT_EACH_END), *range(len(rows) - ROWS_AT_EACH_END, len(rows))}
         title = (
             f"{len(self.signal)} bins: expected {number(self.significance, 3)} sigma "
-            f"({self.significance_lost:.1%} lost), "
+            f"(Asimov, pre-fit; {self.significance_lost:.1%} lost), "
             f"error {number(self.error, 3)} ({self.error_gained:+.1%})"
         )
         return Table(title, rows, ["bin", "signal", "background", "simulated events"], shown=shown)

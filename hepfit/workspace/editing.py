@@ -1,107 +1,87 @@
-"""Renaming, pruning and joining models, with their settings carried along."""
+"""Renaming, pruning and joining models, with their settings and groups carried along."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
-from hepfit.errors import HepfitError, choose
+from hepfit.errors import HepfitError, choose, listing, warn
+from hepfit.formula.tree import Node
 from hepfit.model.channel import Channel
+from hepfit.model.definitions import Definitions, with_definitions
 from hepfit.model.model import Model, Settings
 from hepfit.model.modifiers import Formula, Modifier
+from hepfit.model.parameter import Parameter
 from hepfit.model.sample import Sample, checked_name
 
 Names = Mapping[str, str]
+"""New names by old ones."""
 
 
-def known_names(model: Model) -> dict[str, list[str]]:
-    samples = [sample for channel in model.channels for sample in channel.samples]
-    return {
-        "channel": [channel.name for channel in model.channels],
-        "sample": [sample.name for sample in samples],
-        "parameter": sorted({name for sample in samples for name in sample.parameter_names()}),
-        "modifier": sorted({modifier.name for sample in samples for modifier in sample.modifiers}),
-    }
+class Parts(NamedTuple):
+    """All that a workspace holds."""
+
+    model: Model
+    settings: Settings
+    notes: tuple[str, ...]
+    groups: Mapping[str, Iterable[str]]
 
 
-def checked(model: Model, **given: Iterable[str]) -> list[list[str]]:
-    """Lists of names, each of the kind that its keyword says, which must all be in the model."""
-    known, lists = known_names(model), [[names] if isinstance(names, str) else list(names) for names in given.values()]
-    for kind, names in zip(given, lists, strict=True):
+def checked(model: Model, kind: str, given: Iterable[str]) -> list[str]:
+    """Names of channels, samples, parameters or modifiers, which must all be in the model."""
+    names = [given] if isinstance(given, str) else list(given)
+    if names:
+        known = _known_names(model, kind)
         for name in names:
-            choose(kind, name, known[kind])
-    return lists
+            choose(kind, name, known)
+    return names
 
 
-def successors(old: Model, new: Model, channels: Names, parameters: Names) -> dict[str, str]:
-    """What each parameter, and each per-bin modifier, is called in an edited model, if it is still there."""
-    names = {name: parameters.get(name, name) for name in old.parameters}
-    for (channel, modifier), members in old.bin_parameters.items():
-        moved = new.bin_parameters.get((channels.get(channel, channel), parameters.get(modifier, modifier)), [])
-        for member, successor in zip(members, moved or [""] * len(members), strict=True):
-            if successor or names.get(member) == member:
-                names[member] = successor
-    return {name: successor for name, successor in names.items() if successor in new.parameters}
+def _known_names(model: Model, kind: str) -> list[str]:
+    if kind == "channel":
+        return [channel.name for channel in model.channels]
+    if kind == "sample":
+        return [sample.name for sample in model.samples]
+    names: set[str] = set()
+    for sample in model.samples:
+        names.update(sample.parameter_names() if kind == "parameter" else (each.name for each in sample.modifiers))
+    return sorted(names)
 
 
-def carried(old: Model, settings: Settings, names: Names) -> dict[str, dict[str, Any]]:
-    """Settings parameter by parameter, under their new names."""
-    own: dict[str, dict[str, Any]] = {}
-    for name, changes in settings.items():
-        for member in old.members(name):
-            own[member] = own.get(member, {}) | dict(changes)
-    moved: dict[str, dict[str, Any]] = {}
-    for name, changes in own.items():
-        if name in names and moved.setdefault(names[name], changes) != changes:
-            raise HepfitError(
-                f"the parameters that would become {names[name]!r} have different settings; `configure` them alike"
-            )
-    return moved
-
-
-def gathered(model: Model, settings: Settings) -> dict[str, Any]:
-    """Settings that all bins of a modifier share go under its name, so that they survive a rebin."""
-    result = dict(settings)
-    for modifier in dict.fromkeys(modifier for _, modifier in model.bin_parameters):
-        members = model.members(modifier)
-        if members and members[0] in result and all(result.get(name) == result[members[0]] for name in members):
-            result[modifier] = [result.pop(name) for name in dict.fromkeys(members)][-1]
-    return result
-
-
-def _renamed_modifier(modifier: Modifier, names: Names) -> Modifier:
-    if not isinstance(modifier, Formula):
-        return replace(modifier, name=names.get(modifier.name, modifier.name))
-    if names.keys().isdisjoint(modifier.names()):
-        return modifier
-    return Formula.of(modifier.formula.renamed(names))
-
-
-def _renamed_sample(sample: Sample, samples: Names, names: Names) -> Sample:
-    nominal = sample.shape.renamed(names) if sample.shape else sample.nominal
-    return Sample(
-        samples.get(sample.name, sample.name), nominal, [_renamed_modifier(m, names) for m in sample.modifiers]
-    )
+# Other channels
 
 
 def renamed(model: Model, channels: Names, samples: Names, parameters: Names) -> list[Channel]:
     for kind, names in (("channel", channels), ("sample", samples), ("parameter", parameters)):
         if not isinstance(names, Mapping):
             raise HepfitError(f"rename takes each {kind}'s names as {{old: new}}, not as {names!r:.60}")
-        checked(model, **{kind: names})
+        checked(model, kind, names)
         for name in names.values():
             checked_name(name, kind)
-    return [
-        replace(
-            c,
-            name=channels.get(c.name, c.name),
-            samples=tuple(_renamed_sample(s, samples, parameters) for s in c.samples),
-        )
-        for c in model.channels
-    ]
+    result = []
+    for channel in model.channels:
+        own = tuple(_renamed_sample(sample, samples, parameters) for sample in channel.samples)
+        result.append(replace(channel, name=channels.get(channel.name, channel.name), samples=own))
+    return result
+
+
+def _renamed_sample(sample: Sample, samples: Names, names: Names) -> Sample:
+    nominal = sample.shape.renamed(names) if sample.shape else sample.nominal
+    modifiers = [_renamed_modifier(modifier, names) for modifier in sample.modifiers]
+    return Sample(samples.get(sample.name, sample.name), nominal, modifiers)
+
+
+def _renamed_modifier(modifier: Modifier, names: Names) -> Modifier:
+    if names.keys().isdisjoint(modifier.names()):
+        return modifier
+    if isinstance(modifier, Formula):
+        return Formula.of(modifier.formula.renamed(names))
+    return replace(modifier, name=names[modifier.name])
 
 
 def pruned(model: Model, channels: Iterable[str], samples: Iterable[str], modifiers: Iterable[str]) -> list[Channel]:
-    channels, samples, modifiers = checked(model, channel=channels, sample=samples, modifier=modifiers)
+    channels = checked(model, "channel", channels)
+    samples = checked(model, "sample", samples)
+    modifiers = checked(model, "modifier", modifiers)
 
     def kept(sample: Sample) -> Sample:
         return replace(sample, modifiers=[modifier for modifier in sample.modifiers if modifier.name not in modifiers])
@@ -116,19 +96,138 @@ def pruned(model: Model, channels: Iterable[str], samples: Iterable[str], modifi
     return left
 
 
-def shared_parameters(models: Sequence[Model], renumbered: Sequence[Names]) -> list[str]:
+# What follows the parameters
+
+
+def rebuilt(sources: Sequence[Parts], channels: Sequence[Channel], channel_names: Names, names: Names) -> Parts:
+    """These channels, which were made from those of the sources with these new names.
+
+    They keep the parameters of interest, settings and groups of the parameters that are still there.
+    """
+    definitions = _common_definitions([source.model.definitions for source in sources], names)
+    bare = Model(channels, [], {}, definitions)
+    pois: dict[str, None] = {}
+    settings: dict[str, Any] = {}
+    groups: dict[str, dict[str, None]] = {}
+    notes: dict[str, None] = {}
+    for source in sources:
+        successors = _successors(source.model, bare, channel_names, names)
+        pois |= {successors[poi]: None for poi in source.model.pois if poi in successors}
+        settings = _carried(source, successors) | settings
+        notes |= dict.fromkeys(source.notes)
+        for group, members in source.groups.items():
+            groups.setdefault(group, {}).update((successors[name], None) for name in members if name in successors)
+    settings = _gathered(bare, settings)
+    filled_groups = {group: tuple(members) for group, members in groups.items() if members}
+    return Parts(Model(channels, pois, settings, definitions), settings, tuple(notes), filled_groups)
+
+
+def combined(sources: Sequence[Parts]) -> Parts:
+    channels = [channel for source in sources for channel in source.model.channels]
+    parts = rebuilt(sources, channels, {}, {})
+    model = parts.model
+    shared = _shared_parameters([source.model for source in sources], model)
+    free = [name for name in shared if name not in model.pois and not model.parameters[name].constraint]
+    if not free:
+        return parts
+    note = f"the workspaces share the free parameters {listing(free)}; `rename` them if they should not"
+    warn(note)
+    return parts._replace(notes=(*parts.notes, note))
+
+
+def with_derived(parts: Parts, definitions: Definitions) -> Parts:
+    """With these definitions. The names in the formula of a parameter of interest take its place."""
+    model = parts.model
+    for name in definitions:
+        if name in model.bin_modifiers or (name in model.parameters and model.parameters[name].constraint):
+            raise HepfitError(
+                f"parameter {name!r} has a constraint or belongs to a bin, so no formula can replace it; "
+                "define a free factor, or a parameter of a shape or of a formula"
+            )
+    settings = {name: changes for name, changes in parts.settings.items() if name not in definitions}
+    derived = Model(model.channels, [], settings, definitions)
+    pois: list[str] = []
+    for poi in model.pois:
+        inputs = definitions[poi].names() if poi in definitions else [poi]
+        pois += [name for name in inputs if name == poi or not derived.parameters[name].constraint]
+    return parts._replace(model=derived.with_pois(dict.fromkeys(pois)), settings=settings)
+
+
+def extended(settings: Settings, changes: Settings, model: Model) -> Settings:
+    """The settings after further changes, which have made this model."""
+    result = dict(settings)
+    for name, change in changes.items():
+        members = model.members(name)
+        result[name] = {**result.get(name, {}), **change}
+        for member in members:
+            if member in result:  # a bin's own settings come after its modifier's
+                result[member] = {**result.pop(member), **change}
+        starts = {model.parameters[member].start for member in members}
+        if "start" in result[name] and len(starts) == 1:  # new bounds may have moved it
+            result[name] = {**result[name], "start": starts.pop()}
+    return result
+
+
+def _common_definitions(each: Sequence[Definitions], names: Names) -> Definitions:
+    formulas: dict[str, Node] = {}
+    for definitions in each:
+        for name, formula in definitions.items():
+            if formulas.setdefault(name, formula.renamed(names)) != formula.renamed(names):
+                raise HepfitError(f"the workspaces define {name!r} in different ways; define it alike, or in one only")
+    return with_definitions({}, formulas)
+
+
+def _successors(old: Model, new: Model, channels: Names, parameters: Names) -> dict[str, str]:
+    """What each parameter is called in an edited model, if it is still there."""
+    names = {name: parameters.get(name, name) for name in old.parameters if name not in old.bin_modifiers}
+    for (channel, modifier), members in old.bin_parameters.items():
+        moved = new.bin_parameters.get((channels.get(channel, channel), parameters.get(modifier, modifier)))
+        if moved:
+            names |= zip(members, moved, strict=True)
+    return {name: new_name for name, new_name in names.items() if name in old.parameters and new_name in new.parameters}
+
+
+def _carried(source: Parts, successors: Names) -> dict[str, dict[str, Any]]:
+    """Settings parameter by parameter, under their new names."""
+    own: dict[str, dict[str, Any]] = {}
+    for name, changes in source.settings.items():
+        for member in source.model.members(name):
+            own[member] = own.get(member, {}) | dict(changes)
+    moved: dict[str, dict[str, Any]] = {}
+    for name, changes in own.items():
+        if name in successors and moved.setdefault(successors[name], changes) != changes:
+            raise HepfitError(
+                f"the parameters that would become {successors[name]!r} have different settings; `configure` them alike"
+            )
+    return moved
+
+
+def _gathered(model: Model, settings: Settings) -> dict[str, Any]:
+    """Settings that all bins of a modifier share go under its name, so that they survive a rebin."""
+    result = dict(settings)
+    for modifier in dict.fromkeys(model.bin_modifiers.values()):
+        members = list(dict.fromkeys(model.members(modifier)))
+        if members and members[0] in result and all(result.get(name) == result[members[0]] for name in members):
+            common = result[members[0]]
+            for name in members:
+                del result[name]
+            result[modifier] = common
+    return result
+
+
+def _shared_parameters(models: Sequence[Model], whole: Model) -> list[str]:
     """The parameters that more than one model has. They must agree in all but a free one's start."""
-    seen: dict[str, tuple[Any, ...]] = {}
-    shared = []
-    for model, names in zip(models, renumbered, strict=True):
-        for old, name in names.items():
-            p = model.parameters[old]
-            essence = (p.constraint, p.bounds, p.fixed and (p.start,))
-            if name in seen and seen[name] != essence:
+    seen: dict[str, Parameter] = {}
+    shared: dict[str, None] = {}
+    for model in models:
+        for old, name in _successors(model, whole, {}, {}).items():
+            parameter = model.parameters[old]
+            parameter = replace(parameter, name=name, start=parameter.start if parameter.fixed else 0.0)
+            if name in seen:
+                shared[name] = None
+            if seen.setdefault(name, parameter) != parameter:
                 raise HepfitError(
                     f"parameter {name!r} differs between the workspaces in its constraint, bounds or fixed value; "
                     "`configure` it alike, or `rename` it in one"
                 )
-            shared += [name] * (name in seen)
-            seen[name] = essence
-    return list(dict.fromkeys(shared))
+    return list(shared)

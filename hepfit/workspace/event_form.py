@@ -16,11 +16,12 @@ from hepfit.inputs.events import Events, is_change, is_events
 from hepfit.inputs.filling import Filling
 from hepfit.model.channel import MAIN
 from hepfit.model.histogram import finite
+from hepfit.workspace.effects import SIDES, Varied, names_samples
 from hepfit.workspace.event_booking import Booking, ChannelSettings, fit_range_of
 from hepfit.workspace.event_histograms import BookedEvents, BookedUnbinned, FilledHistograms
 from hepfit.workspace.event_notes import notes_of
 from hepfit.workspace.event_values import Given, Written, count_events, given_keys, replaced
-from hepfit.workspace.short_form import EVENT_KEYS, SIDES, Varied, names_samples, samples_by_name
+from hepfit.workspace.short_form import EVENT_KEYS, samples_by_name
 
 if TYPE_CHECKING:
     from distributed import Client

@@ -15,7 +15,7 @@ from hepfit.inputs.histograms import is_numbers, numbers
 from hepfit.model.histogram import finite
 from hepfit.model.region import Region
 from hepfit.results import Array
-from hepfit.workspace.short_form import Varied
+from hepfit.workspace.effects import Varied
 
 MAX_BINS = 100_000
 

@@ -1,13 +1,13 @@
 """The short form of a workspace, spelled out as channels, samples and modifiers."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from numbers import Real
-from typing import Any
+from dataclasses import replace
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from hepfit.errors import HepfitError, choose, listing, located, suggestion, warn
+from hepfit.errors import HepfitError, choose, located
 from hepfit.inputs import patterns, root
 from hepfit.inputs.events import is_events
 from hepfit.model.channel import MAIN, Channel, sideband_regions
@@ -15,90 +15,139 @@ from hepfit.model.event_list import EventList
 from hepfit.model.event_weights import weights_of
 from hepfit.model.families import MASS, PEAKS
 from hepfit.model.histogram import Histogram
-from hepfit.model.modifiers import Formula, HistoSys, Modifier, NormFactor, NormSys, ShapeFactor, StatError
+from hepfit.model.modifiers import Formula, Modifier, NormFactor, ShapeFactor, StatError
 from hepfit.model.placed_shape import PlacedShape
 from hepfit.model.sample import Sample
 from hepfit.model.shape import EVENTS, FORMULA, Shape
-from hepfit.workspace.variations import treated
+from hepfit.workspace.effects import TREATMENTS, Treatment, Varied, check_systematics, modifier_of, names_samples
 
 SIGNAL_STRENGTH = "mu"
 BACKGROUND_SCALE = "alpha"
-SIDES = ("hi", "lo")
-SUSPECT_FACTOR, IMPLAUSIBLE_FACTOR = 5.0, 20.0
-TREATMENTS = ("symmetrise", "prune")
 EVENT_KEYS = ("variable", "bins", "edges", "cut", "luminosity")
 CHANNEL_KEYS = ("data", "signal", "background", "window", "sidebands", "systematics", "label", *TREATMENTS)
 
-Record = dict[tuple[str, str], list[str]]
-"""For a systematic and what was done to it, the samples."""
+Form = Mapping[str, Any]
+"""The keys of one channel, or those that all share."""
 
 
-@dataclass(frozen=True)
-class Varied:
-    """One side of a systematic, filled from events, by channel and sample."""
-
-    sources: dict[tuple[str, str], Any]
-
-
-@dataclass(frozen=True)
-class Built:
+class SpeltOut(NamedTuple):
     channels: list[Channel]
     data: dict[str, Histogram]
-    record: list[str]
-    """What was symmetrised and pruned."""
+    """By channel, and whole even where the channel's own are withheld."""
+    notes: list[str]
 
 
 @root.kept_open()
-def build_channels(
-    forms: Mapping[str, Mapping[str, Any]],
-    common: Mapping[str, Any],
-    mc_statistics: bool | None,
-    flow: str,
-    withhold_data: bool,
-) -> Built:
+def spelt_out(
+    forms: Mapping[str, Form], common: Form, mc_statistics: bool | None, flow: str, *, withhold_data: bool
+) -> SpeltOut:
     """Channels from their short forms. `common` holds what they all share, unless they say otherwise.
 
     Data that are withheld, to be blinded, lend the channels only their bins.
     """
-    roles: dict[str, dict[str, dict[str, Any]]] = {}
-    for name, form in forms.items():
+    samples = [_checked_samples(name, form) for name, form in forms.items()]
+    check_systematics(common.get("systematics"), list(chain.from_iterable(samples)))
+    has_sidebands = any(sideband_regions({**common, **form}.get("sidebands")) for form in forms.values())
+    reader = _Reader(common, mc_statistics, flow, has_sidebands, withhold_data)
+    channels = [reader.channel(name, form) for name, form in forms.items()]
+    notes = [f"systematic {name!r} is {what} for {', '.join(where)}" for (name, what), where in reader.done.items()]
+    return SpeltOut(channels, reader.data, notes)
+
+
+def _checked_samples(name: str, form: object) -> list[str]:
+    """The names of a channel's samples."""
+    with located(f"channel {name!r}"):
+        if not isinstance(form, Mapping):
+            raise HepfitError("describe it by a dict with `data`, `signal` and `background`")
+        for key in form:
+            choose("key", key, (*CHANNEL_KEYS, *EVENT_KEYS))
+        signals, backgrounds = (samples_by_name(form.get(role), role) for role in ("signal", "background"))
+        check_systematics(form.get("systematics"), [*signals, *backgrounds])
+    return [*signals, *backgrounds]
+
+
+class _Reader:
+    def __init__(
+        self, common: Form, mc_statistics: bool | None, flow: str, has_sidebands: bool, withhold_data: bool
+    ) -> None:
+        self.common, self.mc_statistics, self.flow = common, mc_statistics, flow
+        self.has_sidebands, self.withhold_data = has_sidebands, withhold_data
+        self.data: dict[str, Histogram] = {}
+        self.done: dict[tuple[str, str], list[str]] = {}
+        """For a systematic and what was done to it, the samples."""
+
+    def channel(self, name: str, own: Form) -> Channel:
+        form = {**self.common, **own}
+        data, weights = None, None
         with located(f"channel {name!r}"):
-            if not isinstance(form, Mapping):
-                raise HepfitError("describe it by a dict with `data`, `signal` and `background`")
-            for key in form:
-                choose("key", key, (*CHANNEL_KEYS, *EVENT_KEYS))
-            roles[name] = {role: samples_by_name(form.get(role), role) for role in ("signal", "background")}
-            _check_systematics(form.get("systematics"), [s for role in roles[name].values() for s in role])
-    _check_systematics(
-        common.get("systematics"),
-        [s for channel in roles.values() for role in channel.values() for s in role],
-    )
-    scaled = any(sideband_regions((dict(common) | dict(form)).get("sidebands")) for form in forms.values())
-    channels, observed = [], {}
-    record: Record = {}
-    for name, form in forms.items():
-        systematics = [*(common.get("systematics") or {}).items(), *(form.get("systematics") or {}).items()]
-        form = {**common, **form}
-        samples = []
-        with located(f"channel {name!r}"):
-            for role, sources in roles[name].items():
-                for sample_name, source in sources.items():
-                    sample = _sample(name, sample_name, source, systematics, form, flow, record)
-                    samples.append(
-                        _as_signal(sample) if role == "signal" else _as_background(sample, scaled, mc_statistics)
-                    )
-            data, weights = None, None
+            samples = []
+            for sample, source in samples_by_name(form.get("signal"), "signal").items():
+                samples.append(_as_signal(self._sample(name, own, sample, source)))
+            for sample, source in samples_by_name(form.get("background"), "background").items():
+                samples.append(self._as_background(self._sample(name, own, sample, source)))
             if form.get("data") is not None:
                 with located("data"):
-                    data = observed[name] = Histogram.read(form["data"], flow=flow)
+                    data = self.data[name] = Histogram.read(form["data"], flow=self.flow)
                     _refuse_unequal_weights(data)
                 weights = weights_of(data)
-                if withhold_data:
+                if self.withhold_data:
                     data = emptied(data)
-        regions = form.get("window"), form.get("sidebands")
-        channels.append(Channel(name, samples, data, *regions, form.get("label") or "", event_weights=weights))
-    done = [f"systematic {name!r} is {what} for {', '.join(where)}" for (name, what), where in record.items()]
-    return Built(channels, observed, done)
+        label = form.get("label") or ""
+        return Channel(name, samples, data, form.get("window"), form.get("sidebands"), label, event_weights=weights)
+
+    def _sample(self, channel: str, own: Form, name: str, source: Any) -> Sample:
+        modifiers: list[Modifier] = []
+        if isinstance(source, Sample):
+            source, modifiers = source.nominal, list(source.modifiers)
+        with located(f"sample {name!r}"):
+            if is_shape(source):
+                source = shape_of(source)
+            nominal = source if isinstance(source, Shape | PlacedShape) else Histogram.read(source, flow=self.flow)
+            treatment = Treatment(*(own.get(key, self.common.get(key)) for key in TREATMENTS))
+            for form in (self.common, own):
+                for systematic, effects in (form.get("systematics") or {}).items():
+                    if names_samples(effects) and name not in effects:
+                        continue
+                    with located(f"systematic {systematic!r}"):
+                        effect = _effect_on(channel, name, effects)
+                        modifier, done = modifier_of(systematic, effect, nominal, treatment, self.flow)
+                    if modifier:
+                        modifiers.append(modifier)
+                    if done:
+                        place = name if channel == MAIN else f"{channel}/{name}"
+                        self.done.setdefault((systematic, done), []).append(place)
+        return Sample(name, nominal, modifiers)
+
+    def _as_background(self, sample: Sample) -> Sample:
+        """With the scale that side-bands measure, unless it has a free factor, and with its MC statistics."""
+        if not isinstance(sample.nominal, Histogram):
+            return sample
+        modifiers = list(sample.modifiers)
+        if self.has_sidebands and not any(isinstance(m, NormFactor | ShapeFactor | Formula) for m in modifiers):
+            modifiers.insert(0, NormFactor(BACKGROUND_SCALE))
+        is_wanted = sample.histogram.variances is not None if self.mc_statistics is None else self.mc_statistics
+        if is_wanted and not any(isinstance(modifier, StatError) for modifier in modifiers):
+            modifiers.append(StatError())
+        return replace(sample, modifiers=tuple(modifiers))
+
+
+def _effect_on(channel: str, sample: str, effects: Any) -> object:
+    """A systematic's effect on one sample, with its patterns filled in."""
+    effect = patterns.expanded(effects[sample] if names_samples(effects) else effects, channel=channel, sample=sample)
+    if not isinstance(effect, Mapping):
+        return effect
+    return {key: side.sources[channel, sample] if isinstance(side, Varied) else side for key, side in effect.items()}
+
+
+def _as_signal(sample: Sample) -> Sample:
+    """Unless told otherwise, a signal shape has one event, so that `mu` counts them, and its peak is at `mass`."""
+    shape = sample.nominal
+    if isinstance(shape, Shape):
+        settings = {EVENTS: shape.parameters.get(EVENTS, {"start": 1.0, "fixed": True})}
+        if shape.function in PEAKS and FORMULA not in shape.parameters.get(MASS, {}):
+            settings[MASS] = {"name": MASS, **shape.parameters.get(MASS, {})}
+        sample = replace(sample, nominal=shape.with_settings(settings))
+    return replace(sample, modifiers=(NormFactor(SIGNAL_STRENGTH), *sample.modifiers))
 
 
 def _refuse_unequal_weights(data: Histogram) -> None:
@@ -128,152 +177,10 @@ def shape_of(source: Mapping[str, Any]) -> Shape:
     return Shape(source["shape"], **options)
 
 
-def samples_by_name(sources: Any, role: str) -> dict[str, Any]:
+def samples_by_name(sources: object, role: str) -> dict[str, Any]:
     if sources is None:
         return {}
-    if (
-        isinstance(sources, Mapping)
-        and not hasattr(sources, "classname")
-        and not (is_shape(sources) or is_events(sources))
-    ):
+    is_one_source = hasattr(sources, "classname") or is_shape(sources) or is_events(sources)  # uproot's are mappings
+    if isinstance(sources, Mapping) and not is_one_source:
         return dict(sources)
     return {sources.name if isinstance(sources, Sample) else role: sources}
-
-
-def _check_systematics(systematics: Any, samples: list[str]) -> None:
-    if not isinstance(systematics, Mapping | None):
-        raise HepfitError("systematics must be like {'lumi': 0.02, 'jes': {'zz': {'hi': ..., 'lo': ...}}}")
-    for name, effects in (systematics or {}).items():
-        if isinstance(effects, Mapping) and not effects:
-            raise HepfitError(f"systematic {name!r} names no sample; give its effect, or remove it")
-        for sample in effects if names_samples(effects) else ():
-            if sample in samples or sample in (*SIDES, *TREATMENTS):
-                continue
-            if str(sample).lower() in ("up", "down", "dn", "high", "low"):
-                raise HepfitError(f"systematic {name!r} has the key {sample!r}; call its sides `hi` and `lo`")
-            if effects.keys() & set(SIDES):
-                with located(f"systematic {name!r}"):
-                    choose("key", sample, (*SIDES, *TREATMENTS))
-            raise HepfitError(
-                f"systematic {name!r} names sample {sample!r}, which does not exist; {suggestion(sample, samples)}"
-            )
-        if names_samples(effects) and (stray := [key for key in effects if key not in samples]):
-            raise HepfitError(
-                f"systematic {name!r} has {listing(stray)} where a sample's name belongs; "
-                "give `hi` and `lo`, with their options, for all samples or under each sample's name"
-            )
-
-
-def names_samples(effects: Any) -> bool:
-    """Whether a systematic lists its samples, rather than giving one effect for all."""
-    return isinstance(effects, Mapping) and set(effects) != {"formula"} and not _has_sides(effects)
-
-
-def _has_sides(effect: Mapping[str, Any]) -> bool:
-    return bool(effect.keys() & set(SIDES)) and effect.keys() <= {*SIDES, *TREATMENTS}
-
-
-def _sample(
-    channel: str,
-    name: str,
-    source: Any,
-    systematics: list[tuple[str, Any]],
-    form: Mapping[str, Any],
-    flow: str,
-    record: Record,
-) -> Sample:
-    source, modifiers = (source.nominal, list(source.modifiers)) if isinstance(source, Sample) else (source, [])
-    with located(f"sample {name!r}"):
-        source = shape_of(source) if is_shape(source) else source
-        nominal = source if isinstance(source, Shape | PlacedShape) else Histogram.read(source, flow=flow)
-        for systematic, effects in systematics:
-            if not names_samples(effects) or name in effects:
-                with located(f"systematic {systematic!r}"):
-                    effect = effects[name] if names_samples(effects) else effects
-                    effect = patterns.expanded(effect, channel=channel, sample=name)
-                    if isinstance(effect, Mapping):
-                        effect = {
-                            k: v.sources[channel, name] if isinstance(v, Varied) else v for k, v in effect.items()
-                        }
-                    modifier, done = _modifier(systematic, effect, nominal, form, flow)
-                    modifiers += [modifier] if modifier else []
-                    if done:
-                        record.setdefault((systematic, done), []).append(
-                            name if channel == MAIN else f"{channel}/{name}"
-                        )
-    return Sample(name, nominal, modifiers)
-
-
-def _modifier(name: str, effect: Any, nominal: Any, form: Mapping[str, Any], flow: str) -> tuple[Modifier | None, str]:
-    """A relative uncertainty; hi and lo, as factors or as histograms; a formula; or "free". And what was done to it."""
-    if isinstance(effect, str) and effect == "free":
-        return NormFactor(name), ""
-    if isinstance(effect, Mapping) and set(effect) == {"formula"}:
-        return Formula(effect["formula"]), ""
-    if isinstance(effect, Real):
-        if not -1 < float(effect) < 1:
-            raise HepfitError(
-                f"{effect} is no relative uncertainty below 100%; write 0.05 for 5%, or give the factors hi and lo"
-            )
-        effect = 1 + float(effect), 1 - float(effect)
-    if isinstance(effect, list | tuple) and len(effect) == 2:
-        effect = dict(zip(SIDES, effect, strict=True))
-    symmetrise, prune = ((effect if isinstance(effect, Mapping) else form).get(k, form.get(k)) for k in TREATMENTS)
-    if not isinstance(symmetrise, bool | None):
-        raise HepfitError(f"`symmetrise` is true or false, not {symmetrise!r:.60}")
-    if not isinstance(effect, Mapping) or not _has_sides(effect) or not (symmetrise or effect.keys() >= set(SIDES)):
-        given = f"{effect!r:.60}"
-        if isinstance(effect, Mapping) and effect:
-            given = f"a mapping of {listing(effect)}"
-        elif isinstance(effect, list | tuple):
-            given = f"a list of {len(effect)}"
-        raise HepfitError(
-            "give a relative uncertainty, both `hi` and `lo` (or one, with `symmetrise`), a `formula`, or 'free', "
-            f"not {given}"
-        )
-    sides = {key: effect[key] for key in SIDES if key in effect}
-    kind: type[NormSys | HistoSys] = NormSys
-    if not all(isinstance(side, Real) for side in sides.values()):
-        kind, sides = HistoSys, {k: s if _is_counts(s) else Histogram.read(s, flow=flow) for k, s in sides.items()}
-    if kind is NormSys:
-        _check_factors(name, sides)
-    if not symmetrise and prune is None:
-        return kind(name, **sides), ""
-    return treated(kind, name, sides, nominal, bool(symmetrise), prune)
-
-
-def _check_factors(name: str, factors: Mapping[str, float]) -> None:
-    """Percentages, yields and relative uncertainties are often written where factors belong."""
-    given = " and ".join(f"{side} = {factor:g}" for side, factor in factors.items())
-    remedy = "a factor multiplies the sample, so write 1.05 for 5% more, or [105] for a yield of 105 in one bin"
-    if max(factors.values()) >= IMPLAUSIBLE_FACTOR:
-        raise HepfitError(f"{given} would be far too large; {remedy}. A NormSys takes any factor")
-    if max(factors.values()) >= SUSPECT_FACTOR or 0 < max(factors.values()) <= 1 / SUSPECT_FACTOR:
-        warn(f"systematic {name!r} has {given}; {remedy}")
-
-
-def _is_counts(source: Any) -> bool:
-    """Bare counts, which take the sample's edges."""
-    return hasattr(source, "dtype") or (isinstance(source, list) and all(isinstance(x, Real) for x in source))
-
-
-def _as_signal(sample: Sample) -> Sample:
-    """Unless told otherwise, a signal shape has one event, so that `mu` counts them, and its peak is at `mass`."""
-    if isinstance(shape := sample.nominal, Shape):
-        settings = {EVENTS: shape.parameters.get(EVENTS, {"start": 1.0, "fixed": True})}
-        if shape.function in PEAKS and FORMULA not in shape.parameters.get(MASS, {}):
-            settings[MASS] = {"name": MASS, **shape.parameters.get(MASS, {})}
-        sample = replace(sample, nominal=shape.with_settings(settings))
-    return replace(sample, modifiers=(NormFactor(SIGNAL_STRENGTH), *sample.modifiers))
-
-
-def _as_background(sample: Sample, scaled: bool, mc_statistics: bool | None) -> Sample:
-    if not isinstance(sample.nominal, Histogram):
-        return sample
-    modifiers = list(sample.modifiers)
-    if scaled and not any(isinstance(m, NormFactor | ShapeFactor | Formula) for m in modifiers):
-        modifiers.insert(0, NormFactor(BACKGROUND_SCALE))
-    wanted = sample.histogram.variances is not None if mc_statistics is None else mc_statistics
-    if wanted and not any(isinstance(m, StatError) for m in modifiers):
-        modifiers.append(StatError())
-    return replace(sample, modifiers=tuple(modifiers))

@@ -1,7 +1,7 @@
 """Symmetrising and pruning a systematic's effect on one sample."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,10 +11,16 @@ from hepfit.model.modifiers import HistoSys, Modifier, NormSys
 from hepfit.results import Array
 
 
+class Treated(NamedTuple):
+    modifier: Modifier | None
+    """`None` if it is pruned."""
+    done: str = ""
+    """What was done to it, if anything."""
+
+
 def treated(
     kind: type[NormSys | HistoSys], name: str, sides: dict[str, Any], nominal: Any, symmetrise: bool, prune: Any
-) -> tuple[Modifier | None, str]:
-    """The modifier, unless it is pruned, and what was done to it."""
+) -> Treated:
     if kind is NormSys:
         central, shifted = np.ones(1), {key: np.array([finite(side, key)]) for key, side in sides.items()}
     elif isinstance(nominal, Histogram):
@@ -23,14 +29,14 @@ def treated(
     else:
         raise HepfitError("a shape cannot be morphed by histograms; constrain one of its parameters")
     if prune is not None and _is_negligible(central, shifted.values(), prune):
-        return None, f"pruned (no bin moves by over {100 * prune:g}%)"
+        return Treated(None, f"pruned (no bin moves by over {100 * prune:g}%)")
     if not symmetrise or (len(sides) == 2 and np.allclose(sum(shifted.values()), 2 * central, rtol=1e-12, atol=0)):
-        return kind(name, **sides), ""
+        return Treated(kind(name, **sides))
     hi, lo, how = _symmetrised(central, shifted.get("hi"), shifted.get("lo"))
     if kind is NormSys:
-        return NormSys(name, hi.item(), lo.item()), f"symmetrised ({how})"
+        return Treated(NormSys(name, hi.item(), lo.item()), f"symmetrised ({how})")
     given = HistoSys(name, sides.get("hi", nominal), sides.get("lo", nominal)).attached(nominal)
-    return HistoSys(name, hi, lo, origins=given.origins), f"symmetrised ({how})"
+    return Treated(HistoSys(name, hi, lo, origins=given.origins), f"symmetrised ({how})")
 
 
 def _symmetrised(nominal: Array, hi: Array | None, lo: Array | None) -> tuple[Array, Array, str]:
@@ -43,8 +49,9 @@ def _symmetrised(nominal: Array, hi: Array | None, lo: Array | None) -> tuple[Ar
         assert lo is not None
         shift, how = nominal - lo, "hi mirrors lo"
     floor = np.where(nominal >= 0, 0.0, -np.inf)
-    if stopped := int(np.count_nonzero(nominal - np.abs(shift) < floor)):
-        how += f", stopping at zero in {stopped} bin{'s' * (stopped > 1)}"
+    stopped = int(np.count_nonzero(nominal - np.abs(shift) < floor))
+    if stopped:
+        how += f", stopping at zero in {stopped} {'bins' if stopped > 1 else 'bin'}"
     return np.maximum(nominal + shift, floor), np.maximum(nominal - shift, floor), how
 
 

@@ -17,7 +17,7 @@ SPAN = np.array([0.0, 2.0])
 
 def of_curve(formula, measurements):
     curve = Shape(formula, events=1).placed(SPAN, "", is_density=False)
-    return CompiledLikelihood(Model([MeasuredChannel(curve, measurements)], [], {}))
+    return CompiledLikelihood(Model([MeasuredChannel(Sample("curve", curve), measurements)], [], {}))
 
 
 def of_events(shape, weights=None):

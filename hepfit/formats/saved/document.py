@@ -8,6 +8,7 @@ from hepfit.formats.saved.kinds import read_fields
 from hepfit.formats.saved.schema import FORMAT, VERSION, WORKSPACE
 from hepfit.model import modifiers
 from hepfit.model.channel import Channel
+from hepfit.model.definitions import Definitions, with_definitions
 from hepfit.model.model import Model, Settings
 from hepfit.model.parameter import Parameter
 from hepfit.workspace import Workspace
@@ -26,6 +27,7 @@ def write(workspace: Workspace) -> dict[str, Any]:
         "settings": workspace.settings,
         "notes": workspace.notes,
         "groups": workspace.groups,
+        "definitions": workspace.model.definitions,
     }
     return {"format": FORMAT, "version": VERSION} | {name: kind.write(parts[name]) for name, kind in WORKSPACE.items()}
 
@@ -38,7 +40,7 @@ def read(document: dict[str, Any]) -> Workspace:
         raise HepfitError(f"this saved workspace has version {version}, and hepfit reads {VERSION}; upgrade hepfit")
     stored = {key: part for key, part in document.items() if key not in ("format", "version")}
     try:
-        return _workspace(**read_fields(stored, WORKSPACE))
+        return _workspace(**read_fields(stored, WORKSPACE, optional=["definitions"]))
     except (HepfitError, TypeError, OverflowError) as error:
         raise HepfitError(
             f"the saved workspace is damaged, or from a newer hepfit ({error}); save it again, or upgrade hepfit"
@@ -52,10 +54,11 @@ def _workspace(
     settings: Settings,
     notes: Sequence[str],
     groups: Mapping[str, Sequence[str]],
+    definitions: Definitions | None = None,
 ) -> Workspace:
     if not channels:
         raise HepfitError("it has no channel")
-    model = Model(channels, pois, {})
+    model = Model(channels, pois, {}, with_definitions({}, definitions or {}))
     stated = {parameter.name: parameter for parameter in parameters}
     held = _unlisted_shape_factors(model, stated)
     settings = {**settings, **{name: {"fixed": True} for name in held}}

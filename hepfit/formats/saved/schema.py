@@ -226,5 +226,6 @@ WORKSPACE: dict[str, Kind] = {
     "settings": SETTINGS,
     "notes": ListOf(TEXT),
     "groups": MappingOf(ListOf(TEXT)),
+    "definitions": MappingOf(Postfix()),
 }
 """The top level, beside `format` and `version`."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Unpack
 
-from hepfit.errors import HepfitError, located
+from hepfit.errors import HepfitError, choose, located
 from hepfit.execution.run import RunOptions
 from hepfit.inference.fits.fit import Estimate, Fit, fit_of
 from hepfit.inference.fits.interval import Interval, interval_of
@@ -32,7 +32,7 @@ class Envelope(Displayed, ProblemSource):
         self.workspaces = dict(zip(workspaces, with_common_bins(list(workspaces.values())), strict=True))
         self.penalty = penalty
         self._first = first = next(iter(self.workspaces.values()))
-        signals = {n for c in first.channels for s in c.samples if first.is_signal(s) for n in s.parameter_names()}
+        signals = set().union(*(sample.parameter_names() for sample in first.model.samples if first.is_signal(sample)))
         self.parameters: dict[str, Parameter] = {
             name: parameter
             for name, parameter in first.parameters.items()
@@ -86,13 +86,15 @@ class EnvelopeFit(Fit):
     def interval(self, name: str) -> Interval:
         if name in self._shared and name not in self._intervals:
             self._intervals[name] = interval_of(Profile(self._envelope, self._envelope.free_index(name)))
+        choose("parameter", name, self._solved.index)  # a formula would be profiled in the best model alone
         return super().interval(name)
 
     def __getitem__(self, name: str) -> Estimate:
         estimate = super().__getitem__(name)
         if name not in self._measured():
             return estimate
-        return replace(estimate, error=self.interval(name).error * (1 + estimate.at_bound))
+        half_length = self.interval(name).error
+        return replace(estimate, error=2 * half_length if estimate.at_bound else half_length)
 
     def _table(self) -> Table:
         others = ", ".join(

@@ -10,9 +10,9 @@ import numpy as np
 
 from hepfit.errors import FitError, choose, listing
 from hepfit.execution.run import RunOptions
+from hepfit.inference.fits.derived import profile_of
 from hepfit.inference.fits.goodness import GoodnessOfFit, goodness_of_fit
 from hepfit.inference.fits.interval import Interval, interval_of
-from hepfit.inference.fits.profile import Profile
 from hepfit.likelihood.base import Inverse, Likelihood, Mask, Minimum
 from hepfit.likelihood.problem import Problem, ProblemSource
 from hepfit.results import Array, Result, Table, number, plain, with_error
@@ -35,7 +35,8 @@ class Estimate:
     def __str__(self) -> str:
         if self.fixed:
             return f"{number(self.value)} (fixed)"
-        return with_error(self.value, self.error) + " (at a bound)" * self.at_bound
+        text = with_error(self.value, self.error)
+        return f"{text} (at a bound)" if self.at_bound else text
 
 
 class Covariance:
@@ -133,31 +134,29 @@ class Fit(Result, ProblemSource):
 
     def __getitem__(self, name: str) -> Estimate:
         choose("parameter", name, self._solved.index)
-        i, minimum = self._solved.index[name], self._minimum
-        is_free_factor = self._solved.unconstrained[i] and name not in self.likelihood.bin_modifiers
-        if self._solved.bounds.held[i]:
-            error = 0.0
-        elif minimum.inverse is None or i in minimum.degenerate:
-            error = math.inf
-        elif self._on_bound[i] or (minimum.walls and is_free_factor):
+        index = self._solved.index[name]
+        at_bound, fixed = bool(self._on_bound[index]), bool(self._solved.bounds.held[index])
+        return Estimate(name, float(self.point[index]), 0.0 if fixed else self._error(name, index), at_bound, fixed)
+
+    def _error(self, name: str, index: int) -> float:
+        minimum = self._minimum
+        if minimum.inverse is None or index in minimum.degenerate:
+            return math.inf
+        is_free_factor = self._solved.unconstrained[index] and name not in self.likelihood.bin_modifiers
+        if self._on_bound[index] or (minimum.walls and is_free_factor):
             ends = self.interval(name)  # the Hessian holds what is at zero, and so understates this error
-            error = max(ends.value - ends.lower, ends.upper - ends.value)
-        else:
-            error = math.sqrt(minimum.inverse.variances[i])
-        return Estimate(
-            name, float(minimum.point[i]), error, bool(self._on_bound[i]), bool(self._solved.bounds.held[i])
-        )
+            return max(ends.value - ends.lower, ends.upper - ends.value)
+        return math.sqrt(minimum.inverse.variances[index])
 
     @cached_property
     def _intervals(self) -> dict[str, Interval]:
         return {}
 
     def interval(self, name: str) -> Interval:
-        """A parameter's one-sigma profile-likelihood interval."""
+        """The one-sigma profile-likelihood interval of a parameter, or of a formula of some."""
         if name not in self._intervals:
             best = self._minimum.required("the fit")
-            profile = Profile(self._solved, self._solved.free_index(name), best)
-            self._intervals[name] = interval_of(profile)
+            self._intervals[name] = interval_of(profile_of(self._solved, name, best))
         return self._intervals[name]
 
     @property
@@ -191,16 +190,20 @@ class Fit(Result, ProblemSource):
         }
 
     def _table(self) -> Table:
+        """The parameters of interest come first, then the other free factors. Of many, only those are shown."""
         problem = self._solved
-        names = sorted(self, key=lambda n: (n not in problem.pois, not problem.unconstrained[problem.index[n]]))
-        leading = sum(n in problem.pois or bool(problem.unconstrained[problem.index[n]]) for n in names)
-        shown = min(leading, MOST_SHOWN) if len(names) > MOST_SHOWN else len(names)
-        rows = [
-            [n, str(self.interval(n) if n in self._measured() and not self[n].at_bound else self[n])] for n in names
-        ]
+        pois = [name for name in self if name in problem.pois]
+        free = [name for name in self if name not in pois and problem.unconstrained[problem.index[name]]]
+        constrained = [name for name in self if name not in pois and not problem.unconstrained[problem.index[name]]]
+        measured = [name for name in self._measured() if not self[name].at_bound]
+        rows = []
+        for name in (*pois, *free, *constrained):
+            rows.append([name, str(self.interval(name) if name in measured else self[name])])
+        count = len(rows)
+        shown = count if count <= MOST_SHOWN else min(len(pois) + len(free), MOST_SHOWN)
         if self.valid and self.goodness_of_fit:
             rows.append(["goodness of fit", str(self.goodness_of_fit)])
-        return Table("Fit", rows, shown={*range(shown), len(names)})
+        return Table("Fit", rows, shown={*range(shown), count})
 
 
 def fit_of(problem: Problem, seed: int = 0, **run: Unpack[RunOptions]) -> Fit:
@@ -214,7 +217,8 @@ def fit_of(problem: Problem, seed: int = 0, **run: Unpack[RunOptions]) -> Fit:
         )
     warnings = [f"the fit is not valid: {reason}"] if reason else []
     on_bound = ((point <= bounds.lower) | (point >= bounds.upper)) & ~bounds.held
-    if at_bound := bool(on_bound.any()):
+    at_bound = bool(on_bound.any())
+    if at_bound:
         ends = listing(f"{problem.names[i]} = {point[i]:g}" for i in np.flatnonzero(on_bound))
         warnings.append(f"the fit ends on a bound: {ends}")
     for index, place in minimum.walls:

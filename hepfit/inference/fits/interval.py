@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
+from hepfit.inference.fits.derived import profile_of
 from hepfit.inference.fits.profile import Profile, missing_data
 from hepfit.inference.normal import ONE_SIGMA, central_sigmas
 from hepfit.likelihood.problem import ProblemSource, problem_of
@@ -34,50 +35,49 @@ class Interval(Result):
         return with_error(self.value, self.value - self.lower, self.upper - self.value)
 
     def _table(self) -> Table:
-        lower, upper = (
-            number(end) + " (bound)" * marked
-            for end, marked in ((self.lower, self.lower_at_bound), (self.upper, self.upper_at_bound))
-        )
+        lower, upper = _end(self.lower, self.lower_at_bound), _end(self.upper, self.upper_at_bound)
         rows = [[self.name, str(self)], ["ends", f"{lower} to {upper}"]]
-        if toys := self.sampling:
-            errors = f"{number(toys['lower_error'], 2)} and {number(toys['upper_error'], 2)}"
-            rows.append(["their errors", f"{errors}, from {toys['toys']:,} toys"])
+        if self.sampling:
+            errors = f"{number(self.sampling['lower_error'], 2)} and {number(self.sampling['upper_error'], 2)}"
+            rows.append(["their errors", f"{errors}, from {self.sampling['toys']:,} toys"])
         return Table(f"{100 * self.cl:.4g}% interval ({self.method})", rows)
 
 
-def interval_of(profile: Profile, cl: float = ONE_SIGMA) -> Interval:
-    ends = profile.ends(central_sigmas(cl, profile.problem.scatter_ndof))
-    warnings = tuple(
-        f"the interval of {profile.name!r} has no {side} end: the data do not limit it"
-        if math.isinf(end.position)
-        else f"the {side} end of the interval of {profile.name!r} stops at {end.position:.4g}, on a bound or where "
-        "a yield reaches zero"
-        for side, end in zip(("lower", "upper"), ends, strict=True)
-        if end.at_bound
+def _end(position: float, at_bound: bool) -> str:
+    return f"{number(position)} (bound)" if at_bound else number(position)
+
+
+def _warning(name: str, side: str, position: float) -> str:
+    if math.isinf(position):
+        return f"the interval of {name!r} has no {side} end: the data do not limit it"
+    return (
+        f"the {side} end of the interval of {name!r} stops at {position:.4g}, on a bound or where a yield reaches zero"
     )
+
+
+def interval_of(profile: Profile, cl: float = ONE_SIGMA) -> Interval:
+    lower, upper = profile.ends(central_sigmas(cl, profile.problem.scatter_ndof))
+    ends = {"lower": lower, "upper": upper}
     return Interval(
         name=profile.name,
         value=profile.estimate,
-        lower=ends[0].position,
-        upper=ends[1].position,
+        lower=profile.reached(lower.position),
+        upper=profile.reached(upper.position),
         cl=cl,
-        lower_at_bound=ends[0].at_bound,
-        upper_at_bound=ends[1].at_bound,
-        warnings=warnings,
+        lower_at_bound=lower.at_bound,
+        upper_at_bound=upper.at_bound,
+        warnings=tuple(_warning(profile.name, side, end.position) for side, end in ends.items() if end.at_bound),
     )
-
-
-def observed_profile(workspace: ProblemSource, name: str | None) -> Profile:
-    problem = problem_of(workspace)
-    problem.require_data()
-    return Profile(problem, problem.free_index(name))
 
 
 @checks_options
 def interval(workspace: ProblemSource, name: str | None = None, *, cl: float = ONE_SIGMA) -> Interval:
     """The range in which -2 ln L, with all other parameters refitted, stays within the chi-squared quantile.
 
-    `name` defaults to the parameter of interest. The coverage is asymptotic, and not assured next to a bound.
+    `name` is a parameter, by default the one of interest, or a formula such as "a / b". The coverage is asymptotic,
+    and not assured next to a bound.
     """
-    found = interval_of(observed_profile(workspace, name), cl)
-    return replace(found, warnings=missing_data(problem_of(workspace)) + found.warnings).announced()
+    problem = problem_of(workspace)
+    problem.require_data()
+    found = interval_of(profile_of(problem, name), cl)
+    return replace(found, warnings=missing_data(problem) + found.warnings).announced()

@@ -4,12 +4,15 @@ import math
 
 import numpy as np
 
+from hepfit.formula.tree import Node
 from hepfit.inference.roots import Crossing, crossing
 from hepfit.likelihood.base import Minimum
 from hepfit.likelihood.problem import Problem
 from hepfit.results import Array
 
 STRIDE = 10
+"""Of the values of a scan, one in so many is fitted with care."""
+FURTHEST_EXTRAPOLATION = 1.5
 LOWER_MINIMUM = 1e-4
 """A profile point this far below the best fit shows that the best fit was a local minimum."""
 
@@ -23,12 +26,18 @@ def missing_data(problem: Problem) -> tuple[str, ...]:
 class Profile:
     """-2 ln L at its least over all parameters but one. Each fit starts from those nearest to it."""
 
-    def __init__(self, problem: Problem, index: int, best: Minimum | None = None) -> None:
+    def __init__(self, problem: Problem, index: int, best: Minimum | None = None, formula: Node | None = None) -> None:
         self.problem, self.index, self.bounds = problem, index, problem.bounds
         self.name = problem.names[index]
+        self.formula = formula
+        """What the parameter is tied to, if it stands for a formula."""
         self._holding = problem.holding(index)
         self._best = best
         self._fits: dict[float, Minimum] = {}
+
+    def of_problem(self, problem: Problem, best: Minimum | None = None) -> "Profile":
+        """Of the same parameter, in a problem that has it too."""
+        return Profile(problem, problem.index[self.name], best, self.formula)
 
     @property
     def best(self) -> Minimum:
@@ -52,13 +61,14 @@ class Profile:
 
     def _start(self, value: float) -> Array:
         """On the line through the two nearest fits, unless that reaches far beyond them."""
-        known = {
-            fit.point[self.index]: fit.point for fit in (self._best, *self._fits.values()) if fit and not fit.failure
-        }
+        fits = [fit for fit in (self._best, *self._fits.values()) if fit and not fit.failure]
+        known = {fit.point[self.index]: fit.point for fit in fits}
         nearest = sorted(known, key=lambda other: abs(other - value))[:2]
         start = (known[nearest[0]] if nearest else self.problem.start).copy()
-        if len(nearest) == 2 and abs(share := (value - nearest[0]) / (nearest[1] - nearest[0])) < 1.5:
-            start += share * (known[nearest[1]] - start)
+        if len(nearest) == 2:
+            share = (value - nearest[0]) / (nearest[1] - nearest[0])
+            if abs(share) < FURTHEST_EXTRAPOLATION:
+                start += share * (known[nearest[1]] - start)
         start[self.index] = value
         return start
 
@@ -78,21 +88,32 @@ class Profile:
         """Fit a few of these values with care, from the best fit outwards, and those between them in quick batches."""
         values = np.unique(values)
         for side in (values[values < self.estimate][::-1], values[values > self.estimate]):
+            if not len(side):
+                continue
             inner = self.best
-            for run in np.array_split(side, math.ceil(len(side) / STRIDE)) if len(side) else ():
+            for run in np.array_split(side, math.ceil(len(side) / STRIDE)):
                 outer = self.at(float(run[-1]))
                 if len(run) > 1 and not (inner.failure or outer.failure):
-                    origin, move = inner.point, outer.point - inner.point
-                    starts = origin + ((run[:-1] - origin[self.index]) / (move[self.index] or 1.0))[:, None] * move
-                    starts[:, self.index], data = run[:-1], self.problem.data.repeated(len(run) - 1)
-                    points, heights = self.problem.likelihood.minimise_many(
-                        self._holding.bounds, starts, data, starts[len(starts) // 2]
-                    )
-                    for value, point, height in zip(run.tolist(), points, heights.tolist(), strict=False):
-                        if math.isfinite(height):  # any other is left to `at`
-                            self._fits[value] = Minimum(point, height)
-                            self._improve(self._fits[value])
+                    self._fit_between(inner.point, outer.point, run[:-1])
                 inner = outer
+
+    def _fit_between(self, inner: Array, outer: Array, values: Array) -> None:
+        """In one batch, which starts on the line between two fits."""
+        shares = (values - inner[self.index]) / ((outer - inner)[self.index] or 1.0)
+        starts = inner + shares[:, None] * (outer - inner)
+        starts[:, self.index] = values
+        data, middle = self.problem.data.repeated(len(values)), starts[len(starts) // 2]
+        points, heights = self.problem.likelihood.minimise_many(self._holding.bounds, starts, data, middle)
+        for value, point, height in zip(values.tolist(), points, heights.tolist(), strict=True):
+            if math.isfinite(height):  # any other is left to `at`
+                self._fits[value] = Minimum(point, height)
+                self._improve(self._fits[value])
+
+    def reached(self, value: float) -> float:
+        """The value that the fit at this one has. A formula stops short of one that it cannot have."""
+        if self.formula is None or math.isinf(value):
+            return value
+        return self.problem.value_of(self.formula, self.at(value).point)
 
     def rise(self, value: float) -> float:
         """-2 ln (L at the value / L at best)."""
@@ -112,9 +133,12 @@ class Profile:
 
     def _end(self, sigmas: float, step: float) -> Crossing:
         """The search goes out from the outermost minimum that is within reach."""
-        best, bound = self.best, float((self.bounds.upper if step > 0 else self.bounds.lower)[self.index])
-        minima = [(float(point[self.index]), height - best.twice_nll) for point, height in best.branches]
-        centre, rise = max([(self.estimate, 0.0), *(m for m in minima if m[1] < sigmas**2)], key=lambda m: m[0] * step)
+        bound = float((self.bounds.upper if step > 0 else self.bounds.lower)[self.index])
+        centre, rise = self.estimate, 0.0
+        for point, height in self.best.branches:
+            is_further_out = (point[self.index] - centre) * step > 0
+            if is_further_out and height - self.best.twice_nll < sigmas**2:
+                centre, rise = float(point[self.index]), height - self.best.twice_nll
         if centre == bound:
             return Crossing(centre, True)
         return crossing(

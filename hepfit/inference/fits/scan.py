@@ -11,15 +11,17 @@ import numpy as np
 
 from hepfit.errors import HepfitError
 from hepfit.execution.run import Run, RunOptions
-from hepfit.inference.fits.interval import Interval, interval_of, observed_profile
+from hepfit.inference.fits.derived import profile_of
+from hepfit.inference.fits.interval import Interval, interval_of
 from hepfit.inference.fits.profile import LOWER_MINIMUM, Profile, missing_data
 from hepfit.inputs.histograms import numbers
 from hepfit.likelihood.base import Minimum
-from hepfit.likelihood.problem import Problem, ProblemSource
+from hepfit.likelihood.problem import Problem, ProblemSource, problem_of
 from hepfit.options import checks_options
 from hepfit.results import Array, Result, Table, number
 
 MOST_POINTS = 1_000_000
+DEFAULT_POINTS = {1: 41, 2: 21}
 RANGE_SIGMAS = {1: 3.0, 2: 3.7}
 """How far an automatic range goes; in two dimensions, a little beyond the 99.7% contour."""
 CHAIN_SECONDS = 0.1
@@ -68,37 +70,53 @@ def scan(
     points: int | None = None,
     **options: Unpack[RunOptions],
 ) -> Scan:
-    """Scan one parameter, by default the one of interest, or a pair, refitting all the others.
+    """Scan one parameter, by default the one of interest, or a pair, refitting all the others. Each may be a formula.
 
     `values` is a list, or a list for each of the pair. Left out, `points` values (41; 21 an axis for a
     pair) cover three sigma either way. `executor`, `checkpoint` and `progress` change no number.
     """
-    run = Run(**options)
+    run, problem = Run(**options), problem_of(workspace)
     names = list(name) if isinstance(name, list | tuple) else [name]
     if len(names) not in (1, 2) or len(set(names)) < len(names):
         raise HepfitError(f"a scan takes one parameter or two different ones, not {name!r}")
     if points is not None and (not isinstance(points, int | np.integer) or points < 3):
         raise HepfitError(f"points must be a whole number, at least 3, not {points!r}")
-    given = [values] if len(names) == 1 else [None, None] if values is None else values
-    if not isinstance(given, list | tuple | np.ndarray) or len(given) != len(names):
-        raise HepfitError("a scan of two parameters takes a list of values for each")
+    given = _values_of_each(values, len(names))
     _refuse_too_many(given, points)
-    profiles = tuple(observed_profile(workspace, name) for name in names)  # type: ignore[arg-type]
+    problem.require_data()
+    profiles = _profiles(problem, names)
     axes = [_axis(profile, axis, len(names), points) for profile, axis in zip(profiles, given, strict=True)]
     heights, lowest = _grid(profiles, axes, run)
-    first = profiles[0]
-    if lowest.twice_nll < first.best.twice_nll - LOWER_MINIMUM:
-        problem = first.problem
-        best = problem.minimise(lowest.point, errors=True).required("the fit")
-        first, *_ = profiles = tuple(Profile(problem, p.index, best) for p in profiles)
+    if lowest.twice_nll < profiles[0].best.twice_nll - LOWER_MINIMUM:
+        best = profiles[0].problem.minimise(lowest.point, errors=True).required("the fit")
+        profiles = tuple(profile.of_problem(profile.problem, best) for profile in profiles)
+    best = profiles[0].best
     return Scan(
         names=tuple(profile.name for profile in profiles),
         values=axes[0] if len(axes) == 1 else tuple(axes),
-        twice_delta_nll=heights - min(first.best.twice_nll, heights.min()),
-        best=tuple(float(first.best.point[profile.index]) for profile in profiles),
-        warnings=missing_data(first.problem),
+        twice_delta_nll=heights - min(best.twice_nll, heights.min()),
+        best=tuple(float(best.point[profile.index]) for profile in profiles),
+        warnings=missing_data(problem),
         _profiles=profiles,
     ).announced()
+
+
+def _values_of_each(values: Any, dimensions: int) -> Sequence[Any] | Array:
+    if dimensions == 1:
+        return [values]
+    if values is None:
+        return [None] * dimensions
+    if not isinstance(values, list | tuple | np.ndarray) or len(values) != dimensions:
+        raise HepfitError("a scan of two parameters takes a list of values for each")
+    return values
+
+
+def _profiles(problem: Problem, names: Sequence[Any]) -> tuple[Profile, ...]:
+    """Of one problem, in which each formula among these names has become a parameter."""
+    profiles: list[Profile] = []
+    for name in names:
+        profiles.append(profile_of(profiles[-1].problem if profiles else problem, name))
+    return tuple(profile.of_problem(profiles[-1].problem) for profile in profiles)
 
 
 def _refuse_too_many(values: Iterable[Any], points: int | None) -> None:
@@ -110,10 +128,10 @@ def _refuse_too_many(values: Iterable[Any], points: int | None) -> None:
 def _axis(profile: Profile, values: Any, dimensions: int, points: int | None) -> Array:
     lower, upper = profile.bounds.lower[profile.index], profile.bounds.upper[profile.index]
     if values is None:
-        ends = [end.position for end in profile.ends(RANGE_SIGMAS[dimensions])]
+        ends = [profile.reached(end.position) for end in profile.ends(RANGE_SIGMAS[dimensions])]
         if not math.isfinite(ends[1] - ends[0]):
             raise HepfitError(f"the data do not limit {profile.name!r}, so its scan has no range; give `values`")
-        values = np.linspace(ends[0], ends[1], points or (41 if dimensions == 1 else 21))
+        values = np.linspace(ends[0], ends[1], points or DEFAULT_POINTS[dimensions])
     axis = numbers(values, f"the values of {profile.name!r}")
     if not (np.isfinite(axis) & (axis >= lower) & (axis <= upper)).all():
         raise HepfitError(
@@ -127,7 +145,8 @@ class Patch(NamedTuple):
 
     indices: tuple[int, ...]
     axes: tuple[Array, ...]
-    best: tuple[Array, float]
+    best: Array
+    twice_nll: float
 
 
 def _grid(profiles: tuple[Profile, ...], axes: list[Array], run: Run) -> tuple[Array, Minimum]:
@@ -139,7 +158,7 @@ def _grid(profiles: tuple[Profile, ...], axes: list[Array], run: Run) -> tuple[A
     places = list(product(*pieces))
     indices = tuple(profile.index for profile in profiles)
     patches = [
-        Patch(indices, tuple(axis[i] for axis, i in zip(axes, place, strict=True)), (best.point, best.twice_nll))
+        Patch(indices, tuple(axis[i] for axis, i in zip(axes, place, strict=True)), best.point, best.twice_nll)
         for place in places
     ]
     heights, minima = np.empty([len(axis) for axis in axes]), []
@@ -152,7 +171,7 @@ def _grid(profiles: tuple[Profile, ...], axes: list[Array], run: Run) -> tuple[A
 
 def _fit_patch(problem: Problem, patch: Patch) -> Array:
     """In one line: the value and the point of the lowest minimum met, then -2 ln L at each point of the patch."""
-    profile = Profile(problem, patch.indices[0], Minimum(*patch.best))
+    profile = Profile(problem, patch.indices[0], Minimum(patch.best, patch.twice_nll))
     heights = _along(profile, patch.indices[1:], patch.axes)
     return np.concatenate([[profile.best.twice_nll], profile.best.point, heights.ravel()])
 

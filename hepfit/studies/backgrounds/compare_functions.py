@@ -10,8 +10,9 @@ import numpy as np
 
 from hepfit.errors import HepfitError, choose, listing, located
 from hepfit.inference.fits.fit import fit_of
+from hepfit.inference.quantities import propagate
 from hepfit.inference.toys import seed_of
-from hepfit.inference.yields import yield_covariance
+from hepfit.inference.yields import BinSums
 from hepfit.model.families import FAMILIES, split_order
 from hepfit.model.histogram import finite
 from hepfit.model.shape import Shape
@@ -159,9 +160,8 @@ def _fitted(workspace: Workspace, shape: Shape, region: str, seed: int) -> Funct
         return _unusable(shape, "it is negative in the window")
     background = background_error = None
     if window.any():
-        variance = yield_covariance(likelihood, without_signal, fit.inverse, [window])[0, 0]
-        background = float(prediction[window].sum())
-        background_error = math.sqrt(max(variance, 0.0))
+        in_window = propagate(BinSums(likelihood, [window]), without_signal, fit.inverse)
+        background, background_error = float(in_window.values[0]), float(in_window.errors[0])
 
     count = fit.problem.free_count
     events = max(np.nansum(fit.problem.counts), 1.0)

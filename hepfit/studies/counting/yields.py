@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from hepfit.errors import HepfitError
-from hepfit.inference.yields import yield_covariance
+from hepfit.inference.quantities import propagate
+from hepfit.inference.yields import BinSums
 from hepfit.likelihood.base import Mask
 from hepfit.model.channel import Channel
 from hepfit.model.region import Region
@@ -75,7 +76,7 @@ def yields_of(workspace: Workspace, groups: Sequence[Mask], counted: Sequence[Ch
     covariance = np.zeros((len(groups), len(groups)))
     warnings = []
     if not bands.is_fixed:
-        covariance = yield_covariance(bands.likelihood, bands.point, bands.fit.inverse, groups)
+        covariance = propagate(BinSums(bands.likelihood, groups), bands.point, bands.fit.inverse).covariance
         warnings = [*bands.fit.warnings, *bands.leakage_warnings("significance")]
 
     def sums(values: Array) -> Array:

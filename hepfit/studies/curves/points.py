@@ -11,12 +11,13 @@ from hepfit.errors import FitError, HepfitError
 from hepfit.inference.fits.fit import Fit, fit_of
 from hepfit.inference.fits.goodness import chi2_test
 from hepfit.inference.normal import ONE_SIGMA, central_sigmas
-from hepfit.inference.quantities import propagate
+from hepfit.inference.quantities import Function, propagate
 from hepfit.inputs.histograms import numbers
 from hepfit.likelihood.base import Mask
 from hepfit.model.measurements import MeasuredChannel, Measurements
 from hepfit.model.model import Model
 from hepfit.model.placed_shape import PlacedShape
+from hepfit.model.sample import Sample
 from hepfit.results import Array
 from hepfit.workspace import Workspace
 
@@ -91,7 +92,8 @@ class PointsFit(Fit):
             x = np.linspace(*self._curve.span, BAND_POINTS)
             x = x[np.isfinite(self._heights(x, self.point))]
         (x,) = columns({"x": x})
-        y, errors = self.curve(x), propagate(partial(self._heights, x), self.point, self.inverse).errors
+        y = self.curve(x)
+        errors = propagate(Function(partial(self._heights, x)), self.point, self.inverse).errors
         return CurveBand(x, y, *self._ends(y, central_sigmas(cl, self.problem.scatter_ndof) * errors))
 
     def _ends(self, y: Array, reach: Array) -> tuple[Array, Array]:
@@ -123,7 +125,8 @@ def fit_points(curve: PlacedShape, measured: Measurements, pois: Sequence[str] =
     ndof = len(measured.y) - free
     if ndof < 0:
         raise HepfitError(f"{len(measured.y)} points cannot determine {free} parameters; fix some, or add points")
-    workspace = Workspace.of(Model([MeasuredChannel(replace(curve, defaults={}), measured)], pois, {}), {})
+    channel = MeasuredChannel(Sample("curve", replace(curve, defaults={})), measured)
+    workspace = Workspace.of(Model([channel], pois, {}), {})
     fit = fit_of(workspace.problem)
     if fit.valid:  # intervals and scans fit again, and must find this same minimum
         fit = fit.with_problem(fit.problem.starting(fit.point))

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from hepfit.errors import HepfitError, choose, located
-from hepfit.inference.fits.interval import Interval, interval_of, observed_profile
+from hepfit.inference.fits.derived import profile_of
+from hepfit.inference.fits.interval import Interval, interval_of
 from hepfit.inference.normal import ONE_SIGMA, checked_cl
 from hepfit.model.channel import Channel
 from hepfit.model.histogram import Histogram, finite, require
@@ -213,7 +214,7 @@ def _estimate(counts: Mapping[str, _Count], non_closure: float, cl: float) -> In
         channels.append(Channel(region, [background, Sample("known", [count.known])], [count.observed]))
     starts = {"A": max(net[emptier], LEAST_START) * net[fuller] / net["D"], fuller: net[fuller], "D": net["D"]}
     workspace = Workspace(channels, parameters=_settings(starts, non_closure))
-    return replace(interval_of(observed_profile(workspace, "A"), cl), name="background")
+    return replace(interval_of(profile_of(workspace.problem, "A"), cl), name="background")
 
 
 def _background_factors(region: str, bins_in_b: int, non_closure: float) -> list[Modifier]:

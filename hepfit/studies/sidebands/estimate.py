@@ -10,7 +10,8 @@ from hepfit.errors import FitError, HepfitError, choose
 from hepfit.inference.fits.fit import Fit
 from hepfit.inference.fits.goodness import GoodnessOfFit
 from hepfit.inference.fits.interval import Interval
-from hepfit.inference.yields import yield_covariance, yield_interval
+from hepfit.inference.quantities import propagate
+from hepfit.inference.yields import BinSums, YieldProfile
 from hepfit.likelihood.base import Mask
 from hepfit.model.hist_objects import Hist, hist_of
 from hepfit.model.histogram import BinMap
@@ -111,9 +112,8 @@ class SidebandEstimate(Result):
         cuts = first_bin + BinMap.rebinning(chosen.edges, edges).cuts
         groups = (all_bins >= cuts[:-1, None]) & (all_bins < cuts[1:, None])
 
-        values = np.array([self._bands.background[group].sum() for group in groups])
-        variances = yield_covariance(likelihood, self._bands.point, self.fit.inverse, groups).diagonal()
-        return Band(edges, values, np.sqrt(np.maximum(variances, 0.0)), chosen.label)
+        sums = propagate(BinSums(likelihood, groups), self._bands.point, self.fit.inverse)
+        return Band(edges, sums.values, sums.errors, chosen.label)
 
     def to_dict(self) -> dict[str, Any]:
         fields = super().to_dict()
@@ -181,9 +181,7 @@ def sideband_estimate(workspace: Workspace, function: str | Shape | None = None)
     bands = SidebandFit.of(workspace, sidebands, window)
     if not bands.fit.valid:
         raise FitError(f"the fit to the side-bands failed: {bands.fit.reason}")
-    background = yield_interval(
-        "background", bands.likelihood, bands.problem.bounds, bands.problem.data, bands.point, window
-    )
+    background = YieldProfile(bands.likelihood, bands.problem, bands.point, window).interval("background")
     shape_names = [str(sample.shape.source) for sample in backgrounds if sample.shape]
     shapes = ", ".join(dict.fromkeys(shape_names))
     if shapes and (bands.background[window] < 0).any():

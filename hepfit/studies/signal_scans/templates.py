@@ -151,15 +151,12 @@ class Templates:
         channels = [self._channel(channel, mass) for channel in workspace.channels]
         gone = _parameter_names(workspace.channels) - _parameter_names(channels)  # those of a shape that is replaced
         settings = {name: changes for name, changes in workspace.settings.items() if name not in gone}
-        return Workspace.of(Model(channels, workspace.pois or [self.poi], settings), settings)
+        model = Model(channels, workspace.pois or [self.poi], settings, workspace.model.definitions)
+        return Workspace.of(model, settings)
 
 
 def _parameter_names(channels: Iterable[Channel]) -> set[str]:
-    names: set[str] = set()
-    for channel in channels:
-        for sample in channel.samples:
-            names.update(sample.parameter_names())
-    return names
+    return set().union(*(channel.parameter_names() for channel in channels))
 
 
 def _is_named(source: object) -> TypeGuard[Mapping[str, object]]:

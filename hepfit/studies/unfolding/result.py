@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from hepfit.errors import HepfitError, choose, located, warn
 from hepfit.inference.fits.interval import Interval
 from hepfit.inference.normal import ONE_SIGMA, central_sigmas, checked_cl
-from hepfit.inference.quantities import propagate
+from hepfit.inference.quantities import Function, propagate
 from hepfit.inputs.histograms import numbers
 from hepfit.likelihood.base import DenseInverse
 from hepfit.model.histogram import BinMap
@@ -102,7 +102,7 @@ class Unfolding(Result):
                 raise HepfitError(f"the function gives {values.tolist()!r:.60}; keep it finite where a fraction is 0")
             return values
 
-        found = propagate(at, self.fractions.copy(), DenseInverse(self.covariance))
+        found = propagate(Function(at), self.fractions.copy(), DenseInverse(self.covariance))
         return Derived(values=found.values, errors=found.errors, covariance=found.covariance)
 
     def rebin(self, by: int | Sequence[float] | Array) -> Derived:

@@ -1,0 +1,101 @@
+"""From the arguments of `Workspace` to its model."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from hepfit.errors import HepfitError
+from hepfit.model.channel import MAIN, Channel
+from hepfit.model.histogram import Histogram
+from hepfit.model.model import Model, Settings
+from hepfit.workspace.blinding import Blind, blinded
+from hepfit.workspace.channel_edits import cut
+from hepfit.workspace.event_form import EventForm
+from hepfit.workspace.notes import flow_notes, weight_notes
+from hepfit.workspace.short_form import SIGNAL_STRENGTH, SpeltOut, spelt_out
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """What describes the channels. `None` is what was left out."""
+
+    channels: object
+    single: Mapping[str, object]
+    """The data and samples of a workspace that has one channel."""
+    common: Mapping[str, object]
+    """What all channels of the short form share, unless they say otherwise."""
+    filling: Mapping[str, object]
+    mc_statistics: bool | None
+    flow: str
+    fit_range: Sequence[float] | None
+    blind: Blind
+
+    @property
+    def is_short_form(self) -> bool:
+        return self.channels is None or isinstance(self.channels, Mapping)
+
+
+class Built(NamedTuple):
+    model: Model
+    warnings: list[str]
+    notes: list[str]
+
+
+def build(arguments: Arguments, poi: str | Sequence[str] | None, settings: Settings, executor: Any) -> Built:
+    if arguments.channels is not None and _any_given(arguments.single.values()):
+        raise HepfitError("with `channels`, give `data`, `signal` and `background` inside each channel")
+    channels, data, notes = _of_short_form(arguments, executor) if arguments.is_short_form else _of_full_form(arguments)
+    if not channels:
+        raise HepfitError("`channels` must be a list of one or more Channel objects")
+    pois = _pois(poi, channels)
+    warnings = []
+    if arguments.blind or isinstance(arguments.blind, list | tuple):
+        done = blinded(Model(channels, pois, settings), data, arguments.blind)
+        channels, warnings, notes = done.channels, done.warnings, notes + done.notes
+    if arguments.fit_range is None:
+        warnings += flow_notes(channels)
+    else:
+        channels = [cut(channel, arguments.fit_range) for channel in channels]
+    if arguments.is_short_form:
+        notes += weight_notes(channels)
+    model = Model(channels, pois, settings)
+    return Built(model, warnings + model.notes, notes)
+
+
+def data_of(channels: Sequence[Channel]) -> dict[str, Histogram]:
+    return {channel.name: channel.data for channel in channels if channel.data is not None}
+
+
+def _any_given(values: Iterable[object]) -> bool:
+    return any(value is not None for value in values)
+
+
+def _of_short_form(arguments: Arguments, executor: Any) -> SpeltOut:
+    options = {"flow": arguments.flow, "blind": arguments.blind, "fit_range": arguments.fit_range}
+    written = {**arguments.single, **arguments.common, **arguments.filling, "channels": arguments.channels}
+    events = EventForm(written | options)
+    form = events.filled(executor)
+    forms = {MAIN: {role: form[role] for role in arguments.single}} if arguments.channels is None else form["channels"]
+    common = {key: form[key] for key in arguments.common}
+    result = spelt_out(forms, common, arguments.mc_statistics, arguments.flow, withhold_data=bool(arguments.blind))
+    return result._replace(notes=result.notes + events.notes)
+
+
+def _of_full_form(arguments: Arguments) -> SpeltOut:
+    of_short_form = [*arguments.common.values(), *arguments.filling.values(), arguments.mc_statistics]
+    if _any_given(of_short_form) or arguments.flow != "drop":
+        raise HepfitError("with Channel objects, regions belong to a Channel and systematics to a Sample")
+    given = [arguments.channels] if isinstance(arguments.channels, Channel) else arguments.channels
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        raise HepfitError(f"`channels` cannot be {given!r:.60}; to read a file, use hepfit.load")
+    channels = list(given)
+    if not all(isinstance(channel, Channel) for channel in channels):
+        raise HepfitError("`channels` must be a list of one or more Channel objects")
+    return SpeltOut(channels, data_of(channels), [])
+
+
+def _pois(poi: str | Sequence[str] | None, channels: Sequence[Channel]) -> list[str]:
+    if poi is not None:
+        return [poi] if isinstance(poi, str) else list(poi)
+    has_strength = any(SIGNAL_STRENGTH in channel.parameter_names() for channel in channels)
+    return [SIGNAL_STRENGTH] if has_strength else []
