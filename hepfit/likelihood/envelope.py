@@ -11,7 +11,7 @@ from hepfit.errors import HepfitError
 from hepfit.likelihood.base import Bounds, Likelihood, Mask, Minimum
 from hepfit.likelihood.problem import Problem
 from hepfit.model.dataset import Dataset
-from hepfit.model.parameter import Parameter
+from hepfit.model.parameter import Constraint, Parameter
 from hepfit.results import Array
 
 CHOICE = "(choice)"
@@ -22,27 +22,30 @@ class EnvelopeLikelihood(Likelihood):
 
     def __init__(self, members: Mapping[str, Likelihood], shared: Sequence[str], penalty: float) -> None:
         self.labels, self.members = tuple(members), tuple(members.values())
+        self.shared = tuple(shared)
+        _require_alike(members)
         first = self.members[0]
-        constraints = [[(p.name, p.constraint) for p in m.parameters if p.constraint] for m in self.members]
-        for label, member, own in zip(self.labels, self.members, constraints, strict=True):
-            if own != constraints[0] or member.pois != first.pois or not member.observed.equals(first.observed):
-                raise HepfitError(
-                    f"{label!r} and {self.labels[0]!r} differ in their data, constraints or parameter of interest; "
-                    "the models of an envelope must share these"
-                )
-        names = [[n if n in shared else f"{label}:{n}" for n in m.names] for label, m in members.items()]
-        parameters = {name: first.parameters[first.index[name]] for name in first.names if name in shared}
-        for member, own_names in zip(self.members, names, strict=True):
-            for name, parameter in zip(own_names, member.parameters, strict=True):
+        parameters = {parameter.name: parameter for parameter in first.parameters if parameter.name in shared}
+        for label, member in members.items():
+            for parameter in member.parameters:
+                name = self._name(label, parameter.name)
                 parameters.setdefault(name, replace(parameter, name=name))
         super().__init__([*parameters.values(), Parameter(CHOICE, 0.0, fixed=True)], first.pois, first.observed)
-        self.places = [np.array([self.index[name] for name in own], dtype=np.intp) for own in names]
+        self.noise, self.masked = first.noise, first.masked
+        self._choice = self.index[CHOICE]
+
+        self.places = []
+        """For each member, where its parameters lie in a point."""
+        for label, member in members.items():
+            place = np.array([self.index[self._name(label, name)] for name in member.names], dtype=np.intp)
+            self.places.append(place)
+            self.bounds.held[place] |= member.bounds.held
         free = np.array([(~member.bounds.held).sum() for member in self.members])
         self.penalties: Array = penalty * (free - free.min())
-        self.noise, self.masked = first.noise, first.masked
-        self.shared = tuple(shared)
-        for member, place in zip(self.members, self.places, strict=True):
-            self.bounds.held[place] |= member.bounds.held
+
+    def _name(self, label: str, name: str) -> str:
+        """Of a member's parameter in the envelope."""
+        return name if name in self.shared else f"{label}:{name}"
 
     def problem_of_member(self, problem: Problem, member: int, point: Array) -> Problem:
         """A problem of this likelihood, for one member alone, and starting from this point."""
@@ -55,16 +58,25 @@ class EnvelopeLikelihood(Likelihood):
 
     def minimise(self, bounds: Bounds, start: Array, data: Dataset, *, errors: bool = False) -> Minimum:
         fits = [
-            member.minimise(self._bounds(bounds, i), start[place], data)
-            for i, (member, place) in enumerate(zip(self.members, self.places, strict=True))
+            member.minimise(self._bounds(bounds, i), start[self.places[i]], data)
+            for i, member in enumerate(self.members)
         ]
         heights = np.array([fit.twice_nll for fit in fits]) + self.penalties
-        best, point, branches = int(np.argmin(heights)), start.copy(), []
-        for i in np.argsort(-heights, kind="stable").tolist():  # the best comes last, and sets what is shared
+        best = int(np.argmin(heights))
+        point = start.copy()
+
+        def choose(member: int) -> None:
+            point[self.places[member]] = fits[member].point
+            point[self._choice] = member
+
+        branches = []
+        for i in np.argsort(-heights, kind="stable").tolist():  # the best comes last
             if not fits[i].failure or i == best:
-                point[self.places[i]], point[-1] = fits[i].point, i
+                choose(i)
                 branches.append((point.copy(), float(heights[i])))
-        point[self.places[best]], point[-1] = fits[best].point, best
+        choose(best)
+
+        # A member that has no allowed point is simply not chosen, unless none has one.
         for label, fit in zip(self.labels, fits, strict=True):
             if fit.failure and (fit.twice_nll < np.inf or heights[best] == np.inf):
                 return Minimum(point, fit.twice_nll, f"with {label!r}, {fit.failure}")
@@ -72,21 +84,24 @@ class EnvelopeLikelihood(Likelihood):
 
     def minimise_many(self, bounds: Bounds, starts: Array, data: Dataset, origin: Array) -> tuple[Array, Array]:
         starts = np.broadcast_to(starts, (len(data), len(self.names)))
-        fits = [
-            member.minimise_many(self._bounds(bounds, i), starts[:, place], data, origin[place])
-            for i, (member, place) in enumerate(zip(self.members, self.places, strict=True))
-        ]
-        heights = np.array([values for _, values in fits]) + self.penalties[:, None]
-        points, best = starts.copy(), heights.argmin(axis=0)
-        for place, (own, _) in zip(self.places, fits, strict=True):
+        points = starts.copy()
+        heights = np.empty((len(self.members), len(data)))
+        points_of_members = []
+        for i, place in enumerate(self.places):
+            own, values = self.members[i].minimise_many(self._bounds(bounds, i), starts[:, place], data, origin[place])
+            heights[i] = values + self.penalties[i]
             points[:, place] = own
-        for i, (place, (own, _)) in enumerate(zip(self.places, fits, strict=True)):
-            points[np.ix_(best == i, place)] = own[best == i]
-        points[:, -1] = best
+            points_of_members.append(own)
+
+        # In each fit, the best member sets what is shared.
+        best = heights.argmin(axis=0)
+        for i, place in enumerate(self.places):
+            points[np.ix_(best == i, place)] = points_of_members[i][best == i]
+        points[:, self._choice] = best
         return points, heights.min(axis=0)
 
     def mean(self, point: Array) -> Array:
-        chosen = round(point[-1])
+        chosen = round(point[self._choice])
         return np.asarray(self.members[chosen].mean(point[self.places[chosen]]))
 
     def asimov_minimum(self, bounds: Bounds, point: Array, data: Dataset) -> Minimum:
@@ -96,7 +111,8 @@ class EnvelopeLikelihood(Likelihood):
         active = np.zeros(len(self.names), dtype=bool)
         for member, place in zip(self.members, self.places, strict=True):
             active[np.delete(place, member.idle(point[place], bins))] = True
-        return [int(index) for index in np.flatnonzero(~active[:-1])]
+        active[self._choice] = True
+        return np.flatnonzero(~active).tolist()
 
     @cached_property
     def fingerprint(self) -> str:
@@ -106,3 +122,18 @@ class EnvelopeLikelihood(Likelihood):
     @property
     def effort(self) -> float:
         return sum(member.effort for member in self.members)
+
+
+def _constraints(likelihood: Likelihood) -> list[tuple[str, Constraint]]:
+    return [(parameter.name, parameter.constraint) for parameter in likelihood.parameters if parameter.constraint]
+
+
+def _require_alike(members: Mapping[str, Likelihood]) -> None:
+    first_label, first = next(iter(members.items()))
+    for label, member in members.items():
+        has_same_terms = _constraints(member) == _constraints(first) and member.observed.equals(first.observed)
+        if not has_same_terms or member.pois != first.pois:
+            raise HepfitError(
+                f"{label!r} and {first_label!r} differ in their data, constraints or parameter of interest; "
+                "the models of an envelope must share these"
+            )

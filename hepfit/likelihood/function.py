@@ -3,23 +3,90 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
 from hepfit.errors import listing
 from hepfit.likelihood.base import Bounds, DenseInverse, Likelihood, Mask, Minimum
+from hepfit.likelihood.differences import ROUNDING, STEP_RISE, derivatives, step_sizes
+from hepfit.likelihood.directions import FALLING, Directions, directions
 from hepfit.likelihood.minuit import to_minuit
 from hepfit.model.dataset import Dataset
 from hepfit.model.parameter import Parameter
 from hepfit.results import Array
 
-STEP_RISE = 1e-3
-"""How far -2 ln L rises over a finite-difference step, which is then 0.03 sigma."""
 CONVERGED = 1e-5
 """The most that -2 ln L may still be expected to fall at a minimum."""
-ROUNDING = 1e-15
+LEAST_GAIN = 1e-9
+"""A Newton step that lowers -2 ln L by less has gained nothing."""
 RUNAWAY = 1e100
+"""A parameter beyond this is on its way to infinity."""
+
+# Eigenvalues of the Hessian, scaled to a unit diagonal
+FLAT = 1e-7
+"""Below this, the data do not determine a direction."""
+NEARLY_FLAT = 1e-6
+"""The least that is assumed, to tell how far -2 ln L may still fall."""
+CORRELATED = 1e-4
+"""Below this, differences along single parameters measure a direction badly."""
+WELL_CURVED = 1e-2
+
+MOVING_SHARE, DEGENERATE_SHARE = 0.1, 1e-2
+"""A parameter is named if it has more than this share in a falling direction, or in a flat one."""
+MOST_NEWTON_STEPS = 8
+NEWTON_FRACTIONS = (1, 0.3, 0.1, 0.01)
+KICK = 0.3
+"""How far a direction of negative curvature is followed, in units of its axis."""
+
+QUICK, THOROUGH = 1, 2
+"""Minuit's strategies."""
+MIGRAD_TOLERANCE = 1e-3
+CALLS_PER_PARAMETER = 2000
+CEILING = 1e3
+"""MIGRAD sees no value that exceeds the start's by more than this many times its size."""
+
+
+class _Parabola(NamedTuple):
+    """-2 ln L near a point, along the principal axes of its Hessian."""
+
+    directions: Directions
+    axes: Array
+    """A line for each direction: the move of the parameters that is its unit."""
+    slopes: Array
+    flat: Mask
+
+    @classmethod
+    def of(cls, moves: Array, gradient: Array, found: Directions, flat: Mask) -> "_Parabola":
+        """From derivatives in units of these moves."""
+        turn = found.vectors * found.scales
+        return cls(found, turn @ moves, turn @ gradient, flat)
+
+    @property
+    def curvatures(self) -> Array:
+        return self.directions.curvatures
+
+    @property
+    def inverse_curvatures(self) -> Array:
+        """Zero in flat directions."""
+        return np.where(self.flat, 0.0, 1 / np.maximum(np.abs(self.curvatures), 1e-300))
+
+    def points_to_try(self, point: Array) -> list[Array]:
+        """Along Newton's step, and both ways along each direction of negative curvature."""
+        newton = self.inverse_curvatures * self.slopes
+        points = [point - fraction * newton @ self.axes for fraction in NEWTON_FRACTIONS]
+        for axis in self.axes[self.curvatures < FALLING]:
+            points += [point - KICK * axis, point + KICK * axis]
+        return points
+
+    def falling(self) -> Mask:
+        """The directions in which the minimum is not reached."""
+        expected_falls = 0.5 * self.slopes**2 / np.maximum(np.abs(self.curvatures), NEARLY_FLAT)
+        return (expected_falls > CONVERGED) | (self.curvatures < FALLING)
+
+    def covariance(self) -> DenseInverse:
+        variances = 2 * self.inverse_curvatures
+        return DenseInverse((self.axes.T * variances) @ self.axes, np.sqrt(variances)[:, None] * self.axes)
 
 
 class FunctionLikelihood(Likelihood):
@@ -48,125 +115,118 @@ class FunctionLikelihood(Likelihood):
         return value if math.isfinite(value) else math.inf
 
     def minimise(self, bounds: Bounds, start: Array, data: Dataset, *, errors: bool = False) -> Minimum:
-        starts = bounds.inside(start), bounds.inside(np.where(bounds.held, start, self.start))
-        best = Minimum(starts[0], math.inf, "the model is undefined at its start; give its parameters other starts")
-        for point in starts:
-            for strategy in (1, 2) if self.value(point) < math.inf else ():
+        given_start = bounds.inside(start)
+        own_start = bounds.inside(np.where(bounds.held, start, self.start))
+        best = Minimum(given_start, math.inf, "the model is undefined at its start; give its parameters other starts")
+        for point in (given_start, own_start):
+            if self.value(point) == math.inf:
+                continue
+            for strategy in (QUICK, THOROUGH):
                 with np.errstate(all="ignore"):
                     found = self._polish(bounds, self._migrad(bounds, point, strategy))
                 if not found.failure:
                     return found if errors else replace(found, degenerate=())
-                point, best = found.point, min(best, found, key=lambda minimum: minimum.twice_nll)
+                if found.twice_nll < best.twice_nll:
+                    best = found
+                point = found.point
         return best
 
     def _migrad(self, bounds: Bounds, start: Array, strategy: int) -> Array:
         if bounds.held.all():
             return start
         # Minuit's mapping has no slope on a bound, and its line search cannot use an infinite value.
-        steps = self._steps(bounds, start, ~bounds.held)
+        steps = step_sizes(self.value, bounds, start, ~bounds.held)
         inner = np.where(bounds.held, start, np.clip(start, bounds.lower + steps, bounds.upper - steps))
-        ceiling = self.value(start) + 1e3 * (1 + abs(self.value(start)))
+        height = self.value(start)
+        ceiling = height + CEILING * (1 + abs(height))
         first = inner if self.value(inner) < ceiling else start
         minuit = to_minuit(self, lambda x: (min(self.value(x), ceiling), x), bounds, first, gradient=False)
-        minuit.errors = np.where(bounds.held, 1.0, 10 * steps)
-        minuit.strategy, minuit.tol = strategy, 1e-3
-        if strategy == 2:
+        minuit.errors = np.where(bounds.held, 1.0, 10 * steps)  # 0.3 sigma
+        minuit.strategy = strategy
+        minuit.tol = MIGRAD_TOLERANCE
+        if strategy == THOROUGH:
             minuit.simplex()
-        return min(np.array(minuit.migrad(ncall=2000 * len(start)).values), start, key=self.value)
-
-    def _steps(self, bounds: Bounds, point: Array, free: Mask) -> Array:
-        """For each free parameter, a step over which the curvature stands clear of rounding."""
-        steps, wanted = np.zeros(len(point)), max(STEP_RISE, 1e6 * ROUNDING * abs(self.value(point)))
-        for i in np.flatnonzero(free):
-            lower, upper, line = bounds.lower[i], bounds.upper[i], np.tile(point, (3, 1))
-            step, longest = 1e-4 * (abs(point[i]) or 1.0), min((upper - lower) / 4, 1e6 * (1 + abs(point[i])))
-            for _ in range(12):
-                steps[i] = step = min(step, longest)
-                line[:, i] = np.clip(point[i], lower + step, upper - step) + np.array([-step, 0, step])
-                below, middle, above = map(self.value, bounds.inside(line))
-                rise = abs(below + above - 2 * middle) / 2
-                if not rise < math.inf or rise > 4 * wanted:
-                    longest = step / 2
-                elif rise > wanted / 4 or step == longest:
-                    break
-                step *= float(np.clip(math.sqrt(wanted / (rise + 1e-300)), 0.01, 100)) if rise < math.inf else 0.1
-        return steps
-
-    def _derivatives(self, bounds: Bounds, point: Array, moves: Array) -> tuple[Array, Array]:
-        """The gradient and Hessian in units of the moves, by Richardson's extrapolation of central differences."""
-        reach = np.abs(moves).sum(axis=0)
-        centre = np.where(reach > 0, np.clip(point, bounds.lower + reach, bounds.upper - reach), point)
-        middle = self.value(centre)
-
-        def along(move: Array) -> tuple[float, float]:
-            far_below, below, above, far_above = (self.value(centre + t * move) - middle for t in (-1, -0.5, 0.5, 1))
-            slope = (8 * (above - below) - far_above + far_below) / 6
-            return slope, (16 * (above + below) - far_above - far_below) / 3
-
-        gradient, diagonal = np.array([along(move) for move in moves]).T
-        hessian = np.diag(diagonal)
-        for i, j in combinations(range(len(moves)), 2):
-            hessian[i, j] = hessian[j, i] = (along(moves[i] + moves[j])[1] - diagonal[i] - diagonal[j]) / 2
-        return gradient + hessian @ (moves @ (point - centre) / (moves**2).sum(axis=1)), hessian
+        minuit.migrad(ncall=CALLS_PER_PARAMETER * len(start))
+        return min(np.array(minuit.values), start, key=self.value)
 
     def _onto_bounds(self, bounds: Bounds, point: Array) -> tuple[Array, Mask]:
         """Minuit only approaches a bound. This gives the point put on it, and the parameters that stay free."""
-        free, steps = ~bounds.held, self._steps(bounds, point, ~bounds.held)
+        free = ~bounds.held
+        steps = step_sizes(self.value, bounds, point, free)
         for i in np.flatnonzero(free):
             for bound, inwards in ((bounds.lower[i], steps[i]), (bounds.upper[i], -steps[i])):
                 if abs(point[i] - bound) <= steps[i]:
-                    on, near = point.copy(), point.copy()
-                    on[i], near[i] = bound, bound + 0.01 * inwards
-                    if self.value(on) < self.value(near):
-                        point, free[i] = on, False
+                    on_bound, just_inside = point.copy(), point.copy()
+                    on_bound[i] = bound
+                    just_inside[i] = bound + 0.01 * inwards
+                    if self.value(on_bound) < self.value(just_inside):
+                        point = on_bound
+                        free[i] = False
         return point, free
 
     def _polish(self, bounds: Bounds, point: Array) -> Minimum:
-        from hepfit.likelihood.hessian import directions
+        """Newton's method from where MIGRAD has ended, with the covariance or the reason for a failure."""
+        runaways = ~bounds.held & ~(np.abs(point) < RUNAWAY)
+        if runaways.any():
+            return self._unsettled(point, np.flatnonzero(runaways))
+        was_still = False
+        for _ in range(MOST_NEWTON_STEPS):
+            point, is_free = self._onto_bounds(bounds, point)
+            free, value = np.flatnonzero(is_free), self.value(point)
+            if not len(free):
+                return Minimum(point, value, inverse=DenseInverse(np.zeros((len(point), len(point)))))
 
-        if (far := ~bounds.held & ~(np.abs(point) < RUNAWAY)).any():
-            return self._unsettled(point, np.flatnonzero(far))
-        settled = False
-        for _ in range(8):
-            point, free = self._onto_bounds(bounds, point)
-            value, matrix = self.value(point), np.zeros((len(point),) * 2)
-            if not free.any():
-                return Minimum(point, value, inverse=DenseInverse(matrix))
-            moves = np.diag(self._steps(bounds, point, free))[free]
-            gradient, hessian = self._derivatives(bounds, point, moves)
-            if not np.isfinite(hessian).all():
-                edge = listing(self.names[i] for i in np.flatnonzero(free)[~np.isfinite(hessian).all(axis=0)])
+            moves = np.diag(step_sizes(self.value, bounds, point, is_free))[free]
+            gradient, hessian = derivatives(self.value, bounds, point, moves)
+            undefined = free[~np.isfinite(hessian).all(axis=0)]
+            if len(undefined):
+                edge = listing(self.names[i] for i in undefined)
                 return Minimum(point, value, f"the model is undefined next to the best {edge}; give these bounds")
-            curvatures, vectors, scales = directions(hessian)
-            noise = 10 * ROUNDING * max(abs(value), 1.0) / STEP_RISE
-            flat = np.abs(curvatures) < max(1e-7, noise)
-            if not flat.any() and curvatures[0] < 1e-4:  # strong correlations: measure again along their own axes
-                wide = np.sqrt(hessian.diagonal().max() / np.abs(curvatures))[:, None] * (vectors * scales) @ moves
-                corners = point + np.outer([-1, 1], np.abs(wide).sum(axis=0))
-                if (bounds.inside(corners) == corners).all():
-                    again = self._derivatives(bounds, point, wide)
-                    if np.isfinite(again[1]).all():
-                        moves, gradient, (curvatures, vectors, scales) = wide, again[0], directions(again[1])
-            axes = (vectors * scales) @ moves
-            inverses = np.where(flat, 0.0, 1 / np.maximum(np.abs(curvatures), 1e-300))
-            slopes = (vectors * scales) @ gradient
-            falling = axes[curvatures < -1e-4]
-            tries = [point - t * (inverses * slopes) @ axes for t in (1, 0.3, 0.1, 0.01)]
-            tries += [point + t * axis for axis in falling for t in (-0.3, 0.3)]
-            lowest = min((point, *map(bounds.inside, tries)), key=self.value)
-            still = value - self.value(lowest) < max(1e-9, noise * STEP_RISE)
-            if still and (settled or curvatures[0] > 1e-2):  # a bent valley looks flat only on its very floor
+            noise = 10 * ROUNDING * max(abs(value), 1.0)  # of a difference, which sums several values
+            parabola = self._parabola(bounds, point, moves, gradient, hessian, noise)
+
+            lowest = min([point, *map(bounds.inside, parabola.points_to_try(point))], key=self.value)
+            is_still = value - self.value(lowest) < max(LEAST_GAIN, noise)
+            # A bent valley looks flat only on its very floor, so a weak curvature is measured once more.
+            if is_still and (was_still or parabola.curvatures.min() > WELL_CURVED):
                 break
-            point, settled = lowest, still
-        unsettled = (slopes**2 / np.maximum(np.abs(curvatures), 1e-6) > 2 * CONVERGED) | (curvatures < -1e-4)
-        if unsettled.any():
-            return self._unsettled(point, np.flatnonzero(free)[(np.abs(vectors[unsettled]) > 0.1).any(axis=0)])
-        degenerate = np.flatnonzero(free)[(np.abs(vectors[flat]) > 1e-2).any(axis=0)]
-        inverse = DenseInverse(2 * (axes.T * inverses) @ axes, np.sqrt(2 * inverses)[:, None] * axes)
-        return Minimum(lowest, self.value(lowest), inverse=inverse, degenerate=tuple(degenerate.tolist()))
+            point, was_still = lowest, is_still
+
+        falling = parabola.falling()
+        if falling.any():
+            return self._unsettled(point, free[parabola.directions.involved(falling, MOVING_SHARE)])
+        degenerate = free[parabola.directions.involved(parabola.flat, DEGENERATE_SHARE)]
+        return Minimum(lowest, self.value(lowest), inverse=parabola.covariance(), degenerate=tuple(degenerate.tolist()))
+
+    def _parabola(
+        self, bounds: Bounds, point: Array, moves: Array, gradient: Array, hessian: Array, noise: float
+    ) -> _Parabola:
+        """From these derivatives. With strong correlations they are measured again, along the principal axes."""
+        found = directions(hessian)
+        flat = np.abs(found.curvatures) < max(FLAT, noise / STEP_RISE)
+        parabola = _Parabola.of(moves, gradient, found, flat)
+        if flat.any() or not found.curvatures.min() < CORRELATED:
+            return parabola
+
+        lengths = np.sqrt(hessian.diagonal().max() / np.abs(found.curvatures))  # for the same rise along each
+        wide_moves = lengths[:, None] * (found.vectors * found.scales) @ moves
+        reach = np.abs(wide_moves).sum(axis=0)
+        corners = np.array([point - reach, point + reach])
+        if (bounds.inside(corners) != corners).any():
+            return parabola
+        gradient, hessian = derivatives(self.value, bounds, point, wide_moves)
+        if not np.isfinite(hessian).all():
+            return parabola
+        return _Parabola.of(wide_moves, gradient, directions(hessian), flat)
 
     def _unsettled(self, point: Array, moving: Iterable[int]) -> Minimum:
-        worst = listing(f"{self.names[i]} = {point[i]:.4g}" for i in moving)
-        remedy = "give these bounds or other starts, or fix them"
-        reason = f"no minimum was found; the likelihood still falls along {worst}; {remedy}"
-        return Minimum(point, self.value(point), reason)
+        return Minimum(point, self.value(point), still_falling(self, point, moving))
+
+
+def still_falling(likelihood: Likelihood, point: Array, moving: Iterable[int]) -> str:
+    """The reason for a fit that has not come to rest in these parameters."""
+    values = listing(f"{likelihood.names[i]} = {point[i]:.4g}" for i in moving)
+    return (
+        f"no minimum was found; the likelihood still falls along {values}; "
+        "give these bounds or other starts, or fix them"
+    )

@@ -1,12 +1,16 @@
 """A likelihood as iminuit sees it."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from hepfit.likelihood.base import Bounds, Likelihood
+from hepfit.model.parameter import Parameter
 from hepfit.results import Array
+
+if TYPE_CHECKING:
+    from iminuit import Minuit
 
 
 def to_minuit(
@@ -16,15 +20,30 @@ def to_minuit(
     start: Array,
     *,
     gradient: bool = True,
-) -> Any:
+) -> "Minuit":
     """A Minuit for a function that gives -2 ln L and its gradient."""
     from iminuit import Minuit
 
-    minuit = Minuit(
-        lambda x: evaluate(x)[0], start, grad=(lambda x: evaluate(x)[1]) if gradient else None, name=likelihood.names
-    )
+    def value_at(point: Array) -> float:
+        value, _ = evaluate(point)
+        return value
+
+    def gradient_at(point: Array) -> Array:
+        _, slopes = evaluate(point)
+        return slopes
+
+    minuit = Minuit(value_at, start, grad=gradient_at if gradient else None, name=likelihood.names)
     minuit.errordef = Minuit.LEAST_SQUARES
-    minuit.errors = [p.constraint.width if p.constraint else 0.1 * (abs(p.start) or 1) for p in likelihood.parameters]
-    minuit.limits = np.where(bounds.held, [[-np.inf], [np.inf]], [bounds.lower, bounds.upper]).T.tolist()
+    minuit.errors = [_guessed_error(parameter) for parameter in likelihood.parameters]
+    # A held parameter may lie outside its bounds.
+    lower, upper = np.where(bounds.held, -np.inf, bounds.lower), np.where(bounds.held, np.inf, bounds.upper)
+    minuit.limits = np.column_stack([lower, upper]).tolist()
     minuit.fixed = bounds.held.tolist()
     return minuit
+
+
+def _guessed_error(parameter: Parameter) -> float:
+    """The width of its constraint, or else a tenth of its size."""
+    if parameter.constraint:
+        return parameter.constraint.width
+    return 0.1 * (abs(parameter.start) or 1)

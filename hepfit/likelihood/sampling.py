@@ -1,6 +1,6 @@
 """How data scatter about their means."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +9,13 @@ from hepfit.results import Array
 
 IMPOSSIBLE = -200.0
 """Stands for the logarithm of a mean of zero."""
+MOST_LOG_GROWTH = 30.0
+"""A tilt raises the logarithm of a count's mean by no more than this."""
+TILT_STEPS, TILT_RANGE = 100, 20
+"""A tilt is sought as sinh(u) / TILT_STEPS, with |u| < TILT_RANGE: evenly near 0, and by factors far from it."""
+TILT_TOLERANCE = 0.1
+"""How far a tilted mean may miss its target, in standard deviations."""
+MOST_HALVINGS = 60
 
 
 class SamplingDistribution(NamedTuple):
@@ -20,34 +27,44 @@ class SamplingDistribution(NamedTuple):
     skews: Array
     """A split Gaussian has the error width * (1 + skew) below its mean, and width * (1 - skew) above. Others have 0."""
 
-    def draw(self, mean: Array, count: int, rng: Any) -> Array:
+    def draw(self, mean: Array, count: int, rng: int | np.random.SeedSequence | np.random.Generator) -> Array:
         """`count` lines of data. A seed's first lines are the same whatever the count."""
         counting, measuring = np.random.default_rng(rng).spawn(2)
-        counts, others = self.is_count & ~np.isnan(mean), ~self.is_count
         data = np.full((count, len(mean)), np.nan)
+
+        counts = self.is_count & ~np.isnan(mean)
         weights = self.widths[counts]
         data[:, counts] = weights * counting.poisson(mean[counts] / weights, (count, counts.sum()))
-        pulls = measuring.standard_normal((count, others.sum()))
-        split = np.flatnonzero(self.skews[others])
+
+        measurements = ~self.is_count
+        pulls = measuring.standard_normal((count, measurements.sum()))
+        split = np.flatnonzero(self.skews[measurements])
         if len(split):
-            pulls[:, split] = _skewed(pulls[:, split], self.skews[others][split])
-        data[:, others] = mean[others] + self.widths[others] * pulls
+            pulls[:, split] = _skewed(pulls[:, split], self.skews[measurements][split])
+        data[:, measurements] = mean[measurements] + self.widths[measurements] * pulls
         return data
 
     def natural(self, mean: Array) -> Array:
-        """The coefficient of each datum in the log-density."""
+        """The coefficient of each datum in the log-density: ln(mean) / weight of a count, or else mean / width^2."""
         with np.errstate(divide="ignore", invalid="ignore"):
-            natural = np.where(self.is_count, np.maximum(np.log(mean), IMPOSSIBLE), mean / self.widths) / self.widths
-        return np.nan_to_num(natural)
+            of_counts = np.maximum(np.log(mean), IMPOSSIBLE) / self.widths
+            of_measurements = mean / self.widths / self.widths
+        return np.nan_to_num(np.where(self.is_count, of_counts, of_measurements))
 
     def variances(self, mean: Array) -> Array:
+        """mean * weight of a count, or else width^2."""
         return np.nan_to_num(np.where(self.is_count, mean, self.widths) * self.widths)
 
     def log_ratios(self, data: Array, means: Array) -> Array:
-        """For each line of data, its log-density under each of the means, less that under the first."""
-        slopes = self.natural(means) - self.natural(means[0])
-        more_events = (means - means[0]) / self.widths
-        offsets = np.nansum(np.where(self.is_count, more_events, 0.5 * slopes * (means + means[0])), axis=1)
+        """For each line of data, its log-density under each of the means, less that under the first.
+
+        That is slopes . data - offset, where the slopes are the changes of the `natural` coefficients.
+        """
+        first = means[0]
+        slopes = self.natural(means) - self.natural(first)
+        count_offsets = (means - first) / self.widths
+        measurement_offsets = 0.5 * slopes * (means + first)
+        offsets = np.nansum(np.where(self.is_count, count_offsets, measurement_offsets), axis=1)
         ratios: Array = np.einsum("ij,kj->ik", np.nan_to_num(data), slopes) - offsets
         for column in np.flatnonzero(self.skews):  # so far, they count as Gaussians of their mean width
             pulls = (data[:, column, None] - means[:, column]) / self.widths[column]
@@ -62,19 +79,23 @@ class SamplingDistribution(NamedTuple):
         That is the density times exp(t slopes . data). The target is kept just inside what is possible.
         """
 
-        def at(t: float) -> Array:
-            factors = np.exp(np.clip(t * slopes * self.widths, IMPOSSIBLE, 30.0))
-            return np.where(self.is_count, mean * factors, mean + t * slopes * self.widths**2)
-
-        lower, upper = -1.0, 1.0
-        for _ in range(60):
-            t = 0.5 * (lower + upper)
-            tilted = at(np.sinh(20 * t) / 100)
+        lower, upper = -1.0, 1.0  # as fractions of the range
+        for _ in range(MOST_HALVINGS):
+            middle = 0.5 * (lower + upper)
+            tilted = self._mean_at_tilt(mean, np.sinh(TILT_RANGE * middle) / TILT_STEPS * slopes)
             gap = target - np.nansum(slopes * tilted)
-            if abs(gap) < 0.1 * np.sqrt(slopes**2 @ self.variances(tilted)):
+            if abs(gap) < TILT_TOLERANCE * np.sqrt(slopes**2 @ self.variances(tilted)):
                 break
-            lower, upper = (t, upper) if gap > 0 else (lower, t)
+            if gap > 0:
+                lower = middle
+            else:
+                upper = middle
         return tilted
+
+    def _mean_at_tilt(self, mean: Array, tilts: Array) -> Array:
+        """Of the density times exp(tilts . data)."""
+        factors = np.exp(np.clip(tilts * self.widths, IMPOSSIBLE, MOST_LOG_GROWTH))
+        return np.where(self.is_count, mean * factors, mean + tilts * self.widths**2)
 
 
 def _skewed(pulls: Array, skews: Array) -> Array:
