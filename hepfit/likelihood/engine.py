@@ -9,143 +9,173 @@ from hepfit.likelihood.base import Bounds
 from hepfit.likelihood.kernels.algebra import single_thread
 from hepfit.likelihood.kernels.compiler import for_kernels
 from hepfit.likelihood.kernels.entry import run
-from hepfit.likelihood.layout import BLOCK, PROGRESS, Batch, Curvature, Packed, Search, State, Task
+from hepfit.likelihood.layout import (
+    BLOCK,
+    PROGRESS,
+    ChannelRecord,
+    Curvature,
+    FitBatch,
+    Packed,
+    RowRecord,
+    Search,
+    State,
+    Task,
+)
 from hepfit.results import Array
 
 MAX_ACTIVE = 200
 """The most constraints that one step solves for exactly. Any more bounds are met by projection."""
 HISTORY = 40
+"""The most BFGS corrections to one Hessian."""
+PARAMETERS_PER_GRADIENT = 3
+"""A Hessian and its factor cost about as much as one gradient for every so many global parameters."""
+LEAST_PATIENCE, MOST_PATIENCE = 6, HISTORY - 5
+
 _NOTHING = np.empty(0)
-_NO_BOUNDS = Bounds(_NOTHING, _NOTHING, np.empty(0, dtype=bool))
 _NO_LINES = np.empty((0, 0))
-_NO_BATCH = Batch(_NO_LINES, _NO_LINES, *_NO_BOUNDS, _NOTHING, _NOTHING, _NO_LINES, np.empty(0, dtype=np.int64))
+_NO_BOUNDS = Bounds(lower=_NOTHING, upper=_NOTHING, held=np.empty(0, dtype=bool))
 
 
 class Engine(threading.local):
     """A packed model with scratch arrays, of which each thread gets its own."""
 
     def __init__(self, model: Packed) -> None:
-        self.model = model = Packed(*(a if a.flags.writeable else a.copy() for a in model))
-        self._kernel_model = Packed(*map(for_kernels, model))
-        channels, tapes = model.channels, model.tapes
-        globals_, rows, cells = model.column_of.shape[1], len(model.rows), len(model.nominal)
-        size = globals_ + int(channels["locals"].sum())
-        width = int(channels["columns"].max())
-        lines = (
-            channels["rows"] + channels["samples"] * (1 + (channels["shifts"] > 0)) + channels["shifts"]
-        ) * channels["columns"]
-        active = min(size + 1, MAX_ACTIVE)
-        self.state = State(
-            registers=np.zeros((tapes["curvature_stop"].max(initial=0), BLOCK)),
-            results=np.empty(((tapes["parameters"] + 1) * (tapes["parameters"] + 2) // 2 * (tapes["rows"] + 1)).sum()),
-            tape_inputs=np.zeros((tapes["parameter"] + tapes["inputs"]).max(initial=0) + 1),
-            norm_product=np.empty(len(model.samples)),
-            norm_slopes=np.empty(len(model.norms)),
-            sizes=np.empty(len(model.samples)),
-            shapes=model.nominal.copy(),
-            cell_factors=np.ones(cells),
-            spreads=np.empty(len(model.shifts)),
-            share_slopes=np.empty(len(model.shares)),
-            expected=np.empty(rows),
-            slopes=np.empty(rows + len(model.constraints)),
-            size_slopes=np.empty(len(model.samples)),
-            morph_weights=np.empty(2 * width),
-            morph_slopes=np.empty(2 * len(model.morphs)),
-            morph_gains=np.ones(cells),
-            morph_bends=np.zeros(cells),
-            even_slopes=np.empty(width),
-            total_slopes=np.empty(width),
-            jacobian=np.empty(lines.sum()),
-            local_jacobian=np.empty(size),
-            partners=np.empty(lines.max()),
-            product=np.empty(width**2),
-            vectors=np.empty((2, width)),
-        )
-        self.search = Search(
-            progress=for_kernels(np.zeros(1, dtype=PROGRESS)),
-            slope=np.zeros(size),
-            step=np.zeros(size),
-            trial=np.zeros(size),
-            trial_slope=np.zeros(size),
-            plain_step=np.zeros(size),
-            pressure=np.zeros(size),
-            candidate=np.zeros(size),
-            valleys=np.zeros(size),
-            history=np.empty((HISTORY, 2 * size + 1)),
-            multipliers=np.zeros(rows),
-            penalties=np.empty(rows),
-            resting=np.zeros(size, dtype=np.bool_),
-            margins=np.empty(2 * size + rows),
-            active=np.empty(active, dtype=np.int64),
-            active_forces=np.empty((3, active)),
-            active_directions=np.empty((active + 1, size)),
-            active_inverse=np.zeros((active, active)),
-        )
-        self.own, self.shared = (
-            Curvature(
-                dense=np.zeros((globals_, globals_)),
-                coupling=np.empty((channels["locals"] * channels["columns"]).sum()),
-                blocks=np.empty((model.rows["locals"] ** 2).sum()),
-                pinned=np.zeros(size, dtype=np.bool_),
-                diagonal=np.empty(size),
-            )
-            for _ in range(2)
-        )
-        self.patience = int(np.clip(globals_ // 3, 6, HISTORY - 5))
-        """About how many gradients cost as much as a Hessian and its factor."""
+        self.model = Packed._make(array if array.flags.writeable else array.copy() for array in model)
+        self._kernel_model = Packed._make(map(for_kernels, self.model))
+        _, self._globals = model.column_of.shape
+        self._parameters = self._globals + int(model.channels["locals"].sum())
+        self.state = _new_state(model, self._parameters)
+        self.search = _new_search(len(model.rows), self._parameters)
+        self.own = _new_curvature(model, self._globals, self._parameters)
+        self.shared = _new_curvature(model, self._globals, self._parameters)
+        self.patience = int(np.clip(self._globals // PARAMETERS_PER_GRADIENT, LEAST_PATIENCE, MOST_PATIENCE))
+        """How many steps one Hessian may serve."""
 
     def __reduce__(self) -> tuple[type, tuple[Packed]]:
         return Engine, (self.model,)
 
-    def evaluate(self, task: Task, points: Array, data: Array) -> Batch:
+    def evaluate(self, task: Task, points: Array, data: Array) -> FitBatch:
         """The value of -ln L, and what else the task asks for, at one or more points."""
         return self._run(task, _NO_BOUNDS, np.array(points, dtype=float, ndmin=2, order="C"), data, _NOTHING)
 
-    def minimise(self, bounds: Bounds, starts: Array, data: Array, reference: Array = _NOTHING) -> Batch:
+    def minimise(self, bounds: Bounds, starts: Array, data: Array, reference: Array = _NOTHING) -> FitBatch:
         """A fit from each start. With a reference they are quick ones, which share its curvature."""
         return self._run(Task.MINIMISE, bounds, np.ascontiguousarray(bounds.inside(starts)), data, reference)
 
     def invert_locals(self, width: int) -> Array:
         """The local parameters' lines of the last careful fit's inverse Hessian; see the kernel."""
-        globals_ = len(self.own.dense)
-        lines = np.zeros((len(self.own.pinned) - globals_, globals_ + width))
+        lines = np.zeros((self._parameters - self._globals, self._globals + width))
         if width:
-            self._call(Task.INVERT, _NO_BATCH._replace(points=lines))
+            self._call(Task.INVERT, _new_batch(_NO_BOUNDS, lines, _NO_LINES, _NOTHING, fits=0))
         return lines
 
     def row_gradient(self, index: int) -> Array:
         """A row's derivative by every parameter, where the last Hessian was taken."""
-        row = self.model.rows[index]
-        channel, local = (
-            self.model.channels[row["channel"]],
-            slice(row["local"], row["local"] + row["locals"]),
-        )
-        width, gradient = channel["columns"], np.zeros(len(self.own.pinned))
-        line = self.state.jacobian[channel["jacobian"] + (index - channel["row"]) * width :][:width]
-        gradient[self.model.columns[channel["column"] :][:width]] = line
+        row = RowRecord._make(self.model.rows[index])
+        channel = ChannelRecord._make(self.model.channels[row.channel])
+        columns = self.model.columns[channel.column : channel.column + channel.columns]
+        line = channel.jacobian + (index - channel.row) * channel.columns
+        local = slice(row.local, row.local + row.locals)
+        gradient = np.zeros(self._parameters)
+        gradient[columns] = self.state.jacobian[line : line + channel.columns]
         gradient[local] = self.state.local_jacobian[local]
         return gradient
 
-    def _run(self, task: Task, bounds: Bounds, points: Array, data: Array, reference: Array) -> Batch:
+    def _run(self, task: Task, bounds: Bounds, points: Array, data: Array, reference: Array) -> FitBatch:
         data = np.array(data, dtype=float, ndmin=2, order="C")
-        if points.shape[1] != len(self.own.pinned) or data.shape[1] != len(self.state.slopes):
-            raise HepfitError(f"points need {len(self.own.pinned)} numbers and data {len(self.state.slopes)}")
-        count, (lower, upper, held) = len(points), map(np.array, bounds)
-        results = np.empty(count), np.empty(points.shape), np.empty(count, dtype=np.int64)
-        return self._call(task, Batch(data, points, lower, upper, held, np.array(reference), *results))
-
-    def _call(self, task: Task, batch: Batch) -> Batch:
-        """Every array must be a writable, contiguous one: any other kind would compile the kernels anew."""
-        arguments = (
-            task.value,
-            self.patience,
-            self._kernel_model,
-            self.state,
-            self.search,
-            self.own,
-            self.shared,
-            batch,
-        )
-        with single_thread:
-            run(*arguments)
+        if points.shape[1] != self._parameters or data.shape[1] != len(self.state.slopes):
+            raise HepfitError(f"points need {self._parameters} numbers and data {len(self.state.slopes)}")
+        batch = _new_batch(bounds, points, data, reference, fits=len(points))
+        self._call(task, batch)
         return batch
+
+    def _call(self, task: Task, batch: FitBatch) -> None:
+        with single_thread:
+            run(task.value, self.patience, self._kernel_model, self.state, self.search, self.own, self.shared, batch)
+
+
+def _new_batch(bounds: Bounds, points: Array, data: Array, reference: Array, fits: int) -> FitBatch:
+    """Every array must be a writable, contiguous one: any other kind would compile the kernels anew."""
+    return FitBatch(
+        data=data,
+        points=points,
+        lower=np.array(bounds.lower),
+        upper=np.array(bounds.upper),
+        held=np.array(bounds.held),
+        reference=np.array(reference),
+        values=np.empty(fits),
+        gradients=np.empty((fits, points.shape[1])),
+        statuses=np.empty(fits, dtype=np.int64),
+    )
+
+
+def _new_state(model: Packed, parameters: int) -> State:
+    channels, tapes = model.channels, model.tapes
+    rows, samples, cells = len(model.rows), len(model.samples), len(model.nominal)
+    width = int(channels["columns"].max())
+    jacobian_sizes = [ChannelRecord._make(channel).jacobian_size() for channel in channels.tolist()]
+    tape_outputs = (tapes["parameters"] + 1) * (tapes["parameters"] + 2) // 2  # value, gradient and curvature
+    return State(
+        registers=np.zeros((tapes["curvature_stop"].max(initial=0), BLOCK)),
+        results=np.empty((tape_outputs * (tapes["rows"] + 1)).sum()),
+        tape_inputs=np.zeros((tapes["parameter"] + tapes["inputs"]).max(initial=0) + 1),
+        norm_product=np.empty(samples),
+        norm_slopes=np.empty(len(model.norms)),
+        sizes=np.empty(samples),
+        shapes=model.nominal.copy(),
+        cell_factors=np.ones(cells),
+        spreads=np.empty(len(model.shifts)),
+        share_slopes=np.empty(len(model.shares)),
+        expected=np.empty(rows),
+        slopes=np.empty(rows + len(model.constraints)),
+        size_slopes=np.empty(samples),
+        morph_weights=np.empty(2 * width),
+        morph_slopes=np.empty(2 * len(model.morphs)),
+        morph_gains=np.ones(cells),
+        morph_bends=np.zeros(cells),
+        even_slopes=np.empty(width),
+        total_slopes=np.empty(width),
+        jacobian=np.empty(sum(jacobian_sizes)),
+        local_jacobian=np.empty(parameters),
+        partners=np.empty(max(jacobian_sizes)),
+        product=np.empty(width**2),
+        size_gradient=np.empty(width),
+        cell_gradient=np.empty(width),
+        by_column=np.empty(width),
+    )
+
+
+def _new_search(rows: int, parameters: int) -> Search:
+    active = min(parameters + 1, MAX_ACTIVE)
+    return Search(
+        progress=for_kernels(np.zeros(1, dtype=PROGRESS)),
+        slope=np.zeros(parameters),
+        step=np.zeros(parameters),
+        trial=np.zeros(parameters),
+        trial_slope=np.zeros(parameters),
+        plain_step=np.zeros(parameters),
+        pressure=np.zeros(parameters),
+        candidate=np.zeros(parameters),
+        valleys=np.zeros(parameters),
+        history=np.empty((HISTORY, 2 * parameters + 1)),
+        multipliers=np.zeros(rows),
+        penalties=np.empty(rows),
+        resting=np.zeros(parameters, dtype=np.bool_),
+        margins=np.empty(2 * parameters + rows),
+        active=np.empty(active, dtype=np.int64),
+        active_forces=np.empty(active),
+        active_directions=np.empty((active + 1, parameters)),
+        active_inverse=np.zeros((active, active)),
+        overlaps=np.empty(active),
+        reliefs=np.empty(active),
+    )
+
+
+def _new_curvature(model: Packed, globals_: int, parameters: int) -> Curvature:
+    return Curvature(
+        dense=np.zeros((globals_, globals_)),
+        coupling=np.empty((model.channels["locals"] * model.channels["columns"]).sum()),
+        blocks=np.empty((model.rows["locals"] ** 2).sum()),
+        pinned=np.zeros(parameters, dtype=np.bool_),
+        diagonal=np.empty(parameters),
+    )

@@ -1,4 +1,4 @@
-"""Reading the Hessian's blocks: its inverse, and its flat or falling directions."""
+"""Reading the Hessian's blocks: a dense part of it, and its inverse."""
 
 from functools import cached_property
 
@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy.linalg.lapack import dpotri
 
 from hepfit.likelihood.kernels.algebra import single_thread
-from hepfit.likelihood.layout import Curvature, Packed
+from hepfit.likelihood.layout import ChannelRecord, Curvature, Packed
 from hepfit.results import Array
 
 Indices = NDArray[np.intp]
@@ -21,6 +21,7 @@ class Blocks:
         counts = model.rows["locals"]
         self.width = int(counts.max())
         """The most local parameters in one row."""
+        # For each local parameter: the first one of its row, and how many that has
         firsts, sizes = np.repeat(model.rows["local"], counts), np.repeat(counts, counts)
         self.line, self.place = np.nonzero(np.arange(self.width) < sizes[:, None])
         """For each element of the rows' blocks: its local parameter's rank, and its partner's in the row."""
@@ -28,33 +29,21 @@ class Blocks:
 
     def submatrix(self, h: Curvature, chosen: Indices) -> Array:
         """The Hessian, not factorised, over some parameters in rising order."""
-        globals_ = len(h.dense)
-        position = np.full(len(h.pinned), len(chosen))
-        position[chosen] = np.arange(len(chosen))
-        lower = np.zeros((len(chosen) + 1,) * 2)
-        dense = chosen[chosen < globals_]
-        lower[: len(dense), : len(dense)] = h.dense[np.ix_(dense, dense)]
-        if len(dense) < len(chosen):
-            lower[position[globals_ + self.line], position[self.partner]] = h.blocks
-            for c in self.model.channels:
-                lines, columns = (
-                    position[c["local"] :][: c["locals"]],
-                    self.model.columns[c["column"] :][: c["columns"]],
-                )
-                coupling = h.coupling[c["coupling"] :][: len(lines) * len(columns)]
-                lower[np.ix_(lines, position[columns])] = coupling.reshape(len(lines), len(columns))
-        lower = np.tril(lower[:-1, :-1])
+        first_local, size = len(h.dense), len(chosen)
+        position = np.full(len(h.pinned), size)  # all other parameters go to a spare last line and column
+        position[chosen] = np.arange(size)
+        lower = np.zeros((size + 1, size + 1))
+        globals_ = chosen[chosen < first_local]
+        lower[: len(globals_), : len(globals_)] = h.dense[np.ix_(globals_, globals_)]
+        if len(globals_) < size:
+            lower[position[first_local + self.line], position[self.partner]] = h.blocks
+            for channel in map(ChannelRecord._make, self.model.channels.tolist()):
+                lines = position[channel.local : channel.local + channel.locals]
+                columns = position[self.model.columns[channel.column : channel.column + channel.columns]]
+                coupling = h.coupling[channel.coupling : channel.coupling + channel.locals * channel.columns]
+                lower[np.ix_(lines, columns)] = coupling.reshape(channel.locals, channel.columns)
+        lower = np.tril(lower[:size, :size])
         return lower + np.tril(lower, -1).T
-
-
-def directions(matrix: Array) -> tuple[Array, Array, Array]:
-    """Eigenvalues (rising) and eigenvectors (as lines) of a Hessian scaled to a unit diagonal, and the scales."""
-    matrix = np.nan_to_num(matrix, posinf=1e300, neginf=-1e300)
-    diagonal = np.abs(matrix.diagonal())
-    scales = 1 / np.sqrt(np.where(diagonal > 0, diagonal, 1.0))
-    with single_thread:
-        values, vectors = np.linalg.eigh(matrix * scales * scales[:, None])
-    return values, vectors.T, scales
 
 
 class BlockInverse:
@@ -65,31 +54,44 @@ class BlockInverse:
 
     def __init__(self, blocks: Blocks, h: Curvature, local_lines: Array) -> None:
         globals_ = len(h.dense)
-        self._index = blocks.line, blocks.partner - globals_
-        self._z, self._k = local_lines[:, :globals_], local_lines[blocks.line, globals_ + blocks.place]
-        lower = dpotri(h.dense.T)[0] if globals_ else h.dense
-        self._v: Array = lower + lower.T
-        self._v.flat[:: globals_ + 1] *= np.where(h.pinned[:globals_], 0.0, 0.5)
+        self._v = _global_inverse(h)
+        self._z = local_lines[:, :globals_]
         self._zv: Array = self._z @ self._v
-        own = np.einsum("ij,ij->i", self._zv, self._z) + self._k[self._index[0] == self._index[1]]
-        self.variances: Array = np.concatenate([self._v.diagonal(), own])
+        # K^-1 is a list of elements, each with its line and column among the local parameters.
+        self._k = local_lines[blocks.line, globals_ + blocks.place]
+        self._k_lines, self._k_columns = blocks.line, blocks.partner - globals_
+        k_diagonal = self._k[self._k_lines == self._k_columns]
+        local_variances = np.einsum("ij,ij->i", self._zv, self._z) + k_diagonal
+        self.variances: Array = np.concatenate([self._v.diagonal(), local_variances])
 
     @cached_property
     def matrix(self) -> Array:
-        globals_ = len(self._v)
-        full = np.empty((len(self.variances),) * 2)
+        globals_, size = len(self._v), len(self.variances)
+        full = np.empty((size, size))
         full[:globals_, :globals_] = self._v
         full[globals_:, :globals_] = -self._zv
         full[:globals_, globals_:] = -self._zv.T
         with single_thread:
             local = self._zv @ self._z.T
-        local[self._index] += self._k
+        local[self._k_lines, self._k_columns] += self._k
         full[globals_:, globals_:] = 0.5 * (local + local.T)
         full.flags.writeable = False
         return full
 
     def times(self, vector: Array) -> Array:
-        dense, local = np.split(vector, [len(self._v)])
-        top = self._v @ (dense - local @ self._z)
-        own = np.bincount(self._index[0], self._k * local[self._index[1]], len(local))
-        return np.concatenate([top, own - self._z @ top])
+        """For the global and local parts g and l of the vector: u = V (g - Z' l), and then K^-1 l - Z u."""
+        global_part, local_part = np.split(vector, [len(self._v)])
+        top = self._v @ (global_part - local_part @ self._z)
+        k_times_local = np.bincount(self._k_lines, self._k * local_part[self._k_columns], len(local_part))
+        return np.concatenate([top, k_times_local - self._z @ top])
+
+
+def _global_inverse(h: Curvature) -> Array:
+    """V, with zeros for the pinned parameters."""
+    globals_ = len(h.dense)
+    if not globals_:
+        return np.zeros((0, 0))
+    triangle, _ = dpotri(h.dense.T)
+    inverse: Array = triangle + triangle.T
+    np.fill_diagonal(inverse, np.where(h.pinned[:globals_], 0.0, triangle.diagonal()))
+    return inverse

@@ -7,12 +7,22 @@ A *row* is one term of one channel, mostly a bin (see `rows`), and a *cell* is o
 Parameters that act on a single row are *local*. They come after the *global* ones, sorted by row.
 A channel's *columns* are the global parameters that act on it. Data are one vector: a number a row
 (NaN masks the row), then one a constraint.
+
+In a record, a field in the plural is a count, and the same word in the singular says where the first of them lies.
 """
 
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import NamedTuple, get_type_hints
 
 import numpy as np
+from numpy.typing import NDArray
+
+from hepfit.model.dataset import Mask
+from hepfit.results import Array
+
+Integers = NDArray[np.int64]
+Records = NDArray[np.void]
+"""An array of one of the records below. In a kernel, an element has that record's fields as attributes."""
 
 
 class Cost(IntEnum):
@@ -26,6 +36,8 @@ class Cost(IntEnum):
 
 
 class Total(IntEnum):
+    """What a shape is divided by: nothing, or its weighted sum over some points."""
+
     NONE = 0
     ALL_POINTS = 1
     OWN_POINTS = 2  # those whose row is one past the last
@@ -57,59 +69,170 @@ class Status(IntEnum):
     STALLED = 3
 
 
-def _record(integers: str, floats: str = "") -> np.dtype[np.void]:
-    """A record type. Fields in the plural are counts; the others say where something starts."""
-    return np.dtype([(name, "i8") for name in integers.split()] + [(name, "f8") for name in floats.split()])
+class ChannelRecord(NamedTuple):
+    row: int
+    rows: int
+    sample: int
+    samples: int
+    column: int
+    columns: int
+    local: int
+    locals: int
+    shift: int
+    shifts: int
+    jacobian: int  # where its lines start in `State.jacobian`
+    coupling: int  # and in `Curvature.coupling`
+
+    def jacobian_size(self) -> int:
+        """How many numbers its lines hold; see `kernels.places`."""
+        lines = self.rows + self.samples
+        if self.shifts:
+            lines += self.samples + self.shifts
+        return lines * self.columns
 
 
-CHANNEL = _record("row rows sample samples column columns local locals shift shifts jacobian coupling")
-SAMPLE = _record("row rows cell tape shape norm norms morph morphs morph_block factor factors link normalised", "total")
-"""A sample that is `normalised` is scaled back to its nominal `total` after its morphs."""
-NORM = _record("parameter column logarithmic", "log_hi log_lo c1 c2 c3 c4 c5 c6")
-MORPH = _record("parameter column", "sharpness")
-SHIFT = _record("row parameter share shares")
-"""A term parameter * sqrt(sum of (size * error)^2) in a row's total. With one share, the root keeps its sign."""
-SHARE = _record("sample", "error")
-ROW = _record("cost channel local locals block", "scale size")
-CONSTRAINT = _record("parameter cost", "below above factor")
-"""The prediction is factor * parameter. A Gaussian's width is `below` or `above`, as that lies to the datum."""
-TAPE = _record(
-    "code gradient_stop curvature_stop parameter parameters inputs output result rows points column target total"
-)
-"""Of a tape's `inputs`, the first `parameters` have derivatives. A factor's has no rows and one point.
-`total` says what a shape is divided by."""
-PROGRESS = np.dtype(
-    [
-        # What is asked for
-        ("floor", "f8"),  # softens the Poisson cost; see `cost`
-        ("tolerance", "f8"),
-        ("patience", "i8"),  # how many steps one Hessian may serve
-        ("careful", "?"),  # whether the fit must end on its own exact Hessian
-        # The point
-        ("height", "f8"),  # -ln L
-        ("earlier_height", "f8"),  # some steps ago
-        ("violation", "f8"),  # the penalty for negative predictions
-        ("near", "?"),  # whether the minimum is close enough for the exact Hessian
-        # The Hessian
-        ("borrowed", "?"),  # whether it is the one that a batch shares
-        ("exact", "?"),  # or else Fisher's
-        ("fresh", "?"),  # whether it was taken at this very point
-        ("stale", "?"),  # whether the next step needs a new one
-        ("age", "i8"),  # the work done with it, in steps
-        ("pairs", "i8"),  # its BFGS corrections
-        ("ridge", "f8"),
-        # The step
-        ("gain", "f8"),  # the fall in -ln L along it, to first order
-        ("active", "i8"),  # the bounds and walls that it meets
-        ("walled", "?"),  # whether it meets a wall: a prediction of zero in a row without events
-        ("was_walled", "?"),  # the same for the step before
-        ("failures", "i8"),  # steps in a row that gained nothing
-    ],
-    align=True,
-)
-"""The state of one descent."""
-Progress = Any
-"""One such record."""
+class SampleRecord(NamedTuple):
+    row: int
+    rows: int
+    cell: int
+    tape: int  # of the formula in its size
+    shape: int  # the tape of its shape, or `ABSENT`
+    norm: int
+    norms: int
+    morph: int
+    morphs: int
+    morph_block: int
+    factor: int
+    factors: int  # in each cell
+    link: Link
+    normalised: int  # whether it is scaled back to its nominal total after its morphs
+    total: float
+
+
+class NormRecord(NamedTuple):
+    """A normsys factor f(a), which is hi at a = 1 and lo at a = -1. Between, f = 1 + c1 a + ... + c6 a^6."""
+
+    parameter: int
+    column: int
+    logarithmic: int  # whether ln f is a morph instead, as in Combine
+    log_hi: float
+    log_lo: float
+    c1: float
+    c2: float
+    c3: float
+    c4: float
+    c5: float
+    c6: float
+
+
+class MorphRecord(NamedTuple):
+    parameter: int
+    column: int
+    sharpness: float
+
+
+class ShiftRecord(NamedTuple):
+    """A term parameter * sqrt(sum of (size * error)^2) in a row's total. With one share, the root keeps its sign."""
+
+    row: int
+    parameter: int
+    share: int
+    shares: int
+
+
+class ShareRecord(NamedTuple):
+    """One sample's term under the root of a shift."""
+
+    sample: int
+    error: float
+
+
+class RowRecord(NamedTuple):
+    cost: Cost
+    channel: int
+    local: int
+    locals: int
+    block: int  # where its block starts in `Curvature.blocks`
+    scale: float  # see `Cost`
+    size: float  # roughly how large its prediction is
+
+
+class ConstraintRecord(NamedTuple):
+    """The prediction is factor * parameter. A Gaussian's width is `below` or `above`, as that lies to the datum."""
+
+    parameter: int
+    cost: Cost
+    below: float
+    above: float
+    factor: float
+
+
+class TapeRecord(NamedTuple):
+    """A formula with its derivatives. That of a sample's size has no rows and one point."""
+
+    code: int
+    gradient_stop: int  # how many instructions give the value and the gradient
+    curvature_stop: int  # and the second derivatives too
+    parameter: int  # where its inputs start, in `Packed.tape_indices` and `State.tape_inputs`
+    parameters: int  # how many of them, from the first, have derivatives
+    inputs: int
+    output: int  # where its output registers start in `Packed.tape_indices`
+    result: int  # where its lines start in `State.results`
+    rows: int
+    points: int
+    column: int  # where it starts in `Packed.columns_of_tapes`
+    target: int  # where the rows of its points start in `Packed.tape_indices`
+    total: Total
+
+
+class ProgressRecord:
+    """The state of one descent."""
+
+    # What is asked for
+    floor: float  # softens the Poisson cost; see `cost`
+    tolerance: float
+    patience: int  # how many steps one Hessian may serve
+    careful: bool  # whether the fit must end on its own exact Hessian
+    # The point
+    height: float  # -ln L
+    earlier_height: float  # some steps ago
+    violation: float  # the penalty for negative predictions
+    near: bool  # whether the minimum is close enough for the exact Hessian
+    # The Hessian
+    borrowed: bool  # whether it is the one that a batch shares
+    exact: bool  # or else Fisher's
+    fresh: bool  # whether it was taken at this very point
+    stale: bool  # whether the next step needs a new one
+    age: int  # the work done with it, in steps
+    pairs: int  # its BFGS corrections
+    ridge: float
+    # The step
+    gain: float  # the fall in -ln L along it, to first order
+    active: int  # the bounds and walls that it meets
+    walled: bool  # whether it meets a wall: a prediction of zero in a row without events
+    was_walled: bool  # the same for the step before
+    failures: int  # steps in a row that gained nothing
+
+
+def _dtype_of(record: type) -> np.dtype[np.void]:
+    """Whole numbers and enums take 64 bits."""
+    formats = {float: "f8", bool: "?"}
+    return np.dtype([(name, formats.get(kind, "i8")) for name, kind in get_type_hints(record).items()], align=True)
+
+
+CHANNEL = _dtype_of(ChannelRecord)
+SAMPLE = _dtype_of(SampleRecord)
+NORM = _dtype_of(NormRecord)
+MORPH = _dtype_of(MorphRecord)
+SHIFT = _dtype_of(ShiftRecord)
+SHARE = _dtype_of(ShareRecord)
+ROW = _dtype_of(RowRecord)
+CONSTRAINT = _dtype_of(ConstraintRecord)
+TAPE = _dtype_of(TapeRecord)
+PROGRESS = _dtype_of(ProgressRecord)
+
+ABSENT = -1
+"""In place of the index of something that is not there."""
 BLOCK = 128
 """How many points an instruction works on at once."""
 
@@ -117,128 +240,144 @@ BLOCK = 128
 class Packed(NamedTuple):
     """A model. It holds no data and is never written to."""
 
-    channels: Any
-    samples: Any
-    rows: Any
-    constraints: Any
-    columns: Any
+    channels: Records
+    samples: Records
+    rows: Records
+    constraints: Records
+    columns: Integers
     """Each channel's global parameters, in rising order."""
-    column_of: Any
+    column_of: Integers
     """For each channel and global parameter, its column."""
-    nominal: Any
-    norms: Any
-    morphs: Any
-    morph_blocks: Any
+    nominal: Array
+    norms: Records
+    morphs: Records
+    morph_blocks: Array
     """For each row of a sample: its morphs' odd parts, then their even parts."""
-    roundings: Any
+    roundings: Array
     """For each cell: over how much its floor is rounded."""
-    factors: Any
-    """For each cell: its bin factors' parameters, -1 where there is none."""
-    shifts: Any
-    shares: Any
-    tapes: Any
-    code: Any
-    tape_indices: Any
+    factors: Integers
+    """For each cell: its bin factors' parameters, or `ABSENT`."""
+    shifts: Records
+    shares: Records
+    tapes: Records
+    code: Records
+    tape_indices: Integers
     """Each tape's parameters and a spare place, its output registers, and the row of each of its points."""
-    columns_of_tapes: Any
+    columns_of_tapes: Array
     """For each tape: its points' weights, then each of its columns."""
 
 
 class State(NamedTuple):
     """What the stages hand on to one another, at the last point evaluated."""
 
-    registers: Any
-    results: Any
-    tape_inputs: Any
-    """The parameters at which each tape was last run, and to which order."""
-    norm_product: Any
-    norm_slopes: Any
+    registers: Array
+    results: Array
+    tape_inputs: Array
+    """For each tape: the parameters at which it was last run, and then the order of its derivatives there."""
+    norm_product: Array
+    norm_slopes: Array
     """For each normsys factor f: f'/f."""
-    sizes: Any
-    shapes: Any
-    cell_factors: Any
-    spreads: Any
+    sizes: Array
+    shapes: Array
+    cell_factors: Array
+    spreads: Array
     """For each shift, its root."""
-    share_slopes: Any
+    share_slopes: Array
     """For each share, the derivative of that root by its sample's size."""
-    expected: Any
-    slopes: Any
+    expected: Array
+    slopes: Array
     """The cost's derivative by each row's prediction, then by each constraint's parameter."""
-    size_slopes: Any
-    morph_weights: Any
-    morph_slopes: Any
-    morph_gains: Any
+    size_slopes: Array
+    morph_weights: Array
+    morph_slopes: Array
+    morph_gains: Array
     """For each cell: its shape's derivative by the sum of its morphs, at a fixed normalisation."""
-    morph_bends: Any
+    morph_bends: Array
     """The second derivative."""
-    even_slopes: Any
+    even_slopes: Array
     """For each morph of the sample at hand: the slope of smooth_abs."""
-    total_slopes: Any
+    total_slopes: Array
     """And the relative change of the sample's total that the normalisation undoes."""
-    jacobian: Any
-    """For each channel: d row / d column, then two lines of scratch for each sample and one for each shift."""
-    local_jacobian: Any
-    partners: Any
-    product: Any
-    vectors: Any
+    jacobian: Array
+    """For each channel: lines of derivatives by its columns; see `kernels.places`."""
+    local_jacobian: Array
+    """For each local parameter: its row's derivative by it."""
+    partners: Array
+    """For each of the lines X of the channel at hand, a line Y such that its Hessian is X'Y + Y'X."""
+    product: Array
+    """One channel's share of the dense Hessian."""
+    size_gradient: Array
+    """Of the sample at hand, by its channel's columns."""
+    cell_gradient: Array
+    """The same for size * shape in the cell at hand."""
+    by_column: Array
+    """One channel's share of the vector that is being solved for."""
 
 
 class Curvature(NamedTuple):
     """The Hessian in blocks. `factorise` turns it, in place, into its Cholesky factor."""
 
-    dense: Any
+    dense: Array
     """Global by global, lower triangle."""
-    coupling: Any
+    coupling: Array
     """For each channel: local by column."""
-    blocks: Any
+    blocks: Array
     """For each row: local by local, lower triangle."""
-    pinned: Any
+    pinned: Mask
     """Parameters left out of the factor: held, or pressed against a bound."""
-    diagonal: Any
+    diagonal: Array
 
 
 class Search(NamedTuple):
     """The minimiser's own arrays."""
 
-    progress: Any
+    progress: Records
     """One `PROGRESS` record."""
-    slope: Any
+    slope: Array
     """The gradient at the current point."""
-    step: Any
-    trial: Any
+    step: Array
+    trial: Array
     """A point along the step."""
-    trial_slope: Any
-    plain_step: Any
+    trial_slope: Array
+    plain_step: Array
     """The step before it was corrected for the bending of walls."""
-    pressure: Any
+    pressure: Array
     """The gradient with the forces of the walls, which tells what presses on a bound."""
-    candidate: Any
+    candidate: Array
     """The point of the descent at hand, beside the best of those before it."""
-    valleys: Any
+    valleys: Array
     """For each parameter, where else it might have a minimum, or NaN."""
-    history: Any
-    multipliers: Any
+    history: Array
+    """For BFGS, lines of a move s and the gradient's change y, both over sqrt(s.y), and one spare number."""
+    multipliers: Array
     """For each row: how hard the constraint v >= 0 pushes."""
-    penalties: Any
-    resting: Any
+    penalties: Array
+    """For each row: what a negative prediction costs, per unit, or 0 if it has no wall."""
+    resting: Mask
     """The pinned parameters, and local ones that have come to press on a bound since the factor was taken."""
-    margins: Any
-    active: Any
-    active_forces: Any
-    active_directions: Any
-    active_inverse: Any
+    margins: Array
+    """For each bound and wall: how far a step may go towards it. `kernels.step` numbers them, and defines the rest."""
+    active: Integers
+    """Those that the step meets."""
+    active_forces: Array
+    active_directions: Array
+    """A line B^-1 n for each, and a last one for the constraint that is being added."""
+    active_inverse: Array
+    """(N' B^-1 N)^-1."""
+    overlaps: Array
+    reliefs: Array
 
 
-class Batch(NamedTuple):
+class FitBatch(NamedTuple):
     """Fits to do, and their results. `data` has a line for each fit, or one for all."""
 
-    data: Any
-    points: Any
-    lower: Any
-    upper: Any
-    held: Any
-    reference: Any
+    data: Array
+    points: Array
+    lower: Array
+    upper: Array
+    held: Mask
+    reference: Array
     """Data, then a point: where to take one curvature for all fits to start with. May be empty."""
-    values: Any
-    gradients: Any
-    statuses: Any
+    values: Array
+    gradients: Array
+    statuses: Integers

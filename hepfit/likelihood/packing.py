@@ -1,37 +1,48 @@
 """Packing a model into the arrays of `layout`."""
 
 import operator
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import reduce
-from typing import Any
+from itertools import chain
+from typing import Generic, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from hepfit.errors import located
 from hepfit.formula import tree
 from hepfit.formula.functions import evaluate, is_compilable
 from hepfit.formula.tape import INSTRUCTION, column, lower
 from hepfit.likelihood import layout
-from hepfit.likelihood.layout import Cost, Link, Packed, Total
-from hepfit.likelihood.morphs import morphing_of
+from hepfit.likelihood.layout import (
+    ABSENT,
+    ChannelRecord,
+    ConstraintRecord,
+    Cost,
+    Integers,
+    Link,
+    Packed,
+    Records,
+    SampleRecord,
+    ShareRecord,
+    ShiftRecord,
+    TapeRecord,
+    Total,
+)
+from hepfit.likelihood.morphs import Morphing, morphing_of
 from hepfit.likelihood.rows import Rows
 from hepfit.likelihood.shape_nodes import ShapeNodes
 from hepfit.model.channel import Channel
 from hepfit.model.model import Model
-from hepfit.model.modifiers import BinFactor, BinShift, Factor, HistoSys, LogNormal, Morph, NormSys
-from hepfit.model.parameter import Poisson
+from hepfit.model.modifiers import BinFactor, BinShift, Factor, HistoSys, LogNormal, Morph, NormSys, Systematic
+from hepfit.model.parameter import Constraint, Poisson
 from hepfit.model.sample import Sample
 from hepfit.results import Array
 
 Slot = tuple[str, str]
 """The names of a channel and of a sample in it."""
 
-# The coefficients of a, ..., a^6 from a polynomial's value less 1, slope and curvature at +1 and -1.
-_POWERS = np.arange(1.0, 7.0)
-_MATCHING = np.linalg.inv(
-    [f * side ** (_POWERS - d) for d, f in enumerate((1, _POWERS, _POWERS * (_POWERS - 1))) for side in (1, -1)]
-)
+Element = TypeVar("Element", bound=np.generic)
 
 
 def pack(model: Model, rows: Sequence[Rows], nodes: Mapping[Slot, ShapeNodes]) -> Packed:
@@ -42,126 +53,230 @@ def pack(model: Model, rows: Sequence[Rows], nodes: Mapping[Slot, ShapeNodes]) -
     return packer.finish()
 
 
+class _GrowingArray(Generic[Element]):
+    """An array that is put together from parts."""
+
+    def __init__(self, dtype: np.dtype[Element]) -> None:
+        self.dtype = dtype
+        self.parts: list[NDArray[Element]] = []
+        self.size = 0
+
+    def extend(self, items: ArrayLike) -> int:
+        """Returns where the items start."""
+        start, part = self.size, np.ascontiguousarray(items, dtype=self.dtype)
+        self.parts.append(part)
+        self.size += len(part)
+        return start
+
+    def joined(self) -> NDArray[Element]:
+        """Copied as bytes, since numpy joins records slowly. Each part is let go once it is copied."""
+        whole = np.empty(self.size, dtype=self.dtype)
+        all_bytes, start = whole.view(np.uint8), 0
+        self.parts.reverse()
+        while self.parts:
+            part = self.parts.pop().view(np.uint8)
+            all_bytes[start : start + len(part)] = part
+            start += len(part)
+        return whole
+
+
 class _Packer:
     def __init__(self, model: Model, nodes: Mapping[Slot, ShapeNodes]) -> None:
         self.model, self.nodes = model, nodes
         self.index = {name: i for i, name in enumerate(model.parameters)}
         self.locals = model.local_parameters
         self.globals = len(self.index) - len(self.locals)
-        self.parts: dict[str, list[Any]] = {field: [] for field in Packed._fields}
-        self.ends: Counter[str] = Counter()
-        self.tapes: dict[tree.Node, int] = {}
+        self.tape_of_formula: dict[tree.Node, int] = {}
+        self.norm_highs: list[float] = []
+        self.norm_lows: list[float] = []
 
-    def reserve(self, what: str, size: int) -> int:
-        """The start of `size` more places in an array."""
-        self.ends[what] += size
-        return self.ends[what] - size
+        # The fields of `Packed`
+        self.channels: list[ChannelRecord] = []
+        self.samples: list[SampleRecord] = []
+        self.shifts: list[ShiftRecord] = []
+        self.shares: list[ShareRecord] = []
+        self.tapes: list[TapeRecord] = []
+        self.column_of: list[Integers] = []
+        self.rows = _GrowingArray(layout.ROW)
+        self.norms = _GrowingArray(layout.NORM)
+        self.morphs = _GrowingArray(layout.MORPH)
+        self.code = _GrowingArray(INSTRUCTION)
+        self.columns = _GrowingArray(np.dtype(np.int64))
+        self.factors = _GrowingArray(np.dtype(np.int64))
+        self.tape_indices = _GrowingArray(np.dtype(np.int64))
+        self.nominal = _GrowingArray(np.dtype(np.float64))
+        self.morph_blocks = _GrowingArray(np.dtype(np.float64))
+        self.roundings = _GrowingArray(np.dtype(np.float64))
+        self.columns_of_tapes = _GrowingArray(np.dtype(np.float64))
 
-    def extend(self, field: str, items: Any) -> int:
-        """Append to one of the model's arrays, and return where the items start."""
-        self.parts[field].append(items)
-        return self.reserve(field, len(items))
+        # The first free place among the local parameters, and in the engine's arrays
+        self.next_local = self.globals
+        self.next_block = 0
+        self.next_jacobian = 0
+        self.next_coupling = 0
+        self.next_result = 0
 
     def add_channel(self, terms: Rows) -> None:
         channel = terms.channel
+        first_row, first_local = self.rows.size, self.next_local
+        first_sample, first_shift = len(self.samples), len(self.shifts)
         per_bin = self.model.parameters_by_bin(channel)
-        used = {name for names in per_bin for name in names if name not in self.locals}
-        for sample in channel.samples:
-            used.update(sample.parameter_names())
-        columns = np.array(sorted(self.index[name] for name in used if name in self.index), dtype=np.int64)
+        columns = self.columns_of(channel, per_bin)
         column_of = np.zeros(self.globals, dtype=np.int64)
         column_of[columns] = np.arange(len(columns))
-        self.parts["column_of"].append(column_of)
+        self.column_of.append(column_of)
 
-        rows = np.zeros(len(terms), dtype=layout.ROW)
-        rows["locals"] = [sum(name in self.locals for name in names) for names in per_bin] or 0
-        locals_ = int(rows["locals"].sum())
-        first_local = self.globals + self.reserve("locals", locals_)
-        rows["local"] = first_local + np.cumsum(rows["locals"]) - rows["locals"]
-        squares = rows["locals"] ** 2
-        rows["block"] = self.reserve("blocks", int(squares.sum())) + np.cumsum(squares) - squares
-        rows["cost"], rows["scale"], rows["size"] = terms.costs, terms.scales, terms.sizes
-        rows["channel"] = self.ends["channels"]
-        row, first_sample = self.extend("rows", rows), self.ends["samples"]
+        self.add_rows(terms, per_bin)
         for sample in channel.samples:
-            self.add_sample(channel, sample, row, len(terms), column_of)
-        shifts = self.shifts_of(channel, row, first_sample)
-        lines = len(terms) + len(channel.samples) * (1 + bool(shifts)) + len(shifts)
-        record = (
-            *(row, len(terms), first_sample, len(channel.samples)),
-            *(self.extend("columns", columns), len(columns), first_local, locals_),
-            *(self.extend("shifts", np.array(shifts, dtype=layout.SHIFT)), len(shifts)),
-            self.reserve("jacobian", lines * len(columns)),
-            self.reserve("coupling", locals_ * len(columns)),
+            self.add_sample(channel, sample, first_row, len(terms))
+        self.add_shifts(channel, first_row, first_sample)
+        record = ChannelRecord(
+            row=first_row,
+            rows=len(terms),
+            sample=first_sample,
+            samples=len(channel.samples),
+            column=self.columns.extend(columns),
+            columns=len(columns),
+            local=first_local,
+            locals=self.next_local - first_local,
+            shift=first_shift,
+            shifts=len(self.shifts) - first_shift,
+            jacobian=self.next_jacobian,
+            coupling=self.next_coupling,
         )
-        self.extend("channels", np.array([record], dtype=layout.CHANNEL))
+        self.channels.append(record)
+        self.next_jacobian += record.jacobian_size()
+        self.next_coupling += record.locals * record.columns
 
-    def shifts_of(self, channel: Channel, row: int, first_sample: int) -> list[tuple[int, ...]]:
-        carriers: dict[str, list[tuple[int, Array]]] = {}
+    def columns_of(self, channel: Channel, per_bin: list[tuple[str, ...]]) -> Integers:
+        """The global parameters that act on a channel, in rising order."""
+        used: set[str] = set()
+        for names in per_bin:
+            used.update(name for name in names if name not in self.locals)
+        for sample in channel.samples:
+            used.update(sample.parameter_names())
+        return np.array(sorted(self.index[name] for name in used if name in self.index), dtype=np.int64)
+
+    def add_rows(self, terms: Rows, per_bin: list[tuple[str, ...]]) -> None:
+        rows = np.zeros(len(terms), dtype=layout.ROW)
+        rows["cost"] = terms.costs
+        rows["scale"] = terms.scales
+        rows["size"] = terms.sizes
+        rows["channel"] = len(self.channels)
+        if per_bin:
+            rows["locals"] = [sum(name in self.locals for name in names) for names in per_bin]
+        counts, block_sizes = rows["locals"], rows["locals"] ** 2
+        rows["local"] = self.next_local + np.cumsum(counts) - counts
+        rows["block"] = self.next_block + np.cumsum(block_sizes) - block_sizes
+        self.next_local += int(counts.sum())
+        self.next_block += int(block_sizes.sum())
+        self.rows.extend(rows)
+
+    def add_shifts(self, channel: Channel, first_row: int, first_sample: int) -> None:
+        errors_by_name: dict[str, dict[int, Array]] = {}
         for index, sample in enumerate(channel.samples, start=first_sample):
             for modifier in sample.modifiers:
                 if type(modifier) is BinShift:
-                    carriers.setdefault(modifier.name, []).append((index, modifier.errors))
-        shifts = []
-        for name, samples in carriers.items():
+                    errors_by_name.setdefault(modifier.name, {})[index] = modifier.errors
+        for name, errors_by_sample in errors_by_name.items():
             for b, parameter in enumerate(self.model.bin_parameters[channel.name, name]):
-                if parameter in self.index:
-                    shares = np.array(
-                        [(index, errors[b]) for index, errors in samples if errors[b]], dtype=layout.SHARE
-                    )
-                    shifts.append((row + b, self.index[parameter], self.extend("shares", shares), len(shares)))
-        return list(shifts)
+                if parameter not in self.index:
+                    continue
+                shares = [ShareRecord(sample=s, error=errors[b]) for s, errors in errors_by_sample.items() if errors[b]]
+                shift = ShiftRecord(
+                    row=first_row + b, parameter=self.index[parameter], share=len(self.shares), shares=len(shares)
+                )
+                self.shifts.append(shift)
+                self.shares += shares
 
-    def add_sample(self, channel: Channel, sample: Sample, row: int, rows: int, column_of: Any) -> None:
-        def links(modifiers: list[Any], dtype: Any) -> Any:
-            records = np.zeros(len(modifiers), dtype=dtype)
-            records["parameter"] = [self.index[modifier.name] for modifier in modifiers]
-            records["column"] = column_of[records["parameter"]]
-            return records
-
-        shape = sample.shape  # its `nominal` holds what multiplies its normalised formula
+    def add_sample(self, channel: Channel, sample: Sample, first_row: int, rows: int) -> None:
+        shape = sample.shape
+        # A shape's nominal cells hold what multiplies its normalised formula.
         nominal = np.full(rows, shape.scale) if shape else sample.histogram.values
-        normsys = [m for m in sample.modifiers if isinstance(m, NormSys) and (m.hi != 1 or m.lo != 1)]
-        norms = links(normsys, layout.NORM)
-        norms["log_hi"], norms["log_lo"] = [m.hi for m in normsys], [m.lo for m in normsys]
-
-        norms["logarithmic"] = [type(m) is LogNormal for m in normsys]
-
-        histosys = sorted((m for m in sample.modifiers if isinstance(m, HistoSys)), key=lambda m: self.index[m.name])
+        first_norm, first_morph = self.norms.size, self.morphs.size
+        first_morph_block, first_factor = self.morph_blocks.size, self.factors.size
+        self.add_norms(sample)
         with located(f"channel {channel.name!r}, sample {sample.name!r}"):
-            morphing = morphing_of(nominal, histosys)
+            morphing = self.add_morphs(sample, nominal)
+        factors_per_cell = self.add_bin_factors(channel, sample)
+        size_tape, shape_tape = self.add_size_formula(sample), ABSENT
+        if shape and is_compilable(shape.formula):
+            shape_tape = self.add_shape(self.nodes[channel.name, sample.name])
+        record = SampleRecord(
+            row=first_row,
+            rows=rows,
+            cell=self.nominal.extend(nominal),
+            tape=size_tape,
+            shape=shape_tape,
+            norm=first_norm,
+            norms=self.norms.size - first_norm,
+            morph=first_morph,
+            morphs=self.morphs.size - first_morph,
+            morph_block=first_morph_block,
+            factor=first_factor,
+            factors=factors_per_cell,
+            link=morphing.link,
+            normalised=morphing.normalised,
+            total=nominal.sum(),
+        )
+        self.samples.append(record)
+
+    def records_of(self, modifiers: Sequence[Systematic], dtype: np.dtype[np.void]) -> Records:
+        """With each one's parameter, and its column in the channel that is being added."""
+        records = np.zeros(len(modifiers), dtype=dtype)
+        records["parameter"] = [self.index[modifier.name] for modifier in modifiers]
+        records["column"] = self.column_of[-1][records["parameter"]]
+        return records
+
+    def add_norms(self, sample: Sample) -> None:
+        """Their logarithms and polynomials are left to `finish`, which does all samples at once."""
+        modifiers = [m for m in sample.modifiers if isinstance(m, NormSys) and (m.hi != 1 or m.lo != 1)]
+        norms = self.records_of(modifiers, layout.NORM)
+        norms["logarithmic"] = [type(modifier) is LogNormal for modifier in modifiers]
+        self.norms.extend(norms)
+        self.norm_highs += [modifier.hi for modifier in modifiers]
+        self.norm_lows += [modifier.lo for modifier in modifiers]
+
+    def add_morphs(self, sample: Sample, nominal: Array) -> Morphing:
+        """In the order of their parameters, and without those that change nothing."""
+        modifiers = [modifier for modifier in sample.modifiers if isinstance(modifier, HistoSys)]
+        modifiers.sort(key=lambda modifier: self.index[modifier.name])
+        morphing = morphing_of(nominal, modifiers)
         up, down = morphing.up, morphing.down
         acting = (up != 0).any(axis=1) | (down != 0).any(axis=1)
-        morphs = links(histosys, layout.MORPH)
-        morphs["sharpness"] = [1 / m.smooth_range if isinstance(m, Morph) else 1.0 for m in histosys]
-        self.extend("roundings", morphing.roundings() if morphing.link is Link.FLOOR else np.zeros(rows))
-        morphs = morphs[acting]
-        block = 0.5 * np.concatenate([(up - down)[acting], (up + down)[acting]]).T.ravel()
+        morphs = self.records_of(modifiers, layout.MORPH)
+        morphs["sharpness"] = [1 / m.smooth_range if isinstance(m, Morph) else 1.0 for m in modifiers]
+        self.morphs.extend(morphs[acting])
+        odd, even = 0.5 * (up - down)[acting], 0.5 * (up + down)[acting]
+        self.morph_blocks.extend(np.concatenate([odd, even]).T.ravel())
+        self.roundings.extend(morphing.roundings() if morphing.link is Link.FLOOR else np.zeros(len(nominal)))
+        return morphing
 
-        layers = [
-            self.model.bin_parameters[channel.name, m.name]
-            for m in sample.modifiers
-            if isinstance(m, BinFactor) and type(m) is not BinShift
-        ]
-        factors = [self.index.get(name, -1) for names in zip(*layers, strict=True) for name in names]
-        scalars = [m.formula for m in sample.modifiers if isinstance(m, Factor)]
-        if shape and shape.events:
-            scalars.append(shape.events)
-        has_tape = shape is not None and is_compilable(shape.formula)
-        record = (
-            *(row, rows, self.extend("nominal", nominal)),
-            self.add_factor(reduce(operator.mul, scalars, tree.constant(1))),
-            self.add_shape(self.nodes[channel.name, sample.name]) if has_tape else -1,
-            *(self.extend("norms", norms), len(norms), self.extend("morphs", morphs), len(morphs)),
-            *(self.extend("morph_blocks", block), self.extend("factors", factors), len(layers)),
-            *(morphing.link, morphing.normalised, nominal.sum()),
-        )
-        self.extend("samples", np.array([record], dtype=layout.SAMPLE))
+    def add_bin_factors(self, channel: Channel, sample: Sample) -> int:
+        """Returns how many each cell has."""
+        modifiers = [m for m in sample.modifiers if isinstance(m, BinFactor) and type(m) is not BinShift]
+        names_by_modifier = [self.model.bin_parameters[channel.name, modifier.name] for modifier in modifiers]
+        names_by_cell = zip(*names_by_modifier, strict=True)
+        self.factors.extend([self.index.get(name, ABSENT) for name in chain.from_iterable(names_by_cell)])
+        return len(modifiers)
 
-    def add_factor(self, formula: tree.Node) -> int:
-        if formula not in self.tapes:
-            self.tapes[formula] = self.add_tape(formula, formula.names(), (), 0, [np.ones(1)], [], Total.ALL_POINTS)
-        return self.tapes[formula]
+    def add_size_formula(self, sample: Sample) -> int:
+        """The tape of the product of its factors. Samples with the same product share one."""
+        factors = [modifier.formula for modifier in sample.modifiers if isinstance(modifier, Factor)]
+        if sample.shape and sample.shape.events:
+            factors.append(sample.shape.events)
+        formula = reduce(operator.mul, factors, tree.constant(1))
+        if formula not in self.tape_of_formula:
+            self.tape_of_formula[formula] = self.add_tape(
+                formula,
+                free=formula.names(),
+                fixed=(),
+                rows=0,
+                columns=[np.ones(1)],
+                targets=[],
+                total=Total.ALL_POINTS,
+            )
+        return self.tape_of_formula[formula]
 
     def add_shape(self, nodes: ShapeNodes) -> int:
         """The nodes' moves, and what depends on x alone, become columns. Fixed parameters get no derivatives."""
@@ -198,67 +313,86 @@ class _Packer:
         fixed: tuple[str, ...],
         rows: int,
         columns: list[Array],
-        targets: Any,
+        targets: ArrayLike,
         total: Total,
     ) -> int:
-        plain = {name: tree.name(f"p{i}") for i, name in enumerate(free + fixed)}  # so that equal forms lower once
+        """`columns` holds the points' weights and then the formula's columns, and `targets` the row of each point."""
+        inputs = free + fixed
+        plain = {name: tree.name(f"p{i}") for i, name in enumerate(inputs)}  # so that equal forms lower once
         tape = lower(formula.substituted(plain), tuple(node.value for node in plain.values()), len(free))
-        record = (
-            *(self.extend("code", tape.code), *tape.stops),
-            *(
-                self.extend("tape_indices", [*(self.index[name] for name in free + fixed), 0]),
-                len(free),
-                len(free + fixed),
-            ),
-            *(self.extend("tape_indices", tape.outputs), self.reserve("results", len(tape.outputs) * (rows + 1))),
-            *(rows, len(columns[0]), self.extend("columns_of_tapes", np.concatenate(columns))),
-            self.extend("tape_indices", targets),
-            total,
+        gradient_stop, curvature_stop = tape.stops
+        input_indices = [self.index[name] for name in inputs]
+        record = TapeRecord(
+            code=self.code.extend(tape.code),
+            gradient_stop=gradient_stop,
+            curvature_stop=curvature_stop,
+            parameter=self.tape_indices.extend([*input_indices, 0]),  # with a spare place; see `State.tape_inputs`
+            parameters=len(free),
+            inputs=len(inputs),
+            output=self.tape_indices.extend(tape.outputs),
+            result=self.next_result,
+            rows=rows,
+            points=len(columns[0]),
+            column=self.columns_of_tapes.extend(np.concatenate(columns)),
+            target=self.tape_indices.extend(targets),
+            total=total,
         )
-        return self.extend("tapes", np.array([record], dtype=layout.TAPE))
+        self.next_result += len(tape.outputs) * (rows + 1)
+        self.tapes.append(record)
+        return len(self.tapes) - 1
 
     def finish(self) -> Packed:
-        def joined(field: str, dtype: Any) -> Any:
-            """As bytes, since numpy joins records slowly. Each part is let go once it is copied."""
-            whole, parts, end = np.empty(self.ends[field], dtype=dtype), self.parts[field][::-1], 0
-            self.parts[field].clear()
-            while parts:
-                part = np.ascontiguousarray(parts.pop(), dtype=dtype).view(np.uint8)
-                whole.view(np.uint8)[end : (end := end + len(part))] = part
-            return whole
-
-        norms = joined("norms", layout.NORM)
-        _interpolate(norms, norms["log_hi"].copy(), norms["log_lo"].copy())
-        constraints = [
-            (i, Cost.POISSON, 1.0, 1.0, c.scale) if isinstance(c, Poisson) else (i, Cost.GAUSSIAN, *c.widths, 1.0)
-            for name, i in self.index.items()
-            if (c := self.model.parameters[name].constraint)
-        ]
+        norms = self.norms.joined()
+        _interpolate(norms, np.array(self.norm_highs, dtype=float), np.array(self.norm_lows, dtype=float))
+        constraints = []
+        for index, parameter in enumerate(self.model.parameters.values()):
+            if parameter.constraint:
+                constraints.append(_constraint_record(index, parameter.constraint))
         return Packed(
-            channels=joined("channels", layout.CHANNEL),
-            samples=joined("samples", layout.SAMPLE),
-            rows=joined("rows", layout.ROW),
+            channels=np.array(self.channels, dtype=layout.CHANNEL),
+            samples=np.array(self.samples, dtype=layout.SAMPLE),
+            rows=self.rows.joined(),
             constraints=np.array(constraints, dtype=layout.CONSTRAINT),
-            columns=joined("columns", np.int64),
-            column_of=np.array(self.parts["column_of"]),
-            nominal=joined("nominal", np.float64),
+            columns=self.columns.joined(),
+            column_of=np.array(self.column_of),
+            nominal=self.nominal.joined(),
             norms=norms,
-            morphs=joined("morphs", layout.MORPH),
-            morph_blocks=joined("morph_blocks", np.float64),
-            roundings=joined("roundings", np.float64),
-            factors=joined("factors", np.int64),
-            shifts=joined("shifts", layout.SHIFT),
-            shares=joined("shares", layout.SHARE),
-            tapes=joined("tapes", layout.TAPE),
-            code=joined("code", INSTRUCTION),
-            tape_indices=joined("tape_indices", np.int64),
-            columns_of_tapes=joined("columns_of_tapes", np.float64),
+            morphs=self.morphs.joined(),
+            morph_blocks=self.morph_blocks.joined(),
+            roundings=self.roundings.joined(),
+            factors=self.factors.joined(),
+            shifts=np.array(self.shifts, dtype=layout.SHIFT),
+            shares=np.array(self.shares, dtype=layout.SHARE),
+            tapes=np.array(self.tapes, dtype=layout.TAPE),
+            code=self.code.joined(),
+            tape_indices=self.tape_indices.joined(),
+            columns_of_tapes=self.columns_of_tapes.joined(),
         )
 
 
-def _interpolate(norms: Any, hi: Array, lo: Array) -> None:
+def _constraint_record(parameter: int, constraint: Constraint) -> ConstraintRecord:
+    if isinstance(constraint, Poisson):
+        return ConstraintRecord(parameter=parameter, cost=Cost.POISSON, below=1.0, above=1.0, factor=constraint.scale)
+    below, above = constraint.widths
+    return ConstraintRecord(parameter=parameter, cost=Cost.GAUSSIAN, below=below, above=above, factor=1.0)
+
+
+def _coefficients_from_ends() -> Array:
+    """The matrix that gives c1, ..., c6 from the value, slope and curvature of c1 a + ... + c6 a^6 at +1 and -1."""
+    powers = np.arange(1.0, 7.0)
+    values = [a**powers for a in (1, -1)]
+    slopes = [powers * a ** (powers - 1) for a in (1, -1)]
+    curvatures = [powers * (powers - 1) * a ** (powers - 2) for a in (1, -1)]
+    return np.linalg.inv(np.array(values + slopes + curvatures))
+
+
+_COEFFICIENTS_FROM_ENDS = _coefficients_from_ends()
+
+
+def _interpolate(norms: Records, hi: Array, lo: Array) -> None:
     """Fill in the polynomials that meet hi^a at +1 and lo^-a at -1, with two derivatives."""
-    up, down = norms["log_hi"], norms["log_lo"] = np.log(hi), np.log(lo)
-    ends = np.array([hi - 1, lo - 1, hi * up, -lo * down, hi * up**2, lo * down**2])
-    for power, coefficients in enumerate(np.einsum("ij,jk->ik", _MATCHING, ends), start=1):
+    log_hi, log_lo = np.log(hi), np.log(lo)
+    norms["log_hi"], norms["log_lo"] = log_hi, log_lo
+    ends = np.array([hi - 1, lo - 1, hi * log_hi, -lo * log_lo, hi * log_hi**2, lo * log_lo**2])
+    for power, coefficients in enumerate(np.einsum("ij,jk->ik", _COEFFICIENTS_FROM_ENDS, ends), start=1):
         norms[f"c{power}"] = coefficients

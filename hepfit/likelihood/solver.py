@@ -1,15 +1,15 @@
 """One careful fit: the compiled minimiser, its remedies, and the reasons for what goes wrong."""
 
-from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from hepfit.errors import listing
-from hepfit.likelihood.base import Bounds, Minimum
-from hepfit.likelihood.hessian import BlockInverse, directions
+from hepfit.likelihood.base import Bounds, Mask, Minimum
+from hepfit.likelihood.directions import FALLING, directions
+from hepfit.likelihood.function import still_falling
+from hepfit.likelihood.hessian import BlockInverse
 from hepfit.likelihood.kernels.algebra import single_thread
-from hepfit.likelihood.layout import Batch, Status, Task
+from hepfit.likelihood.layout import Status, Task
 from hepfit.likelihood.minuit import to_minuit
 from hepfit.results import Array
 
@@ -20,6 +20,32 @@ MAX_DENSE = 1500
 """With more parameters than this, saddle points are sought among the global ones alone."""
 SUSPECT_INFLATION = 1e4
 """A variance this many times what it is with all else held calls for a test of degeneracy."""
+FLAT = 1e-11
+"""Below this eigenvalue of the scaled Fisher information, the data do not determine a direction."""
+DEGENERATE_SHARE = 1e-4
+"""A parameter with more than this share in such a direction is degenerate."""
+MOST_SADDLES = 20
+KICK = 0.1
+"""How far from a saddle point a new descent starts, in sigma."""
+LEAST_GAIN = 1e-9
+"""In -ln L, of a descent that has left a saddle point."""
+MOST_NAMED, NAMED_SLOPE = 3, 0.1
+"""A failure names so many parameters, if they have this fraction of the steepest slope."""
+TINY = 1e-300
+
+
+class _Descent(NamedTuple):
+    """Where the compiled minimiser has ended."""
+
+    point: Array
+    height: float
+    """-ln L."""
+    gradient: Array
+    status: Status
+
+    @property
+    def is_at_rest(self) -> bool:
+        return self.status <= Status.FLAT
 
 
 class Solver:
@@ -32,98 +58,122 @@ class Solver:
     def minimise(self, start: Array, errors: bool) -> Minimum:
         with single_thread:
             fit = self._descend(start)
-            if fit.statuses[0] > Status.FLAT.value:
+            if not fit.is_at_rest:
                 fit = self._rescue(fit, start)
-            if fit.statuses[0] == Status.FLAT.value and not self.engine.search.multipliers.any():
+            if fit.status is Status.FLAT and not self._stopped_rows():
                 fit = self._leave_saddle(fit)
-            point, value, status = fit.points[0], 2 * float(fit.values[0]), fit.statuses[0]
-            if status > Status.FLAT.value:
-                return Minimum(point, value, self._reason(fit))
-            minimum = Minimum(point, value)
-            return self._with_errors(minimum, status) if errors else minimum
+            if not fit.is_at_rest:
+                return Minimum(fit.point, 2 * fit.height, self._reason(fit))
+            if errors:
+                return self._with_errors(fit)
+            return Minimum(fit.point, 2 * fit.height)
 
-    def _descend(self, start: Array) -> Batch:
-        return self.engine.minimise(self.bounds, start[None], self.data[None])
+    def _descend(self, start: Array) -> _Descent:
+        batch = self.engine.minimise(self.bounds, start[None], self.data[None])
+        return _Descent(batch.points[0], float(batch.values[0]), batch.gradients[0], Status(int(batch.statuses[0])))
 
-    def _rescue(self, fit: Batch, start: Array) -> Batch:
+    def _stopped_rows(self) -> list[int]:
+        """Those whose prediction the last fit holds at zero."""
+        return self.engine.search.multipliers.nonzero()[0].tolist()
+
+    def _rescue(self, fit: _Descent, start: Array) -> _Descent:
         """Start again from the model's own start, and at last from where MIGRAD gets to."""
         own_start = np.where(self.bounds.held, start, self.likelihood.start)
         again = self._descend(own_start)
-        if again.statuses[0] <= Status.FLAT.value or min(again.values[0], fit.values[0]) == np.inf:
+        if again.is_at_rest or min(again.height, fit.height) == np.inf:
             return again
-        reached = (again if again.values[0] < fit.values[0] else fit).points[0]
+        reached = again.point if again.height < fit.height else fit.point
         if len(start) <= MAX_DENSE:
             evaluate = self.rows.value_and_gradient
             minuit = to_minuit(self.likelihood, lambda point: evaluate(point, self.data), self.bounds, reached)
             reached = np.array(minuit.migrad().values)
         return self._descend(reached)
 
-    def _leave_saddle(self, fit: Batch) -> Batch:
+    def _leave_saddle(self, fit: _Descent) -> _Descent:
         """Where the curvature is negative in some direction, go down both ways and keep the lower end."""
-        for _ in range(20):
-            point, free = fit.points[0], np.flatnonzero(~self.engine.own.pinned)
-            if len(free) > MAX_DENSE:
-                free = free[free < len(self.engine.own.dense)]
-            self.engine.evaluate(Task.HESSIAN, point, self.data)
-            values, vectors, scales = directions(self.rows.blocks.submatrix(self.engine.own, free))
-            kick = np.zeros(len(point))
-            kick[free] = 0.1 * vectors[0] * np.minimum(scales, 1 + np.abs(point[free])) if len(free) else 0
-            tries = [self._descend(point + side * kick) for side in (1, -1) if (values < -1e-4).any()]
-            lower = [t for t in tries if t.statuses[0] <= Status.FLAT.value and t.values[0] < fit.values[0] - 1e-9]
-            fit = self._descend(min(lower, key=lambda t: t.values[0]).points[0] if lower else point)
-            if not lower or fit.statuses[0] != Status.FLAT.value:
+        for _ in range(MOST_SADDLES):
+            ends = [self._descend(start) for start in self._downhill_starts(fit.point)]
+            lower = [end for end in ends if end.is_at_rest and end.height < fit.height - LEAST_GAIN]
+            # The fit that is kept is done again, so that the engine holds its Hessian.
+            if not lower:
+                return self._descend(fit.point)
+            fit = self._descend(min(lower, key=lambda end: end.height).point)
+            if fit.status is not Status.FLAT:
                 break
         return fit
 
-    def _with_errors(self, minimum: Minimum, status: int) -> Minimum:
-        own, blocks = self.engine.own, self.rows.blocks
-        inverse = BlockInverse(blocks, own, self.engine.invert_locals(blocks.width))
-        stopped = np.flatnonzero(self.engine.search.multipliers).tolist()
+    def _downhill_starts(self, point: Array) -> list[Array]:
+        """A point on either side, along the direction of the most negative curvature, if there is one."""
+        own = self.engine.own
+        free = np.flatnonzero(~own.pinned)
+        if len(free) > MAX_DENSE:
+            free = free[free < len(own.dense)]
+        self.engine.evaluate(Task.HESSIAN, point, self.data)
+        found = directions(self.rows.blocks.submatrix(own, free))
+        if not (found.curvatures < FALLING).any():
+            return []
+        kick = np.zeros(len(point))
+        kick[free] = KICK * found.vectors[0] * np.minimum(found.scales, 1 + np.abs(point[free]))
+        return [point + kick, point - kick]
+
+    def _with_errors(self, fit: _Descent) -> Minimum:
+        blocks = self.rows.blocks
+        inverse = BlockInverse(blocks, self.engine.own, self.engine.invert_locals(blocks.width))
+        stopped_rows = self._stopped_rows()  # read first, since any evaluation clears them
+        degenerate = self._degenerate(fit, inverse, is_at_wall=bool(stopped_rows))
+        walls = self._walls(fit.point, stopped_rows)
+        return Minimum(fit.point, 2 * fit.height, walls=walls, inverse=inverse, degenerate=degenerate)
+
+    def _degenerate(self, fit: _Descent, inverse: BlockInverse, is_at_wall: bool) -> tuple[int, ...]:
+        """The parameters without a constraint that the data do not determine."""
+        own = self.engine.own
         free = np.flatnonzero(self.likelihood.unconstrained & ~own.pinned)
-        degenerate: list[int] = []
-        if status == Status.FLAT.value or ((inverse.variances * own.diagonal)[free] > SUSPECT_INFLATION).any():
-            self.engine.evaluate(Task.FISHER, minimum.point, self.data)
-            if len(free) > MAX_DENSE:
-                free = free[(free < len(own.dense)) | (inverse.variances * own.diagonal > SUSPECT_INFLATION)[free]]
-            values, vectors, _ = directions(blocks.submatrix(own, free))
-            flat = values < 1e-11
-            flat[:1] |= status == Status.FLAT.value and not stopped  # no true curvature, and so no errors
-            degenerate = free[(np.abs(vectors[flat]) > 1e-4).any(axis=0)].tolist()
-        return replace(
-            minimum, inverse=inverse, walls=self._walls(minimum.point, stopped), degenerate=tuple(degenerate)
-        )
+
+        def is_inflated() -> Mask:
+            return (inverse.variances * own.diagonal)[free] > SUSPECT_INFLATION
+
+        if fit.status is not Status.FLAT and not is_inflated().any():
+            return ()
+        self.engine.evaluate(Task.FISHER, fit.point, self.data)
+        if len(free) > MAX_DENSE:
+            free = free[(free < len(own.dense)) | is_inflated()]
+        found = directions(self.rows.blocks.submatrix(own, free))
+        flat = found.curvatures < FLAT
+        if fit.status is Status.FLAT and not is_at_wall:  # no true curvature, and so no errors
+            flat[:1] = True
+        return tuple(free[found.involved(flat, DEGENERATE_SHARE)].tolist())
 
     def _walls(self, point: Array, rows: list[int]) -> tuple[tuple[int, str], ...]:
         """For each row, the parameter that would move its prediction most by one of its own sigmas."""
         if not rows:
             return ()
         self.engine.evaluate(Task.FISHER, point, self.data)
-        scales = ~self.bounds.held / np.sqrt(self.engine.own.diagonal + 1e-300)
-        return tuple(
-            (int(np.argmax(np.abs(self.engine.row_gradient(row)) * scales)), self.rows.describe_row(row))
-            for row in rows
-        )
+        sigmas = np.where(self.bounds.held, 0.0, 1 / np.sqrt(self.engine.own.diagonal + TINY))
+        walls = []
+        for row in rows:
+            moves = np.abs(self.engine.row_gradient(row)) * sigmas
+            walls.append((int(np.argmax(moves)), self.rows.describe_row(row)))
+        return tuple(walls)
 
-    def _reason(self, fit: Batch) -> str:
-        likelihood, point = self.likelihood, fit.points[0]
-        if fit.statuses[0] == Status.INFEASIBLE.value:
-            expected, counts = self.rows.predict(point), self.data[: self.rows.size]
-            with np.errstate(invalid="ignore"):
-                bad = ~np.isfinite(expected) | np.where(counts > 0, expected <= 0, (expected < 0) & (counts == 0))
-            if not bad.any():
-                return "a constrained parameter is held where its constraint forbids it; free it or change its value"
-            row = int(np.argmax(bad))
-            return (
-                f"{self.rows.describe_row(row)} holds {counts[row]:g} events, but its prediction stays at "
-                f"{expected[row]:.3g}; merge bins, add the missing background, or release a parameter"
-            )
+    def _reason(self, fit: _Descent) -> str:
+        if fit.status is Status.INFEASIBLE:
+            return self._what_forbids(fit.point)
+        own = self.engine.own
         with np.errstate(all="ignore"):  # in sigma
-            slopes = np.abs(fit.gradients[0]) / np.sqrt(np.abs(self.engine.own.diagonal) + 1e-300)
-        slopes = np.nan_to_num(slopes, nan=1e300) * ~self.engine.own.pinned
-        worst = [
-            f"{likelihood.names[i]} = {point[i]:.4g}" for i in np.argsort(-slopes)[:3] if slopes[i] > 0.1 * slopes.max()
-        ]
+            slopes = np.abs(fit.gradient) / np.sqrt(np.abs(own.diagonal) + TINY)
+        slopes = np.where(own.pinned, 0.0, np.nan_to_num(slopes, nan=1 / TINY))
+        steepest = [i for i in np.argsort(-slopes)[:MOST_NAMED] if slopes[i] > NAMED_SLOPE * slopes.max()]
+        return still_falling(self.likelihood, fit.point, steepest)
+
+    def _what_forbids(self, point: Array) -> str:
+        expected, counts = self.rows.predict(point), self.data[: self.rows.size]
+        with np.errstate(invalid="ignore"):
+            is_too_low = ((counts > 0) & (expected <= 0)) | ((counts == 0) & (expected < 0))
+        forbidden = is_too_low | ~np.isfinite(expected)
+        if not forbidden.any():
+            return "a constrained parameter is held where its constraint forbids it; free it or change its value"
+        row = int(np.argmax(forbidden))
         return (
-            f"no minimum was found; the likelihood still falls along {listing(worst)}; "
-            "give these bounds or other starts, or fix them"
+            f"{self.rows.describe_row(row)} holds {counts[row]:g} events, but its prediction stays at "
+            f"{expected[row]:.3g}; merge bins, add the missing background, or release a parameter"
         )

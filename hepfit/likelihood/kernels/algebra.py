@@ -4,10 +4,11 @@ Matrices are row-major, so Fortran sees their transposes: our lower triangle is 
 """
 
 import threading
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 import scipy.linalg.cython_lapack  # noqa: F401  (loads the BLAS that the controller must find)
-from llvmlite import binding
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import get_cython_function_address, intrinsic
@@ -17,8 +18,12 @@ from hepfit.likelihood.kernels import plain_algebra
 from hepfit.likelihood.kernels.compiler import kernel, uncompiled_as
 from hepfit.results import Array
 
+if TYPE_CHECKING:
+    from numba.core.base import BaseContext
+    from numba.core.typing import Context, Signature
 
-def _routine(library: str, name: str, arguments: int) -> Any:
+
+def _routine(library: str, name: str, arguments: int) -> types.ExternalFunction:
     binding.add_symbol(f"hepfit_{name}", get_cython_function_address(f"scipy.linalg.cython_{library}", name))
     return types.ExternalFunction(f"hepfit_{name}", types.void(*[types.voidptr] * arguments))
 
@@ -29,11 +34,13 @@ _dpotrf = _routine("lapack", "dpotrf", 5)
 _U, _N = ord("U"), ord("N")
 
 
-def _by_reference(context: Any, value: Any) -> Any:
+def _by_reference(typing_context: "Context", value: types.Type) -> tuple["Signature", Callable[..., ir.Value]]:
     """Fortran takes every argument by reference: a pointer to a double, or else to a 32-bit integer."""
     stored = types.float64 if isinstance(value, types.Float) else types.int32
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def generate(
+        context: "BaseContext", builder: ir.IRBuilder, signature: "Signature", arguments: Sequence[ir.Value]
+    ) -> ir.Value:
         slot = cgutils.alloca_once_value(builder, context.cast(builder, arguments[0], value, stored))
         return builder.bitcast(slot, cgutils.voidptr_t)
 
@@ -102,6 +109,7 @@ class _SingleThread:
     def __init__(self) -> None:
         self._libraries = ThreadpoolController().select(user_api="blas").lib_controllers
         # threadpoolctl 3.8 heeds only the first thread that sets a limit, and toys are fitted in others.
+        # Without its private setter the results are the same, but such toys may be slower.
         self._setters = [getattr(each, "_real_set_num_threads", each.set_num_threads) for each in self._libraries]
         self._lock = threading.Lock()
         self._inside = 0

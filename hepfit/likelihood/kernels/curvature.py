@@ -5,18 +5,27 @@ With the rows' predictions v, their Jacobian J, and the cost's derivatives w and
     H = J' diag(W) J + sum_b w_b d2 v_b + constraints
 
 The Fisher form leaves the middle term out. In the exact form, a sample's share of it is a symmetric
-product of two vectors plus a few single elements, so each channel needs one matrix product.
+product of two vectors plus a few single elements, so each channel needs one matrix product, X'Y + Y'X.
+The lines of X are in `state.jacobian`, and their partners, the lines of Y, in `state.partners`.
+
+Here c is the index of a channel, s that of a sample, and b that of a row within its channel.
 """
 
-from typing import Any
-
 from hepfit.likelihood.kernels.algebra import add_scaled, clear, set_scaled, symmetric_product
-from hepfit.likelihood.kernels.compiler import kernel
+from hepfit.likelihood.kernels.compiler import kernel, step_of_kernel
 from hepfit.likelihood.kernels.costs import weight
 from hepfit.likelihood.kernels.morphs import add_link_curvature, add_morph_jacobian, prepare_morph_jacobian, smooth_abs
+from hepfit.likelihood.kernels.places import (
+    block_line,
+    coupling_line,
+    norm_line,
+    second_derivative,
+    size_line,
+    spread_line,
+)
 from hepfit.likelihood.kernels.tapes import run_tapes
-from hepfit.likelihood.kernels.value import other_factors, shape_slope
-from hepfit.likelihood.layout import Curvature, Link, Packed, State
+from hepfit.likelihood.kernels.value import LOG_NORMAL_SHARPNESS, norm_polynomial, other_factors, shape_slope
+from hepfit.likelihood.layout import ABSENT, Curvature, Integers, Link, Packed, State
 from hepfit.results import Array
 
 WALL = 1e5
@@ -24,7 +33,7 @@ WALL = 1e5
 
 
 @kernel
-def add_block(dense: Array, columns: Array, block: Array) -> None:
+def add_block(dense: Array, columns: Integers, block: Array) -> None:
     """Add a channel's lower triangle to the global one."""
     for i in range(len(columns)):
         target, source = dense[columns[i]], block[i * len(columns) :]
@@ -35,145 +44,233 @@ def add_block(dense: Array, columns: Array, block: Array) -> None:
 @kernel
 def _add_pair(dense: Array, first: int, second: int, amount: float) -> None:
     """Add amount * (e1 e2' + e2 e1')."""
-    dense[max(first, second), min(first, second)] += 2.0 * amount if first == second else amount
+    if first == second:
+        dense[first, first] += 2.0 * amount
+    else:
+        dense[max(first, second), min(first, second)] += amount
 
 
-@kernel
-def _add_sample_rows(model: Packed, state: State, out: Curvature, point: Array, c: int, s: int, exact: bool) -> None:
-    """Add a sample's cells to the Jacobian, and the terms of the Hessian that hold a bin factor."""
+@step_of_kernel
+def _set_size_gradient(model: Packed, state: State, c: int, s: int) -> None:
+    """d size = size d ln(normsys) + normsys d formula."""
     channel, sample = model.channels[c], model.samples[s]
-    width, size = channel.columns, state.sizes[s]
-    globals_, column_of = len(out.dense), model.column_of[c]
-    size_gradient, cell_gradient = state.vectors[0, :width], state.vectors[1, :width]
-
-    relative = state.jacobian[channel.jacobian + (channel.rows + s - channel.sample) * width :][:width]
+    size_gradient = state.size_gradient[: channel.columns]
+    relative = state.jacobian[channel.jacobian + norm_line(channel, s) :]
     for i in range(sample.norm, sample.norm + sample.norms):
         relative[model.norms[i].column] += state.norm_slopes[i]
-    set_scaled(size_gradient, size, relative)
+    set_scaled(size_gradient, state.sizes[s], relative)
     tape = model.tapes[sample.tape]
     for j in range(tape.parameters):
-        column = column_of[model.tape_indices[tape.parameter + j]]
+        column = model.column_of[c, model.tape_indices[tape.parameter + j]]
         size_gradient[column] += state.norm_product[s] * state.results[tape.result + 1 + j]
     if channel.shifts:
-        line = channel.rows + channel.samples + s - channel.sample
-        set_scaled(state.jacobian[channel.jacobian + line * width :][:width], 1.0, size_gradient)
-    prepare_morph_jacobian(model, state, point, s)
+        start = channel.jacobian + size_line(channel, s)
+        set_scaled(state.jacobian[start : start + channel.columns], 1.0, size_gradient)
 
-    function = model.tapes[max(sample.shape, 0)]
-    for b in range(sample.rows):
-        shape, row = state.shapes[sample.cell + b], model.rows[sample.row + b]
-        set_scaled(cell_gradient, shape, size_gradient)
-        add_morph_jacobian(model, state, s, b, cell_gradient)
-        for j in range(function.parameters if sample.shape >= 0 else 0):
-            derivative = model.nominal[sample.cell] * state.results[function.result + (1 + j) * (sample.rows + 1) + b]
-            cell_gradient[column_of[model.tape_indices[function.parameter + j]]] += size * derivative
-        line = state.jacobian[channel.jacobian + b * width :][:width]
-        add_scaled(line, state.cell_factors[sample.cell + b], cell_gradient)
 
-        own = model.factors[sample.factor + b * sample.factors :][: sample.factors]
-        slope = state.slopes[sample.row + b]
-        for j in range(len(own)):
-            p = own[j]
-            if p < 0:
+@step_of_kernel
+def _add_bin_factors(
+    model: Packed, state: State, out: Curvature, point: Array, c: int, s: int, b: int, exact: bool
+) -> None:
+    """For a cell u F, with u = size * shape and F its bin factors: u dF to J, and w (du dF' + dF du' + u d2F) to H."""
+    channel, sample = model.channels[c], model.samples[s]
+    row, slope = model.rows[sample.row + b], state.slopes[sample.row + b]
+    cell = state.sizes[s] * state.shapes[sample.cell + b]
+    first_local, first_factor = len(out.dense), sample.factor + b * sample.factors
+    parameters = model.factors[first_factor : first_factor + sample.factors]
+    for j in range(len(parameters)):
+        p = parameters[j]
+        if p == ABSENT:
+            continue
+
+        # u dF
+        others = other_factors(parameters, point, j, ABSENT)
+        if p >= first_local:
+            state.local_jacobian[p] += cell * others
+        else:
+            state.jacobian[channel.jacobian + b * channel.columns + model.column_of[c, p]] += cell * others
+        if not exact:
+            continue
+
+        # w (du dF' + dF du')
+        if p >= first_local:
+            start = coupling_line(channel, p)
+            add_scaled(out.coupling[start : start + channel.columns], slope * others, state.cell_gradient)
+        else:
+            for i in range(channel.columns):
+                _add_pair(out.dense, p, model.columns[channel.column + i], slope * others * state.cell_gradient[i])
+
+        # w u d2F
+        for i in range(len(parameters)):
+            q = parameters[i]
+            if q == ABSENT or q >= p:
                 continue
-            others = other_factors(own, point, j, -1)
-            coupling = out.coupling[channel.coupling + max(p - channel.local, 0) * width :][:width]
-            if p >= globals_:
-                state.local_jacobian[p] += size * shape * others
+            amount = slope * cell * other_factors(parameters, point, j, i)
+            if p < first_local:
+                out.dense[p, q] += amount
+            elif q < first_local:
+                out.coupling[coupling_line(channel, p) + model.column_of[c, q]] += amount
             else:
-                line[column_of[p]] += size * shape * others
-            if not exact:
-                continue
-            if p >= globals_:
-                add_scaled(coupling, slope * others, cell_gradient)
-            else:
-                for i in range(width):
-                    _add_pair(out.dense, p, model.columns[channel.column + i], slope * others * cell_gradient[i])
-            for i in range(len(own)):
-                q = own[i]
-                if 0 <= q < p:
-                    amount = slope * size * shape * other_factors(own, point, j, i)
-                    if p < globals_:
-                        out.dense[p, q] += amount
-                    elif q < globals_:
-                        coupling[column_of[q]] += amount
-                    else:
-                        out.blocks[row.block + (p - row.local) * row.locals + q - row.local] += amount
+                out.blocks[block_line(row, p - row.local) + q - row.local] += amount
 
 
-@kernel
-def _add_sample_bend(model: Packed, state: State, dense: Array, point: Array, c: int, s: int) -> None:
-    """Add sum_b w_b d2(size * shape_b), as the partner of the line d ln(normsys) and single elements."""
+@step_of_kernel
+def _add_cell(model: Packed, state: State, c: int, s: int, b: int) -> None:
+    """Add F du to the row's line of J, with du = shape d size + size d shape, which stays in `state.cell_gradient`."""
+    channel, sample = model.channels[c], model.samples[s]
+    cell_gradient = state.cell_gradient[: channel.columns]
+    set_scaled(cell_gradient, state.shapes[sample.cell + b], state.size_gradient)
+    add_morph_jacobian(model, state, s, b, cell_gradient)
+    if sample.shape != ABSENT:
+        tape = model.tapes[sample.shape]
+        for j in range(tape.parameters):
+            column = model.column_of[c, model.tape_indices[tape.parameter + j]]
+            derivative = model.nominal[sample.cell] * state.results[tape.result + (1 + j) * (sample.rows + 1) + b]
+            cell_gradient[column] += state.sizes[s] * derivative
+    start = channel.jacobian + b * channel.columns
+    add_scaled(state.jacobian[start : start + channel.columns], state.cell_factors[sample.cell + b], cell_gradient)
+
+
+@step_of_kernel
+def _add_size_curvature(model: Packed, state: State, dense: Array, point: Array, c: int, s: int) -> None:
+    """S d2 size, with the cost's slope S by the size. For size = N f and the line x = d ln N of the normsys factors,
+
+    d2 size = size (x x' + d2 ln N) + N (x df' + df x' + d2f)
+    """
     channel, sample = model.channels[c], model.samples[s]
     size, size_slope, norm = state.sizes[s], state.size_slopes[s], state.norm_product[s]
-    start = (channel.rows + s - channel.sample) * channel.columns
+    start = norm_line(channel, s)
     partner = state.partners[start : start + channel.columns]
     set_scaled(partner, 0.5 * size * size_slope, state.jacobian[channel.jacobian + start :])
     for i in range(sample.norm, sample.norm + sample.norms):
         n = model.norms[i]
         a = point[n.parameter]
         if n.logarithmic:
-            dense[n.parameter, n.parameter] += size * size_slope * 0.5 * (n.log_hi + n.log_lo) * smooth_abs(a, 2.0)[2]
+            _, _, second = smooth_abs(a, LOG_NORMAL_SHARPNESS)
+            dense[n.parameter, n.parameter] += size * size_slope * 0.5 * (n.log_hi + n.log_lo) * second
         elif abs(a) < 1.0:
-            f = 1.0 + a * (n.c1 + a * (n.c2 + a * (n.c3 + a * (n.c4 + a * (n.c5 + a * n.c6)))))
-            second = 2 * n.c2 + a * (6 * n.c3 + a * (12 * n.c4 + a * (20 * n.c5 + a * 30 * n.c6)))
+            f, _, second = norm_polynomial(n, a)
             dense[n.parameter, n.parameter] += size * size_slope * (second / f - state.norm_slopes[i] ** 2)
 
     tape = model.tapes[sample.tape]
-    parameters: Any = model.tape_indices[tape.parameter : tape.parameter + tape.parameters]
-    firsts = state.results[tape.result + 1 :]
-    seconds = firsts[tape.parameters :]
-    for j in range(len(parameters)):
-        partner[model.column_of[c, parameters[j]]] += size_slope * norm * firsts[j]
+    for j in range(tape.parameters):
+        p = model.tape_indices[tape.parameter + j]
+        partner[model.column_of[c, p]] += size_slope * norm * state.results[tape.result + 1 + j]
         for i in range(j + 1):
-            amount = size_slope * norm * seconds[j * (j + 1) // 2 + i]
-            _add_pair(dense, parameters[j], parameters[i], 0.5 * amount if i == j else amount)
+            q = model.tape_indices[tape.parameter + i]
+            second = state.results[tape.result + second_derivative(tape.parameters, j, i)]
+            dense[max(p, q), min(p, q)] += size_slope * norm * second
 
-    sums = state.morph_slopes[2 * sample.morph :]
+
+@step_of_kernel
+def _add_cross_term(model: Packed, state: State, dense: Array, c: int, s: int, parameter: int, slope: float) -> None:
+    """slope (d size e' + e d size'), for a parameter e of the shape with slope = sum_b w_b F_b d shape_b / de."""
+    state.partners[norm_line(model.channels[c], s) + model.column_of[c, parameter]] += state.sizes[s] * slope
+    tape = model.tapes[model.samples[s].tape]
+    for i in range(tape.parameters):
+        amount = state.norm_product[s] * state.results[tape.result + 1 + i] * slope
+        _add_pair(dense, parameter, model.tape_indices[tape.parameter + i], amount)
+
+
+@step_of_kernel
+def _add_shape_curvature(model: Packed, state: State, dense: Array, point: Array, c: int, s: int) -> None:
+    """sum_b w_b F_b (size d2 shape_b + d size d shape_b' + d shape_b d size'), but for the bending of a link."""
+    sample, size = model.samples[s], state.sizes[s]
     for j in range(sample.morphs):
         morph = model.morphs[sample.morph + j]
+        odd_sum = state.morph_slopes[2 * sample.morph + j]
+        even_sum = state.morph_slopes[2 * sample.morph + sample.morphs + j]
         _, first, second = smooth_abs(point[morph.parameter], morph.sharpness)
-        slope = sums[j] + first * sums[sample.morphs + j]
-        partner[morph.column] += size * slope
-        dense[morph.parameter, morph.parameter] += size * second * sums[sample.morphs + j]
-        for i in range(len(parameters)):
-            _add_pair(dense, morph.parameter, parameters[i], norm * firsts[i] * slope)
+        dense[morph.parameter, morph.parameter] += size * second * even_sum
+        _add_cross_term(model, state, dense, c, s, morph.parameter, odd_sum + first * even_sum)
 
-    function = model.tapes[max(sample.shape, 0)]
-    own = model.tape_indices[function.parameter :]
-    for j in range(function.parameters if sample.shape >= 0 else 0):
-        slope = shape_slope(model, state, s, 1 + j)
-        partner[model.column_of[c, own[j]]] += size * slope
-        for i in range(len(parameters)):
-            _add_pair(dense, own[j], parameters[i], norm * firsts[i] * slope)
-        for i in range(j + 1):
-            amount = size * shape_slope(model, state, s, 1 + function.parameters + j * (j + 1) // 2 + i)
-            _add_pair(dense, own[j], own[i], 0.5 * amount if i == j else amount)
+    if sample.shape != ABSENT:
+        tape = model.tapes[sample.shape]
+        for j in range(tape.parameters):
+            p = model.tape_indices[tape.parameter + j]
+            _add_cross_term(model, state, dense, c, s, p, shape_slope(model, state, s, 1 + j))
+            for i in range(j + 1):
+                q = model.tape_indices[tape.parameter + i]
+                second = shape_slope(model, state, s, second_derivative(tape.parameters, j, i))
+                dense[max(p, q), min(p, q)] += size * second
 
 
 @kernel
 def _add_shifts(model: Packed, state: State, out: Curvature, point: Array, c: int, exact: bool) -> None:
     """For x E with E^2 = sum (N e)^2:  dE = sum (N e^2 / E) dN,  d2E = (sum e^2 dN dN' - dE dE') / E + terms in d2N."""
     channel = model.channels[c]
-    width, first = channel.columns, channel.rows + channel.samples
+    width = channel.columns
     lines, partners = state.jacobian[channel.jacobian :], state.partners
-    clear(partners[first * width : (first + channel.samples) * width])
+    clear(partners[size_line(channel, channel.sample) : spread_line(channel, channel.shift)])
     for i in range(channel.shift, channel.shift + channel.shifts):
         shift = model.shifts[i]
         x, slope, spread = point[shift.parameter], state.slopes[shift.row], state.spreads[i]
-        bend = 0.5 * slope * x / spread if exact and spread and shift.shares > 1 else 0.0
-        own = (first + channel.samples + i - channel.shift) * width
+        is_curved = exact and spread != 0.0 and shift.shares > 1
+        bend = 0.5 * slope * x / spread if is_curved else 0.0
+
+        # dE, and w x d2E
+        own = spread_line(channel, i)
+        spread_gradient = lines[own : own + width]
         for j in range(shift.share, shift.share + shift.shares):
-            sized = (first + model.shares[j].sample - channel.sample) * width
-            add_scaled(lines[own : own + width], state.share_slopes[j], lines[sized:])
-            add_scaled(partners[sized : sized + width], bend * model.shares[j].error ** 2, lines[sized:])
-        set_scaled(partners[own : own + width], -bend, lines[own:])
-        add_scaled(lines[(shift.row - channel.row) * width :][:width], x, lines[own:])
+            share = model.shares[j]
+            start = size_line(channel, share.sample)
+            size_gradient = lines[start:]
+            add_scaled(spread_gradient, state.share_slopes[j], size_gradient)
+            add_scaled(partners[start : start + width], bend * share.error**2, size_gradient)
+        set_scaled(partners[own : own + width], -bend, spread_gradient)
+
+        # x dE + E dx, and w (dx dE' + dE dx')
+        start = (shift.row - channel.row) * width
+        add_scaled(lines[start : start + width], x, spread_gradient)
         state.local_jacobian[shift.parameter] += spread
         if exact:
-            add_scaled(
-                out.coupling[channel.coupling + (shift.parameter - channel.local) * width :][:width], slope, lines[own:]
-            )
+            start = coupling_line(channel, shift.parameter)
+            add_scaled(out.coupling[start : start + width], slope, spread_gradient)
+
+
+@step_of_kernel
+def _add_row(model: Packed, state: State, out: Curvature, c: int, b: int, row_weight: float) -> None:
+    """W dv dv'. Its part in the global parameters is left to the channel's matrix product."""
+    channel = model.channels[c]
+    row, width = model.rows[channel.row + b], channel.columns
+    line, local_line = state.jacobian[channel.jacobian + b * width :], state.local_jacobian[row.local :]
+    set_scaled(state.partners[b * width : (b + 1) * width], 0.5 * row_weight, line)
+    for j in range(row.locals):
+        coupling, block = coupling_line(channel, row.local + j), block_line(row, j)
+        add_scaled(out.coupling[coupling : coupling + width], row_weight * local_line[j], line)
+        add_scaled(out.blocks[block : block + j + 1], row_weight * local_line[j], local_line)
+
+
+@step_of_kernel
+def _add_channel_product(model: Packed, state: State, dense: Array, c: int, exact: bool) -> None:
+    """X'Y + Y'X. The Fisher form needs only the rows' lines."""
+    channel = model.channels[c]
+    lines = channel.rows
+    if exact:
+        lines += channel.samples
+        if channel.shifts:
+            lines += channel.samples + channel.shifts
+    symmetric_product(state.jacobian[channel.jacobian :], state.partners, lines, channel.columns, state.product)
+    add_block(dense, model.columns[channel.column : channel.column + channel.columns], state.product)
+
+
+@step_of_kernel
+def _add_constraints(model: Packed, out: Curvature, point: Array, data: Array, floor: float, exact: bool) -> None:
+    """They add to the diagonal, which is then copied to `out.diagonal`."""
+    clear(out.diagonal)
+    for i in range(len(model.constraints)):
+        term = model.constraints[i]
+        mean, datum = term.factor * point[term.parameter], data[len(model.rows) + i]
+        width = term.below if mean < datum else term.above
+        out.diagonal[term.parameter] += term.factor**2 * weight(term.cost, mean, datum, width, floor, exact)
+    for i in range(len(out.dense)):
+        out.dense[i, i] += out.diagonal[i]
+        out.diagonal[i] = out.dense[i, i]
+    for row in model.rows:
+        for j in range(row.locals):
+            element = block_line(row, j) + j
+            out.blocks[element] += out.diagonal[row.local + j]
+            out.diagonal[row.local + j] = out.blocks[element]
 
 
 @kernel
@@ -188,7 +285,7 @@ def curvature(
     forces: Array,
 ) -> None:
     """The Hessian at the point of the last `gradient`. Rows with a force on them are held where they are."""
-    run_tapes(model, state, point, 1 + exact)
+    run_tapes(model, state, point, exact)
     for i in range(len(out.dense)):
         clear(out.dense[i, : i + 1])
     clear(out.coupling)
@@ -197,51 +294,27 @@ def curvature(
     clear(state.local_jacobian)
     for c in range(len(model.channels)):
         channel = model.channels[c]
-        width = channel.columns
         for s in range(channel.sample, channel.sample + channel.samples):
-            _add_sample_rows(model, state, out, point, c, s, exact)
+            sample = model.samples[s]
+            _set_size_gradient(model, state, c, s)
+            prepare_morph_jacobian(model, state, point, s)
+            for b in range(sample.rows):
+                _add_cell(model, state, c, s, b)
+                _add_bin_factors(model, state, out, point, c, s, b, exact)
             if exact:
-                _add_sample_bend(model, state, out.dense, point, c, s)
-                if model.samples[s].link != Link.PLAIN:
+                _add_size_curvature(model, state, out.dense, point, c, s)
+                _add_shape_curvature(model, state, out.dense, point, c, s)
+                if sample.link != Link.PLAIN:
                     add_link_curvature(model, state, out.dense, s)
-        extra = channel.samples
         if channel.shifts:
             _add_shifts(model, state, out, point, c, exact)
-            extra += channel.samples + channel.shifts
-        jacobian = state.jacobian[channel.jacobian :]
-        for b in range(channel.rows):
-            r = channel.row + b
-            row, line = model.rows[r], jacobian[b * width :]
-            w = weight(row.cost, state.expected[r], data[r], row.scale, floor, exact)
+        for r in range(channel.row, channel.row + channel.rows):
+            row = model.rows[r]
             if forces[r] > 0.0:
-                w = WALL * max(forces[r], 1.0) / row.size
-            set_scaled(state.partners[b * width : (b + 1) * width], 0.5 * w, line)
-            for j in range(row.locals):
-                scaled = w * state.local_jacobian[row.local + j]
-                add_scaled(
-                    out.coupling[channel.coupling + (row.local + j - channel.local) * width :][:width],
-                    scaled,
-                    line,
-                )
-                add_scaled(
-                    out.blocks[row.block + j * row.locals :][: j + 1],
-                    scaled,
-                    state.local_jacobian[row.local :],
-                )
-        if width:
-            symmetric_product(jacobian, state.partners, channel.rows + exact * extra, width, state.product)
-            add_block(out.dense, model.columns[channel.column : channel.column + width], state.product)
-
-    clear(out.diagonal)
-    for i in range(len(model.constraints)):
-        term = model.constraints[i]
-        mean, datum = term.factor * point[term.parameter], data[len(model.rows) + i]
-        sigma = term.below if mean < datum else term.above
-        out.diagonal[term.parameter] += term.factor**2 * weight(term.cost, mean, datum, sigma, floor, exact)
-    for i in range(len(out.dense)):
-        out.dense[i, i] += out.diagonal[i]
-        out.diagonal[i] = out.dense[i, i]
-    for row in model.rows:
-        for j in range(row.locals):
-            out.blocks[row.block + j * (row.locals + 1)] += out.diagonal[row.local + j]
-            out.diagonal[row.local + j] = out.blocks[row.block + j * (row.locals + 1)]
+                row_weight = WALL * max(forces[r], 1.0) / row.size
+            else:
+                row_weight = weight(row.cost, state.expected[r], data[r], row.scale, floor, exact)
+            _add_row(model, state, out, c, r - channel.row, row_weight)
+        if channel.columns:
+            _add_channel_product(model, state, out.dense, c, exact)
+    _add_constraints(model, out, point, data, floor, exact)

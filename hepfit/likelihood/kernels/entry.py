@@ -11,11 +11,36 @@ from hepfit.likelihood.kernels.factor import invert_locals
 from hepfit.likelihood.kernels.minimiser import RIDGE, begin, descend, refresh
 from hepfit.likelihood.kernels.valleys import find_valleys
 from hepfit.likelihood.kernels.value import gradient, value
-from hepfit.likelihood.layout import Batch, Curvature, Packed, Search, State, Status, Task
+from hepfit.likelihood.layout import Curvature, FitBatch, Packed, Search, State, Status, Task
+from hepfit.results import Array
 
 FLOORS = (0.0, 1e-1, 0.0, 1e-3, 0.0, 1e-6, 0.0)
 """A fit whose start is forbidden alternates between softened likelihoods and the true one."""
 MOST_TRIES = 8
+"""How many other valleys one fit tries."""
+LOWER = 1e-6
+"""Another minimum is a better one only if -ln L is lower by this much."""
+
+
+@kernel
+def _keep(search: Search, batch: FitBatch, i: int, height: float, status: int) -> None:
+    """Make the end of the last descent the result of fit i."""
+    batch.values[i] = height
+    batch.statuses[i] = status
+    set_scaled(batch.points[i], 1.0, search.candidate)
+    set_scaled(batch.gradients[i], 1.0, search.slope)
+
+
+@kernel
+def _start_in_next_valley(search: Search, point: Array) -> bool:
+    """The candidate is the point with one parameter moved to its other valley. False if none is left to try."""
+    set_scaled(search.candidate, 1.0, point)
+    for p in range(len(point)):
+        if not math.isnan(search.valleys[p]):
+            search.candidate[p] = search.valleys[p]
+            search.valleys[p] = math.nan
+            return True
+    return False
 
 
 @kernel
@@ -25,41 +50,41 @@ def _fit(
     search: Search,
     own: Curvature,
     shared: Curvature,
-    batch: Batch,
+    batch: FitBatch,
     i: int,
     patience: int,
     sharing: bool,
 ) -> None:
     """Descend from the batch's point i, and then again from any other valley that may be lower."""
     data, point = batch.data[i % len(batch.data)], batch.points[i]
-    trial, valleys = search.candidate, search.valleys
-    stage, tries, following, restoring = 0, 0, 0, False
-    set_scaled(trial, 1.0, point)
-    while True:
-        floor = FLOORS[stage]
+    candidate = search.candidate
+    set_scaled(candidate, 1.0, point)
+    for floor in FLOORS:
         begin(search, floor, patience, sharing and floor == 0.0)
-        height, status = descend(model, state, search, own, shared, batch, trial, data)
-        if not tries and (floor > 0.0 or status == Status.INFEASIBLE) and stage < len(FLOORS) - 1:
-            stage += 1
-            continue
-        better = not tries or restoring or (status <= Status.FLAT and height < batch.values[i] - 1e-6)
-        if better:
-            batch.values[i], batch.statuses[i], following = height, status, 0
-            set_scaled(point, 1.0, trial)
-            set_scaled(batch.gradients[i], 1.0, search.slope)
-            if restoring or status > Status.FLAT:
-                return
-            find_valleys(model, state, batch, point, search.trial_slope, valleys)
-        while following < len(point) and math.isnan(valleys[following]):
-            following += 1
-        set_scaled(trial, 1.0, point)
-        if following < len(point) and tries < MOST_TRIES:
-            trial[following] = valleys[following]
-            tries, following = tries + 1, following + 1
-        elif better or sharing:
-            return
-        else:  # a careful fit must end with its own Hessian in place
-            restoring = True
+        height, status = descend(model, state, search, own, shared, batch, candidate, data)
+        if floor == 0.0 and status != Status.INFEASIBLE:
+            break
+    _keep(search, batch, i, height, status)
+    if status > Status.FLAT:
+        return
+
+    last_was_best = True
+    for _ in range(MOST_TRIES):
+        if last_was_best:
+            find_valleys(model, state, batch, point, search.trial_slope, search.valleys)
+        if not _start_in_next_valley(search, point):
+            break
+        begin(search, 0.0, patience, sharing)
+        height, status = descend(model, state, search, own, shared, batch, candidate, data)
+        last_was_best = status <= Status.FLAT and height < batch.values[i] - LOWER
+        if last_was_best:
+            _keep(search, batch, i, height, status)
+
+    if not last_was_best and not sharing:  # a careful fit must end with its own Hessian in place
+        set_scaled(candidate, 1.0, point)
+        begin(search, 0.0, patience, sharing)
+        height, status = descend(model, state, search, own, shared, batch, candidate, data)
+        _keep(search, batch, i, height, status)
 
 
 @entry_point
@@ -71,7 +96,7 @@ def run(
     search: Search,
     own: Curvature,
     shared: Curvature,
-    batch: Batch,
+    batch: FitBatch,
 ) -> None:
     """Do the task at each of the batch's points."""
     if task == Task.INVERT:
@@ -81,7 +106,8 @@ def run(
     clear(search.multipliers)
     clear(search.penalties)
     if sharing:
-        data, point = batch.reference[: batch.data.shape[1]], batch.reference[batch.data.shape[1] :]
+        data_size = len(state.slopes)
+        data, point = batch.reference[:data_size], batch.reference[data_size:]
         sharing = abs(value(model, state, point, data, 0.0)) < math.inf
         if sharing:
             refresh(model, state, search, shared, batch, point, data, 0.0, np.bool_(False), RIDGE)

@@ -1,14 +1,17 @@
 """Cholesky factors of a Hessian in blocks, with the local parameters eliminated first.
 
-H = [[K, C], [C', D]]        K = L L'        C <- L^-1 C        D <- chol(D - C'C)
+K holds the rows' blocks, D the dense one, and C their coupling:
+
+    H = [[K, C], [C', D]]        K = L L'        C <- L^-1 C        D <- chol(D - C'C)
 """
 
 import math
 
 from hepfit.likelihood.kernels.algebra import add_scaled, cholesky, clear, dot, negative_square, set_scaled
-from hepfit.likelihood.kernels.compiler import kernel
+from hepfit.likelihood.kernels.compiler import kernel, step_of_kernel
 from hepfit.likelihood.kernels.curvature import add_block
-from hepfit.likelihood.layout import Curvature, Packed, State
+from hepfit.likelihood.kernels.places import block_line, coupling_line
+from hepfit.likelihood.layout import ChannelRecord, Curvature, Packed, RowRecord, State
 from hepfit.results import Array
 
 SINGULAR = 1e-13
@@ -16,8 +19,8 @@ SINGULAR = 1e-13
 
 
 @kernel
-def factorise(model: Packed, state: State, h: Curvature, ridge: float) -> bool:
-    """Factorise H + ridge * diag(H) without the pinned parameters. False if it is not positive definite."""
+def _set_diagonal(h: Curvature, ridge: float) -> bool:
+    """Add the ridge to D, and leave the pinned parameters out of it. False if the diagonal is not positive."""
     for i in range(len(h.diagonal)):
         if h.pinned[i] or (ridge > 0.0 and h.diagonal[i] == 0.0):
             h.diagonal[i] = 1.0
@@ -29,30 +32,51 @@ def factorise(model: Packed, state: State, h: Curvature, ridge: float) -> bool:
             clear(h.dense[i, :i])
             for j in range(i + 1, len(h.dense)):
                 h.dense[j, i] = 0.0
+    return True
+
+
+@step_of_kernel
+def _factorise_row(h: Curvature, channel: ChannelRecord, row: RowRecord, ridge: float) -> bool:
+    """K = L L' and C <- L^-1 C, for one row's block. False if that is not positive definite."""
+    for j in range(row.locals):
+        p = row.local + j
+        start = coupling_line(channel, p)
+        line, coupling = h.blocks[block_line(row, j) :], h.coupling[start : start + channel.columns]
+        kept = 0.0 if h.pinned[p] else 1.0
+        for i in range(j):
+            earlier = h.blocks[block_line(row, i) :]
+            if h.pinned[row.local + i]:
+                line[i] = 0.0
+            else:
+                line[i] = kept * (line[i] - dot(line[:i], earlier)) / earlier[i]
+            add_scaled(coupling, -line[i], h.coupling[coupling_line(channel, row.local + i) :])
+        pivot = h.diagonal[p] * (1.0 + ridge) - dot(line[:j], line)
+        if not pivot > SINGULAR * h.diagonal[p]:
+            return False
+        line[j] = math.sqrt(pivot)
+        set_scaled(coupling, kept / line[j], coupling)
+    return True
+
+
+@kernel
+def factorise(model: Packed, state: State, h: Curvature, ridge: float) -> bool:
+    """Factorise H + ridge * diag(H) without the pinned parameters. False if it is not positive definite."""
+    if not _set_diagonal(h, ridge):
+        return False
 
     for channel in model.channels:
-        width, columns = channel.columns, model.columns[channel.column : channel.column + channel.columns]
-        coupling = h.coupling[channel.coupling :]
-        for i in range(width if channel.locals else 0):
+        if not channel.locals:
+            continue
+        columns = model.columns[channel.column : channel.column + channel.columns]
+        for i in range(len(columns)):
             if h.pinned[columns[i]]:
-                for j in range(channel.locals):
-                    coupling[j * width + i] = 0.0
-        for row in model.rows[channel.row : channel.row + (channel.rows if channel.locals else 0)]:
-            block, lines = h.blocks[row.block :], coupling[(row.local - channel.local) * width :]
-            for j in range(row.locals):
-                own, line = block[j * row.locals :], lines[j * width :][:width]
-                kept = 0.0 if h.pinned[row.local + j] else 1.0
-                for i in range(j):
-                    other = block[i * row.locals :]
-                    own[i] = 0.0 if h.pinned[row.local + i] else kept * (own[i] - dot(own[:i], other)) / other[i]
-                    add_scaled(line, -own[i], lines[i * width :])
-                pivot = h.diagonal[row.local + j] * (1.0 + ridge) - dot(own[:j], own)
-                if not pivot > SINGULAR * h.diagonal[row.local + j]:
-                    return False
-                own[j] = math.sqrt(pivot)
-                set_scaled(line, kept / own[j], line)
-        if channel.locals and width:
-            negative_square(coupling, channel.locals, width, state.product)
+                for p in range(channel.local, channel.local + channel.locals):
+                    h.coupling[coupling_line(channel, p) + i] = 0.0
+        for r in range(channel.row, channel.row + channel.rows):
+            if not _factorise_row(h, channel, model.rows[r], ridge):
+                return False
+        if channel.columns:  # D <- D - C'C
+            negative_square(h.coupling[channel.coupling :], channel.locals, channel.columns, state.product)
             add_block(h.dense, columns, state.product)
 
     cholesky(h.dense, len(h.dense))
@@ -60,6 +84,43 @@ def factorise(model: Packed, state: State, h: Curvature, ridge: float) -> bool:
     for i in range(len(h.dense)):
         definite &= h.dense[i, i] > math.sqrt(SINGULAR * h.diagonal[i])
     return definite
+
+
+@step_of_kernel
+def _eliminate_locals(model: Packed, h: Curvature, channel: ChannelRecord, x: Array, by_column: Array) -> None:
+    """x_local <- L^-1 x_local, and then x_global <- x_global - C' x_local."""
+    clear(by_column)
+    for r in range(channel.row, channel.row + channel.rows):
+        row = model.rows[r]
+        for j in range(row.locals):
+            p, line = row.local + j, h.blocks[block_line(row, j) :]
+            x[p] = (x[p] - dot(line[:j], x[row.local :])) / line[j]
+            add_scaled(by_column, x[p], h.coupling[coupling_line(channel, p) :])
+    for i in range(len(by_column)):
+        x[model.columns[channel.column + i]] -= by_column[i]
+
+
+@step_of_kernel
+def _solve_dense(factor: Array, x: Array) -> None:
+    """x_global <- (F F')^-1 x_global for the lower triangle F, by substituting forwards and then backwards."""
+    for i in range(len(factor)):
+        x[i] = (x[i] - dot(x[:i], factor[i])) / factor[i, i]
+    for i in range(len(factor) - 1, -1, -1):
+        x[i] /= factor[i, i]
+        add_scaled(x[:i], -x[i], factor[i])
+
+
+@step_of_kernel
+def _restore_locals(model: Packed, h: Curvature, channel: ChannelRecord, x: Array, by_column: Array) -> None:
+    """x_local <- L'^-1 (x_local - C x_global)."""
+    for i in range(len(by_column)):
+        by_column[i] = x[model.columns[channel.column + i]]
+    for r in range(channel.row, channel.row + channel.rows):
+        row = model.rows[r]
+        for j in range(row.locals - 1, -1, -1):
+            p, line = row.local + j, h.blocks[block_line(row, j) :]
+            x[p] = (x[p] - dot(by_column, h.coupling[coupling_line(channel, p) :])) / line[j]
+            add_scaled(x[row.local : p], -x[p], line)
 
 
 @kernel
@@ -70,50 +131,34 @@ def solve(model: Packed, state: State, h: Curvature, x: Array) -> None:
             x[i] = 0.0
     for channel in model.channels:
         if channel.locals:
-            part = state.vectors[0, : channel.columns]
-            clear(part)
-            for row in model.rows[channel.row : channel.row + channel.rows]:
-                for j in range(row.locals):
-                    p, own = row.local + j, h.blocks[row.block + j * row.locals :]
-                    x[p] = (x[p] - dot(own[:j], x[row.local :])) / own[j]
-                    add_scaled(part, x[p], h.coupling[channel.coupling + (p - channel.local) * channel.columns :])
-            for i in range(len(part)):
-                x[model.columns[channel.column + i]] -= part[i]
-    for i in range(len(h.dense)):
-        x[i] = (x[i] - dot(x[:i], h.dense[i])) / h.dense[i, i]
-    for i in range(len(h.dense) - 1, -1, -1):
-        x[i] /= h.dense[i, i]
-        add_scaled(x[:i], -x[i], h.dense[i])
+            _eliminate_locals(model, h, channel, x, state.by_column[: channel.columns])
+    _solve_dense(h.dense, x)
     for channel in model.channels:
         if channel.locals:
-            part = state.vectors[0, : channel.columns]
-            for i in range(len(part)):
-                part[i] = x[model.columns[channel.column + i]]
-            for row in model.rows[channel.row : channel.row + channel.rows]:
-                for j in range(row.locals - 1, -1, -1):
-                    p, own = row.local + j, h.blocks[row.block + j * row.locals :]
-                    line = h.coupling[channel.coupling + (p - channel.local) * channel.columns :]
-                    x[p] = (x[p] - dot(part, line)) / own[j]
-                    add_scaled(x[row.local : p], -x[p], own)
+            _restore_locals(model, h, channel, x, state.by_column[: channel.columns])
 
 
 @kernel
 def invert_locals(model: Packed, h: Curvature, out: Array) -> None:
     """For each local parameter, a line of K^-1 C and then of its row's block of K^-1. `out` starts as zeros."""
-    globals_ = len(h.dense)
+    first_local = len(h.dense)
     for row in model.rows:
-        channel, lines = model.channels[row.channel], out[row.local - globals_ :]
+        channel, lines = model.channels[row.channel], out[row.local - first_local :]
+
+        # L^-1 [C, 1], of which the factor holds the first part
         for j in range(row.locals):
-            own, inverse = h.blocks[row.block + j * row.locals :], lines[j, globals_:]
-            coupling = h.coupling[channel.coupling + (row.local + j - channel.local) * channel.columns :]
+            factor, inverse = h.blocks[block_line(row, j) :], lines[j, first_local:]
+            coupling = h.coupling[coupling_line(channel, row.local + j) :]
             for i in range(channel.columns):
                 lines[j, model.columns[channel.column + i]] = coupling[i]
             inverse[j] = 0.0 if h.pinned[row.local + j] else 1.0
             for i in range(j):
-                add_scaled(inverse, -own[i], lines[i, globals_:])
-            set_scaled(inverse, 1.0 / own[j], inverse)
+                add_scaled(inverse, -factor[i], lines[i, first_local:])
+            set_scaled(inverse, 1.0 / factor[j], inverse)
+
+        # L'^-1 times that
         for j in range(row.locals - 1, -1, -1):
-            own = h.blocks[row.block + j * row.locals :]
-            set_scaled(lines[j], 1.0 / own[j], lines[j])
+            factor = h.blocks[block_line(row, j) :]
+            set_scaled(lines[j], 1.0 / factor[j], lines[j])
             for i in range(j):
-                add_scaled(lines[i], -own[i], lines[j])
+                add_scaled(lines[i], -factor[i], lines[j])

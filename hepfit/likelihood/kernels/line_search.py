@@ -4,7 +4,7 @@ from hepfit.likelihood.kernels.algebra import set_scaled
 from hepfit.likelihood.kernels.compiler import kernel, step_of_kernel
 from hepfit.likelihood.kernels.step import ZERO_YIELD, find_step
 from hepfit.likelihood.kernels.value import value
-from hepfit.likelihood.layout import Batch, Curvature, Packed, Search, State
+from hepfit.likelihood.layout import Curvature, FitBatch, Packed, Search, State
 from hepfit.results import Array
 
 SUFFICIENT = 1e-4
@@ -26,7 +26,7 @@ def violation_of(model: Packed, state: State, search: Search) -> float:
 
 
 @kernel
-def move(batch: Batch, point: Array, length: float, step: Array, trial: Array) -> None:
+def move(batch: FitBatch, point: Array, length: float, step: Array, trial: Array) -> None:
     """trial = point + length * step, within the bounds, and exactly on one that it reaches."""
     for i in range(len(point)):
         moved, slack = point[i] + length * step[i], 1e-12 * abs(step[i])
@@ -56,12 +56,12 @@ def _aim_again(model: Packed, state: State, search: Search, h: Curvature) -> Non
         if row >= 0:
             search.margins[2 * size + row] += state.expected[row]
     set_scaled(search.plain_step, 1.0, search.step)
-    find_step(model, state, search, h, progress.pairs, progress.fresh, search.slope, search.step)
+    find_step(model, state, search, h)
 
 
 @step_of_kernel
 def line_search(
-    model: Packed, state: State, search: Search, h: Curvature, batch: Batch, point: Array, data: Array
+    model: Packed, state: State, search: Search, h: Curvature, batch: FitBatch, point: Array, data: Array
 ) -> bool:
     """Find a better point along the step, or return False. It is left in `search.trial`, and its height is noted."""
     progress = search.progress[0]

@@ -17,7 +17,7 @@ from hepfit.likelihood.kernels.factor import factorise
 from hepfit.likelihood.kernels.line_search import line_search, move, violation_of
 from hepfit.likelihood.kernels.step import ZERO_YIELD, find_step
 from hepfit.likelihood.kernels.value import gradient, value
-from hepfit.likelihood.layout import Batch, Cost, Curvature, Packed, Progress, Search, State, Status
+from hepfit.likelihood.layout import Cost, Curvature, FitBatch, Packed, ProgressRecord, Search, State, Status
 from hepfit.results import Array
 
 MAX_STEPS = 3000
@@ -40,7 +40,7 @@ def refresh(
     state: State,
     search: Search,
     h: Curvature,
-    batch: Batch,
+    batch: FitBatch,
     point: Array,
     data: Array,
     floor: float,
@@ -81,7 +81,7 @@ def begin(search: Search, floor: float, patience: int, borrowed: bool) -> None:
 
 
 @kernel
-def _watch_for_creep(progress: Progress) -> None:
+def _watch_for_creep(progress: ProgressRecord) -> None:
     """On the floor of a flat valley, a larger ridge stops the steps from wandering along it."""
     if progress.earlier_height - progress.height < CREEP * NOISE:
         progress.ridge = min(1e3 * progress.ridge, 1e-3)
@@ -89,7 +89,7 @@ def _watch_for_creep(progress: Progress) -> None:
 
 
 @step_of_kernel
-def _needs_new_hessian(search: Search, h: Curvature, batch: Batch, point: Array) -> bool:
+def _needs_new_hessian(search: Search, h: Curvature, batch: FitBatch, point: Array) -> bool:
     progress = search.progress[0]
     if progress.stale or progress.walled:
         return True
@@ -104,7 +104,7 @@ def _needs_new_hessian(search: Search, h: Curvature, batch: Batch, point: Array)
 
 
 @step_of_kernel
-def _set_margins(state: State, search: Search, h: Curvature, batch: Batch, point: Array) -> None:
+def _set_margins(state: State, search: Search, h: Curvature, batch: FitBatch, point: Array) -> None:
     """How far the step may go towards each bound and, with a fresh Hessian, towards each wall."""
     size, fresh = len(point), search.progress[0].fresh
     for i in range(size):
@@ -130,12 +130,12 @@ def _note_walls(search: Search) -> None:
         row = search.active[i] - 2 * len(search.step)
         if row >= 0:
             progress.walled = True
-            search.multipliers[row] = search.active_forces[0, i]
+            search.multipliers[row] = search.active_forces[i]
             search.penalties[row] = max(2.0 * search.multipliers[row], 1.0 + 0.5 * search.penalties[row])
 
 
 @kernel
-def _is_negligible(progress: Progress) -> bool:
+def _is_negligible(progress: ProgressRecord) -> bool:
     """Whether the step promises less than the tolerance, than the ridge can resolve, or than rounding hides."""
     least = max(progress.tolerance, min(10 * progress.ridge, 0.9 * NOISE)) + 1e-15 * abs(progress.height)
     return bool(abs(progress.gain) < least and progress.violation == 0.0)
@@ -161,25 +161,25 @@ def _accept(search: Search, point: Array) -> None:
 
 
 @kernel
-def _is_at_rest(progress: Progress) -> bool:
+def _is_at_rest(progress: ProgressRecord) -> bool:
     return bool(abs(progress.gain) < NOISE and progress.violation == 0.0)
 
 
 @kernel
-def _is_quick_minimum(progress: Progress) -> bool:
+def _is_quick_minimum(progress: ProgressRecord) -> bool:
     """A quick fit trusts the Hessian that it has, unless that has just failed it."""
     return _is_at_rest(progress) and not (progress.careful or progress.stale or progress.walled)
 
 
 @kernel
-def _is_checked_minimum(progress: Progress) -> bool:
+def _is_checked_minimum(progress: ProgressRecord) -> bool:
     """A Hessian of this very point shows no gain. At a wall it must do so twice, since the wall's force enters it."""
     is_at_wall = progress.walled or progress.was_walled
     return _is_at_rest(progress) and progress.fresh and progress.near and (progress.failures > 1 or not is_at_wall)
 
 
 @kernel
-def _try_again(progress: Progress) -> bool:
+def _try_again(progress: ProgressRecord) -> bool:
     """After a step that gained nothing: ask for a new Hessian, later with a larger ridge, and at last give up."""
     if not _is_at_rest(progress):
         if progress.failures > 2 and progress.ridge < 1e-4 and progress.violation == 0.0:
@@ -200,7 +200,7 @@ def descend(
     search: Search,
     own: Curvature,
     shared: Curvature,
-    batch: Batch,
+    batch: FitBatch,
     point: Array,
     data: Array,
 ) -> tuple[float, int]:
@@ -236,7 +236,7 @@ def descend(
 
         # The step s: the minimum of g.s + s.H s / 2 within the bounds and walls
         _set_margins(state, search, h, batch, point)
-        progress.active = find_step(model, state, search, h, progress.pairs, progress.fresh, search.slope, search.step)
+        find_step(model, state, search, h)
         progress.age += 1 + progress.active // 2
         progress.was_walled, progress.walled = progress.walled, False
         if progress.fresh:

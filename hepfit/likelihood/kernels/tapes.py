@@ -5,31 +5,37 @@ one for each row, the weighted sum over the row's points, and then one for their
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
 from hepfit.formula.tape import Op
-from hepfit.likelihood.kernels.algebra import add_scaled, clear, set_scaled
-from hepfit.likelihood.kernels.compiler import kernel
-from hepfit.likelihood.layout import BLOCK, Packed, State, Total
+from hepfit.likelihood.kernels.algebra import add_scaled, clear, dot, set_scaled
+from hepfit.likelihood.kernels.compiler import kernel, step_of_kernel
+from hepfit.likelihood.kernels.places import second_derivative
+from hepfit.likelihood.layout import BLOCK, Packed, State, TapeRecord, Total
 from hepfit.results import Array
 
 
 def _weideman(terms: int) -> tuple[float, Array]:
     """The scale and coefficients of Weideman's series for w(z), SIAM J. Numer. Anal. 31 (1994) 1497."""
-    scale, angles = math.sqrt(terms / math.sqrt(2)), np.arange(1 - 2 * terms, 2 * terms) * np.pi / (2 * terms)
+    scale = math.sqrt(terms / math.sqrt(2))
+    angles = np.arange(1 - 2 * terms, 2 * terms) * np.pi / (2 * terms)
     t = scale * np.tan(angles / 2)
     waves = np.cos(np.arange(terms, 0, -1)[:, None] * angles)
     return scale, np.sum(waves * np.exp(-(t**2)) * (scale**2 + t**2), axis=1) / (4 * terms)
 
 
-_SCALE, _SERIES = _weideman(36)
+_TERMS = 36
+"""Enough for w(z) to be right to about 1e-14."""
+_SCALE, _SERIES = _weideman(_TERMS)
 
 
 @kernel
 def _faddeeva(a: float, b: float) -> complex:
-    """w(a + i b), for b >= 0."""
+    """w(z) = 2 p(Z) / (L - i z)^2 + 1 / (sqrt(pi) (L - i z)), for z = a + i b with b >= 0.
+
+    L is the scale, p the series, and Z the ratio (L + i z) / (L - i z).
+    """
     inverse = complex(_SCALE + b, a) * (1.0 / ((_SCALE + b) ** 2 + a * a))
     ratio, total = complex(_SCALE - b, a) * inverse, 0j
     for coefficient in _SERIES:
@@ -83,85 +89,98 @@ def _apply(op: int, out: Array, a: Array, b: Array, c: Array) -> None:
             out[i] = _rare(op, a[i], b[i])
 
 
-@kernel
-def _run_block(model: Packed, registers: Any, inputs: Array, tape: Any, stop: int, first: int, count: int) -> None:
-    """What does not vary from point to point is worked out once, in the first block."""
+@step_of_kernel
+def _run_block(
+    model: Packed, registers: Array, inputs: Array, tape: TapeRecord, stop: int, first: int, count: int
+) -> None:
+    """Run the instructions before `stop` on `count` points from the `first`. Instruction i fills register i."""
     for i in range(stop):
         step = model.code[tape.code + i]
-        out = registers[i, : count if step.varies else 1]
+        if not step.varies and first > 0:  # its register is still full from the first block
+            continue
+        lanes = registers[i, :count]
         if step.op == Op.COLUMN:
-            set_scaled(out, 1.0, model.columns_of_tapes[tape.column + (step.a + 1) * tape.points + first :])
-        elif step.varies or not first:
-            if step.op == Op.NUMBER:
-                out[0] = step.number
-            elif step.op == Op.PARAMETER:
-                out[0] = inputs[step.a]
-            else:
-                _apply(step.op, out, registers[step.a], registers[step.b], registers[step.c])
-            if not step.varies:
-                lanes, value = registers[i, :count], out[0]
-                for lane in range(len(lanes)):
-                    lanes[lane] = value
+            set_scaled(lanes, 1.0, model.columns_of_tapes[tape.column + (step.a + 1) * tape.points + first :])
+        elif step.op == Op.NUMBER:
+            lanes[0] = step.number
+        elif step.op == Op.PARAMETER:
+            lanes[0] = inputs[step.a]
+        else:
+            needed = count if step.varies else 1
+            _apply(step.op, lanes[:needed], registers[step.a], registers[step.b], registers[step.c])
+        if not step.varies:
+            value = lanes[0]
+            for lane in range(len(lanes)):
+                lanes[lane] = value
+
+
+@step_of_kernel
+def _add_block_sums(model: Packed, state: State, tape: TapeRecord, lines: int, first: int, count: int) -> None:
+    """Add weight * output at each point of a block to the point's row, and to the total."""
+    weights = model.columns_of_tapes[tape.column + first : tape.column + first + count]
+    targets = model.tape_indices[tape.target + first :]
+    for line in range(lines):
+        values = state.registers[model.tape_indices[tape.output + line]]
+        sums = state.results[tape.result + line * (tape.rows + 1) :]
+        if tape.total == Total.ALL_POINTS:
+            sums[tape.rows] += dot(weights, values)
+        if tape.rows:
+            for i in range(len(weights)):
+                sums[targets[i]] += weights[i] * values[i]
 
 
 @kernel
-def _normalise(results: Array, rows: int, varied: int, second: bool) -> None:
-    """M = m / S, so dM = (dm - M dS) / S and d2M = (d2m - dM dS' - dS dM' - M d2S) / S."""
+def _normalise(results: Array, rows: int, parameters: int, second: bool) -> None:
+    """M = m / S, so dM = (dm - M dS) / S and d2M = (d2m - dM dS' - dS dM' - M d2S) / S.
+
+    Each line holds m, or one of its derivatives, for the rows, and then the same for their total S.
+    """
     width, inverse = rows + 1, 1.0 / results[rows]
-    set_scaled(results[:rows], inverse, results)
-    for j in range(1, varied + 1):
-        line = results[j * width :][:rows]
-        add_scaled(line, -results[j * width + rows], results)
-        set_scaled(line, inverse, line)
-    for j in range(1, varied + 1 if second else 0):
-        for i in range(1, j + 1):
-            start = (varied + j * (j - 1) // 2 + i) * width
-            line = results[start : start + rows]
-            add_scaled(line, -results[start + rows], results)
-            add_scaled(line, -results[j * width + rows], results[i * width :])
-            add_scaled(line, -results[i * width + rows], results[j * width :])
-            set_scaled(line, inverse, line)
+    values = results[:rows]
+    set_scaled(values, inverse, values)
+    for j in range(parameters):
+        by_j = results[(1 + j) * width :]
+        add_scaled(by_j[:rows], -by_j[rows], values)
+        set_scaled(by_j[:rows], inverse, by_j)
+        if second:
+            for i in range(j + 1):
+                by_i = results[(1 + i) * width :]
+                by_both = results[second_derivative(parameters, j, i) * width :]
+                line = by_both[:rows]
+                add_scaled(line, -by_both[rows], values)
+                add_scaled(line, -by_j[rows], by_i)
+                add_scaled(line, -by_i[rows], by_j)
+                set_scaled(line, inverse, line)
 
 
 @kernel
-def run_tapes(model: Packed, state: State, point: Array, order: int) -> None:
-    """Every formula's value and derivatives up to this order, unless it has them for the same parameters."""
+def run_tapes(model: Packed, state: State, point: Array, with_curvature: bool | np.bool_) -> None:
+    """Every formula's value, gradient and, if asked, curvature, unless it has them for the same parameters."""
+    wanted_order = 2 if with_curvature else 1
     for tape in model.tapes:
         inputs = state.tape_inputs[tape.parameter :]
-        current = inputs[tape.inputs] >= order
+        known_order = inputs[tape.inputs]
+        is_current = known_order >= wanted_order
         for j in range(tape.inputs):
-            current &= inputs[j] == point[model.tape_indices[tape.parameter + j]]
-            inputs[j] = point[model.tape_indices[tape.parameter + j]]
-        if current:
+            value = point[model.tape_indices[tape.parameter + j]]
+            is_current &= inputs[j] == value
+            inputs[j] = value
+        if is_current:
             continue
-        second = order == 2 or tape.points == 1 or tape.parameters == 0
+
+        curvature_is_cheap = tape.points == 1 or tape.parameters == 0
+        second = bool(with_curvature or curvature_is_cheap)
+        lines = 1 + tape.parameters
+        if second:
+            lines += tape.parameters * (tape.parameters + 1) // 2
+        stop = tape.curvature_stop if second else tape.gradient_stop
         inputs[tape.inputs] = 2 if second else 1
-        lines = (tape.parameters + 1) * (tape.parameters + 2) // 2 if second else tape.parameters + 1
+
         results = state.results[tape.result : tape.result + lines * (tape.rows + 1)]
         clear(results)
         for first in range(0, tape.points, BLOCK):
             count = min(BLOCK, tape.points - first)
-            _run_block(
-                model,
-                state.registers,
-                inputs,
-                tape,
-                tape.curvature_stop if second else tape.gradient_stop,
-                first,
-                count,
-            )
-            weights = model.columns_of_tapes[tape.column + first :][:count]
-            targets = model.tape_indices[tape.target + first :]
-            for line in range(lines):
-                values, sums = (
-                    state.registers[model.tape_indices[tape.output + line]],
-                    results[line * (tape.rows + 1) :],
-                )
-                total = 0.0
-                for i in range(len(weights)):
-                    total += weights[i] * values[i]
-                sums[tape.rows] += total if tape.total == Total.ALL_POINTS else 0.0
-                for i in range(len(weights) if tape.rows else 0):
-                    sums[targets[i]] += weights[i] * values[i]
+            _run_block(model, state.registers, inputs, tape, stop, first, count)
+            _add_block_sums(model, state, tape, lines, first, count)
         if tape.rows and tape.total != Total.NONE:
             _normalise(results, tape.rows, tape.parameters, second)

@@ -2,23 +2,37 @@
 
 import math
 
+import numpy as np
+
 from hepfit.likelihood.kernels.algebra import clear, set_scaled
 from hepfit.likelihood.kernels.compiler import kernel, step_of_kernel
 from hepfit.likelihood.kernels.costs import cost
 from hepfit.likelihood.kernels.morphs import add_morph_gradient, morph, smooth_abs
 from hepfit.likelihood.kernels.tapes import run_tapes
-from hepfit.likelihood.layout import Link, Packed, State
+from hepfit.likelihood.layout import ABSENT, Integers, Link, NormRecord, Packed, State
 from hepfit.results import Array
+
+LOG_NORMAL_SHARPNESS = 2.0
+"""Combine rounds ln f within half a sigma."""
 
 
 @kernel
-def other_factors(parameters: Array, point: Array, first: int, second: int) -> float:
+def other_factors(parameters: Integers, point: Array, first: int, second: int) -> float:
     """The product of a cell's bin factors but for two. A factor may be 0, so nothing is divided out."""
     product = 1.0
     for i in range(len(parameters)):
-        if parameters[i] >= 0 and i != first and i != second:
+        if parameters[i] != ABSENT and i != first and i != second:
             product *= point[parameters[i]]
     return product
+
+
+@step_of_kernel
+def norm_polynomial(n: NormRecord, a: float) -> tuple[float, float, float]:
+    """A normsys factor between -1 and 1, and its two derivatives."""
+    f = 1.0 + a * (n.c1 + a * (n.c2 + a * (n.c3 + a * (n.c4 + a * (n.c5 + a * n.c6)))))
+    first = n.c1 + a * (2 * n.c2 + a * (3 * n.c3 + a * (4 * n.c4 + a * (5 * n.c5 + a * 6 * n.c6))))
+    second = 2 * n.c2 + a * (6 * n.c3 + a * (12 * n.c4 + a * (20 * n.c5 + a * 30 * n.c6)))
+    return f, first, second
 
 
 @step_of_kernel
@@ -36,12 +50,11 @@ def _sizes(model: Packed, state: State, point: Array) -> None:
             n = norms[i]
             a = point[n.parameter]
             if n.logarithmic:
-                even, bend, _ = smooth_abs(a, 2.0)
+                even, bend, _ = smooth_abs(a, LOG_NORMAL_SHARPNESS)
                 exponent += 0.5 * (a * (n.log_hi - n.log_lo) + even * (n.log_hi + n.log_lo))
                 slopes[i] = 0.5 * (n.log_hi - n.log_lo + bend * (n.log_hi + n.log_lo))
             elif abs(a) < 1.0:
-                f = 1.0 + a * (n.c1 + a * (n.c2 + a * (n.c3 + a * (n.c4 + a * (n.c5 + a * n.c6)))))
-                first = n.c1 + a * (2 * n.c2 + a * (3 * n.c3 + a * (4 * n.c4 + a * (5 * n.c5 + a * 6 * n.c6))))
+                f, first, _ = norm_polynomial(n, a)
                 product *= f
                 slopes[i] = first / f
             else:
@@ -64,12 +77,12 @@ def _cells(model: Packed, state: State, point: Array) -> None:
         nominal, shapes = model.nominal[sample.cell :], state.shapes[sample.cell :]
         factors = state.cell_factors[sample.cell :]
         expected = state.expected[sample.row : sample.row + sample.rows]
-        if sample.shape >= 0:
+        if sample.shape != ABSENT:
             set_scaled(shapes[: sample.rows], nominal[0], state.results[model.tapes[sample.shape].result :])
         if sample.factors:
             for b in range(len(expected)):
                 start = sample.factor + b * sample.factors
-                factors[b] = other_factors(model.factors[start : start + sample.factors], point, -1, -1)
+                factors[b] = other_factors(model.factors[start : start + sample.factors], point, ABSENT, ABSENT)
         size = state.sizes[s]
         for b in range(len(expected)):
             expected[b] += size * shapes[b] * factors[b]
@@ -77,16 +90,21 @@ def _cells(model: Packed, state: State, point: Array) -> None:
 
 @step_of_kernel
 def _totals(model: Packed, state: State, point: Array) -> None:
-    """Add each shift to its row."""
+    """Add x E to each shift's row, with its parameter x and the spread E = sqrt(sum of (size * error)^2)."""
     for i in range(len(model.shifts)):
         shift = model.shifts[i]
-        shares, square = model.shares[shift.share : shift.share + shift.shares], 0.0
-        for share in shares:
-            square += (state.sizes[share.sample] * share.error) ** 2
-        spread = math.sqrt(square) if len(shares) > 1 else state.sizes[shares[0].sample] * shares[0].error
-        for j in range(len(shares)):
-            part = state.sizes[shares[j].sample] * shares[j].error / spread if spread else 1.0 * (len(shares) == 1)
-            state.share_slopes[shift.share + j] = part * shares[j].error
+        shares = model.shares[shift.share : shift.share + shift.shares]
+        if len(shares) == 1:
+            spread = state.sizes[shares[0].sample] * shares[0].error
+            state.share_slopes[shift.share] = shares[0].error
+        else:
+            square = 0.0
+            for share in shares:
+                square += (state.sizes[share.sample] * share.error) ** 2
+            spread = math.sqrt(square)
+            for j in range(len(shares)):
+                part = state.sizes[shares[j].sample] * shares[j].error / spread if spread else 0.0
+                state.share_slopes[shift.share + j] = part * shares[j].error
         state.spreads[i] = spread
         state.expected[shift.row] += point[shift.parameter] * spread
 
@@ -94,22 +112,24 @@ def _totals(model: Packed, state: State, point: Array) -> None:
 @kernel
 def value(model: Packed, state: State, point: Array, data: Array, floor: float) -> float:
     """-ln L, less its saturated value."""
-    run_tapes(model, state, point, min(len(point) + 1, 1))  # 1, but no literal, which would be compiled apart
+    run_tapes(model, state, point, np.bool_(False))
     _sizes(model, state, point)
     _cells(model, state, point)
     _totals(model, state, point)
     total = 0.0
-    for b in range(len(model.rows)):
-        term, state.slopes[b] = cost(model.rows[b].cost, state.expected[b], data[b], model.rows[b].scale, floor)
+    for r in range(len(model.rows)):
+        row = model.rows[r]
+        term, slope = cost(row.cost, state.expected[r], data[r], row.scale, floor)
         total += term
+        state.slopes[r] = slope
     auxiliary, slopes = data[len(model.rows) :], state.slopes[len(model.rows) :]
     for i in range(len(model.constraints)):
-        c = model.constraints[i]
-        mean = c.factor * point[c.parameter]
-        width = c.below if mean < auxiliary[i] else c.above
-        term, slope = cost(c.cost, mean, auxiliary[i], width, floor)
+        constraint = model.constraints[i]
+        mean = constraint.factor * point[constraint.parameter]
+        width = constraint.below if mean < auxiliary[i] else constraint.above
+        term, slope = cost(constraint.cost, mean, auxiliary[i], width, floor)
         total += term
-        slopes[i] = c.factor * slope
+        slopes[i] = constraint.factor * slope
     return total
 
 
@@ -125,51 +145,68 @@ def shape_slope(model: Packed, state: State, s: int, line: int) -> float:
     return float(model.nominal[sample.cell] * total)
 
 
-@kernel
-def gradient(model: Packed, state: State, point: Array, out: Array) -> None:
-    """The gradient at the point of the last `value`, by passing the rows' slopes back through the stages."""
-    clear(out)
-    clear(state.size_slopes)
+@step_of_kernel
+def _add_shift_gradient(model: Packed, state: State, point: Array, out: Array) -> None:
+    """w (E dx + x dE), with the slope w of the shift's row. The second term goes to the slopes by the sizes."""
     for i in range(len(model.shifts)):
         shift = model.shifts[i]
-        out[shift.parameter] += state.slopes[shift.row] * state.spreads[i]
+        slope = state.slopes[shift.row]
+        out[shift.parameter] += slope * state.spreads[i]
         for j in range(shift.share, shift.share + shift.shares):
-            state.size_slopes[model.shares[j].sample] += (
-                state.slopes[shift.row] * point[shift.parameter] * state.share_slopes[j]
-            )
+            state.size_slopes[model.shares[j].sample] += slope * point[shift.parameter] * state.share_slopes[j]
+
+
+@step_of_kernel
+def _add_size_gradient(model: Packed, state: State, s: int, out: Array) -> None:
+    """S d size, with the slope S = sum_b w_b shape_b factors_b, which stays in `state.size_slopes`."""
+    sample = model.samples[s]
+    slopes = state.slopes[sample.row : sample.row + sample.rows]
+    shapes, factors = state.shapes[sample.cell :], state.cell_factors[sample.cell :]
+    size_slope = state.size_slopes[s]
+    for b in range(len(slopes)):
+        size_slope += slopes[b] * shapes[b] * factors[b]
+    state.size_slopes[s] = size_slope
+
+    tape = model.tapes[sample.tape]
+    for j in range(tape.parameters):
+        parameter = model.tape_indices[tape.parameter + j]
+        out[parameter] += size_slope * state.norm_product[s] * state.results[tape.result + 1 + j]
+
+    size = state.sizes[s]
+    norms, norm_slopes = model.norms[sample.norm : sample.norm + sample.norms], state.norm_slopes[sample.norm :]
+    for i in range(len(norms)):
+        out[norms[i].parameter] += size_slope * size * norm_slopes[i]
+
+
+@step_of_kernel
+def _add_bin_factor_gradient(model: Packed, state: State, point: Array, s: int, out: Array) -> None:
+    """size sum_b w_b shape_b d factors_b."""
+    sample, size = model.samples[s], state.sizes[s]
+    for b in range(sample.rows):
+        start = sample.factor + b * sample.factors
+        parameters = model.factors[start : start + sample.factors]
+        slope = state.slopes[sample.row + b] * size * state.shapes[sample.cell + b]
+        for j in range(len(parameters)):
+            if parameters[j] != ABSENT:
+                out[parameters[j]] += slope * other_factors(parameters, point, j, ABSENT)
+
+
+@kernel
+def gradient(model: Packed, state: State, point: Array, out: Array) -> None:
+    """The gradient at the point of the last `value`, by passing the rows' slopes w back through the stages."""
+    clear(out)
+    clear(state.size_slopes)
+    _add_shift_gradient(model, state, point, out)
     for s in range(len(model.samples)):
         sample = model.samples[s]
-        size = state.sizes[s]
-        slopes = state.slopes[sample.row : sample.row + sample.rows]
-        shapes, factors = state.shapes[sample.cell :], state.cell_factors[sample.cell :]
-        size_slope = state.size_slopes[s]
-        for b in range(len(slopes)):
-            size_slope += slopes[b] * shapes[b] * factors[b]
-        state.size_slopes[s] = size_slope
-
-        tape = model.tapes[sample.tape]
-        for j in range(tape.parameters):
-            slope = size_slope * state.norm_product[s] * state.results[tape.result + 1 + j]
-            out[model.tape_indices[tape.parameter + j]] += slope
-        norms, norm_slopes = (
-            model.norms[sample.norm : sample.norm + sample.norms],
-            state.norm_slopes[sample.norm :],
-        )
-        for i in range(len(norms)):
-            out[norms[i].parameter] += size_slope * size * norm_slopes[i]
-
+        _add_size_gradient(model, state, s, out)
         if sample.morphs:
             add_morph_gradient(model, state, point, s, out)
-
-        tape = model.tapes[max(sample.shape, 0)]
-        for j in range(tape.parameters if sample.shape >= 0 else 0):
-            out[model.tape_indices[tape.parameter + j]] += size * shape_slope(model, state, s, 1 + j)
-
-        for b in range(sample.rows if sample.factors else 0):
-            own = model.factors[sample.factor + b * sample.factors :][: sample.factors]
-            for j in range(len(own)):
-                if own[j] >= 0:
-                    out[own[j]] += slopes[b] * size * shapes[b] * other_factors(own, point, j, -1)
-
+        if sample.shape != ABSENT:
+            tape = model.tapes[sample.shape]
+            for j in range(tape.parameters):
+                out[model.tape_indices[tape.parameter + j]] += state.sizes[s] * shape_slope(model, state, s, 1 + j)
+        if sample.factors:
+            _add_bin_factor_gradient(model, state, point, s, out)
     for i in range(len(model.constraints)):
         out[model.constraints[i].parameter] += state.slopes[len(model.rows) + i]
