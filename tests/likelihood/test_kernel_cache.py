@@ -7,7 +7,10 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numba
+import numpy as np
 import pytest
+from numba.core import caching
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import hepfit
@@ -102,6 +105,26 @@ def test_without_a_writable_folder_there_is_a_result_and_the_remedy(tmp_path):
     assert done.stdout == "3.0\n" and "NUMBA_CACHE_DIR" in done.stderr
 
 
+def test_numba_still_has_the_private_attributes_that_the_cache_uses():
+    """Setting `_cache` would succeed even if numba no longer read it, and every process would then compile."""
+    dispatcher = numba.njit(python)
+    assert isinstance(dispatcher._cache, caching.NullCache)
+    implementation = caching.FunctionCache(python)._impl
+    assert callable(implementation.reduce) and callable(implementation.rebuild)
+
+
+def test_kernels_are_compiled_without_reference_counts():
+    """numba's option `_nrt` is private too. Where it works, a kernel cannot allocate."""
+    from hepfit.likelihood.kernels.compiler import kernel
+
+    def allocates():
+        return np.empty(3).size
+
+    assert numba.njit(allocates)() == 3
+    with pytest.raises(numba.NumbaError):
+        kernel(allocates).compile(())
+
+
 def test_blas_threads_are_restored():
     exec(FIT)
     with threadpool_limits(2):
@@ -111,6 +134,7 @@ def test_blas_threads_are_restored():
 
 
 def test_blas_is_held_to_one_thread_from_any_thread():
+    """From threadpoolctl 3.8 on, this fails without its private `_real_set_num_threads`."""
     from hepfit.likelihood.kernels.algebra import single_thread
 
     def threads():
