@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from hepfit.likelihood.kernels.algebra import clear, set_scaled
-from hepfit.likelihood.kernels.compiler import entry_point, kernel
+from hepfit.likelihood.kernels.compiler import entry_point, kernel, step_of_kernel
 from hepfit.likelihood.kernels.curvature import curvature
 from hepfit.likelihood.kernels.factor import invert_locals
 from hepfit.likelihood.kernels.minimiser import RIDGE, begin, descend, refresh
@@ -22,7 +22,7 @@ LOWER = 1e-6
 """Another minimum is a better one only if -ln L is lower by this much."""
 
 
-@kernel
+@step_of_kernel
 def _keep(search: Search, batch: FitBatch, i: int, height: float, status: int) -> None:
     """Make the end of the last descent the result of fit i."""
     batch.values[i] = height
@@ -31,7 +31,7 @@ def _keep(search: Search, batch: FitBatch, i: int, height: float, status: int) -
     set_scaled(batch.gradients[i], 1.0, search.slope)
 
 
-@kernel
+@step_of_kernel
 def _start_in_next_valley(search: Search, point: Array) -> bool:
     """The candidate is the point with one parameter moved to its other valley. False if none is left to try."""
     set_scaled(search.candidate, 1.0, point)

@@ -18,7 +18,7 @@ SINGULAR = 1e-13
 """A pivot below this fraction of its diagonal element is rounding noise."""
 
 
-@kernel
+@step_of_kernel
 def _set_diagonal(h: Curvature, ridge: float) -> bool:
     """Add the ridge to D, and leave the pinned parameters out of it. False if the diagonal is not positive."""
     for i in range(len(h.diagonal)):
@@ -123,7 +123,7 @@ def _restore_locals(model: Packed, h: Curvature, channel: ChannelRecord, x: Arra
             add_scaled(x[row.local : p], -x[p], line)
 
 
-@kernel
+@step_of_kernel
 def solve(model: Packed, state: State, h: Curvature, x: Array) -> None:
     """x <- H^-1 x, with zeros for the pinned parameters."""
     for i in range(len(x)):

@@ -33,7 +33,7 @@ ROUNDS = 3
 """How many constraints may be added in all, for each place in the active set."""
 
 
-@kernel
+@step_of_kernel
 def _apply_inverse(model: Packed, state: State, search: Search, h: Curvature, x: Array) -> None:
     """x <- B^-1 x, by the two loops of limited-memory BFGS. Resting parameters stay put."""
     size, pairs = len(x), search.progress[0].pairs

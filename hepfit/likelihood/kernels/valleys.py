@@ -11,7 +11,7 @@ than at the fit. That is rare and cheap to see, so only there is a second fit tr
 import math
 
 from hepfit.likelihood.kernels.algebra import clear
-from hepfit.likelihood.kernels.compiler import kernel
+from hepfit.likelihood.kernels.compiler import kernel, step_of_kernel
 from hepfit.likelihood.kernels.morphs import smooth_abs
 from hepfit.likelihood.layout import FitBatch, Packed, State
 from hepfit.results import Array
@@ -45,7 +45,7 @@ def _other_valley(fitted: float, even: float, lower: float, upper: float) -> flo
     return valley
 
 
-@kernel
+@step_of_kernel
 def find_valleys(model: Packed, state: State, batch: FitBatch, point: Array, evens: Array, valleys: Array) -> None:
     """For each parameter, where else it might have a minimum, or NaN; at the point of the last `gradient`."""
     clear(evens)
