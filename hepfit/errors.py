@@ -36,6 +36,12 @@ def _package_of(frame: FrameType) -> str:
     return module.split(".")[0]
 
 
+def shown(value: object) -> str:
+    """A value for a message: its beginning or, if it prints as a table, its kind."""
+    text = repr(value)
+    return f"the {type(value).__name__} that was given" if "\n" in text else text[:60]
+
+
 def listing(names: Iterable[object], most: int = 6) -> str:
     """Quoted names, cut short after `most`."""
     quoted = [repr(name) for name in names]

@@ -1,10 +1,11 @@
-"""Every call on every kind of input, against an equivalent input that is built another way."""
+"""Features that are used together, against an equivalent input that is built another way."""
 
 import itertools
 
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
+from records import numbers
 from scipy import stats
 
 import hepfit
@@ -66,16 +67,6 @@ KINDS = {
     "without data": lambda: search(data=None),
     "shapes": lambda: search(background=Shape("exponential")),
 }
-
-
-def numbers(value, path=()):
-    """All numbers in a result's record, by their place."""
-    if isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            if key != "covariance":  # its order changes with a masked channel's parameters
-                yield from numbers(item, (*path, key))
-    elif isinstance(value, int | float):
-        yield path, float(value)
 
 
 def outcome(call, source):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from hepfit.errors import HepfitError, choose
+from hepfit.errors import HepfitError, choose, shown
 from hepfit.formula.functions import evaluate
 from hepfit.formula.tree import Node
 from hepfit.likelihood.base import Bounds, Likelihood, Mask, Minimum
@@ -32,7 +32,7 @@ class ProblemSource(ABC):
 def problem_of(source: ProblemSource) -> "Problem":
     """The problem of whatever a user has passed. A fit gives back the one that it solved."""
     if not isinstance(source, ProblemSource):
-        raise HepfitError(f"this takes a Workspace, not {source!r:.60}; hepfit.load reads one from a file")
+        raise HepfitError(f"this takes a Workspace, not {shown(source)}; hepfit.load reads one from a file")
     return source.problem
 
 

@@ -8,7 +8,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from hepfit.errors import HepfitError, located
 from hepfit.inputs.histograms import numbers
@@ -43,6 +43,8 @@ class Channel:
     """The axis title, with its unit. Left out, it is taken from the histograms."""
     masked: bool
     """Whether it is predicted but not fitted, as a validation region is."""
+    bin_mask: NDArray[np.bool_] | None
+    """The bins that numpy masks in its data, or did before they were dropped."""
     luminosity_scale: float
     """The factor by which `scale_luminosity` has multiplied its samples, and so multiplies a mass scan's templates."""
     event_weights: Array | None
@@ -60,6 +62,7 @@ class Channel:
         label: str = "",
         *,
         masked: bool = False,
+        bin_mask: ArrayLike | None = None,
         luminosity_scale: float = 1.0,
         event_weights: Any = None,
         unbinned: bool = False,
@@ -77,12 +80,13 @@ class Channel:
                 unbinned = data.events is not None
             vars(self).update(name=name, samples=samples, data=data, window=window, sidebands=sidebands)
             vars(self).update(masked=bool(masked), luminosity_scale=luminosity_scale, unbinned=unbinned)
-            vars(self)["event_weights"] = event_weights
+            vars(self).update(event_weights=event_weights, bin_mask=None)
             if unbinned:
                 self._refuse_what_needs_bins()
                 vars(self).update(vars(self.with_edges(self._first_edges())))
             histograms = self._histograms()
             edges = _common_edges(histograms)
+            vars(self)["bin_mask"] = _joint_mask(bin_mask, data, len(edges) - 1)
             if self.event_weights is not None:
                 vars(self)["event_weights"] = checked_weights(self.event_weights, len(edges) - 1)
             vars(self)["label"] = label or next((each.label for each in histograms.values() if each.label), "")
@@ -171,7 +175,9 @@ class Channel:
     @property
     def counts(self) -> Array:
         """The observed counts, NaN where there are none."""
-        return np.full(self.bins, np.nan) if self.data is None else self.data.values
+        if self.data is None:
+            return np.full(self.bins, np.nan)
+        return self.data.values if self.bin_mask is None else np.where(self.bin_mask, np.nan, self.data.values)
 
     @property
     def weights(self) -> Array:
@@ -180,10 +186,8 @@ class Channel:
 
     @property
     def masked_bins(self) -> NDArray[np.bool_]:
-        """The bins that numpy masks in its data. They count as if they were not there."""
-        if self.data is None or self.data.masked is None:
-            return np.zeros(self.bins, dtype=bool)
-        return self.data.masked
+        """The bins that count as if they were not there."""
+        return np.zeros(self.bins, dtype=bool) if self.bin_mask is None else self.bin_mask
 
     @property
     def blinded(self) -> NDArray[np.bool_]:
@@ -237,6 +241,7 @@ class Channel:
             data=self.data and self.data.mapped(bins),
             window=self.window and kept(self.window),
             sidebands=tuple(map(kept, self.sidebands)),
+            bin_mask=None if self.bin_mask is None else bins.any(self.bin_mask),
             luminosity_scale=self.luminosity_scale * bins.scale,
             event_weights=None if self.event_weights is None else merged(self.event_weights, self.counts, bins),
             unbinned=self.unbinned and not bins.merges,
@@ -283,6 +288,15 @@ def _checked_data(source: Any) -> Histogram:
     if len(negative) and data.events is None and not isinstance(data, SignedHistogram):
         raise HepfitError(f"bin {negative[0]} is below 0, but counts cannot be negative; subtract nothing from data")
     return data
+
+
+def _joint_mask(given: ArrayLike | None, data: Histogram | None, bins: int) -> NDArray[np.bool_] | None:
+    mask = np.zeros(bins, dtype=bool) if given is None else np.array(given, dtype=bool)
+    if mask.shape != (bins,):
+        raise HepfitError(f"`bin_mask` must have one flag for each of the {bins} bins")
+    if data is not None and data.masked is not None:
+        mask |= data.masked
+    return mask if mask.any() else None
 
 
 def _common_edges(histograms: Mapping[str, Histogram]) -> Array:

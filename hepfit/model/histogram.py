@@ -10,7 +10,7 @@ from numbers import Integral, Real
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from hepfit.errors import HepfitError, choose, located
+from hepfit.errors import HepfitError, choose, located, shown
 from hepfit.inputs import histograms, root
 from hepfit.model.edges import EDGE_TOLERANCE as EDGE_TOLERANCE
 from hepfit.model.edges import described, grid_of, labels_of, require_same
@@ -24,7 +24,7 @@ from hepfit.results import Array
 def finite(value: object, what: str) -> float:
     """A finite number, or an error that says what it was meant to be."""
     if isinstance(value, bool) or not isinstance(value, (float, Real)):  # the test for `Real` alone is slow
-        raise HepfitError(f"{what} must be a number, not {value!r:.60}")
+        raise HepfitError(f"{what} must be a number, not {shown(value)}")
     if not math.isfinite(value):
         raise HepfitError(f"{what} must be a finite number, not {value}")
     return float(value)
@@ -58,6 +58,10 @@ class BinMap:
 
     def values(self, values: Array) -> Array:
         return self.scale * self.gathered(values)
+
+    def any(self, flags: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """The new bins that hold a flagged one."""
+        return self.gathered(flags.astype(float)) > 0
 
     def variances(self, variances: Array) -> Array:
         return self.scale**2 * self.gathered(variances)
@@ -274,9 +278,7 @@ class Histogram:
         labels: tuple[str, ...] = ()
         if self.labels:
             labels = tuple(" + ".join(self.labels[start:stop]) for start, stop in pairwise(bins.cuts))
-        masked = None
-        if self.masked is not None:
-            masked = bins.gathered(self.masked.astype(float)) > 0
+        masked = None if self.masked is None else bins.any(self.masked)
         events = None
         if self.events is not None and not bins.merges and bins.scale == 1:
             events = _on_axis(self.events, edges)

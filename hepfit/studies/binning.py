@@ -76,6 +76,11 @@ class _Prediction(NamedTuple):
     background: Array
     variance: Array
     """The background's, from MC statistics."""
+    masked: NDArray[np.bool_]
+
+    def between(self, start: int, stop: int) -> "_Prediction":
+        kept = slice(start, stop)
+        return _Prediction(self.signal[kept], self.background[kept], self.variance[kept], self.masked[kept])
 
 
 class _Sensitivity(NamedTuple):
@@ -108,7 +113,7 @@ def _prediction(workspace: Workspace, channel: Channel) -> _Prediction:
     background = workspace.likelihood.expected({poi: 0.0})[channel.name]
     total = workspace.likelihood.expected({poi: 1.0})[channel.name]
     backgrounds = [sample for sample in channel.samples if not workspace.is_signal(sample)]
-    return _Prediction(total - background, background, mc_variances(backgrounds, channel.bins))
+    return _Prediction(total - background, background, mc_variances(backgrounds, channel.bins), channel.masked_bins)
 
 
 def _sensitivity(workspace: Workspace) -> _Sensitivity:
@@ -209,11 +214,13 @@ def _best_partitions(fine: _Prediction, most_bins: int, floor: float, has_mc_sta
         s = _sums_up_to(fine.signal, end)
         b = _sums_up_to(fine.background, end)
         variance = _sums_up_to(fine.variance, end)
-        allowed = (b > 0) & (s + b > 0) & (b * b >= floor * variance)
+        masked = _sums_up_to(fine.masked.astype(float), end)
+        allowed = (b > 0) & (s + b > 0) & (b * b >= floor * variance) & (masked == 0)
         if not has_mc_statistics:
             variance = np.zeros(end)
         last_bin_q0 = np.full(end, -math.inf)
         last_bin_q0[allowed] = _asimov_q0(s[allowed], b[allowed], variance[allowed])
+        last_bin_q0[masked == np.arange(end, 0, -1)] = 0.0  # masked bins are merged with each other alone
         totals = best[:-1, :end] + last_bin_q0
         last_start[1:, end] = totals.argmax(axis=1)
         best[1:, end] = totals[np.arange(most_bins), last_start[1:, end]]
@@ -242,7 +249,11 @@ def best_binning(
         raise HepfitError(f"the search takes at most {MOST_FINE_BINS:,} bins, and no negative floor; rebin first")
 
     has_mc_statistics = any(_has_mc_statistics(sample) for sample in chosen.samples)
-    partitions = _best_partitions(_prediction(bare, chosen), bins or most_bins, floor, has_mc_statistics)
+    kept = np.flatnonzero(~chosen.masked_bins)
+    if not len(kept):
+        raise HepfitError(f"all bins of channel {chosen.name!r} are masked; choose another channel")
+    fine = _prediction(bare, chosen).between(kept[0], kept[-1] + 1)
+    partitions = _best_partitions(fine, bins or most_bins, floor, has_mc_statistics)
     q0_by_number_of_bins = partitions.q0[:, -1]
     highest = q0_by_number_of_bins.max() if bins is None else q0_by_number_of_bins[bins]
     if highest == -math.inf:
@@ -252,4 +263,4 @@ def best_binning(
     if bins is None:
         is_good_enough = q0_by_number_of_bins >= GOOD_ENOUGH**2 * highest
         bins = int(np.argmax(is_good_enough))
-    return _binning(bare, chosen, BinMap(partitions.cuts(bins)))
+    return _binning(bare, chosen, BinMap(kept[0] + partitions.cuts(bins)))

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hepfit.errors import HepfitError
 from hepfit.likelihood.base import Mask
 from hepfit.model.channel import Channel
 from hepfit.model.modifiers import BinErrors, HistoSys, NormSys
@@ -14,6 +13,7 @@ from hepfit.model.sample import Sample
 from hepfit.options import checks_options
 from hepfit.results import Array, Result, Table
 from hepfit.workspace import Workspace
+from hepfit.workspace.workspace import as_workspace
 
 KINDS = ("negative bin", "huge variation", "thin simulation", "one-sided variation", "no effect")
 HUGE_FACTOR = 2.0
@@ -207,8 +207,7 @@ def _idle_parameters(workspace: Workspace) -> Iterator[Finding]:
 @checks_options
 def check(workspace: Workspace) -> Check:
     """Negative bins, huge and one-sided variations, thin simulation and parameters that do nothing. Reads no data."""
-    if not isinstance(workspace, Workspace):
-        raise HepfitError(f"check takes a workspace, not {workspace!r:.60}; read a file with hepfit.load")
+    workspace = as_workspace(workspace)
     found: list[Finding] = []
     for channel in workspace.channels:
         found += _channel_findings(workspace, channel)

@@ -157,20 +157,21 @@ def _significance(count: float, mean: float, error: float) -> float | None:
 
 
 def _with_data(channel: Channel, samples: list[Yield], background: Yield, total: Yield) -> ChannelYields:
+    observed = channel.counts[~channel.masked_bins].sum()
     significance = None
     significances: list[float | None] = [None] * channel.bins
     if channel.masked:
         # Weighted data are compared in units of one event's weight.
         weights = channel.weights
         weight = float(np.average(weights, weights=np.abs(total.values) + 1e-100))  # defined with no prediction too
-        significance = _significance(channel.counts.sum() / weight, total.value / weight, total.error / weight)
+        significance = _significance(observed / weight, total.value / weight, total.error / weight)
         by_bin = zip(channel.counts / weights, total.values / weights, total.errors / weights, strict=True)
         significances = [_significance(count, mean, error) for count, mean, error in by_bin]
     return ChannelYields(
         samples={sample.name: part for sample, part in zip(channel.samples, samples, strict=True)},
         background=background,
         total=total,
-        data=plain(channel.counts.sum()),
+        data=plain(observed),
         counts=tuple(plain(channel.counts)),
         masked=channel.masked,
         significance=significance,
@@ -207,6 +208,9 @@ def _yields_at(likelihood: "CompiledLikelihood", point: Array, inverse: Inverse)
             bins_of_parts.append(bins)
         first_bin += channel.bins
 
+    rows = np.concatenate(bins_of_parts)
+    counted = ~np.concatenate([channel.masked_bins for channel in channels])[rows]
+
     def all_parts(at: Array) -> Array:
         parameters = dict(zip(likelihood.names, at.tolist(), strict=True))
         stretches = []
@@ -217,7 +221,9 @@ def _yields_at(likelihood: "CompiledLikelihood", point: Array, inverse: Inverse)
 
     lengths = [len(bins) for bins in bins_of_parts]
     starts = np.cumsum([0, *lengths[:-1]])
-    errors, total_errors = propagated(likelihood, point, inverse, all_parts, np.concatenate(bins_of_parts), starts)
+    errors, total_errors = propagated(likelihood, point, inverse, all_parts, rows, starts)
+    if not counted.all():
+        _, total_errors = propagated(likelihood, point, inverse, lambda at: all_parts(at) * counted, rows, starts)
     values = all_parts(point)
     values.flags.writeable = False
     errors.flags.writeable = False
@@ -229,7 +235,7 @@ def _yields_at(likelihood: "CompiledLikelihood", point: Array, inverse: Inverse)
         parts = []
         for _ in (*channel.samples, "background", "total"):
             own = slice(starts[part], starts[part] + channel.bins)
-            value, error = float(values[own].sum()), float(total_errors[part])
+            value, error = float(values[own][counted[own]].sum()), float(total_errors[part])
             parts.append(Yield(value, error, values[own], errors[own], edges, channel.label))
             part += 1
         *samples, background, total = parts

@@ -6,7 +6,7 @@ from functools import cached_property
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from hepfit.errors import HepfitError, listing, warn
+from hepfit.errors import HepfitError, listing, shown, warn
 from hepfit.likelihood.problem import Problem, ProblemSource
 from hepfit.model.channel import Channel
 from hepfit.model.definitions import with_definitions
@@ -354,3 +354,13 @@ def with_common_bins(workspaces: Sequence[Workspace]) -> list[Workspace]:
         if changed == list(workspaces):  # a model may have refined its new bins further
             return changed
         workspaces = changed
+
+
+def as_workspace(source: object) -> Workspace:
+    """For a call that needs channels and regions, and so takes no fit and no envelope."""
+    if isinstance(source, Workspace):
+        return source
+    remedy = (
+        "give the one that it comes from" if isinstance(source, ProblemSource) else "hepfit.load reads one from a file"
+    )
+    raise HepfitError(f"this takes a Workspace, not {shown(source)}; {remedy}")

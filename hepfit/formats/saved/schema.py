@@ -211,12 +211,13 @@ CHANNEL = Record(
         "sidebands": ListOf(RANGE),
         "label": TEXT,
         "masked": FLAG,
+        "bin_mask": OrNull(ListOf(FLAG)),
         "luminosity_scale": NUMBER,
         "event_weights": OrNull(ARRAY),
         "unbinned": FLAG,
     },
     build=_channel,
-    optional=["luminosity_scale", "event_weights", "unbinned"],
+    optional=["bin_mask", "luminosity_scale", "event_weights", "unbinned"],
 )
 
 WORKSPACE: dict[str, Kind] = {

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self, Unpack
 import numpy as np
 from numpy.typing import NDArray
 
-from hepfit.errors import HepfitError, choose, listing, located
+from hepfit.errors import HepfitError, choose, listing, located, shown
 from hepfit.execution.memory import require_memory
 from hepfit.execution.run import Run, RunOptions
 from hepfit.inference.hypothesis_tests.calculators.outcomes import TIE
@@ -183,7 +183,7 @@ def _problems(models: object) -> dict[str, Problem]:
         )
     for name, workspace in models.items():
         if not isinstance(name, str) or not isinstance(workspace, Workspace):
-            raise HepfitError(f"model {name!r} must be a Workspace under a name that is text, not {workspace!r:.60}")
+            raise HepfitError(f"model {name!r} must be a Workspace under a name that is text, not {shown(workspace)}")
     workspaces = dict(zip(models, with_common_bins(list(models.values())), strict=True))
     first = next(iter(workspaces))
     problems: dict[str, Problem] = {}

@@ -1,7 +1,7 @@
 """The signal that a background function finds where there is none."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -100,10 +100,7 @@ def _on_template(workspace: Workspace, function: str | Shape) -> Workspace:
     channels = []
     for channel, template in zip(workspace.channels, templates, strict=True):
         scale = _scale_to_sidebands([channel], [template]) or common_scale
-        data = template * scale
-        channels.append(
-            Channel(channel.name, channel.samples, data, label=channel.label, event_weights=channel.event_weights)
-        )
+        channels.append(replace(channel, data=template * scale, window=None, sidebands=()))
     return workspace.with_channels(channels).with_background(function)
 
 

@@ -14,6 +14,7 @@ from hepfit.likelihood.problem import Problem
 from hepfit.model.sample import Sample
 from hepfit.results import Array
 from hepfit.workspace import Workspace
+from hepfit.workspace.workspace import as_workspace
 
 if TYPE_CHECKING:
     from hepfit.likelihood.compiled import CompiledLikelihood
@@ -24,8 +25,7 @@ NOTABLE_LEAKAGE = 0.3
 
 def checked_workspace(workspace: object) -> Workspace:
     """The workspace as studies take it: without its masked channels, and with events counted in their fine bins."""
-    if not isinstance(workspace, Workspace):
-        raise HepfitError(f"this takes a Workspace, not {workspace!r:.60}; hepfit.load reads one from a file")
+    workspace = as_workspace(workspace)
     if any(channel.unbinned for channel in workspace.channels):
         workspace = workspace.with_channels(channel.binned() for channel in workspace.channels)
     masked = [channel.name for channel in workspace.channels if channel.masked]

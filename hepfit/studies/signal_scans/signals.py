@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hepfit.errors import HepfitError, choose, listing
+from hepfit.errors import HepfitError, choose, listing, shown
 from hepfit.inference.fits.envelope import Envelope
 from hepfit.inputs.histograms import numbers
 from hepfit.model.families import MASS
@@ -74,7 +74,7 @@ def workspaces_by_mass(
 
 def _required_workspace(workspace: object) -> Workspace:
     if not isinstance(workspace, Workspace):
-        raise HepfitError(f"this takes a Workspace, or {{mass: Workspace}}, not {workspace!r:.60}")
+        raise HepfitError(f"this takes a Workspace, or {{mass: Workspace}}, not {shown(workspace)}")
     return workspace
 
 

@@ -42,6 +42,9 @@ class Templates:
         self.workspace = workspace
         self.poi = poi or workspace.poi or SIGNAL_STRENGTH
         self.edges = {channel.name: channel.edges for channel in workspace.channels}
+        self.masked = {channel.name for channel in workspace.channels if channel.masked}
+        """They are not fitted, so they need no template."""
+        self.unbinned = {channel.name for channel in workspace.channels if channel.unbinned}
         self.signals: dict[str, list[str]] = {}
         """For each channel, the names of the signal samples that it has now."""
         for channel in workspace.channels:
@@ -68,9 +71,9 @@ class Templates:
 
     def _by_channel(self, signal: object) -> Mapping[str, object]:
         """Where only one channel has a signal, its name may be left out."""
-        channels = [name for name, samples in self.signals.items() if samples]
+        channels = [name for name, samples in self.signals.items() if samples and name not in self.masked]
         if not channels:
-            channels = list(self.signals)
+            channels = [name for name in self.signals if name not in self.masked]
         if not _is_named(signal):
             if len(channels) > 1:
                 raise HepfitError(f"the channels {listing(channels)} each need a template; give {{channel: histogram}}")
@@ -95,13 +98,15 @@ class Templates:
             for name, source in by_sample.items():
                 with located(f"channel {channel!r}"):
                     choose("signal", name, names)
+                    if channel in self.unbinned:
+                        raise HepfitError("it is unbinned, and a template has bins; rebin it, or scan a shape's mass")
                     template = Histogram.read(source)
                     _rebinned(template, self.edges[channel])  # refuses one that lacks an edge
                 templates[SignalSample(channel, name)] = template
 
         for channel, names in self.signals.items():
             missing = [name for name in names if SignalSample(channel, name) not in templates]
-            if missing:
+            if missing and channel not in self.masked:
                 raise HepfitError(
                     f"signal {listing(missing)} of channel {channel!r} has no template; "
                     "give one for each, as {channel: {sample: histogram}}"
