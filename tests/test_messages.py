@@ -17,7 +17,14 @@ from hepfit import HepfitError, HepfitWarning, Histogram, Shape, Workspace
 from hepfit.inputs.root import split_source
 
 SEARCH = Workspace(data=[62], signal=[8], background=[50])
-CALLS = [name for name in hepfit.__all__ if name not in ("Shape", "HepfitError", "FitError", "HepfitWarning")]
+GIVEN_BACK = (hepfit.Result, hepfit.Estimate, hepfit.Envelope, Exception)
+
+
+def is_called_with_options(thing):
+    return thing is not Shape and not (inspect.isclass(thing) and issubclass(thing, GIVEN_BACK))
+
+
+CALLS = [name for name in hepfit.__all__ if is_called_with_options(getattr(hepfit, name))]
 
 
 @pytest.mark.parametrize("name", CALLS)

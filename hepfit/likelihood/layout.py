@@ -356,7 +356,7 @@ class Search(NamedTuple):
     resting: Mask
     """The pinned parameters, and local ones that have come to press on a bound since the factor was taken."""
     margins: Array
-    """For each bound and wall: how far a step may go towards it. `kernels.step` numbers them, and defines the rest."""
+    """For each bound and wall: how far a step may go towards it. The minimiser's `step` defines these and the rest."""
     active: Integers
     """Those that the step meets."""
     active_forces: Array

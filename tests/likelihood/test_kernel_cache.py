@@ -62,7 +62,7 @@ def test_every_kind_of_call_has_one_signature():
 def test_editing_a_callee_changes_the_cache_key(tmp_path):
     shutil.copytree(Path(hepfit.__file__).parent, tmp_path / "hepfit", ignore=shutil.ignore_patterns("__pycache__"))
     before = python("-c", CACHE_NAME, cwd=tmp_path).stdout
-    with (tmp_path / "hepfit/likelihood/kernels/costs.py").open("a") as source:
+    with (tmp_path / "hepfit/likelihood/kernels/evaluation/costs.py").open("a") as source:
         source.write("# edited\n")
     assert python("-c", CACHE_NAME, cwd=tmp_path).stdout != before
 

@@ -62,7 +62,7 @@ def entry_point(function: Function) -> Function:
         return np.errstate(all="ignore")(function)
     here = Path(__file__).parent
     sources = [
-        *sorted(here.glob("*.py")),
+        *sorted(here.rglob("*.py")),
         here.parent / "layout.py",
         here.parent.parent / "formula" / "tape.py",
     ]

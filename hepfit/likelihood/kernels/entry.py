@@ -6,11 +6,11 @@ import numpy as np
 
 from hepfit.likelihood.kernels.algebra import clear, set_scaled
 from hepfit.likelihood.kernels.compiler import entry_point, kernel, step_of_kernel
-from hepfit.likelihood.kernels.curvature import curvature
-from hepfit.likelihood.kernels.factor import invert_locals
-from hepfit.likelihood.kernels.minimiser import RIDGE, begin, descend, refresh
-from hepfit.likelihood.kernels.valleys import find_valleys
-from hepfit.likelihood.kernels.value import gradient, value
+from hepfit.likelihood.kernels.evaluation.curvature import curvature
+from hepfit.likelihood.kernels.evaluation.value import gradient, value
+from hepfit.likelihood.kernels.minimiser.descent import RIDGE, begin, descend, refresh
+from hepfit.likelihood.kernels.minimiser.factor import invert_locals
+from hepfit.likelihood.kernels.minimiser.valleys import find_valleys
 from hepfit.likelihood.layout import Curvature, FitBatch, Packed, Search, State, Status, Task
 from hepfit.results import Array
 

@@ -12,7 +12,7 @@ import math
 
 from hepfit.likelihood.kernels.algebra import clear
 from hepfit.likelihood.kernels.compiler import kernel, step_of_kernel
-from hepfit.likelihood.kernels.morphs import smooth_abs
+from hepfit.likelihood.kernels.evaluation.morphs import smooth_abs
 from hepfit.likelihood.layout import FitBatch, Packed, State
 from hepfit.results import Array
 

@@ -17,7 +17,7 @@ import math
 
 from hepfit.likelihood.kernels.algebra import add_scaled, clear, dot, set_scaled
 from hepfit.likelihood.kernels.compiler import kernel, step_of_kernel
-from hepfit.likelihood.kernels.factor import solve
+from hepfit.likelihood.kernels.minimiser.factor import solve
 from hepfit.likelihood.layout import ABSENT, Curvature, Packed, Search, State
 from hepfit.results import Array
 

@@ -9,7 +9,7 @@ import math
 
 from hepfit.likelihood.kernels.algebra import add_scaled, cholesky, clear, dot, negative_square, set_scaled
 from hepfit.likelihood.kernels.compiler import kernel, step_of_kernel
-from hepfit.likelihood.kernels.curvature import add_block
+from hepfit.likelihood.kernels.evaluation.curvature import add_block
 from hepfit.likelihood.kernels.places import block_line, coupling_line
 from hepfit.likelihood.layout import ChannelRecord, Curvature, Packed, RowRecord, State
 from hepfit.results import Array

@@ -13,8 +13,15 @@ Here c is the index of a channel, s that of a sample, and b that of a row within
 
 from hepfit.likelihood.kernels.algebra import add_scaled, clear, set_scaled, symmetric_product
 from hepfit.likelihood.kernels.compiler import kernel, step_of_kernel
-from hepfit.likelihood.kernels.costs import weight
-from hepfit.likelihood.kernels.morphs import add_link_curvature, add_morph_jacobian, prepare_morph_jacobian, smooth_abs
+from hepfit.likelihood.kernels.evaluation.costs import weight
+from hepfit.likelihood.kernels.evaluation.morphs import (
+    add_link_curvature,
+    add_morph_jacobian,
+    prepare_morph_jacobian,
+    smooth_abs,
+)
+from hepfit.likelihood.kernels.evaluation.tapes import run_tapes
+from hepfit.likelihood.kernels.evaluation.value import LOG_NORMAL_SHARPNESS, norm_polynomial, other_factors, shape_slope
 from hepfit.likelihood.kernels.places import (
     block_line,
     coupling_line,
@@ -23,8 +30,6 @@ from hepfit.likelihood.kernels.places import (
     size_line,
     spread_line,
 )
-from hepfit.likelihood.kernels.tapes import run_tapes
-from hepfit.likelihood.kernels.value import LOG_NORMAL_SHARPNESS, norm_polynomial, other_factors, shape_slope
 from hepfit.likelihood.layout import ABSENT, Curvature, Integers, Link, Packed, State
 from hepfit.results import Array
 

@@ -2,8 +2,8 @@
 
 from hepfit.likelihood.kernels.algebra import set_scaled
 from hepfit.likelihood.kernels.compiler import kernel, step_of_kernel
-from hepfit.likelihood.kernels.step import ZERO_YIELD, find_step
-from hepfit.likelihood.kernels.value import value
+from hepfit.likelihood.kernels.evaluation.value import value
+from hepfit.likelihood.kernels.minimiser.step import ZERO_YIELD, find_step
 from hepfit.likelihood.layout import Curvature, FitBatch, Packed, Search, State
 from hepfit.results import Array
 

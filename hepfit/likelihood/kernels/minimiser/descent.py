@@ -12,11 +12,11 @@ import numpy as np
 
 from hepfit.likelihood.kernels.algebra import clear, dot, set_scaled
 from hepfit.likelihood.kernels.compiler import kernel, step_of_kernel
-from hepfit.likelihood.kernels.curvature import curvature
-from hepfit.likelihood.kernels.factor import factorise
-from hepfit.likelihood.kernels.line_search import line_search, move, violation_of
-from hepfit.likelihood.kernels.step import ZERO_YIELD, find_step
-from hepfit.likelihood.kernels.value import gradient, value
+from hepfit.likelihood.kernels.evaluation.curvature import curvature
+from hepfit.likelihood.kernels.evaluation.value import gradient, value
+from hepfit.likelihood.kernels.minimiser.factor import factorise
+from hepfit.likelihood.kernels.minimiser.line_search import line_search, move, violation_of
+from hepfit.likelihood.kernels.minimiser.step import ZERO_YIELD, find_step
 from hepfit.likelihood.layout import Cost, Curvature, FitBatch, Packed, ProgressRecord, Search, State, Status
 from hepfit.results import Array
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from hepfit.likelihood.kernels.algebra import clear, set_scaled
 from hepfit.likelihood.kernels.compiler import kernel, step_of_kernel
-from hepfit.likelihood.kernels.costs import cost
-from hepfit.likelihood.kernels.morphs import add_morph_gradient, morph, smooth_abs
-from hepfit.likelihood.kernels.tapes import run_tapes
+from hepfit.likelihood.kernels.evaluation.costs import cost
+from hepfit.likelihood.kernels.evaluation.morphs import add_morph_gradient, morph, smooth_abs
+from hepfit.likelihood.kernels.evaluation.tapes import run_tapes
 from hepfit.likelihood.layout import ABSENT, Integers, Link, NormRecord, Packed, State
 from hepfit.results import Array
 

@@ -1,0 +1,1 @@
+"""The likelihood, its gradient and its curvature."""

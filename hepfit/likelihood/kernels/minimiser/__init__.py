@@ -1,0 +1,1 @@
+"""The minimiser: its descent, its step and its search over valleys."""
