@@ -19,6 +19,10 @@ FIRST_PANELS = 1024
 """Many events are compressed to four nodes in each of so many panels."""
 FINER = 4
 """The factor on the panels from one level of compression to the next."""
+WIDEST_PANEL = 8
+"""In units of the channel's narrowest bin, which is under a tenth of the width of its narrowest peak."""
+FULLEST_PANEL = 0.25
+"""As a share of the events."""
 END_MARGIN = 1e-9
 """A density is kept from being negative up to this share of the axis from its ends, where it may be infinite."""
 
@@ -111,6 +115,8 @@ class EventRows(Rows):
         span, panels = (channel.edges[0], channel.edges[-1]), FIRST_PANELS * FINER**level
         if len(events.x) <= 2 * SPARSE * panels:
             return cls._of_points(channel, seen, level, events, None)
+        if _hide_structure(panels, channel, seen):
+            return cls.of_events(channel, seen, level + 1)
         finer = compressed(events, span, FINER * panels)
         return cls._of_points(channel, seen, level, compressed(finer, span, panels), finer)
 
@@ -164,3 +170,11 @@ class EventRows(Rows):
         if row < len(self.lower):
             return f"channel {self.channel.name!r}"
         return f"channel {self.channel.name!r} at x = {self.points[row - len(self.lower)]:.6g}"
+
+
+def _hide_structure(panels: int, channel: Channel, seen: ChannelEvents) -> bool:
+    """Whether a shape or the events change within one panel. The finer panels of the check might miss that too."""
+    edges = np.linspace(channel.edges[0], channel.edges[-1], panels + 1)
+    fullest = np.diff(np.searchsorted(seen.events.x, edges)).max()
+    narrowest = np.diff(channel.edges).min()
+    return bool(edges[1] - edges[0] > WIDEST_PANEL * narrowest or fullest > FULLEST_PANEL * len(seen.events))

@@ -184,3 +184,22 @@ def test_its_figure_has_even_bins():
 def test_refusals(call, message):
     with pytest.raises(HepfitError, match=message):
         call()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_line_that_is_narrower_than_the_panels_of_many_events(seed):
+    rng = np.random.default_rng(seed)
+    mass = rng.uniform(10, 190)
+    x = np.append(rng.uniform(0, 200, 20_000), rng.normal(mass, 0.005, 12))
+    shapes = {"signal": Shape("gaussian", mass=mass, sigma=0.005), "background": Shape("constant")}
+    ws = Workspace(data=Events({"m": x}), variable="m", fit_range=(0, 200), **shapes)
+    excess = 200 * stats.norm.pdf(x, mass, 0.005) - 1
+    least = optimize.minimize_scalar(lambda s: -2 * np.log1p(s / len(x) * excess).sum(), bounds=(0, 100)).fun
+    assert hepfit.likelihood_ratio(ws).observed == pytest.approx(-least, abs=2e-3)
+
+
+@pytest.mark.parametrize("end", [1e4, 1e6, 1e8])
+def test_many_events_of_a_power_law_over_many_decades(end):
+    x = np.random.default_rng(1).pareto(1.7, 20_000) + 1
+    found = hepfit.unbinned_fit(x, "power_law", range=(1, end))
+    assert found["index"].value == pytest.approx(1 + 1 / np.log(x).mean(), abs=1e-3)
