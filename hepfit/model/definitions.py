@@ -9,12 +9,12 @@ from hepfit.errors import HepfitError, located
 from hepfit.formula import tree
 from hepfit.formula.parser import parse
 from hepfit.model.channel import Channel
+from hepfit.model.formula_starts import with_start_for
 from hepfit.model.histogram import finite
 from hepfit.model.modifiers import Formula, Modifier, NormFactor
 from hepfit.model.parameter import Parameter
 from hepfit.model.placed_shape import Anchor, PlacedShape
 from hepfit.model.sample import Sample, checked_name
-from hepfit.model.starts import with_start_for
 
 Definitions = Mapping[str, tree.Node]
 """Each formula holds parameters alone, and no defined name."""

@@ -15,6 +15,7 @@ from hepfit.formula.text import text_of
 from hepfit.formula.tree import Node
 from hepfit.model.channel import Channel
 from hepfit.model.definitions import Definitions, derived
+from hepfit.model.formula_starts import starts_for_yields
 from hepfit.model.modifiers import (
     BinErrors,
     BinFactor,
@@ -141,10 +142,11 @@ class Model:
         model.pois, model.parameters = tuple(pois), dict(self.parameters)
         return model
 
-    def with_channel_of(self, parameter: Parameter, channel: Channel) -> "Model":
-        """With one more parameter, in front, and one more channel, at the end, whose factors make no others."""
+    def with_channel_of(self, parameters: Iterable[Parameter], channel: Channel) -> "Model":
+        """With more parameters, in front, and one more channel, at the end, whose factors make no others."""
         model = copy.copy(self)
-        model.parameters, model.channels = {parameter.name: parameter} | self.parameters, (*self.channels, channel)
+        model.parameters = {parameter.name: parameter for parameter in parameters} | self.parameters
+        model.channels = (*self.channels, channel)
         return model
 
     def configured(self, pois: Iterable[str], settings: Settings) -> "Model":
@@ -165,8 +167,27 @@ class Model:
                     choose("setting", field, ("start", "bounds", "fixed", "constraint"))
                 for member in members:
                     self.parameters[member] = self._changed(self.parameters[member], changes)
+        self._keep_guessed_yields()
         if any(channel.unbinned for channel in self.channels):
             self.channels = tuple(channel.resolved(self.starts) for channel in self.channels)
+
+    def _keep_guessed_yields(self) -> None:
+        """A yield that is a formula keeps the start that the data gave it, though others of its names are now set."""
+        wanted, from_data = {}, set()
+        for shape in self.shapes:
+            if shape.events is None or shape.yield_name is not None:
+                continue
+            names = shape.guessed.intersection(shape.events.names()).difference(shape.formula.names())
+            moved = {
+                name for name in names if shape.defaults[name] != shape.starts[name] == self.parameters[name].start
+            }
+            if moved:
+                wanted[shape] = shape.amount / shape.scale
+                from_data |= {name for name in moved if not self.parameters[name].fixed}
+        if not wanted:
+            return
+        for name, start in starts_for_yields(wanted, self.starts, taken=self.parameters.keys() - from_data).items():
+            self.parameters[name] = self.parameters[name].changed({"start": start})
 
     def _changed(self, parameter: Parameter, changes: Mapping[str, Any]) -> Parameter:
         """A start that was guessed from the data gives way to the centre of a constraint."""

@@ -13,11 +13,11 @@ from hepfit.formula.functions import evaluate
 from hepfit.formula.parser import parse
 from hepfit.model.densities import as_density
 from hepfit.model.families import FAMILIES, MASS, TAIL_SIDE, split_order
+from hepfit.model.formula_starts import with_start_for
 from hepfit.model.histogram import finite
 from hepfit.model.parameter import Parameter
 from hepfit.model.placed_shape import PlacedShape
 from hepfit.model.region import Region
-from hepfit.model.starts import with_start_for
 from hepfit.options import methods_check_options
 from hepfit.results import Array
 

@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hepfit.formula.functions import evaluate
-from hepfit.formula.tree import Node
 from hepfit.model.event_list import EventList
 from hepfit.model.families import FAMILIES
 from hepfit.model.fine_bins import with_cuts
+from hepfit.model.formula_starts import plausible_values, starts_for_yields
 from hepfit.model.histogram import Histogram
 from hepfit.model.parameter import Parameter
 from hepfit.model.placed_shape import PlacedShape
@@ -164,36 +163,6 @@ class _Search:
         return values
 
 
-def plausible_values(parameter: Parameter, edges: Array, places: Sequence[float] | Array = ()) -> Array:
-    """Values of every size that a parameter may plausibly have: places on the axis, its lengths, their inverses."""
-    length, (lower, upper) = edges[-1] - edges[0], parameter.bounds
-    sizes = np.outer([1.0, length, 1 / length, 1 / length**2], 10.0 ** np.arange(-3.0, 1.8, 0.25)).ravel()
-    values = np.concatenate([np.linspace(edges[0], edges[-1], 81), places, sizes, -sizes, [0.0]])
-    if np.isfinite(upper - lower):
-        values = np.append(values, np.linspace(lower, upper, 81))
-    return np.asarray(values[(values > lower) & (values < upper)])
-
-
-def with_start_for(
-    formula: Node, derived: Parameter, parameters: Mapping[str, Parameter], movable: Sequence[str], edges: Array
-) -> dict[str, Parameter]:
-    """Parameters at whose starts the formula of a derived one is within its bounds.
-
-    With all new names at 1, a peak's position may lie off the axis. Then the one that helps most starts elsewhere.
-    """
-    starts = {name: parameter.start for name, parameter in parameters.items()}
-    tries = []
-    if not derived.bounds[0] <= evaluate(formula, starts) <= derived.bounds[1]:
-        for name in set(movable).intersection(formula.names()):
-            values = plausible_values(parameters[name], edges, [derived.start])
-            misses = np.nan_to_num(np.abs(evaluate(formula, starts | {name: values}) - derived.start), nan=np.inf)
-            tries.append((misses.min(), formula.names().index(name), name, float(values[misses.argmin()])))
-    if not tries:
-        return dict(parameters)
-    _, _, name, start = min(tries)
-    return {**parameters, name: replace(parameters[name], start=start)}
-
-
 def _zoomed(data: Histogram, events: EventList) -> Histogram:
     """With finer bins where the events lie most unevenly within one, as they do in a narrow peak."""
     edges = np.linspace(data.edges[0], data.edges[-1], EVENT_BINS + 1)
@@ -247,7 +216,12 @@ def find_starts(
         best = next(fit for fit in fits if fit.cost <= least + AS_GOOD)
         values = search.with_first_signs(best.values)
     starts = {name: values[name] for name in search.free}
+    least_amplitude = 1e-3 * float(search.counts.sum())
+    wanted = {}
     for shape, amplitude in zip(shapes, best.amplitudes.tolist(), strict=False):
-        if shape.yield_name is not None and shape.yield_name in shape.guessed:
-            starts[shape.yield_name] = weight * max(amplitude, 1e-3 * float(search.counts.sum())) / shape.scale
-    return starts
+        events = weight * max(amplitude, least_amplitude) / shape.scale
+        if shape.yield_name is None:
+            wanted[shape] = events
+        elif shape.yield_name in shape.guessed:
+            starts[shape.yield_name] = events
+    return starts | starts_for_yields(wanted, values | starts, taken=set(starts))

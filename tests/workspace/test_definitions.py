@@ -106,6 +106,45 @@ def test_a_square_stops_at_zero():
     assert found.lower >= 0
 
 
+@pytest.mark.parametrize("count", [57, 60, 65, 80])
+@pytest.mark.parametrize("formula", ["1 / mu", "1 / sqrt(mu)", "exp(-3 * mu)", "-sqrt(mu)", "-2 * mu"])
+def test_a_falling_function_of_one_parameter_has_its_ends(formula, count):
+    ws = Workspace(data=[count], signal=[10], background=[50]).configure({"mu": {"bounds": (0, 20)}})
+    plain, found = hepfit.interval(ws, cl=0.95), hepfit.interval(ws, formula, cl=0.95)
+    with np.errstate(divide="ignore"):
+        wanted = eval(formula, {"mu": np.array([plain.upper, plain.lower]), "sqrt": np.sqrt, "exp": np.exp})
+    assert [found.lower, found.upper] == pytest.approx(wanted, rel=2e-3, abs=1e-4)
+    assert found.upper_at_bound == plain.lower_at_bound
+
+
+def test_the_scan_of_a_steep_formula():
+    ws, values = Workspace(data=[60], signal=[10], background=[50]), np.array([-0.5, 0.2, 1.5, 2.5])
+    wanted = hepfit.scan(ws, "mu", values).twice_delta_nll
+    assert hepfit.scan(ws, "exp(6 * mu)", np.exp(6 * values)).twice_delta_nll == pytest.approx(wanted, rel=1e-3)
+
+
+@pytest.mark.parametrize("events", ["1000 * n", "exp(n)", "n^2", "(1 + 0.1 * shift) * n"])
+def test_a_yield_that_is_a_formula_starts_from_the_data(events):
+    constraint = {"shift": {"constraint": {"observed": 0, "width": 1}}} if "shift" in events else {}
+    plain = Workspace(data=FLAT, background=Shape("exponential"))
+    written = Workspace(data=FLAT, background=Shape("exponential", events=events), parameters=constraint)
+    for ws in (written, plain.define(background_events=events).configure(constraint)):
+        assert ws.likelihood.expected()["main"] == pytest.approx(FLAT[0], rel=1e-3)
+
+
+@pytest.mark.parametrize("size", [1e-2, 1e4, 1e8])
+@pytest.mark.parametrize("events", ["2 * n", "1e9 * n", "exp(n)", "10^n"])
+def test_a_yield_of_any_size_starts_from_the_data(events, size):
+    ws = Workspace(data=(size * FLAT[0], EDGES), background=Shape("constant", events=events))
+    assert ws.likelihood.expected()["main"] == pytest.approx(size * FLAT[0], rel=1e-3)
+
+
+def test_yields_that_share_their_names_start_from_the_data():
+    signal, background = Shape("gaussian", mass=126, sigma=2, events="f * n"), Shape("constant", events="(1 - f) * n")
+    ws = Workspace(data=peak_at(126), background={"peak": signal, "flat": background})
+    assert ws.likelihood.expected()["main"] == pytest.approx(peak_at(126)[0], rel=1e-2)
+
+
 def test_a_point_of_a_line_far_from_the_origin():
     k = np.arange(20) - 9.5
     fit = hepfit.least_squares(2.46e6 + k, 3 + 0.1 * k + 0.1 * np.sin(k), 0.1, "a + b * x")

@@ -1,10 +1,6 @@
-"""A formula of parameters, made a parameter of its own so that it can be profiled like any other.
-
-A Gaussian term ties the new parameter to the formula, a hundred times more tightly than the data measure it.
-"""
+"""The profile of a parameter, of a defined name or of a formula."""
 
 import math
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,23 +10,21 @@ from hepfit.formula import tree
 from hepfit.formula.parser import parse
 from hepfit.inference.fits.profile import Profile
 from hepfit.inference.quantities import principal_axes
-from hepfit.likelihood.base import Bounds, Minimum
+from hepfit.likelihood.base import Minimum
 from hepfit.likelihood.problem import Problem
-from hepfit.model.measurements import MeasuredChannel, Points
-from hepfit.model.modifiers import Formula
-from hepfit.model.parameter import Parameter
-from hepfit.model.sample import Sample
 from hepfit.results import Array
 
 if TYPE_CHECKING:
     from hepfit.likelihood.compiled import CompiledLikelihood
 
 TIGHTNESS = 100.0
+"""At the best fit, a formula is tied so many times more tightly than the data measure it."""
 
 
 def profile_of(problem: Problem, name: str | None, best: Minimum | None = None) -> Profile:
     """Of a parameter, by default the one of interest; or of a defined name or a formula."""
-    from hepfit.likelihood.compiled import CompiledLikelihood
+    from hepfit.likelihood.compiled import CompiledLikelihood  # late, since they import numba
+    from hepfit.likelihood.tied import tied
 
     likelihood = problem.likelihood
     if not isinstance(name, str) or name in problem.index or not isinstance(likelihood, CompiledLikelihood):
@@ -43,8 +37,7 @@ def profile_of(problem: Problem, name: str | None, best: Minimum | None = None) 
     width = _spread(formula, problem, best) / TIGHTNESS
     if not width > 0:
         raise HepfitError(f"{name!r} depends on no free parameter, so it cannot be measured; free one first")
-    tied = _tied(problem.starting(best.point), likelihood, Parameter(name, value), formula, width)
-    return Profile(tied, 0, formula=formula)
+    return Profile(tied(problem.starting(best.point), likelihood, name, formula, width), 0)
 
 
 def _formula_of(name: str, likelihood: "CompiledLikelihood") -> tree.Node:
@@ -79,21 +72,3 @@ def _spread(formula: tree.Node, problem: Problem, best: Minimum) -> float:
         return min((side for side in sides if 0 < side < np.inf), default=0.0)
 
     return math.hypot(*map(shift, moves))
-
-
-def _tied(
-    problem: Problem, likelihood: "CompiledLikelihood", parameter: Parameter, formula: tree.Node, width: float
-) -> Problem:
-    """With this parameter in front, and one more bin that measures its distance from the formula to be zero."""
-    zero = np.zeros(1)
-    distance = Sample("distance", [1.0], [Formula.of(formula - tree.name(parameter.name))])
-    tie = MeasuredChannel(distance, Points(zero, zero, zero, np.array([width])), f"({parameter.name})")
-    data, (lower, upper, held) = problem.data, problem.bounds
-    return replace(
-        problem,
-        likelihood=type(likelihood)(likelihood.model.with_channel_of(parameter, tie)),
-        data=replace(data, values=np.concatenate([data.bins, zero, data.auxiliary]), size=data.size + 1),
-        left_out=np.append(problem.left_out, False),
-        bounds=Bounds(np.append(-np.inf, lower), np.append(np.inf, upper), np.append(False, held)),
-        start=np.append(parameter.start, problem.start),
-    )

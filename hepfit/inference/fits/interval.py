@@ -61,8 +61,8 @@ def interval_of(profile: Profile, cl: float = ONE_SIGMA) -> Interval:
     return Interval(
         name=profile.name,
         value=profile.estimate,
-        lower=profile.reached(lower.position),
-        upper=profile.reached(upper.position),
+        lower=lower.position,
+        upper=upper.position,
         cl=cl,
         lower_at_bound=lower.at_bound,
         upper_at_bound=upper.at_bound,

@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from hepfit.formula.tree import Node
 from hepfit.inference.roots import Crossing, crossing
 from hepfit.likelihood.base import Minimum
 from hepfit.likelihood.problem import Problem
@@ -26,18 +25,16 @@ def missing_data(problem: Problem) -> tuple[str, ...]:
 class Profile:
     """-2 ln L at its least over all parameters but one. Each fit starts from those nearest to it."""
 
-    def __init__(self, problem: Problem, index: int, best: Minimum | None = None, formula: Node | None = None) -> None:
+    def __init__(self, problem: Problem, index: int, best: Minimum | None = None) -> None:
         self.problem, self.index, self.bounds = problem, index, problem.bounds
         self.name = problem.names[index]
-        self.formula = formula
-        """What the parameter is tied to, if it stands for a formula."""
         self._holding = problem.holding(index)
         self._best = best
         self._fits: dict[float, Minimum] = {}
 
     def of_problem(self, problem: Problem, best: Minimum | None = None) -> "Profile":
         """Of the same parameter, in a problem that has it too."""
-        return Profile(problem, problem.index[self.name], best, self.formula)
+        return Profile(problem, problem.index[self.name], best)
 
     @property
     def best(self) -> Minimum:
@@ -109,12 +106,6 @@ class Profile:
                 self._fits[value] = Minimum(point, height)
                 self._improve(self._fits[value])
 
-    def reached(self, value: float) -> float:
-        """The value that the fit at this one has. A formula stops short of one that it cannot have."""
-        if self.formula is None or math.isinf(value):
-            return value
-        return self.problem.value_of(self.formula, self.at(value).point)
-
     def rise(self, value: float) -> float:
         """-2 ln (L at the value / L at best)."""
         self.best  # noqa: B018  (fitted first, so that the held fit starts from it)
@@ -141,6 +132,9 @@ class Profile:
                 centre, rise = float(point[self.index]), height - self.best.twice_nll
         if centre == bound:
             return Crossing(centre, True)
-        return crossing(
+        end = crossing(
             lambda x: math.sqrt(self.rise(x)) - sigmas, centre, math.sqrt(rise) - sigmas, centre + step, bound
         )
+        if end.at_bound and end.position in self._fits:  # a formula stops just short of a value that it cannot have
+            return Crossing(float(self._fits[end.position].point[self.index]), at_bound=True)
+        return end

@@ -128,7 +128,7 @@ def _refuse_too_many(values: Iterable[Any], points: int | None) -> None:
 def _axis(profile: Profile, values: Any, dimensions: int, points: int | None) -> Array:
     lower, upper = profile.bounds.lower[profile.index], profile.bounds.upper[profile.index]
     if values is None:
-        ends = [profile.reached(end.position) for end in profile.ends(RANGE_SIGMAS[dimensions])]
+        ends = [end.position for end in profile.ends(RANGE_SIGMAS[dimensions])]
         if not math.isfinite(ends[1] - ends[0]):
             raise HepfitError(f"the data do not limit {profile.name!r}, so its scan has no range; give `values`")
         values = np.linspace(ends[0], ends[1], points or DEFAULT_POINTS[dimensions])
