@@ -130,6 +130,10 @@ class Problem(ProblemSource):
         point[index] = value
         return point
 
+    def is_flat_at_zero(self, index: int) -> bool:
+        """Whether the prediction has no slope in this parameter at 0, as with a signal of kappa^2."""
+        return index in self.likelihood.idle(self.start_with(index, 0.0), ~self.left_out)
+
     # The data
 
     @property

@@ -20,6 +20,7 @@ from hepfit.results import Array, Result, Table, with_error
 from hepfit.studies.backgrounds.cross_fits import STREAM, CrossFits, cross_fits, measures
 from hepfit.studies.backgrounds.toy_pulls import HEADER, PULLS, ToyPulls, fraction_error, pulls_of
 from hepfit.studies.backgrounds.truth import rules_by_model, true_points
+from hepfit.studies.linearity import require_linear_signal
 from hepfit.workspace import Workspace, with_common_bins
 
 MODEL_CRITERIA = {"likelihood": "likelihood", "aic": "AIC", "bic": "BIC (n = events)", "bic_bins": "BIC (n = bins)"}
@@ -234,6 +235,17 @@ def _truths(truth: object, problems: Mapping[str, Problem], poi: str | None, toy
     return truths
 
 
+def _require_slope_at_truth(problems: Mapping[str, Problem], truths: Mapping[str, Array], poi: str) -> None:
+    """Where the prediction has no slope, as kappa^2 has none at 0, a fit cannot start and a pull has no sign."""
+    has_truth_of_zero = any(
+        poi not in problem.index or not truths[name][:, problem.index[poi]].any() for name, problem in problems.items()
+    )
+    for name, problem in problems.items():
+        if has_truth_of_zero and measures(problem, poi) and problem.is_flat_at_zero(problem.index[poi]):
+            with located(f"model {name!r}"):
+                require_linear_signal(problem, f"give every model a `truth` of {poi} other than 0, or a plain factor")
+
+
 def _failure_warning(source: str, failures: int, twice_nll: Array, models: Sequence[str]) -> str:
     """`twice_nll` is of the source's toys, by toy and fitted model."""
     culprits = [name for fitted, name in enumerate(models) if np.isnan(twice_nll[:, fitted]).any()]
@@ -281,6 +293,8 @@ def recovery(
     envelope_models = _envelope_models(envelope, measuring)
 
     truths = _truths(truth, problems, poi, toys, seed)
+    if poi is not None:
+        _require_slope_at_truth(problems, truths, poi)
     table = cross_fits(problems, truths, poi, pull, toys, seed, runner)
     free_parameters = tuple(problem.free_count for problem in problems.values())
     bins = int((~problems[names[0]].left_out).sum())

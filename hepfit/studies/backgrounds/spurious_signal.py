@@ -15,6 +15,7 @@ from hepfit.model.sample import Sample
 from hepfit.model.shape import Shape
 from hepfit.options import checks_options
 from hepfit.results import Array, Result, Table, number, with_error
+from hepfit.studies.linearity import require_linear_signal
 from hepfit.studies.sidebands.background_fit import checked_workspace, with_blind_starts
 from hepfit.studies.signal_scans.signals import Masses, Signals, workspaces_by_mass
 from hepfit.workspace import Workspace
@@ -161,6 +162,19 @@ def require_known_signal(workspace: Workspace) -> None:
         )
 
 
+def require_plain_signal(workspace: Workspace) -> None:
+    """Refuse a signal that is not its strength times a fixed spectrum, which a test for bias fits with either sign."""
+    require_linear_signal(workspace.problem, "test the background on a model with a plain factor, such as `mu`")
+    without_signal = workspace.likelihood.expected_by_sample(dict.fromkeys(workspace.pois, 0.0))
+    for channel in workspace.channels:
+        for sample in channel.samples:
+            if workspace.is_signal(sample) and without_signal[channel.name][sample.name].any():
+                raise HepfitError(
+                    f"channel {channel.name!r}: sample {sample.name!r} has events at {workspace.poi} = 0, so it is "
+                    "both signal and background; split it into two samples"
+                )
+
+
 def _free_fit(workspace: Workspace, poi: int) -> Fit:
     """With the signal strength unbounded. The signal's other parameters, and all constrained ones, are held."""
     likelihood = workspace.likelihood
@@ -203,6 +217,7 @@ def _template_fit(workspace: Workspace) -> TemplateFit:
     require_known_signal(workspace)
     likelihood = workspace.likelihood
     poi = workspace.problem.free_index(None)
+    require_plain_signal(workspace)
     fit = _free_fit(workspace, poi)
     strength = fit[likelihood.names[poi]]
     if not np.isfinite(strength.error):

@@ -30,6 +30,7 @@ from hepfit.studies.backgrounds.spurious_signal import (
     SpuriousSignal,
     checked_tolerance,
     require_known_signal,
+    require_plain_signal,
     spurious_signal_of,
 )
 from hepfit.studies.backgrounds.toy_pulls import ToyPulls
@@ -292,6 +293,7 @@ def background_study(
             masses = [window.lower, window.upper]
             points = points or MASS_POINTS
     require_known_signal(blind)
+    require_plain_signal(blind)
 
     comparison = comparison_of(blind, families, "sidebands", LEVEL, seed)
     fits = [comparison[name] for name in comparison.chosen]

@@ -16,6 +16,8 @@ from hepfit.results import Array, Observed, Result, Table, number, with_error
 from hepfit.studies.counting.background import RULES, Background, GaussianBackground, OnOffBackground
 from hepfit.studies.counting.tails import Floats
 from hepfit.studies.counting.yields import Count, window_count
+from hepfit.studies.linearity import require_linear_signal
+from hepfit.studies.sidebands.background_fit import checked_workspace
 from hepfit.workspace import Workspace
 
 
@@ -164,7 +166,9 @@ def counting(
             observed = not_negative(observed, "`observed`")
         count = Count(signal or None, _background_of(given), observed)
     elif isinstance(workspace, Workspace) and all(value is None for value in (observed, signal, *given.values())):
+        workspace = checked_workspace(workspace)
         count = window_count(workspace)
+        require_linear_signal(workspace.problem, "use `significance` and `upper_limit`, which take any model")
     else:
         raise HepfitError("give `counting` either a Workspace alone, or numbers by name: observed=12, background=10")
     return counting_of(count, expected, checked_cl(cl)).announced()

@@ -133,6 +133,11 @@ class Templates:
         modifiers = [_moved(modifier, old.histogram.values, histogram.values) for modifier in old.modifiers]
         if old.shape and old.shape.yield_name == self.poi:
             modifiers.append(NormFactor(self.poi))
+        elif old.shape and any(parameter.name == self.poi for parameter in old.shape.parameters):
+            raise HepfitError(
+                f"{self.poi!r} is inside the shape of sample {old.name!r}, so it cannot scale a template in its "
+                "place; make it a factor on the sample, or scan the shape's mass"
+            )
         return Sample(old.name, histogram, modifiers)
 
     def _channel(self, channel: Channel, mass: float) -> Channel:
