@@ -141,6 +141,12 @@ class Problem(ProblemSource):
         """The data of the bins."""
         return self.data.bins
 
+    def events_in(self, bins: Array) -> Array:
+        """How many events these contents of its bins hold, whatever their weights. Of a batch, in each line."""
+        noise, size = self.likelihood.noise, self.likelihood.bins
+        weights = np.where(noise.is_count[:size], noise.widths[:size], 1.0)
+        return np.asarray(np.nansum(bins / weights, axis=-1))
+
     @property
     def is_complete(self) -> bool:
         """Whether no bin that takes part is blinded or without data."""

@@ -17,6 +17,8 @@ CALLS = {
     "toys": lambda ws: hepfit.significance(ws, method="toys", toys=500).observed,
     "simple ratio": lambda ws: hepfit.significance(ws, statistic="simple").observed,
     "simple ratio by toys": lambda ws: hepfit.exclusion(ws, statistic="simple", method="toys", toys=500).observed,
+    "asymptotic simple ratio": lambda ws: hepfit.significance(ws, statistic="simple", method="asymptotic").observed,
+    "its limit": lambda ws: hepfit.upper_limit(ws, statistic="simple", method="asymptotic").observed,
     "exclusion": lambda ws: hepfit.exclusion(ws).observed,
     "injection": lambda ws: hepfit.fit(ws.inject(2, rng=1))["mu"].value,
     "projection": lambda ws: hepfit.significance(ws.scale_luminosity(30)).expected,
@@ -71,3 +73,18 @@ def test_error_bars_are_those_of_the_events():
         return np.array(container.lines[2][0].get_segments())[:, :, 1]
 
     assert bars(8) == pytest.approx(8 * bars(1))
+
+
+def test_the_bic_counts_a_weighted_event_as_one():
+    def spectrum(weight):
+        counts = np.array([30.0, 26, 28, 22, 24, 19, 21, 18])
+        return Workspace(data=Histogram(weight * counts, variances=weight**2 * counts))
+
+    fit = hepfit.compare_functions(spectrum(50), ["exponential"], region="all")["exponential"]
+    assert fit.bic == pytest.approx(fit.deviance + 2 * np.log(188))
+
+    def confusion(weight):
+        models = {name: spectrum(weight).with_background(name) for name in ("1 + 0 * x", "exponential")}
+        return hepfit.recovery(models, criterion="bic", toys=100, rng=1).confusion
+
+    assert confusion(50) == pytest.approx(confusion(1))

@@ -164,7 +164,7 @@ def _fitted(workspace: Workspace, shape: Shape, region: str, seed: int) -> Funct
         background, background_error = float(in_window.values[0]), float(in_window.errors[0])
 
     count = fit.problem.free_count
-    events = max(np.nansum(fit.problem.counts), 1.0)
+    events = max(float(model.problem.events_in(fit.problem.counts)), 1.0)
     return FunctionFit(
         name=str(shape),
         parameters=count,

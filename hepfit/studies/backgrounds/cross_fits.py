@@ -140,8 +140,8 @@ class _FitPlan(NamedTuple):
 
 def _all_fits(problems: Problems, plan: _FitPlan, toys: Array) -> Array:
     """A line for each toy: its events, then the fields of each model's `ToyFits`."""
-    bins = problems.each[0].likelihood.bins
-    columns = [np.nansum(toys[:, :bins], axis=1)]
+    first = problems.each[0]
+    columns = [first.events_in(toys[:, : first.likelihood.bins])]
     for problem, fitter in zip(problems.each, plan.fitters, strict=True):
         columns.extend(fitter.fits(problem, toys, plan.strengths, plan.pull))
     return np.column_stack(columns)

@@ -15,6 +15,7 @@ from hepfit.inference.hypothesis_tests.calculators.statistic import Linear
 from hepfit.inference.hypothesis_tests.hypotheses import Hypotheses, q_mu
 from hepfit.inference.normal import BANDS, excess_sigmas, log_tail, sigmas
 from hepfit.inference.roots import crossing
+from hepfit.likelihood.sampling import SamplingDistribution
 
 
 class Levels(NamedTuple):
@@ -92,10 +93,10 @@ def observed_limit(hypotheses: Hypotheses, cl: float, median: float) -> float:
 class Gaussians:
     """The `Tails` of the simple ratio at high counts, where it is normal under each hypothesis."""
 
-    def __init__(self, point: TestPoint, statistic: Linear) -> None:
+    def __init__(self, point: TestPoint, statistic: Linear, noise: SamplingDistribution) -> None:
         means = np.nan_to_num(point.hypothesis_means)
         self.centres = statistic.offset + means @ statistic.slopes
-        self.widths = np.sqrt(means @ statistic.slopes**2) + TINY
+        self.widths = np.sqrt(noise.variances(means) @ statistic.slopes**2) + TINY
 
     def log_tail(self, hypothesis: int, value: float, *, above: bool) -> float:
         z = (value - self.centres[hypothesis]) / self.widths[hypothesis]

@@ -222,7 +222,8 @@ class Calculator:
     def measure(self, key: Key, quantities: Quantities) -> Measured:
         point = self.point(key)
         if self.method == "asymptotic" and isinstance(point.statistic, Linear):
-            values = np.array(quantities(Gaussians(point, point.statistic), point.observed))
+            tails = Gaussians(point, point.statistic, self.hypotheses.problem.likelihood.noise)
+            values = np.array(quantities(tails, point.observed))
             return Measured(values, np.zeros(len(values)))
         return self.outcomes(key).estimate(quantities)
 
