@@ -11,6 +11,7 @@ import numpy as np
 
 from hepfit.errors import HepfitError, choose, shown
 from hepfit.formula.functions import evaluate
+from hepfit.formula.text import text_of
 from hepfit.formula.tree import Node
 from hepfit.likelihood.base import Bounds, Likelihood, Mask, Minimum
 from hepfit.model.dataset import Dataset
@@ -116,10 +117,23 @@ class Problem(ProblemSource):
         if name is None and not self.pois:
             raise HepfitError("the model has no parameter of interest; give it a signal, or name a parameter")
         name = self.pois[0] if name is None else name
+        if name not in self.index:
+            self._refuse_defined(name)
         choose("parameter", name, self.index)
         if self.bounds.held[self.index[name]]:
             raise HepfitError(f"parameter {name!r} is fixed, so it cannot be measured or tested; free it first")
         return self.index[name]
+
+    def _refuse_defined(self, name: str) -> None:
+        try:
+            model = self.of_channels().model
+        except HepfitError:  # only a workspace has definitions
+            return
+        if name in model.definitions:
+            raise HepfitError(
+                f"{name!r} is defined as {text_of(model.definitions[name]):.60}, so it is no parameter; name one of "
+                f"that formula, use `interval` or `scan`, which take {name!r}, or take the workspace without `define`"
+            )
 
     def value_of(self, formula: Node, point: Array) -> float:
         return float(evaluate(formula, {name: point[self.index[name]] for name in formula.names()}))

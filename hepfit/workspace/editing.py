@@ -44,6 +44,8 @@ def _known_names(model: Model, kind: str) -> list[str]:
     names: set[str] = set()
     for sample in model.samples:
         names.update(sample.parameter_names() if kind == "parameter" else (each.name for each in sample.modifiers))
+    if kind == "parameter":
+        names.update(model.definitions)
     return sorted(names)
 
 
@@ -57,11 +59,24 @@ def renamed(model: Model, channels: Names, samples: Names, parameters: Names) ->
         checked(model, kind, names)
         for name in names.values():
             checked_name(name, kind)
+    _refuse_merged_definitions(model, parameters)
     result = []
     for channel in model.channels:
         own = tuple(_renamed_sample(sample, samples, parameters) for sample in channel.samples)
         result.append(replace(channel, name=channels.get(channel.name, channel.name), samples=own))
     return result
+
+
+def _refuse_merged_definitions(model: Model, names: Names) -> None:
+    """Two parameters may come to share a name, but a defined name can be shared with nothing."""
+    new_names = [names.get(name, name) for name in _known_names(model, "parameter")]
+    for defined in model.definitions:
+        new_name = names.get(defined, defined)
+        if new_names.count(new_name) > 1:
+            raise HepfitError(
+                f"{defined!r} is defined by a formula, so it cannot share the name {new_name!r}; "
+                "choose another name, or tie parameters together with `define`"
+            )
 
 
 def _renamed_sample(sample: Sample, samples: Names, names: Names) -> Sample:
@@ -122,6 +137,47 @@ def rebuilt(sources: Sequence[Parts], channels: Sequence[Channel], channel_names
     return Parts(Model(channels, pois, settings, definitions), settings, tuple(notes), filled_groups)
 
 
+def with_constraints_kept(old: Model, parts: Parts, names: Iterable[str]) -> Parts:
+    """A formula or a shape may still use one of these parameters after what constrained or fixed it has gone."""
+    kept = {}
+    for name in sorted(names):
+        before, parameter = old.parameters.get(name), parts.model.parameters.get(name)
+        if before is None or parameter is None or name in old.bin_modifiers:
+            continue
+        if (before.constraint and not parameter.constraint) or (before.fixed and not parameter.fixed):
+            kept[name] = _settings_of(before)
+    return _configured(parts, kept)
+
+
+def with_pruned_held(old: Model, parts: Parts, modifiers: Iterable[str]) -> Parts:
+    """A pruned systematic that a formula or a shape still uses is held at its nominal value."""
+    still_used = parts.model.parameters.keys() & set(modifiers)
+    held = {}
+    for sample in old.samples:
+        for modifier in sample.modifiers:
+            if modifier.name in still_used:
+                for nominal in modifier.parameters():
+                    if nominal.constraint:
+                        held[nominal.name] = _settings_of(replace(nominal, fixed=True, constraint=None))
+    return _configured(parts, held)
+
+
+def _settings_of(parameter: Parameter) -> dict[str, object]:
+    return {
+        "start": parameter.start,
+        "bounds": parameter.bounds,
+        "fixed": parameter.fixed,
+        "constraint": parameter.constraint,
+    }
+
+
+def _configured(parts: Parts, changes: Settings) -> Parts:
+    if not changes:
+        return parts
+    model = parts.model.configured(parts.model.pois, changes)
+    return parts._replace(model=model, settings=extended(parts.settings, changes, model))
+
+
 def combined(sources: Sequence[Parts]) -> Parts:
     channels = [channel for source in sources for channel in source.model.channels]
     parts = rebuilt(sources, channels, {}, {})
@@ -172,7 +228,7 @@ def _common_definitions(each: Sequence[Definitions], names: Names) -> Definition
     formulas: dict[str, Node] = {}
     for definitions in each:
         for name, formula in definitions.items():
-            if formulas.setdefault(name, formula.renamed(names)) != formula.renamed(names):
+            if formulas.setdefault(names.get(name, name), formula.renamed(names)) != formula.renamed(names):
                 raise HepfitError(f"the workspaces define {name!r} in different ways; define it alike, or in one only")
     return with_definitions({}, formulas)
 

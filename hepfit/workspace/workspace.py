@@ -6,6 +6,8 @@ from functools import cached_property
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from hepfit.errors import HepfitError, listing, shown, warn
 from hepfit.likelihood.problem import Problem, ProblemSource
 from hepfit.model.channel import Channel
@@ -191,7 +193,10 @@ class Workspace(Displayed, ProblemSource):
 
         An unbinned channel takes any edges, and becomes a binned one.
         """
-        return self._with_new_bins(lambda channel: channel_edits.rebinned(channel, by))
+        merged = self._with_new_bins(lambda channel: channel_edits.rebinned(channel, by))
+        for old, new in zip(self.channels, merged.channels, strict=True):
+            _warn_of_lost_bins(old, new)
+        return merged
 
     def fit_range(self, lower: float, upper: float) -> "Workspace":
         """Keep only the bins between the edges nearest to these ends, or the events between the ends themselves."""
@@ -297,7 +302,9 @@ class Workspace(Displayed, ProblemSource):
             kept.update(*(sample.parameter_names() for sample in signals))
         kept |= {name for name, modifier in self.model.bin_modifiers.items() if modifier in kept}
         settings = {name: changes for name, changes in self.settings.items() if name in kept}
-        return self.of(Model(channels, self.pois, settings, self.model.definitions), settings, self.notes, self.groups)
+        model = Model(channels, self.pois, settings, self.model.definitions)
+        parts = Parts(model, settings, self.notes, self.groups)
+        return self.of(*editing.with_constraints_kept(self.model, parts, kept))
 
     def combine(self, *others: "Workspace") -> "Workspace":
         """With the channels of other workspaces. Parameters of the same name are shared."""
@@ -315,8 +322,16 @@ class Workspace(Displayed, ProblemSource):
     def prune(
         self, *, channels: Iterable[str] = (), samples: Iterable[str] = (), modifiers: Iterable[str] = ()
     ) -> "Workspace":
-        """Without these channels, and without the samples and modifiers of these names."""
-        return self._edited(editing.pruned(self.model, channels, samples, modifiers))
+        """Without these channels, and without the samples and modifiers of these names.
+
+        A systematic that a formula or a shape still uses keeps its constraint or, if it is among the `modifiers`,
+        is held at its nominal value.
+        """
+        modifiers = editing.checked(self.model, "modifier", modifiers)
+        left = editing.pruned(self.model, channels, samples, modifiers)
+        parts = editing.rebuilt([self._parts], left, {}, {})
+        parts = editing.with_constraints_kept(self.model, parts, parts.model.parameters)
+        return self.of(*editing.with_pruned_held(self.model, parts, modifiers))
 
     @property
     def _parts(self) -> Parts:
@@ -326,6 +341,18 @@ class Workspace(Displayed, ProblemSource):
         """With what is left of its parameters of interest, settings and groups on these channels."""
         parts = editing.rebuilt([self._parts], channels, {}, {})
         return self.of(*parts._replace(notes=(*parts.notes, *notes)))
+
+
+def _warn_of_lost_bins(old: Channel, merged: Channel) -> None:
+    """A merged bin that holds a masked one is masked as a whole."""
+    centres = (old.edges[:-1] + old.edges[1:]) / 2
+    unmasked_per_bin, _ = np.histogram(centres[~old.masked_bins], merged.edges)
+    lost = unmasked_per_bin[merged.masked_bins].sum()
+    if lost:
+        warn(
+            f"channel {old.name!r}: rebinning loses {lost} of its unmasked bins, which are merged with masked ones; "
+            "give rebin edges that keep the masked bins apart"
+        )
 
 
 def _flat(arguments: Sequence[Any]) -> list[Any]:

@@ -176,3 +176,16 @@ def test_a_point_of_a_line_far_from_the_origin():
 def test_refusals(call, message):
     with pytest.raises(HepfitError, match=message):
         call(two_counts())
+
+
+def test_a_defined_name_is_renamed_and_is_no_parameter_of_interest():
+    ws = two_counts().define(a="k^2")
+    renamed = ws.rename(parameters={"a": "r", "k": "c"})
+    assert hepfit.interval(renamed, "r").upper == pytest.approx(hepfit.interval(two_counts(), "a").upper, rel=1e-3)
+    assert list(renamed.model.definitions) == ["r"]
+    for names in ({"a": "b"}, {"b": "a"}):
+        with pytest.raises(HepfitError, match="'a' is defined by a formula"):
+            ws.rename(parameters=names)
+    for call in (hepfit.upper_limit, hepfit.significance, hepfit.impacts):
+        with pytest.raises(HepfitError, match="'a' is defined as k"):
+            call(ws, poi="a")

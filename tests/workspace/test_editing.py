@@ -1,11 +1,13 @@
 """Editing workspaces, against the same model built directly."""
 
+import warnings
+
 import numpy as np
 import pytest
 from generated import random_spec
 
 import hepfit
-from hepfit import HepfitError, Histogram, Shape, Workspace
+from hepfit import Channel, Formula, HepfitError, Histogram, NormFactor, NormSys, Sample, Shape, Workspace
 from hepfit.formats.pyhf import reader as pyhf_json
 
 pytestmark = pytest.mark.usefixtures("quiet")
@@ -88,3 +90,47 @@ def test_asimov_data_and_injection():
     drawn = [search("a", [0, 0]).inject(100, rng=seed).channels[0].counts for seed in (1, 1, 2)]
     assert drawn[0].tolist() == drawn[1].tolist() != drawn[2].tolist()
     assert np.isnan(search("a", [16, 20], window=(0, 1)).blind().inject().channels[0].counts[0])
+
+
+def with_formula_of_a_systematic():
+    signal = Sample("s", [20, 10], [NormFactor("mu")])
+    background = Sample("b", [100, 200], [Formula("1 + 0.05 * jes")])
+    control = Channel("cr", [Sample("c", [300], [NormSys("jes", 1.03, 0.97)])], [300])
+    return Workspace([Channel("sr", [signal, background], [130, 215]), control])
+
+
+def test_a_formula_keeps_the_constraint_of_a_pruned_channel(tmp_path):
+    pruned = with_formula_of_a_systematic().prune(channels=["cr"])
+    hepfit.save(pruned, tmp_path / "pruned.json")
+    means, counts = 1.1 * np.array([100, 200]) + [20, 10], np.array([130, 215])
+    wanted = 2 * np.sum(means - counts + counts * np.log(counts / means)) + 2**2
+    for ws in (pruned, pruned.rebin(1), hepfit.load(tmp_path / "pruned.json")):
+        assert ws.parameters["jes"].start == 0
+        assert ws.likelihood.twice_nll({"mu": 1, "jes": 2}) == pytest.approx(wanted)
+
+
+def test_a_pruned_systematic_is_held_in_a_formula():
+    ws = with_formula_of_a_systematic()
+    wanted = hepfit.fit(ws.fix(jes=0))["mu"].error
+    for source in (ws, ws.fix(jes=1)):
+        assert hepfit.fit(source.prune(modifiers=["jes"]))["mu"].error == pytest.approx(wanted)
+
+
+def test_a_peak_keeps_the_constraint_of_a_background_that_goes():
+    edges = np.linspace(100, 160, 31)
+    flat = np.full(30, 100.0), edges
+    peak = Shape("gaussian", mass="125 * (1 + 0.01 * scale)", sigma=2.5, events=120)
+    ws = Workspace(data=flat, signal=peak, background={"zz": flat, "tt": flat}, systematics={"scale": {"zz": 0.02}})
+    for edited in (ws.prune(samples=["zz"]), ws.with_background("exponential")):
+        assert edited.parameters["scale"] == ws.parameters["scale"]
+    with pytest.raises(HepfitError, match="the signal has 'scale' free"):
+        hepfit.significance(Workspace(data=flat, signal=peak, background=flat))
+
+
+def test_rebinning_warns_of_the_bins_that_a_masked_one_takes_with_it():
+    data = np.ma.array([5.0, 6, 7, 8, 9, 4], mask=[0, 0, 1, 1, 0, 0])
+    ws = Workspace(data=data, signal=[1] * 6, background=[6] * 6)
+    with pytest.warns(hepfit.HepfitWarning, match="loses 4 of its unmasked bins"):
+        ws.rebin(3)
+    with warnings.catch_warnings(action="error"):
+        ws.rebin(2)

@@ -15,6 +15,7 @@ from hepfit.model.sample import Sample
 from hepfit.results import Array
 from hepfit.studies.signal_scans.morphing import carried, interpolate
 from hepfit.workspace import Workspace
+from hepfit.workspace.editing import Parts, with_constraints_kept
 from hepfit.workspace.short_form import SIGNAL_STRENGTH
 
 MASS_ROUNDING = 1e-9
@@ -37,8 +38,8 @@ class Templates:
     """The templates of each mass, checked against the workspace. `at` gives the workspace at a mass."""
 
     def __init__(self, workspace: Workspace, signals: Mapping[float, object], poi: str | None) -> None:
-        if poi is not None and workspace.pois:
-            choose("parameter", poi, workspace.parameters)
+        if poi is not None and workspace.pois and poi not in workspace.parameters:
+            workspace.problem.free_index(poi)  # refuses it, as unknown or as defined
         self.workspace = workspace
         self.poi = poi or workspace.poi or SIGNAL_STRENGTH
         self.edges = {channel.name: channel.edges for channel in workspace.channels}
@@ -162,7 +163,8 @@ class Templates:
         gone = _parameter_names(workspace.channels) - _parameter_names(channels)  # those of a shape that is replaced
         settings = {name: changes for name, changes in workspace.settings.items() if name not in gone}
         model = Model(channels, workspace.pois or [self.poi], settings, workspace.model.definitions)
-        return Workspace.of(model, settings)
+        parts = Parts(model, settings, notes=(), groups={})
+        return Workspace.of(*with_constraints_kept(workspace.model, parts, model.parameters))
 
 
 def _parameter_names(channels: Iterable[Channel]) -> set[str]:
