@@ -286,3 +286,13 @@ def test_the_mass_of_a_peak_is_scanned_by_default():
     workspace = hepfit.Workspace(signal=signal, background=(BACKGROUND, EDGES))
     models = models_by_mass(workspace, masses=[110, 140])
     assert [model.parameters["mass"].start for model in models.values()] == [110, 140]
+
+
+def test_an_envelope_is_scanned_in_its_mass_by_default_and_its_fit_is_refused():
+    data = np.full(30, 100.0), np.linspace(100, 160, 31)
+    peak = hepfit.Shape("gaussian", mass=125, sigma=2.5, events=50)
+    both = hepfit.envelope(hepfit.Workspace(data=data, signal=peak, background=data), ["exponential", "power_law"])
+    scan = hepfit.mass_scan(both, masses=[120, 130], limits=False, global_toys=0)
+    assert scan.expected_significances[1] == pytest.approx(hepfit.significance(both.fix(mass=130)).expected)
+    with pytest.raises(hepfit.HepfitError, match="give the model that was fitted"):
+        hepfit.mass_scan(hepfit.fit(both), masses=[120, 130])

@@ -10,6 +10,7 @@ import numpy as np
 
 from hepfit.errors import HepfitError, choose, listing, shown
 from hepfit.inference.fits.envelope import Envelope
+from hepfit.inference.fits.fit import Fit
 from hepfit.inputs.histograms import numbers
 from hepfit.model.families import MASS
 from hepfit.model.histogram import finite
@@ -54,7 +55,12 @@ def workspaces_by_mass(
     if isinstance(workspace, Mapping) and signals is None:
         signals = workspace
         workspace = None
-    if signals is None and parameter is None and isinstance(workspace, Workspace) and MASS in workspace.parameters:
+    if signals is None and parameter is None and workspace is not None:
+        if MASS not in _required_workspace(workspace).parameters:
+            raise HepfitError(
+                f"a mass scan needs either `signals`, as {{mass: histogram}}, or the `parameter` to scan, "
+                f"since the model has no parameter {MASS!r}"
+            )
         parameter = MASS
 
     workspace_at: Callable[[float], Workspace]
@@ -74,7 +80,8 @@ def workspaces_by_mass(
 
 def _required_workspace(workspace: object) -> Workspace:
     if not isinstance(workspace, Workspace):
-        raise HepfitError(f"this takes a Workspace, or {{mass: Workspace}}, not {shown(workspace)}")
+        remedy = "; give the model that was fitted" if isinstance(workspace, Fit) else ""
+        raise HepfitError(f"this takes a Workspace, or {{mass: Workspace}}, not {shown(workspace)}{remedy}")
     return workspace
 
 
