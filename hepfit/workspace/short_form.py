@@ -15,7 +15,7 @@ from hepfit.model.event_list import EventList
 from hepfit.model.event_weights import weights_of
 from hepfit.model.families import MASS, PEAKS
 from hepfit.model.histogram import Histogram
-from hepfit.model.modifiers import Formula, Modifier, NormFactor, ShapeFactor, StatError
+from hepfit.model.modifiers import Formula, Modifier, NormFactor, NormSys, ShapeFactor, StatError
 from hepfit.model.placed_shape import PlacedShape
 from hepfit.model.sample import Sample
 from hepfit.model.shape import EVENTS, FORMULA, Shape
@@ -50,8 +50,30 @@ def spelt_out(
     has_sidebands = any(sideband_regions({**common, **form}.get("sidebands")) for form in forms.values())
     reader = _Reader(common, mc_statistics, flow, has_sidebands, withhold_data)
     channels = [reader.channel(name, form) for name, form in forms.items()]
+    channels = _with_constraints_of_pruned(channels, {name for name, _ in reader.done})
     notes = [f"systematic {name!r} is {what} for {', '.join(where)}" for (name, what), where in reader.done.items()]
     return SpeltOut(channels, reader.data, notes)
+
+
+def _with_constraints_of_pruned(channels: list[Channel], systematics: set[str]) -> list[Channel]:
+    """A shape or a formula may use a systematic that is pruned from every sample. A factor of 1 keeps its term."""
+    if not systematics:
+        return channels
+    lost = set(systematics)
+    for channel in channels:
+        for sample in channel.samples:
+            lost -= {modifier.name for modifier in sample.modifiers}
+    kept = []
+    for channel in channels:
+        if lost.isdisjoint(channel.parameter_names()):
+            kept.append(channel)
+            continue
+        samples = []
+        for sample in channel.samples:
+            factors = [NormSys(name, 1.0, 1.0) for name in sorted(lost & sample.parameter_names())]
+            samples.append(replace(sample, modifiers=(*sample.modifiers, *factors)))
+        kept.append(replace(channel, samples=tuple(samples)))
+    return kept
 
 
 def _checked_samples(name: str, form: object) -> list[str]:

@@ -71,6 +71,13 @@ def test_a_derived_mass_shares_its_nuisance_parameter_and_starts_at_its_centre()
         assert hepfit.fit(ws)["scale"].value == pytest.approx(wanted, abs=1e-4)
 
 
+def test_a_systematic_that_a_shape_uses_stays_constrained_when_it_is_pruned():
+    form = {"data": peak_at(126), "background": FLAT, "systematics": {"scale": {"background": 1e-6}}}
+    signal = Shape("gaussian", mass="125 + 0.25 * scale", sigma=2, events=500)
+    wanted = hepfit.fit(Workspace(signal=signal, **form)).values
+    assert hepfit.fit(Workspace(signal=signal, prune=0.005, **form)).values == pytest.approx(wanted, abs=1e-3)
+
+
 def test_a_derived_mass_needs_no_data():
     ws = Workspace(signal=Shape("gaussian", mass="MH * (1 + 0.01 * s)", sigma=2, events=500), background=FLAT)
     expected = ws.fix(MH=125, s=1.2).likelihood.expected()["main"]
