@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,10 @@ LEAST_GAIN = 1e-9
 """A Newton step that lowers -2 ln L by less has gained nothing."""
 RUNAWAY = 1e100
 """A parameter beyond this is on its way to infinity."""
+PLATEAU_FALL = 1e-2
+"""A change of -2 ln L by less leaves a point on the same plateau."""
+MOST_DECADES, MOST_RESCALINGS = 40, 6
+"""How many powers of ten a plateau is followed for, and how often a fit goes on from beyond one."""
 
 # Eigenvalues of the Hessian, scaled to a unit diagonal
 FLAT = 1e-7
@@ -123,13 +128,39 @@ class FunctionLikelihood(Likelihood):
                 continue
             for strategy in (QUICK, THOROUGH):
                 with np.errstate(all="ignore"):
-                    found = self._polish(bounds, self._migrad(bounds, point, strategy))
+                    found = self._descend(bounds, point, strategy)
                 if not found.failure:
                     return found if errors else replace(found, degenerate=())
                 if found.twice_nll < best.twice_nll:
                     best = found
                 point = found.point
         return best
+
+    def _descend(self, bounds: Bounds, point: Array, strategy: int) -> Minimum:
+        """A start that is wrong by many powers of ten lies on a plateau, which derivatives take for a minimum."""
+        for _ in range(MOST_RESCALINGS):
+            found = self._polish(bounds, self._migrad(bounds, point, strategy))
+            point = self._rescaled(bounds, found.point)
+            if not self.value(point) < found.twice_nll - PLATEAU_FALL:
+                return found
+        return self._unsettled(point, np.flatnonzero(point != found.point))
+
+    def _rescaled(self, bounds: Bounds, point: Array) -> Array:
+        """The lowest point that powers of ten on one parameter reach without going uphill."""
+        height = self.value(point)
+        lowest, least = point, height
+        for i, factor in product(np.flatnonzero(~bounds.held & (point != 0)), (0.1, 10.0)):
+            moved = point.copy()
+            for _ in range(MOST_DECADES):
+                moved[i] *= factor
+                if not bounds.lower[i] <= moved[i] <= bounds.upper[i]:
+                    break
+                value = self.value(moved)
+                if value > height + PLATEAU_FALL:
+                    break
+                if value < least:
+                    lowest, least = moved.copy(), value
+        return lowest
 
     def _migrad(self, bounds: Bounds, start: Array, strategy: int) -> Array:
         if bounds.held.all():
