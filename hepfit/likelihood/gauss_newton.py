@@ -9,11 +9,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hepfit.likelihood.base import Bounds, DenseInverse, Minimum
+from hepfit.likelihood.base import Bounds, DenseInverse, Mask, Minimum
 from hepfit.results import Array
 
 STEP = 0.01
 """Of a central difference, in sigma."""
+CLEARANCE = 300.0
+"""A step is at least this many times the rounding error of the residuals."""
+MOST_ROUNDING = 0.01
+"""In sigma. Residuals that are rounded by more have no minimum that can be trusted."""
+NUDGE = 1e-9
+"""A relative change of a parameter that is small, but well above its last digit."""
 MOST_GROWTH = 100.0
 MOST_TURNS = 20
 MOST_STEPS = 50
@@ -30,15 +36,23 @@ class _Axes(NamedTuple):
     """Those vectors, which are orthogonal."""
 
 
-def _natural_axes(residuals: Residuals, point: Array, axes: Array) -> _Axes | None:
+def _rounding(residuals: Residuals, point: Array, free: Mask) -> float:
+    """The length by which the last digits of the parameters change the residuals. Large terms may cancel in them."""
+    centre = residuals(point)
+    changes = [np.linalg.norm(residuals(point + move) - centre) for move in np.diag(NUDGE * point)[free]]
+    return float(np.nansum(changes) / NUDGE * np.finfo(float).eps)
+
+
+def _natural_axes(residuals: Residuals, point: Array, axes: Array, step: float) -> _Axes | None:
     """Turn and stretch these axes until they are natural. `None` if some move changes the residuals only by bending."""
     centre = residuals(point)
     for _ in range(MOST_TURNS):
-        above, below = (np.array([residuals(point + side * STEP * axis) for axis in axes]) for side in (1, -1))
+        above, below = (np.array([residuals(point + side * step * axis) for axis in axes]) for side in (1, -1))
         rises, bends = np.linalg.norm(above - below, axis=1), np.linalg.norm(above + below - 2 * centre, axis=1)
-        if not np.isfinite(bends).all() or np.any((bends > 0.3 * rises) & (bends > 1e-4) & (rises < 1)):
+        only_bends = (bends > 0.3 * rises) & (bends > 0.01 * step) & (rises < 100 * step)
+        if not np.isfinite(bends).all() or only_bends.any():
             return None
-        turn, lengths, slopes = np.linalg.svd((above - below) / (2 * STEP), full_matrices=False)
+        turn, lengths, slopes = np.linalg.svd((above - below) / (2 * step), full_matrices=False)
         if len(lengths) < len(axes):
             return None
         axes = turn.T @ axes / np.maximum(lengths, 1 / MOST_GROWTH)[:, None]
@@ -58,13 +72,14 @@ def gauss_newton(
     axes = np.diag(1e-6 * np.maximum(np.abs(point), 1e-3))[free]
     for _ in range(MOST_STEPS if free.any() else 0):
         residuals = residuals_near(point)
-        natural = _natural_axes(residuals, point, axes)
+        rounding = _rounding(residuals, point, free)
+        natural = _natural_axes(residuals, point, axes, max(STEP, CLEARANCE * rounding))
         if natural is None:
             return None
         axes, pulls = natural.axes, natural.slopes @ residuals(point)
         tries = [bounds.inside(point - length * pulls @ axes) for length in (1.0, 0.3, 0.1, 0.01)]
         lowest = min([point, *tries], key=twice_nll)
-        if pulls @ pulls < CONVERGED:
+        if pulls @ pulls < max(CONVERGED, rounding) and rounding < MOST_ROUNDING:
             return Minimum(lowest, twice_nll(lowest), inverse=DenseInverse(axes.T @ axes, axes))
         if lowest is point:
             return None

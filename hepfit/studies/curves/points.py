@@ -22,6 +22,8 @@ from hepfit.results import Array
 from hepfit.workspace import Workspace
 
 BAND_POINTS = 400
+FAR_FROM_ZERO = 100.0
+"""In units of the points' range."""
 
 
 class CurveBand(NamedTuple):
@@ -132,4 +134,9 @@ def fit_points(curve: PlacedShape, measured: Measurements, pois: Sequence[str] =
         fit = fit.with_problem(fit.problem.starting(fit.point))
     fit = replace(fit, _goodness=partial(chi2_test, fit.twice_nll, ndof))
     predicted = workspace.likelihood.predict(fit.point)
-    return PointsFit(**fit.fields(), ndof=ndof, _curve=curve, _measurements=measured, _predicted=predicted)
+    found = PointsFit(**fit.fields(), ndof=ndof, _curve=curve, _measurements=measured, _predicted=predicted)
+    lower, upper = measured.span
+    if not fit.valid and not curve.source.is_built_in and abs(lower) > FAR_FROM_ZERO * (upper - lower):
+        origin = f"x lies far from zero, where rounding may be the cause: subtract an origin, such as {lower:.10g}"
+        return found.refused(f"{fit.reason}; {origin}")
+    return found
