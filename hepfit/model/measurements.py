@@ -1,7 +1,8 @@
 """Data that are no counts of events: points with errors, and trials of which some pass."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -52,6 +53,21 @@ class Trials(Measurements):
 
     def spread(self, predicted: Array) -> Array:
         return np.sqrt(np.maximum(predicted * (1 - predicted), 1e-12) / self.totals)
+
+
+@dataclass(frozen=True, eq=False)
+class WeightedTrials(Trials):
+    """Weighted events. Their `totals` are the unweighted trials whose efficiency would have the same variance."""
+
+    sums: Array
+    """Of the weights of all events."""
+    passed_weights: Array
+    failed_weights: Array
+
+    def at(self, efficiencies: Array) -> Self:
+        """With the totals that hold for these true efficiencies."""
+        weights = self.passed_weights * (1 - efficiencies) + self.failed_weights * efficiencies
+        return replace(self, totals=self.sums / weights)
 
 
 class MeasuredChannel(Channel):

@@ -12,7 +12,7 @@ from hepfit.errors import HepfitError, choose
 from hepfit.inference.fits.goodness import ENOUGH_EVENTS, chi2_test
 from hepfit.inference.normal import ONE_SIGMA
 from hepfit.model.histogram import finite
-from hepfit.model.measurements import Measurements, Trials
+from hepfit.model.measurements import Measurements, Trials, WeightedTrials
 from hepfit.model.placed_shape import PlacedShape
 from hepfit.model.shape import Shape
 from hepfit.options import checks_options
@@ -210,6 +210,9 @@ def efficiency_fit(
     if isinstance(measured, Trials):
         _require_possible_start(curve, measured)
         fit = fit_points(curve, measured, pois)
+        if isinstance(measured, WeightedTrials) and fit.valid:  # the bins' weights must not follow their own ratios
+            measured = measured.at(np.clip(fit._predicted, 0.0, 1.0))
+            fit = fit_points(curve.starting(fit.values), measured, pois)
     else:
         fit = fit_with_scatter(curve, measured, pois)
     if is_built_in:

@@ -9,10 +9,13 @@ from hepfit.errors import HepfitError, located
 from hepfit.inputs import histograms, root
 from hepfit.model.event_weights import ROUNDING
 from hepfit.model.histogram import EDGE_TOLERANCE, Histogram
-from hepfit.model.measurements import Measurements, Points, Trials
+from hepfit.model.measurements import Measurements, Points, Trials, WeightedTrials
 from hepfit.results import Array
+from hepfit.studies.curves.neighbours import neighbour_sums, reaches_for
 from hepfit.studies.curves.points import columns, require_points
 
+COMPARED_EVENTS = 100.0
+"""The weights of passed and of failed events are compared in neighbours that hold so many of the rarer kind."""
 USAGE = "give x, passed and total; x and ratios; the histograms of passed and of all events; or one TEfficiency"
 
 
@@ -49,8 +52,9 @@ def _from_histograms(passed: Histogram, total: Histogram) -> Trials:
         raise HepfitError("of weighted events, both histograms need their variances; fill both with Sumw2")
     require_points(passes >= 0, passes, "passed", "an efficiency cannot be negative; merge bins")
     passes = np.where(np.isclose(passes, totals, rtol=ROUNDING, atol=0), totals, passes)
-    weights = _weights(passes, passed.variances[kept], totals, total.variances[kept])
-    return _trials(lower, upper, passes / weights, totals / weights)
+    sums = _trials(lower, upper, passes, totals)
+    filled = totals > 0
+    return _weighted(sums, passed.variances[kept][filled], total.variances[kept][filled])
 
 
 def _is_weighted(histogram: Histogram) -> bool:
@@ -60,17 +64,26 @@ def _is_weighted(histogram: Histogram) -> bool:
     )
 
 
-def _weights(passed: Array, passed_variances: Array, total: Array, total_variances: Array) -> Array:
-    """For each bin, the one weight with which a binomial count has the variance of these weighted events.
+def _weighted(sums: Trials, passed_variances: Array, total_variances: Array) -> WeightedTrials:
+    """From sums of weights. No bin's weight may depend on which of its events passed, or the fit would be biased.
 
-    That is w_pass (1 - e) + w_fail e for the efficiency e, where each w is a variance over its content.
+    So the neighbours tell how much heavier failed events are. With that factor taken out, all of a bin's events
+    measure one mean weight, which is a variance over its content.
     """
-    failed, failed_variances = total - passed, total_variances - passed_variances
-    with np.errstate(divide="ignore", invalid="ignore"):
-        weights = (passed_variances / passed * failed + failed_variances / failed * passed) / total
-        of_all = total_variances / total
-    weights = np.where((passed > 0) & (failed > 0) & (failed_variances > 0), weights, of_all)
-    return np.where(weights > 0, weights, 1.0)
+    passed, failed = sums.passed, sums.totals - sums.passed
+    require_points(total_variances > 0, total_variances, "the total's variance", "it has events; fill it with Sumw2")
+    failed_variances = np.maximum(total_variances - passed_variances, 0.0)
+
+    # The ratio is taken within bins, as Mantel and Haenszel's is, since the weights may also change with x.
+    reaches = reaches_for(passed * failed / total_variances, COMPARED_EVENTS)
+    scales = sums.totals / total_variances**2
+    of_failed = neighbour_sums(scales * failed_variances * passed, reaches)
+    of_passed = neighbour_sums(scales * passed_variances * failed, reaches)
+    heavier = np.divide(of_failed, of_passed, out=np.ones(len(passed)), where=(of_failed > 0) & (of_passed > 0))
+
+    weights = (passed_variances + failed_variances / heavier**2) / (passed + failed / heavier)
+    trials = WeightedTrials(sums.lower, sums.upper, sums.y, sums.totals, sums.totals, weights, heavier * weights)
+    return trials.at(sums.y)
 
 
 def _whole_counts(passed: Array, total: Array) -> tuple[Array, Array]:
