@@ -128,18 +128,21 @@ def test_a_negative_alpha_puts_the_tail_on_the_right(shape):
 @pytest.mark.parametrize("extended", [False, True])
 def test_a_subtracted_spectrum_is_fitted_by_least_squares(background, extended):
     rng, edges = np.random.default_rng(2), np.linspace(-6, 6, 25)
-    on, off = rng.poisson(1500 * np.diff(stats.norm.cdf(edges)) + background), rng.poisson(background, 24)
+    signal = 1500 * np.diff(stats.norm.cdf(edges))
+    on, off = rng.poisson(signal + background), rng.poisson(background, 24)
     fit = binned_fit(Histogram(on - off, edges, on + off), "gaussian", extended=extended)
 
-    def pulls(p):
+    def pulls(p, variances):
         shares = np.diff(stats.norm.cdf(edges, p[0], p[1]))
-        return (p[2] * shares / shares.sum() - (on - off)) / np.sqrt(on + off)
+        return (p[2] * shares / shares.sum() - (on - off)) / np.sqrt(variances)
 
-    best = optimize.least_squares(pulls, [0, 1, 1500])
+    # With the true variances, which the fit has to estimate. The observed ones would bias it.
+    best = optimize.least_squares(pulls, [0, 1, 1500], args=[signal + 2 * background])
     errors = np.sqrt(np.linalg.inv(best.jac.T @ best.jac).diagonal())
-    assert (fit.point - best.x) / errors == pytest.approx(0, abs=0.02)
+    assert (fit.point - best.x) / errors == pytest.approx(0, abs=0.1)
     assert fit["events"].error == pytest.approx(errors[2], rel=0.05)
-    assert fit.goodness_of_fit.p_value == pytest.approx(stats.chi2.sf(2 * best.cost, 21), abs=0.005)
+    chi2 = np.sum(pulls(fit.point, on + off) ** 2)
+    assert fit.goodness_of_fit.p_value == pytest.approx(stats.chi2.sf(chi2, 21), abs=0.005)
 
 
 @pytest.mark.parametrize("background", [0.3, 3])
@@ -229,3 +232,72 @@ def test_weighted_efficiencies_have_pulls_of_unit_width():
 def test_weighted_efficiencies_need_both_variances():
     with pytest.raises(HepfitError, match="both histograms need their variances"):
         efficiency_fit(Histogram([1, 5], variances=[2, 9]), Histogram([10, 10]))
+
+
+@pytest.mark.parametrize(("signal", "background", "bins"), [(100, 50, 40), (10_000, 8000, 400)])
+def test_a_side_band_subtraction_leaves_the_yield_unbiased(signal, background, bins):
+    """Least squares with each bin's own variance is two errors low for both."""
+    rng, edges, pulls = np.random.default_rng(0), np.linspace(0, 10, bins + 1), []
+    short, long = (np.diff(stats.truncexpon.cdf(edges, 10 / tau, scale=tau)) for tau in (1.5, 3))
+    for _ in range(60):
+        on, off = rng.poisson(signal * short + background * long), rng.poisson(5 * background * long)
+        events = binned_fit(Histogram(on - off / 5, edges, on + off / 25), "exponential", extended=True)["events"]
+        pulls.append((events.value - signal) / events.error)
+    assert abs(np.mean(pulls)) < 0.4 and np.std(pulls) == pytest.approx(1, abs=0.25)
+
+
+def test_a_subtracted_spectrum_may_have_a_negative_sum():
+    """With equal variances, the yield is the projection of the contents on the shape."""
+    edges, peak = np.linspace(0, 10, 41), Shape("gaussian", mass=5, sigma=0.7)
+    on, off = np.random.default_rng(0).poisson(50, (2, 40))
+    shares, histogram = np.diff(stats.norm.cdf(edges, 5, 0.7)), Histogram(on - off, edges, on + off)
+    error = 10 / np.linalg.norm(shares)
+
+    free = binned_fit(histogram, peak, extended=True, start={"events": {"bounds": (None, None)}})
+    assert free["events"].value == pytest.approx(shares @ (on - off) / (shares @ shares), abs=0.1 * error)
+    assert free["events"].error == pytest.approx(error, rel=0.05)
+    for contents in (on - off, -np.abs(on - off)):
+        bounded = binned_fit(Histogram(contents, edges, on + off), peak, extended=True)
+        assert bounded.valid and bounded["events"].value == 0
+
+
+@pytest.mark.parametrize(("spread", "heavier"), [(1.2, 1), (0.5, 5)])
+def test_widely_varying_weights_leave_a_plateau_unbiased(spread, heavier):
+    """One in `heavier` of the failing events is kept, with that factor on its weight."""
+    rng, edges, pulls = np.random.default_rng(0), np.linspace(0, 60, 21), []
+    for _ in range(60):
+        x = rng.uniform(0, 60, 5000)
+        passed = rng.random(5000) < 0.95 * stats.logistic.cdf(x, 25, 3)
+        weights = rng.lognormal(0, spread, 5000) * np.where(passed, 1, heavier * (rng.random(5000) < 1 / heavier))
+        histograms = [
+            Histogram(np.histogram(x, edges, weights=w)[0], edges, np.histogram(x, edges, weights=w**2)[0])
+            for w in (weights * passed, weights)
+        ]
+        plateau = efficiency_fit(*histograms, plateau=True)["plateau"]
+        pulls.append((plateau.value - 0.95) / plateau.error)
+    assert abs(np.mean(pulls)) < 0.45 and np.std(pulls) == pytest.approx(1, abs=0.25)
+
+
+@pytest.mark.parametrize("unit", [1e-15, 1e-9, 1e9])
+def test_a_function_finds_a_lifetime_far_from_its_start(unit):
+    def decay(x, a, b):
+        return a * np.exp(-x / b)
+
+    times = np.linspace(0, 5, 30)
+    y = decay(times, 3, 1.5) + np.random.default_rng(0).normal(0, 0.1, 30)
+    best, covariance = optimize.curve_fit(decay, times, y, sigma=np.full(30, 0.1), absolute_sigma=True)
+    fit = least_squares(unit * times, y, 0.1, decay)
+    assert fit.valid and fit["b"].value / unit == pytest.approx(best[1], rel=1e-4)
+    assert fit["b"].error / unit == pytest.approx(covariance[1, 1] ** 0.5, rel=0.05)
+
+
+@pytest.mark.parametrize("model", ["a + b * x + c * x^2", lambda x, a, b, c: a + b * x + c * x**2])
+def test_a_parabola_in_julian_dates(model):
+    days = np.arange(50.0)
+    y = 3 + (days / 49) ** 2 + np.random.default_rng(0).normal(0, 0.1, 50)
+    best, covariance = np.polyfit(days, y, 2, w=np.full(50, 10), cov="unscaled")
+    fit = least_squares(2_460_000 + days, y, 0.1, model)
+    assert fit.valid and (fit["c"].value, fit["c"].error) == pytest.approx((best[0], covariance[0, 0] ** 0.5), rel=0.01)
+
+    within_an_hour = least_squares(2_460_000 + days / 1200, y, 0.1, model)
+    assert not within_an_hour.valid and "subtract an origin, such as 2460000" in within_an_hour.reason

@@ -1,6 +1,8 @@
 """The events or the histogram of one spectrum, as the data of a channel."""
 
+import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -14,13 +16,7 @@ from hepfit.model.histogram import Histogram, SignedHistogram
 from hepfit.model.region import Region
 from hepfit.model.sample import Sample
 from hepfit.results import Array
-
-GAUSSIAN_COUNT = 1e6
-"""A Poisson count of this mean is as good as a Gaussian."""
-FEW_EVENTS = 4.0
-NEIGHBOURS = 4
-WELL_MEASURED = 5.0
-"""A bin this many errors above zero shows how heavy its events are."""
+from hepfit.studies.curves.subtraction import VarianceModel
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,53 +96,30 @@ class SpectrumData:
 
     @property
     def mean_weight(self) -> float:
-        """That of one effective event."""
-        return float(np.nansum(self.variances)) / self.total if self.is_weighted else 1.0
-
-    @property
-    def _tail_weight(self) -> float | None:
-        """Of a subtracted spectrum that has bins of only a few events, the weight of one. Any other has none."""
-        contents, variances = self.histogram.values, self.variances
-        is_measured = (variances > 0) & (contents > WELL_MEASURED * np.sqrt(variances))
-        if not is_measured.any():
-            return None
-        weight = float(np.min(variances[is_measured] / contents[is_measured]))
-        return weight if variances[variances > 0].min() <= FEW_EVENTS * weight**2 else None
-
-    @property
-    def is_gaussian(self) -> bool:
-        """Whether it is fitted by least squares, with its own variances."""
-        return self.is_subtracted and self._tail_weight is None
+        """That of one effective event. A total that is less than its error counts as one such event."""
+        if not self.is_weighted:
+            return 1.0
+        variance = float(np.nansum(self.variances))
+        if self.is_subtracted:
+            return variance / max(self.total, math.sqrt(variance))
+        return variance / self.total
 
     def channel(self, samples: list[Sample]) -> Channel:
         """What was subtracted is put back, as a known sample. The sum then scatters like a count of weighted events."""
         if not self.is_subtracted:
             weights = np.full(len(self.histogram), self.mean_weight) if self.is_weighted else None
             return Channel(MAIN, samples, self.histogram, event_weights=weights)
-        contents, variances, edges = self.histogram.values, self.variances, self.histogram.edges
-        weight = self._tail_weight
-        if weight is None:  # a content n of the variance V, plus V / w - n, is a count of V / w^2 events of weight w
-            least = float(variances[variances > 0].min())
-            weight = (least / GAUSSIAN_COUNT) ** 0.5
-            put_back = np.maximum(variances, least) / weight - contents
-        else:  # a bin's own variance fluctuates with its few events, and would bias the fit
-            subtracted = variances / weight - contents
-            in_the_tails = subtracted[contents <= np.sqrt(variances)].mean()
-            put_back = np.maximum(_of_neighbours(subtracted), in_the_tails)
-        put_back = np.maximum(np.nan_to_num(put_back), 0.0)
-        data = SignedHistogram(np.ma.masked_invalid(contents + put_back), edges, np.nan_to_num(variances))
+        contents, edges, model = self.histogram.values, self.histogram.edges, self._variance_model
+        put_back = np.zeros(len(contents))
+        put_back[self.seen] = model.rest / model.weight
+        data = SignedHistogram(np.ma.masked_invalid(contents + put_back), edges, np.nan_to_num(self.variances))
         samples = [*samples, Sample("(subtracted)", (put_back, edges))]
-        return Channel(MAIN, samples, data, event_weights=np.full(len(contents), weight))
+        return Channel(MAIN, samples, data, event_weights=np.full(len(contents), model.weight))
 
-
-def _of_neighbours(values: Array) -> Array:
-    """For each bin, the mean of those around it."""
-    window = np.ones(2 * NEIGHBOURS + 1)
-    window[NEIGHBOURS] = 0.0
-    sums, counts = (
-        np.convolve(each, window)[NEIGHBOURS:-NEIGHBOURS] for each in (np.nan_to_num(values), 1.0 * ~np.isnan(values))
-    )
-    return np.asarray(sums / np.maximum(counts, 1.0))
+    @cached_property
+    def _variance_model(self) -> VarianceModel:
+        seen, widths = self.seen, np.diff(self.histogram.edges)
+        return VarianceModel.of(self.histogram.values[seen], self.variances[seen], widths[seen])
 
 
 def _event_list(events: Any, weights: Any) -> EventList:

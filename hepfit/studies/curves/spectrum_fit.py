@@ -22,6 +22,7 @@ from hepfit.options import checks_options
 from hepfit.results import Array, Result, Table, number
 from hepfit.studies.curves.spectrum_data import SpectrumData
 from hepfit.studies.curves.spectrum_form import SpectrumForm
+from hepfit.studies.curves.subtraction import variances_for_a_test
 
 MANY_EVENTS, NEAR = 100_000, 2.0
 """So many events are not fitted again from starts that lie within so many sigma of the first fit."""
@@ -181,7 +182,7 @@ def _goodness(form: SpectrumForm, fit: Fit) -> GoodnessOfFit | None:
         return None
     problem = _problem(form, fit.values, free_total=True)
     likelihood = problem.of_channels()
-    is_count = data.is_gaussian or not data.is_weighted
+    is_count = not data.is_weighted
     if is_count and likelihood.binned.has_derivatives:
         return goodness_of_fit(problem, replace(fit._minimum, point=problem.start), 0, {})
 
@@ -193,7 +194,10 @@ def _goodness(form: SpectrumForm, fit: Fit) -> GoodnessOfFit | None:
         counts, variances = problem.counts[used], data.variances[used]
         if not data.is_subtracted:  # each bin's own mean weight
             np.divide(variances, counts, out=weights, where=counts * variances > 0)
-        deviance = float(np.sum((counts - expected[used]) ** 2 / (expected[used] * weights)))
+        spreads = expected[used] * weights
+        if data.is_subtracted:
+            spreads = variances_for_a_test(variances, spreads, expected[used] / weights)
+        deviance = float(np.sum((counts - expected[used]) ** 2 / spreads))
     found = chi2_test(deviance, int(used.sum()) - problem.free_count)
     if (expected[used] / weights).min() >= ENOUGH_EVENTS:
         return found
@@ -203,7 +207,7 @@ def _goodness(form: SpectrumForm, fit: Fit) -> GoodnessOfFit | None:
 def _spectrum_fit(form: SpectrumForm, notes: list[str]) -> SpectrumFit:
     data = form.data
     fit = _with_absent_shapes_held(form, _best_fit(form, {}))
-    if fit.valid and data.is_weighted and not data.is_gaussian:
+    if fit.valid and data.is_weighted:
         fit = _with_sandwich_errors(fit)
     elif fit.valid:  # so that intervals and scans find this minimum again
         fit = fit.with_problem(fit.problem.starting(fit.point))

@@ -39,8 +39,11 @@ class SpectrumForm:
 
     @classmethod
     def of(cls, data: SpectrumData, model: object, extended: bool, start: object) -> Self:
-        if not data.total > 0:
-            raise HepfitError(f"the data add up to {data.total:g} events, so there is nothing to fit; check the input")
+        if not data.total > 0 and not data.is_subtracted:
+            remedy = "check the input"
+            if data.is_unbinned:
+                remedy = "fill a histogram with these weights and their variances, and use binned_fit"
+            raise HepfitError(f"the data add up to {data.total:g} events, so there is nothing to fit; {remedy}")
         changes, edges = _changes(start), data.histogram.edges
         if not isinstance(model, Mapping):
             with located("the model"):
@@ -104,7 +107,8 @@ class SpectrumForm:
             free[amount.name] = amount.start
             searched.append(replace(shape, parameters=(*own, amount), events=tree.name(amount.name), defaults=free))
         starts = find_starts(searched, self.data.histogram, weight=self.data.mean_weight)
-        yields = np.array([starts.pop(f"({name})") for name in self.shapes])
+        one_event = self.data.mean_weight  # where no bin is positive, the search finds nothing
+        yields = np.array([starts.pop(f"({name})", one_event) for name in self.shapes])
         if self.extended:
             names = [shape.yield_name for shape in self.shapes.values()]
             return starts | {name: float(amount) for name, amount in zip(names, yields, strict=True) if name}

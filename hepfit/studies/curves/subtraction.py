@@ -1,0 +1,78 @@
+"""The variances of a subtracted spectrum, as a model that does not follow each bin's own fluctuation.
+
+A bin that expects the content m has the variance `weight` * m + `rest`. The first term is that of the events that
+remain. The rest comes from what was subtracted, and changes smoothly from bin to bin.
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from hepfit.results import Array
+from hepfit.studies.curves.neighbours import neighbour_sums, reaches_for
+
+GAUSSIAN_COUNT = 1e6
+"""A Poisson count of this mean is as good as a Gaussian."""
+SMOOTHED_EVENTS = 100.0
+"""The rest is averaged over neighbours that hold about so many events."""
+WELL_FILLED = 25.0
+"""A bin of so many events is tested with its own variance."""
+FILLED_NEIGHBOURS = 4
+CHI2_MEDIAN = 0.455
+"""For one degree of freedom."""
+
+
+class VarianceModel(NamedTuple):
+    weight: float
+    rest: Array
+
+    @classmethod
+    def of(cls, contents: Array, variances: Array, widths: Array) -> Self:
+        if len(contents) < 3:  # too few to tell what is smooth
+            rest = np.full(len(contents), variances.mean())
+            return cls(_least_weight(rest), rest)
+        weight = max(_smoothing_weight(contents, variances, widths), _least_weight(variances))
+        own_rest = np.maximum(variances - weight * contents, 0.0)
+        one_event = _variance_of_one_event(own_rest, widths)
+        reaches = reaches_for(own_rest, SMOOTHED_EVENTS * one_event)
+        least = max(one_event, weight**2)  # neighbours that happen to be empty do not make a bin exact
+        sums = np.maximum(neighbour_sums(own_rest, reaches), least)
+        return cls(weight, widths * sums / neighbour_sums(widths, reaches))
+
+
+def variances_for_a_test(observed: Array, modelled: Array, events: Array) -> Array:
+    """A fit needs its variances only roughly, but chi2 needs their size. So they are scaled to those seen nearby."""
+    reaches = reaches_for(np.sign(observed), FILLED_NEIGHBOURS)
+    scaled = modelled * (observed + neighbour_sums(observed, reaches)) / (modelled + neighbour_sums(modelled, reaches))
+    if not observed.all():
+        return scaled
+    return np.where(events >= WELL_FILLED, observed, scaled)
+
+
+def _least_weight(variances: Array) -> float:
+    """That with which every bin counts so many events that the fit is one of least squares."""
+    return float(np.sqrt(variances[variances > 0].min() / GAUSSIAN_COUNT))
+
+
+def _roughness(values: Array, widths: Array) -> Array:
+    """How far each inner bin lies above what its two neighbours suggest."""
+    densities = values / widths
+    return values[1:-1] - widths[1:-1] * (densities[:-2] + densities[2:]) / 2
+
+
+def _smoothing_weight(contents: Array, variances: Array, widths: Array) -> float:
+    """The weight that leaves the smoothest rest: the slope of the variances' roughness against the contents'."""
+    of_contents, of_variances = _roughness(contents, widths), _roughness(variances, widths)
+    if not of_contents.any():
+        return 0.0
+    slope = of_contents @ of_variances / (of_contents @ of_contents)
+    return float(min(slope, variances.sum() / np.abs(contents).sum()))  # more would leave a negative rest
+
+
+def _variance_of_one_event(variances: Array, widths: Array) -> float:
+    """Its squared weight w^2, from their scatter: a sum V of squared weights itself has the variance w^2 V."""
+    expected = variances[1:-1] + (variances[:-2] + variances[2:]) / 4  # of a roughness, in units of w^2
+    filled = expected > 0
+    if not filled.any():
+        return 0.0
+    return float(np.median(_roughness(variances, widths)[filled] ** 2 / expected[filled])) / CHI2_MEDIAN
