@@ -223,3 +223,10 @@ def test_the_best_bins_keep_masked_ones_apart():
     found = hepfit.best_binning(ws)
     assert found.edges.tolist() == [1, 3, 5, 7]
     assert found.significance**2 == pytest.approx(2 * sum((20 + s) * np.log1p(s / 20) - s for s in (2, 10)))
+
+
+def test_the_best_window_leaves_out_a_masked_bin():
+    data = np.ma.masked_equal([50, 60, 0, 60, 50], 0)
+    found = hepfit.best_window(Workspace(data=data, signal=[0, 10, 30, 10, 0], background=[50] * 5))
+    without = hepfit.best_window(Workspace(data=data.compressed(), signal=[0, 10, 10, 0], background=[50] * 4))
+    assert found.significance == pytest.approx(without.significance)

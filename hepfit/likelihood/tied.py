@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hepfit.formula import tree
 from hepfit.likelihood.base import Bounds, Likelihood, Minimum
@@ -27,6 +28,8 @@ TIGHTER = 30.0
 """The factor between one width and the next."""
 LEAST_STEPS, MOST_STEPS = 3, 12
 NEGLIGIBLE_TERM = 1e-4
+SHARES = np.geomspace(1e-3, 8, 40)
+"""Of the way to another start, at which to look for a better one."""
 OUT_OF_REACH = 1e6
 """A term above this shows that the formula cannot have the value."""
 
@@ -41,25 +44,61 @@ class Tie(NamedTuple):
 class TiedLikelihood(CompiledLikelihood):
     """Its last bins are the ties' distances, in their widths. Its start is the best fit."""
 
-    def __init__(self, model: Model, ties: Sequence[Tie], best: Array) -> None:
+    def __init__(self, model: Model, ties: Sequence[Tie], best: Array, other_starts: Array) -> None:
         super().__init__(model)
         self.ties, self.best = tuple(ties), best
+        self.other_starts = other_starts
+        """Points near the best fit. A formula without a slope there, as a square at zero, cannot be pulled from it."""
 
     def minimise(self, bounds: Bounds, start: Array, data: Dataset, *, errors: bool = False) -> Minimum:
-        values = np.array([self.index[tie.name] for tie in self.ties])
-        widths = np.array([self.index[tie.width] for tie in self.ties])
-        is_held = bounds.held[values]
+        values, widths = self._places()
         start = start.copy()
         start[widths] = self.best[widths]
-        if not is_held.any():
+        if not bounds.held[values].any():
             return super().minimise(bounds, start, data, errors=errors)
 
-        values, widths = values[is_held], widths[is_held]
-        point = np.where(bounds.held, start, self.best)
+        found = self._tightened(bounds, start, self.best, data, errors)
+        if found.twice_nll < math.inf:
+            return found
+        for origin in self._better_origins(bounds, start, found.point):
+            again = self._tightened(bounds, start, origin, data, errors)
+            if again.twice_nll < found.twice_nll:
+                found = again
+        return found
+
+    def _places(self) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """Of the ties' parameters and of their widths."""
+        values = np.array([self.index[tie.name] for tie in self.ties])
+        return values, np.array([self.index[tie.width] for tie in self.ties])
+
+    def _distances(self, bounds: Bounds, point: Array) -> Array:
+        """Of the formulas that are held, from their values, in their widths."""
+        values, _ = self._places()
+        return self.predict(point)[-len(self.ties) :][bounds.held[values]]
+
+    def _better_origins(self, bounds: Bounds, start: Array, stuck: Array) -> list[Array]:
+        """If a fit has not moved the formulas at all, points towards the other starts that bring them nearer."""
+
+        def distance(point: Array) -> float:
+            return float(np.linalg.norm(self._distances(bounds, np.where(bounds.held, start, point))))
+
+        at_best = distance(self.best)
+        if distance(stuck) < (1 - NEGLIGIBLE_TERM) * at_best:
+            return []
+        lines = [bounds.inside(self.best + SHARES[:, None] * (other - self.best)) for other in self.other_starts]
+        nearest = sorted((min(line, key=distance) for line in lines), key=distance)
+        return [point for point in nearest[:2] if distance(point) < at_best]
+
+    def _tightened(self, bounds: Bounds, start: Array, origin: Array, data: Dataset, errors: bool) -> Minimum:
+        """With the held parameters as at `start`. The first tie is loose, but not so that it lets go of `origin`."""
+        values, widths = (places[bounds.held[self._places()[0]]] for places in self._places())
+        point = np.where(bounds.held, start, origin)
         point[widths] = np.maximum(np.abs(start[values] - self.best[values]), self.best[widths])
+        if origin is not self.best:
+            point[widths] /= TIGHTER
         for step in range(1, MOST_STEPS + 1):
             found = super().minimise(bounds, point, data, errors=errors)
-            distances = self.predict(found.point)[-len(self.ties) :][is_held]
+            distances = self._distances(bounds, found.point)
             term = float(distances @ distances)
             if term < NEGLIGIBLE_TERM and (step >= LEAST_STEPS or term < NEGLIGIBLE_TERM**2):
                 reached = found.point.copy()
@@ -70,13 +109,15 @@ class TiedLikelihood(CompiledLikelihood):
                 break
             point = found.point.copy()
             point[widths] /= TIGHTER
-        return Minimum(start, math.inf, failure="the formula cannot have this value")
+        return Minimum(found.point, math.inf, failure="the formula cannot have this value")
 
     def minimise_many(self, bounds: Bounds, starts: Array, data: Dataset, origin: Array) -> tuple[Array, Array]:
         return Likelihood.minimise_many(self, bounds, starts, data, origin)
 
 
-def tied(problem: Problem, likelihood: CompiledLikelihood, name: str, formula: tree.Node, width: float) -> Problem:
+def tied(
+    problem: Problem, likelihood: CompiledLikelihood, name: str, formula: tree.Node, width: float, other_starts: Array
+) -> Problem:
     """With the formula as its first parameter. The problem must start at its best fit."""
     tie = Tie(name, f"width of {name}")
     value = problem.value_of(formula, problem.start)
@@ -89,10 +130,13 @@ def tied(problem: Problem, likelihood: CompiledLikelihood, name: str, formula: t
 
     earlier = likelihood.ties if isinstance(likelihood, TiedLikelihood) else ()
     start = np.append([value, width], problem.start)
+    others = np.hstack([np.tile([value, width], (len(other_starts), 1)), other_starts])
     data, (lower, upper, held) = problem.data, problem.bounds
     return replace(
         problem,
-        likelihood=TiedLikelihood(likelihood.model.with_channel_of(parameters, channel), [*earlier, tie], start),
+        likelihood=TiedLikelihood(
+            likelihood.model.with_channel_of(parameters, channel), [*earlier, tie], start, others
+        ),
         data=replace(data, values=np.concatenate([data.bins, zero, data.auxiliary]), size=data.size + 1),
         left_out=np.append(problem.left_out, False),
         bounds=Bounds(np.append([-np.inf] * 2, lower), np.append([np.inf] * 2, upper), np.append([False, True], held)),

@@ -124,6 +124,28 @@ def test_a_falling_function_of_one_parameter_has_its_ends(formula, count):
     assert found.upper_at_bound == plain.lower_at_bound
 
 
+@pytest.mark.parametrize("power", [2, 4])
+@pytest.mark.parametrize(("count", "signal", "background"), [(8, 5, 10), (95, 20, 100)])
+def test_an_even_power_with_a_deficit(power, count, signal, background):
+    ws = Workspace(data=[count], signal=[signal], background=[background])
+    found = hepfit.interval(ws.define(mu=f"k^{power}"), "mu")
+    end = optimize.brentq(lambda mu: 2 * (signal * mu - count * np.log1p(signal * mu / background)) - 1, 0, 5)
+    assert (found.lower, found.upper) == pytest.approx((0, end), abs=2e-3)
+
+
+def test_a_formula_without_a_slope_at_a_bound():
+    ws = Workspace(data=[8], signal=[5], background=[10]).configure({"mu": {"bounds": (0, 10)}})
+    found = hepfit.interval(ws, "mu^2")
+    assert (found.lower, found.upper) == pytest.approx((0, hepfit.interval(ws).upper ** 2), abs=2e-4)
+
+
+def test_a_ratio_without_events_below_is_refused():
+    ws = Workspace([Channel(c, [Sample("s", [1], [NormFactor(c)])], [n]) for c, n in (("a", 5), ("b", 0))], poi="a")
+    with pytest.raises(HepfitError, match="or its inverse"):
+        hepfit.interval(ws, "a / b")
+    assert hepfit.interval(ws, "b / a").upper == pytest.approx(np.expm1(0.1), rel=1e-3)
+
+
 def test_the_scan_of_a_steep_formula():
     ws, values = Workspace(data=[60], signal=[10], background=[50]), np.array([-0.5, 0.2, 1.5, 2.5])
     wanted = hepfit.scan(ws, "mu", values).twice_delta_nll

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 TIGHTNESS = 100.0
 """At the best fit, a formula is tied so many times more tightly than the data measure it."""
+MOST_RESCALINGS = 60
 
 
 def profile_of(problem: Problem, name: str | None, best: Minimum | None = None) -> Profile:
@@ -32,12 +33,14 @@ def profile_of(problem: Problem, name: str | None, best: Minimum | None = None) 
     formula = _formula_of(name, likelihood)
     best = best or problem.minimise(errors=True).required("the fit")
     value = problem.value_of(formula, best.point)
-    if not np.isfinite(value):
+    nearby = _one_sigma_away(formula, problem, likelihood, best)
+    if not np.isfinite(value) or any(_is_pole(formula, problem, best.point, end) for pair in nearby for end in pair):
         raise HepfitError(f"{name!r} is undefined at the best fit; measure its parts, or its inverse")
-    width = _spread(formula, problem, best) / TIGHTNESS
+    width = _spread(formula, problem, best.point, nearby) / TIGHTNESS
     if not width > 0:
         raise HepfitError(f"{name!r} depends on no free parameter, so it cannot be measured; free one first")
-    return Profile(tied(problem.starting(best.point), likelihood, name, formula, width), 0)
+    other_starts = np.reshape(nearby, (-1, len(best.point)))
+    return Profile(tied(problem.starting(best.point), likelihood, name, formula, width, other_starts), 0)
 
 
 def _formula_of(name: str, likelihood: "CompiledLikelihood") -> tree.Node:
@@ -57,18 +60,38 @@ def _formula_of(name: str, likelihood: "CompiledLikelihood") -> tree.Node:
     return formula
 
 
-def _spread(formula: tree.Node, problem: Problem, best: Minimum) -> float:
-    """Roughly its error. Whole sigmas are taken, since it may have no slope, as a square has none at zero."""
+def _one_sigma_away(
+    formula: tree.Node, problem: Problem, likelihood: "CompiledLikelihood", best: Minimum
+) -> list[tuple[Array, Array]]:
+    """Points to both sides of the best fit, along each independent direction of the formula's parameters."""
     assert best.inverse is not None
     free = [problem.index[name] for name in formula.names() if not problem.bounds.held[problem.index[name]]]
     on_bound = [index for index in free if not best.inverse.variances[index] > 0]
-    moves = [*principal_axes(best.inverse, free), *(0.1 * np.eye(1, len(best.point), index)[0] for index in on_bound)]
-    centre = problem.value_of(formula, best.point)
+    moves = [*principal_axes(best.inverse, free), *(np.eye(1, len(best.point), index)[0] for index in on_bound)]
 
-    def shift(move: Array) -> float:
-        """The lesser of the two sides, leaving out one that a bound stops."""
-        ends = (problem.bounds.inside(best.point + side * move) for side in (1, -1))
+    def moved(move: Array) -> Array:
+        """A covariance overstates the errors where the likelihood is flat at its minimum, so the move may be halved."""
+        for _ in range(MOST_RESCALINGS):
+            point = problem.bounds.inside(best.point + move)
+            twice_nll = likelihood.value_and_gradient(point, problem.data)[0]
+            if twice_nll - best.twice_nll < 4:
+                break
+            move = move / 2
+        return point
+
+    return [(moved(move), moved(-move)) for move in moves]
+
+
+def _is_pole(formula: tree.Node, problem: Problem, best: Array, end: Array) -> bool:
+    """Whether most of its change on the way to this end happens within the first thousandth."""
+    centre, near, far = (problem.value_of(formula, best + share * (end - best)) for share in (0.0, 1e-3, 1.0))
+    return abs(near - centre) > 0.5 * abs(far - centre) and abs(far) < 0.5 * abs(centre)
+
+
+def _spread(formula: tree.Node, problem: Problem, best: Array, nearby: list[tuple[Array, Array]]) -> float:
+    """Roughly its error. Of two sides the lesser counts, unless the formula stays the same there."""
+    centre, shifts = problem.value_of(formula, best), []
+    for ends in nearby:
         sides = [abs(problem.value_of(formula, end) - centre) for end in ends]
-        return min((side for side in sides if 0 < side < np.inf), default=0.0)
-
-    return math.hypot(*map(shift, moves))
+        shifts.append(min((side for side in sides if 0 < side < np.inf), default=0.0))
+    return math.hypot(*shifts)

@@ -215,6 +215,8 @@ def fit_of(problem: Problem, seed: int = 0, **run: Unpack[RunOptions]) -> Fit:
             f"the data do not determine {listing(problem.names[i] for i in minimum.degenerate)}: they have no "
             "effect, or can be traded for each other; fix one, or add a constraint or a region that measures it"
         )
+    if reason is None and minimum.inverse is not None and np.isnan(minimum.inverse.variances).any():
+        reason = "its errors are undefined where it ends; give the parameters starts or bounds"
     warnings = [f"the fit is not valid: {reason}"] if reason else []
     on_bound = ((point <= bounds.lower) | (point >= bounds.upper)) & ~bounds.held
     at_bound = bool(on_bound.any())

@@ -117,7 +117,8 @@ def _with_yields(workspace: Workspace, channel: Channel, spans: _Spans) -> Windo
     position = workspace.channels.index(channel)
     first_bin = sum(earlier.bins for earlier in workspace.channels[:position])
     bins = np.arange(sum(each.bins for each in workspace.channels)) - first_bin
-    pieces = [(start <= bins) & (bins < stop) for start, stop in pairwise(cuts)]
+    counted = ~workspace.problem.left_out
+    pieces = [(start <= bins) & (bins < stop) & counted for start, stop in pairwise(cuts)]
     return Windows(
         label=channel.label,
         edges=channel.edges[cuts],
@@ -143,7 +144,7 @@ def _free(workspace: Workspace, channel: Channel) -> _Spans:
     """All windows across the sensitive bins, the narrowest first."""
     background = workspace.likelihood.expected(dict.fromkeys(workspace.pois, 0.0))[channel.name]
     total = workspace.likelihood.expected(dict.fromkeys(workspace.pois, 1.0))[channel.name]
-    useful = (total > np.maximum(background, 0)) & ~channel.in_sidebands
+    useful = (total > np.maximum(background, 0)) & ~channel.in_sidebands & ~channel.masked_bins
     worth = np.divide((total - background) ** 2, total, out=np.zeros(channel.bins), where=useful).cumsum()
     shares = np.array([0.5 - SENSITIVE / 2, 0.5 + SENSITIVE / 2])
     first_bin, last_bin = np.searchsorted(worth, worth[-1] * shares)
