@@ -77,17 +77,23 @@ class TiedLikelihood(CompiledLikelihood):
         return self.predict(point)[-len(self.ties) :][bounds.held[values]]
 
     def _better_origins(self, bounds: Bounds, start: Array, stuck: Array) -> list[Array]:
-        """If a fit has not moved the formulas at all, points towards the other starts that bring them nearer."""
+        """If a fit has not moved the formulas at all, points towards the other starts that move them the right way."""
 
-        def distance(point: Array) -> float:
-            return float(np.linalg.norm(self._distances(bounds, np.where(bounds.held, start, point))))
+        def distances(point: Array) -> Array:
+            return self._distances(bounds, np.where(bounds.held, start, point))
 
-        at_best = distance(self.best)
-        if distance(stuck) < (1 - NEGLIGIBLE_TERM) * at_best:
+        def length(point: Array) -> float:
+            return float(np.linalg.norm(distances(point)))
+
+        if length(stuck) < (1 - NEGLIGIBLE_TERM) * length(self.best):
             return []
-        lines = [bounds.inside(self.best + SHARES[:, None] * (other - self.best)) for other in self.other_starts]
-        nearest = sorted((min(line, key=distance) for line in lines), key=distance)
-        return [point for point in nearest[:2] if distance(point) < at_best]
+        at_best, origins = distances(self.best), []
+        for other in self.other_starts:
+            line = bounds.inside(self.best + SHARES[:, None] * (other - self.best))
+            helpful = [point for point in line if (distances(point) - at_best) @ at_best < 0]
+            if helpful:
+                origins.append(min(helpful, key=length))
+        return sorted(origins, key=length)[:2]
 
     def _tightened(self, bounds: Bounds, start: Array, origin: Array, data: Dataset, errors: bool) -> Minimum:
         """With the held parameters as at `start`. The first tie is loose, but not so that it lets go of `origin`."""

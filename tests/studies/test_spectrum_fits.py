@@ -162,3 +162,20 @@ def test_points_have_asymmetric_poisson_errors():
     ax = fit.plot(Figure().add_subplot())
     bars = np.array(ax.containers[0][2][0].get_segments())[:, :, 1]
     assert bars[[1, 3]].ravel() == pytest.approx([1.367, 5.918, 0, 1.841], abs=1e-3)
+
+
+@pytest.mark.parametrize("subtracted", [0.5 + 2000 * (np.arange(40) == 10), 1e4 * np.exp(-np.arange(40) / 2)])
+def test_a_subtracted_spike_or_cliff_does_not_spoil_the_rest(subtracted):
+    rng, edges = np.random.default_rng(5), np.linspace(0, 10, 41)
+    signal = 1000 * np.diff(stats.truncexpon.cdf(edges, 5, scale=2))
+    slopes = signal * np.array([np.ones(40), edges[:-1]])  # by the yield's logarithm and by the slope
+    least_error = np.linalg.inv(slopes / (signal + 2 * subtracted) @ slopes.T)[1, 1] ** 0.5
+    pulls, errors = [], []
+    for _ in range(25):
+        on, off = rng.poisson(signal + subtracted), rng.poisson(subtracted)
+        slope = hepfit.binned_fit(hepfit.Histogram(on - off, edges, on + off), "exponential", extended=True)["slope"]
+        errors.append(slope.error)
+        pulls.append((slope.value - 0.5) / slope.error)
+    assert np.median(errors) < 1.5 * least_error
+    assert abs(np.mean(pulls)) < 0.6
+    assert 0.6 < np.std(pulls) < 1.5

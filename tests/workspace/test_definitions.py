@@ -139,6 +139,12 @@ def test_a_formula_without_a_slope_at_a_bound():
     assert (found.lower, found.upper) == pytest.approx((0, hepfit.interval(ws).upper ** 2), abs=2e-4)
 
 
+def test_a_formula_that_is_flat_around_the_best_fit():
+    ws = Workspace(data=[8], signal=[1], background=[10])
+    found = hepfit.interval(ws, "max(mu, 0)")
+    assert (found.lower, found.upper) == pytest.approx((0, hepfit.interval(ws).upper), abs=1e-3)
+
+
 def test_a_ratio_without_events_below_is_refused():
     ws = Workspace([Channel(c, [Sample("s", [1], [NormFactor(c)])], [n]) for c, n in (("a", 5), ("b", 0))], poi="a")
     with pytest.raises(HepfitError, match="or its inverse"):

@@ -4,6 +4,7 @@ A bin that expects the content m has the variance `weight` * m + `rest`. The fir
 remain. The rest comes from what was subtracted, and changes smoothly from bin to bin.
 """
 
+import math
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -17,6 +18,10 @@ SMOOTHED_EVENTS = 100.0
 """The rest is averaged over neighbours that hold about so many events."""
 WELL_FILLED = 25.0
 """A bin of so many events is tested with its own variance."""
+STRUCTURE = 5.0
+"""A roughness of so many sigma is no fluctuation."""
+STEEP = 2.0
+"""Between neighbours that differ by more than this factor, a variance is expected at their geometric mean."""
 FILLED_NEIGHBOURS = 4
 CHI2_MEDIAN = 0.455
 """For one degree of freedom."""
@@ -34,10 +39,12 @@ class VarianceModel(NamedTuple):
         weight = max(_smoothing_weight(contents, variances, widths), _least_weight(variances))
         own_rest = np.maximum(variances - weight * contents, 0.0)
         one_event = _variance_of_one_event(own_rest, widths)
+        is_well_filled = own_rest > SMOOTHED_EVENTS * one_event  # then its own fluctuation hardly matters
         reaches = reaches_for(own_rest, SMOOTHED_EVENTS * one_event)
         least = max(one_event, weight**2)  # neighbours that happen to be empty do not make a bin exact
         sums = np.maximum(neighbour_sums(own_rest, reaches), least)
-        return cls(weight, widths * sums / neighbour_sums(widths, reaches))
+        smoothed = widths * sums / neighbour_sums(widths, reaches)
+        return cls(weight, np.where(is_well_filled, np.maximum(own_rest, least), smoothed))
 
 
 def variances_for_a_test(observed: Array, modelled: Array, events: Array) -> Array:
@@ -63,6 +70,11 @@ def _roughness(values: Array, widths: Array) -> Array:
 def _smoothing_weight(contents: Array, variances: Array, widths: Array) -> float:
     """The weight that leaves the smoothest rest: the slope of the variances' roughness against the contents'."""
     of_contents, of_variances = _roughness(contents, widths), _roughness(variances, widths)
+    scatter = np.sqrt(variances[:-2] + variances[1:-1] + variances[2:])
+    filled = scatter > 0
+    if filled.any():  # a peak or a steep fall in what was subtracted is no fluctuation
+        is_structure = np.abs(of_variances) > STRUCTURE * scatter * math.sqrt(_variance_of_one_event(variances, widths))
+        of_contents = np.where(is_structure & (np.abs(of_contents) < STRUCTURE * scatter), 0.0, of_contents)
     if not of_contents.any():
         return 0.0
     slope = of_contents @ of_variances / (of_contents @ of_contents)
@@ -75,4 +87,9 @@ def _variance_of_one_event(variances: Array, widths: Array) -> float:
     filled = expected > 0
     if not filled.any():
         return 0.0
-    return float(np.median(_roughness(variances, widths)[filled] ** 2 / expected[filled])) / CHI2_MEDIAN
+    densities = variances / widths
+    below, above = densities[:-2], densities[2:]
+    is_steep = np.minimum(below, above) * STEEP < np.maximum(below, above)
+    between = np.where(is_steep & (below * above > 0), np.sqrt(below * above), (below + above) / 2)
+    roughness = variances[1:-1] - widths[1:-1] * between
+    return float(np.median(roughness[filled] ** 2 / expected[filled])) / CHI2_MEDIAN
