@@ -10,7 +10,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from hepfit.formula import tree
 from hepfit.likelihood.base import Bounds, Likelihood, Minimum
@@ -47,14 +46,16 @@ class TiedLikelihood(CompiledLikelihood):
     def __init__(self, model: Model, ties: Sequence[Tie], best: Array, other_starts: Array) -> None:
         super().__init__(model)
         self.ties, self.best = tuple(ties), best
+        self._values = np.array([self.index[tie.name] for tie in self.ties])
+        self._widths = np.array([self.index[tie.width] for tie in self.ties])
+        """The places of the ties' parameters, and of their widths."""
         self.other_starts = other_starts
         """Points near the best fit. A formula without a slope there, as a square at zero, cannot be pulled from it."""
 
     def minimise(self, bounds: Bounds, start: Array, data: Dataset, *, errors: bool = False) -> Minimum:
-        values, widths = self._places()
         start = start.copy()
-        start[widths] = self.best[widths]
-        if not bounds.held[values].any():
+        start[self._widths] = self.best[self._widths]
+        if not bounds.held[self._values].any():
             return super().minimise(bounds, start, data, errors=errors)
 
         found = self._tightened(bounds, start, self.best, data, errors)
@@ -66,15 +67,10 @@ class TiedLikelihood(CompiledLikelihood):
                 found = again
         return found
 
-    def _places(self) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-        """Of the ties' parameters and of their widths."""
-        values = np.array([self.index[tie.name] for tie in self.ties])
-        return values, np.array([self.index[tie.width] for tie in self.ties])
-
     def _distances(self, bounds: Bounds, point: Array) -> Array:
         """Of the formulas that are held, from their values, in their widths."""
-        values, _ = self._places()
-        return self.predict(point)[-len(self.ties) :][bounds.held[values]]
+        distances = self.predict(point)[-len(self.ties) :]
+        return np.asarray(distances[bounds.held[self._values]])
 
     def _better_origins(self, bounds: Bounds, start: Array, stuck: Array) -> list[Array]:
         """If a fit has not moved the formulas at all, points towards the other starts that move them the right way."""
@@ -97,7 +93,8 @@ class TiedLikelihood(CompiledLikelihood):
 
     def _tightened(self, bounds: Bounds, start: Array, origin: Array, data: Dataset, errors: bool) -> Minimum:
         """With the held parameters as at `start`. The first tie is loose, but not so that it lets go of `origin`."""
-        values, widths = (places[bounds.held[self._places()[0]]] for places in self._places())
+        is_held = bounds.held[self._values]
+        values, widths = self._values[is_held], self._widths[is_held]
         point = np.where(bounds.held, start, origin)
         point[widths] = np.maximum(np.abs(start[values] - self.best[values]), self.best[widths])
         if origin is not self.best:

@@ -177,10 +177,7 @@ class Model:
         for shape in self.shapes:
             if shape.events is None or shape.yield_name is not None:
                 continue
-            names = shape.guessed.intersection(shape.events.names()).difference(shape.formula.names())
-            moved = {
-                name for name in names if shape.defaults[name] != shape.starts[name] == self.parameters[name].start
-            }
+            moved = self._set_by_data(shape, shape.events)
             if moved:
                 wanted[shape] = shape.amount / shape.scale
                 from_data |= {name for name in moved if not self.parameters[name].fixed}
@@ -188,6 +185,16 @@ class Model:
             return
         for name, start in starts_for_yields(wanted, self.starts, taken=self.parameters.keys() - from_data).items():
             self.parameters[name] = self.parameters[name].changed({"start": start})
+
+    def _set_by_data(self, shape: PlacedShape, events: Node) -> set[str]:
+        """The names of its yield alone whose starts the data have set, and no setting has changed since."""
+        names = set()
+        for name in shape.guessed.intersection(events.names()).difference(shape.formula.names()):
+            was_moved = shape.starts[name] != shape.defaults[name]
+            is_unchanged = self.parameters[name].start == shape.starts[name]
+            if was_moved and is_unchanged:
+                names.add(name)
+        return names
 
     def _changed(self, parameter: Parameter, changes: Mapping[str, Any]) -> Parameter:
         """A start that was guessed from the data gives way to the centre of a constraint."""

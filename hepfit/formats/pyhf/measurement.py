@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -118,40 +118,59 @@ def _entry(
     if kind in BIN_ERRORS and any(scaled[name].content < 0 for name in parameters):
         raise cannot_hold(f"a {kind.__name__.lower()} on a negative yield")
 
-    def listed(values: Mapping[str, float]) -> list[float]:
-        return [float(values.get(name, PLACEHOLDER)) for name in members]
+    entry = _constraint_settings(parameter_set, parameters, defaults)
 
-    entry: JsonObject = {}
+    bounds = {}
+    for name, parameter in parameters.items():
+        bounds[name] = _bounds(kind, parameter, scaled[name], name in model.pois)
+    if any(bounds.values()):
+        usual = _finite(kind, POSITIVE, 0.0)
+        entry["bounds"] = [bounds.get(name) or list(usual) for name in members]
+
+    starts = {name: parameter.start for name, parameter in parameters.items()}
+    if kind is Lumi or any(start != defaults[name].start for name, start in starts.items()):
+        entry["inits"] = _listed(members, starts)
+
+    if _is_fixed(parameters):
+        entry["fixed"] = True
+    return entry
+
+
+def _listed(members: Iterable[str], values: Mapping[str, float]) -> list[float]:
+    return [float(values.get(name, PLACEHOLDER)) for name in members]
+
+
+def _is_fixed(parameters: Mapping[str, Parameter]) -> bool:
+    """pyhf has one flag for a whole set."""
+    fixed = [parameter.fixed for parameter in parameters.values()]
+    if any(fixed) and not all(fixed):
+        raise cannot_hold("a per-bin modifier with only some of its bins fixed")
+    return any(fixed)
+
+
+def _constraint_settings(
+    parameter_set: ParameterSet, parameters: Mapping[str, Parameter], defaults: Mapping[str, Parameter]
+) -> JsonObject:
+    """None, where pyhf's defaults will do. The luminosity has no defaults."""
+    kind, members = parameter_set.kind, parameter_set.members
     constraints = {}
     for name, parameter in parameters.items():
         constraint = _constraint(kind, parameter, defaults[name].constraint)
         if constraint is not None:
             constraints[name] = constraint
-    if kind is Lumi or any(constraint != defaults[name].constraint for name, constraint in constraints.items()):
-        entry["auxdata"] = listed({name: constraint.observed for name, constraint in constraints.items()})
-        if kind is ShapeSys:
-            entry["factors"] = listed(
-                {name: each.scale for name, each in constraints.items() if isinstance(each, Poisson)}
-            )
-        elif kind not in SYSTEMATICS:
-            entry["sigmas"] = listed({name: constraint.width for name, constraint in constraints.items()})
+    are_defaults = all(constraint == defaults[name].constraint for name, constraint in constraints.items())
+    if are_defaults and kind is not Lumi:
+        return {}
 
-    bounds = {
-        name: _bounds(kind, parameter, scaled[name], name in model.pois) for name, parameter in parameters.items()
-    }
-    if any(bounds.values()):
-        usual = _finite(kind, POSITIVE, 0.0)
-        entry["bounds"] = [bounds.get(name) or list(usual) for name in members]
-
-    if kind is Lumi or any(parameter.start != defaults[name].start for name, parameter in parameters.items()):
-        entry["inits"] = listed({name: parameter.start for name, parameter in parameters.items()})
-
-    fixed = [parameter.fixed for parameter in parameters.values()]
-    if any(fixed):
-        if not all(fixed):
-            raise cannot_hold("a per-bin modifier with only some of its bins fixed")
-        entry["fixed"] = True
-    return entry
+    observed = {name: constraint.observed for name, constraint in constraints.items()}
+    settings: JsonObject = {"auxdata": _listed(members, observed)}
+    if kind is ShapeSys:
+        scales = {name: each.scale for name, each in constraints.items() if isinstance(each, Poisson)}
+        settings["factors"] = _listed(members, scales)
+    elif kind not in SYSTEMATICS:
+        widths = {name: constraint.width for name, constraint in constraints.items()}
+        settings["sigmas"] = _listed(members, widths)
+    return settings
 
 
 def _constraint(kind: type[Modifier], parameter: Parameter, usual: Constraint | None) -> Constraint | None:

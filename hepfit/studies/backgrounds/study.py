@@ -252,6 +252,39 @@ def _model_with(workspace: Workspace, functions: Sequence[FunctionFit]) -> Works
     return envelope(workspace, [fit.shape for fit in functions])
 
 
+def _template_tests(
+    blind: Workspace,
+    fits: Sequence[FunctionFit],
+    masses: Masses | None,
+    signals: Signals | None,
+    points: int | None,
+    tolerance: float,
+) -> _TemplateTests:
+    """The spurious signal of each function that could be fitted to the side-bands."""
+    tests = _TemplateTests(results={}, failures={})
+    for fit in fits:
+        if not fit.valid:
+            continue
+        try:
+            tests.results[fit.name] = spurious_signal_of(blind, fit.shape, masses, signals, points, tolerance)
+        except FitError as error:
+            tests.failures[fit.name] = str(error)
+    return tests
+
+
+def _weak_test_warnings(fitting: Sequence[FunctionFit], toys: int, tolerance: float) -> list[str]:
+    """Toys test the functions that describe the side-bands against each other. There may be too few of either."""
+    warnings = []
+    if len(fitting) == 1:
+        warnings.append(f"only {fitting[0].name} describes the side-bands, so no other truth tests it; add families")
+    needed = round((ERRORS_IN_TOLERANCE / tolerance) ** 2)
+    if fitting and toys < needed:
+        warnings.append(
+            f"{toys} toys leave the verdicts to chance at a tolerance of {tolerance:g}; use {needed} or more"
+        )
+    return warnings
+
+
 @checks_options
 def background_study(
     workspace: Workspace,
@@ -301,13 +334,7 @@ def background_study(
 
     backgrounds = backgrounds_of(blind)
     has_template = bool(backgrounds) and not has_guessed_starts(backgrounds)
-    on_template = _TemplateTests(results={}, failures={})
-    for fit in fits:
-        if has_template and fit.valid:
-            try:
-                on_template.results[fit.name] = spurious_signal_of(blind, fit.shape, masses, signals, points, tolerance)
-            except FitError as error:
-                on_template.failures[fit.name] = str(error)
+    on_template = _template_tests(blind, fits if has_template else [], masses, signals, points, tolerance)
     warnings = on_template.warnings()
 
     bias = estimate = None
@@ -322,13 +349,7 @@ def background_study(
             estimate = sideband_estimate(blind, lowest_aic(recommendation.functions).shape)
             warnings += estimate.warnings
 
-    if len(fitting) == 1:
-        warnings.append(f"only {fitting[0].name} describes the side-bands, so no other truth tests it; add families")
-    needed = round((ERRORS_IN_TOLERANCE / tolerance) ** 2)
-    if bias is not None and toys < needed:
-        warnings.append(
-            f"{toys} toys leave the verdicts to chance at a tolerance of {tolerance:g}; use {needed} or more"
-        )
+    warnings += _weak_test_warnings(fitting, toys, tolerance)
     if not recommendation.functions:
         warnings.append("no background function is adequate")
     return BackgroundStudy(

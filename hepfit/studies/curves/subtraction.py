@@ -71,10 +71,11 @@ def _smoothing_weight(contents: Array, variances: Array, widths: Array) -> float
     """The weight that leaves the smoothest rest: the slope of the variances' roughness against the contents'."""
     of_contents, of_variances = _roughness(contents, widths), _roughness(variances, widths)
     scatter = np.sqrt(variances[:-2] + variances[1:-1] + variances[2:])
-    filled = scatter > 0
-    if filled.any():  # a peak or a steep fall in what was subtracted is no fluctuation
-        is_structure = np.abs(of_variances) > STRUCTURE * scatter * math.sqrt(_variance_of_one_event(variances, widths))
-        of_contents = np.where(is_structure & (np.abs(of_contents) < STRUCTURE * scatter), 0.0, of_contents)
+    event_weight = math.sqrt(_variance_of_one_event(variances, widths))
+    # A peak or a steep fall in what was subtracted shows in the variances alone, and says nothing of the slope.
+    variances_stand_out = np.abs(of_variances) > STRUCTURE * scatter * event_weight
+    contents_are_smooth = np.abs(of_contents) < STRUCTURE * scatter
+    of_contents = np.where(variances_stand_out & contents_are_smooth, 0.0, of_contents)
     if not of_contents.any():
         return 0.0
     slope = of_contents @ of_variances / (of_contents @ of_contents)
