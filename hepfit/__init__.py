@@ -2,6 +2,7 @@
 
 from hepfit.errors import FitError, HepfitError, HepfitWarning
 from hepfit.files import load
+from hepfit.formats.json_models import patch_scan
 from hepfit.formats.results import load_results
 from hepfit.formats.saving import save
 from hepfit.inference.diagnostics.breakdown import Breakdown, breakdown
@@ -20,7 +21,6 @@ from hepfit.inference.hypothesis_tests.likelihood_ratio import LikelihoodRatio, 
 from hepfit.inference.hypothesis_tests.limits import UpperLimit, upper_limit
 from hepfit.inference.hypothesis_tests.significance import Significance, significance
 from hepfit.inputs.events import Events
-from hepfit.json_files import patch_scan
 from hepfit.model.channel import Channel
 from hepfit.model.histogram import Histogram
 from hepfit.model.modifiers import (

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from hepfit import json_files
 from hepfit.config.analysis import Analysis
 from hepfit.disk import reading
 from hepfit.errors import HepfitError, listing, located, suggestion
+from hepfit.formats import json_models
+from hepfit.formats.model_file import ModelFile
 from hepfit.options import checks_options
 from hepfit.workspace import Workspace
 from hepfit.workspace.blinding import Blind
@@ -36,7 +37,7 @@ def load(
     mask: str | Sequence[str] | None = None,
     per_process: bool = False,
     keywords: Mapping[str, object] | None = None,
-    patch: json_files.PatchChoice | None = None,
+    patch: json_models.PatchChoice | None = None,
     patchset: PathLike | None = None,
     blind: Blind = False,
 ) -> Workspace:
@@ -170,7 +171,14 @@ def _xml(path: Path, data_dir: Path | None = None, measurement: str | None = Non
     from hepfit.formats.histfactory import combination
 
     with located(str(path)):
-        found = combination.read(path, measurement=measurement, data_dir=data_dir)
+        return _with_default_steps(combination.read(path, measurement=measurement, data_dir=data_dir))
+
+
+def _json(path: Path, **options: Any) -> Analysis:
+    return _with_default_steps(json_models.read(path, **options))
+
+
+def _with_default_steps(found: ModelFile) -> Analysis:
     return Analysis(found.workspace, found.files, other_measurements=found.other_measurements)
 
 
@@ -192,7 +200,7 @@ def _datacard(source: Path | dict[str, Path], **options: Any) -> Analysis:
 
 
 CONFIG = Format("a config", _config, ("data_dir",))
-JSON = Format("a JSON model", json_files.read, ("measurement", "patch", "patchset"))
+JSON = Format("a JSON model", _json, ("measurement", "patch", "patchset"))
 XML = Format("HistFactory XML", _xml, ("data_dir", "measurement"))
 DATACARD = Format("a datacard", _datacard, ("data_dir", "mass", "mask", "per_process", "keywords"))
 FORMATS = {

@@ -162,7 +162,7 @@ def test_impacts_and_breakdown_of_a_blinded_workspace_are_for_asimov_data_with_s
 
 def test_a_fit_keeps_the_groups_of_its_workspace():
     plain = search()
-    grouped = Workspace.of(plain.model, plain.settings, groups={"beam": ["lumi"]})
+    grouped = Workspace.of(plain.model, plain.data, plain.settings, groups={"beam": ["lumi"]})
     assert list(hepfit.breakdown(hepfit.fit(grouped)).groups) == ["beam"]
 
 

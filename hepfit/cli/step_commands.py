@@ -16,7 +16,7 @@ from hepfit.cli.workers import run_options
 from hepfit.config.step_options import PATCH_OPTIONS, Option
 from hepfit.config.steps import STEPS, Step
 from hepfit.errors import HepfitError, located
-from hepfit.json_files import patch_scan
+from hepfit.formats.json_models import patch_scan
 from hepfit.results import Result
 
 RUN_PARAMETERS = inspect.signature(run_options).parameters

@@ -69,7 +69,7 @@ def read(path: Path, data_dir: Path | None, blind: Blind = False) -> Analysis:
     assert analysis is not None
     base = analysis.base
     return Analysis(
-        base=Workspace.of(base.model, base.settings, (*base.notes, *config["notes"])),
+        base=Workspace.of(base.model, base.data, base.settings, (*base.notes, *config["notes"])),
         files={path.name: path, **sources.files},
         config=without_counts(document.data) if config.get("blind") else document.data,
         listed=list(steps.values()) if "steps" in config else None,

@@ -21,6 +21,7 @@ from hepfit.likelihood.problem import Problem
 from hepfit.likelihood.row_likelihood import NEGLIGIBLE_COUNT, RowLikelihood
 from hepfit.likelihood.rows import EventRows, Rows
 from hepfit.likelihood.sampling import SamplingDistribution
+from hepfit.model.channel import Channel, Data
 from hepfit.model.dataset import ChannelEvents, Dataset
 from hepfit.model.measurements import MeasuredChannel
 from hepfit.model.model import Model
@@ -42,9 +43,10 @@ BEST_ACCURACY = 1e-13
 class CompiledLikelihood(Likelihood):
     """A term for each bin, event or measurement of a model's channels, and one for each constraint."""
 
-    def __init__(self, model: Model) -> None:
-        _refuse_impossible_data(model)
-        channels = model.channels
+    def __init__(self, model: Model, data: Data) -> None:
+        self.channels = channels = model.channels_with(data)
+        """With the data as they were given, for tables and figures. A fit reads those of its `Problem`."""
+        _refuse_impossible_data(channels)
         masked = np.concatenate([channel.masked_bins | channel.masked for channel in channels])
         observed = Dataset.observed(channels, model.parameters.values()).only(~masked)
         super().__init__(model.parameters.values(), model.pois, observed)
@@ -244,8 +246,8 @@ def _sampling_distribution(packed: Packed) -> SamplingDistribution:
     )
 
 
-def _refuse_impossible_data(model: Model) -> None:
-    for channel in model.channels:
+def _refuse_impossible_data(channels: Sequence[Channel]) -> None:
+    for channel in channels:
         if not channel.samples:
             raise HepfitError(f"channel {channel.name!r} has no samples, so it predicts nothing; give it a background")
         empty = (channel.counts > 0) & (not channel.masked)
@@ -253,7 +255,9 @@ def _refuse_impossible_data(model: Model) -> None:
             continue
         for sample in channel.samples:
             empty &= sample.histogram.values <= 0
-            for modifier in sample.modifiers if empty.any() else ():
+            if not empty.any():
+                break
+            for modifier in sample.modifiers:
                 if isinstance(modifier, BinShift):
                     empty &= modifier.errors == 0
                 elif isinstance(modifier, HistoSys):

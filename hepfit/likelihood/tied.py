@@ -15,6 +15,7 @@ from hepfit.formula import tree
 from hepfit.likelihood.base import Bounds, Likelihood, Minimum
 from hepfit.likelihood.compiled import CompiledLikelihood
 from hepfit.likelihood.problem import Problem
+from hepfit.model.channel import Data, data_of
 from hepfit.model.dataset import Dataset
 from hepfit.model.measurements import MeasuredChannel, Points
 from hepfit.model.model import Model
@@ -43,8 +44,8 @@ class Tie(NamedTuple):
 class TiedLikelihood(CompiledLikelihood):
     """Its last bins are the ties' distances, in their widths. Its start is the best fit."""
 
-    def __init__(self, model: Model, ties: Sequence[Tie], best: Array, other_starts: Array) -> None:
-        super().__init__(model)
+    def __init__(self, model: Model, data: Data, ties: Sequence[Tie], best: Array, other_starts: Array) -> None:
+        super().__init__(model, data)
         self.ties, self.best = tuple(ties), best
         self._values = np.array([self.index[tie.name] for tie in self.ties])
         self._widths = np.array([self.index[tie.width] for tie in self.ties])
@@ -135,11 +136,10 @@ def tied(
     start = np.append([value, width], problem.start)
     others = np.hstack([np.tile([value, width], (len(other_starts), 1)), other_starts])
     data, (lower, upper, held) = problem.data, problem.bounds
+    model = likelihood.model.with_channel_of(parameters, channel)
     return replace(
         problem,
-        likelihood=TiedLikelihood(
-            likelihood.model.with_channel_of(parameters, channel), [*earlier, tie], start, others
-        ),
+        likelihood=TiedLikelihood(model, data_of([*likelihood.channels, channel]), [*earlier, tie], start, others),
         data=replace(data, values=np.concatenate([data.bins, zero, data.auxiliary]), size=data.size + 1),
         left_out=np.append(problem.left_out, False),
         bounds=Bounds(np.append([-np.inf] * 2, lower), np.append([np.inf] * 2, upper), np.append([False, True], held)),

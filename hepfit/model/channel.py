@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from numbers import Real
 from typing import Any
@@ -51,6 +51,7 @@ class Channel:
     """Of weighted data, the weight of one event in each bin. Without them, the data are counts."""
     unbinned: bool
     """Whether its data are events, or were before they were dropped. Its bins then follow from its shapes."""
+    edges: Array = field(init=False)
 
     def __init__(
         self,
@@ -83,6 +84,7 @@ class Channel:
             vars(self).update(event_weights=event_weights, bin_mask=None)
             if unbinned:
                 self._refuse_what_needs_bins()
+                vars(self)["edges"] = self._own_edges()
                 vars(self).update(vars(self.with_edges(self._first_edges())))
             histograms = self._histograms()
             edges = _common_edges(histograms)
@@ -91,6 +93,7 @@ class Channel:
                 vars(self)["event_weights"] = checked_weights(self.event_weights, len(edges) - 1)
             vars(self)["label"] = label or next((each.label for each in histograms.values() if each.label), "")
             vars(self)["samples"] = self._with_shapes_placed(edges)
+            vars(self)["edges"] = self._own_edges()
             self._check_regions()
 
     def _histograms(self) -> dict[str, Histogram]:
@@ -161,8 +164,7 @@ class Channel:
                     f"the side-band {band} holds no bin, since all of its bins are blinded; widen it or use finer bins"
                 )
 
-    @property
-    def edges(self) -> Array:
+    def _own_edges(self) -> Array:
         if self.data is not None and (self.unbinned or not self.samples or self.samples[0].shape):
             return self.data.edges
         first = self.samples[0]
@@ -247,16 +249,24 @@ class Channel:
             unbinned=self.unbinned and not bins.merges,
         )
 
+    def with_data(self, data: Histogram | None) -> "Channel":
+        """With its own data taken out, or put back. Nothing else changes, and events fill its present bins."""
+        if data is not None and data.events is not None and not np.array_equal(data.edges, self.edges):
+            data = data.refilled(self.edges)
+        changed = copy.copy(self)
+        vars(changed)["data"] = data
+        return changed
+
     # The bins of an unbinned channel
 
     def with_edges(self, edges: Array) -> "Channel":
         """An unbinned channel with other bins on the same axis. Its shapes keep their starts."""
         samples = [replace(s, nominal=replace(s.shape, edges=edges)) if s.shape else s for s in self.samples]
         changed = copy.copy(self)
-        vars(changed).update(samples=tuple(samples), data=self.data and self.data.refilled(edges))
+        vars(changed).update(samples=tuple(samples), edges=edges)
         if self.event_weights is not None:  # they are the same in all bins
             vars(changed)["event_weights"] = np.full(len(edges) - 1, np.mean(self.event_weights))
-        return changed
+        return changed.with_data(self.data)
 
     def cut_at(self, places: Any) -> "Channel":
         """With edges at those of these places that lie on its axis, if it is unbinned."""
@@ -280,6 +290,18 @@ class Channel:
         changed = copy.copy(self)
         vars(changed).update(data=self.data and replace(self.data, events=None), unbinned=False)
         return changed
+
+
+Data = Mapping[str, Histogram]
+"""By the name of each channel that has any."""
+
+
+def data_of(channels: Iterable[Channel]) -> Data:
+    return {channel.name: channel.data for channel in channels if channel.data is not None}
+
+
+def any_blinded(channels: Iterable[Channel]) -> bool:
+    return any(channel.blinded.any() for channel in channels)
 
 
 def _checked_data(source: Any) -> Histogram:

@@ -13,8 +13,8 @@ import numpy as np
 from hepfit.errors import HepfitError, choose, listing, located, suggestion
 from hepfit.formula.text import text_of
 from hepfit.formula.tree import Node
-from hepfit.model.channel import Channel
-from hepfit.model.definitions import Definitions, derived
+from hepfit.model.channel import Channel, Data
+from hepfit.model.definitions import Definitions
 from hepfit.model.formula_starts import starts_for_yields
 from hepfit.model.modifiers import (
     BinErrors,
@@ -45,7 +45,7 @@ class _Numbering(NamedTuple):
 
 
 class Model:
-    """Channels with their parameters worked out and checked."""
+    """Channels without their data, and their parameters worked out and checked."""
 
     def __init__(
         self,
@@ -54,10 +54,10 @@ class Model:
         settings: Settings,
         definitions: Definitions | None = None,
     ) -> None:
-        self.channels = tuple(derived(channel, definitions) if definitions else channel for channel in channels)
+        self.channels = tuple(channel.with_data(None) for channel in channels)
         self.pois = tuple(pois)
         self.definitions = definitions or {}
-        """Derived parameters. The channels hold their formulas in their place."""
+        """Derived parameters. The channels must hold their formulas in their place; see `derived`."""
         self.parameters: dict[str, Parameter] = {}
         self.bin_parameters: dict[tuple[str, str], list[str]] = {}
         """The names that a per-bin modifier has in a channel's bins, by channel and modifier."""
@@ -85,9 +85,8 @@ class Model:
     def poi(self) -> str | None:
         return next(iter(self.pois), None)
 
-    @property
-    def blinded(self) -> bool:
-        return any(channel.blinded.any() for channel in self.channels)
+    def channels_with(self, data: Data) -> tuple[Channel, ...]:
+        return tuple(channel.with_data(data.get(channel.name)) for channel in self.channels)
 
     @property
     def samples(self) -> list[Sample]:
@@ -146,7 +145,7 @@ class Model:
         """With more parameters, in front, and one more channel, at the end, whose factors make no others."""
         model = copy.copy(self)
         model.parameters = {parameter.name: parameter for parameter in parameters} | self.parameters
-        model.channels = (*self.channels, channel)
+        model.channels = (*self.channels, channel.with_data(None))
         return model
 
     def configured(self, pois: Iterable[str], settings: Settings) -> "Model":

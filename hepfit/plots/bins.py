@@ -15,12 +15,11 @@ from hepfit.inference.quantities import propagate
 from hepfit.inference.yields import BinSums
 from hepfit.likelihood.base import Inverse
 from hepfit.likelihood.compiled import CompiledLikelihood
-from hepfit.model.channel import Channel, runs
+from hepfit.model.channel import Channel, any_blinded, runs
 from hepfit.model.edges import labels_of
 from hepfit.model.event_weights import merged
 from hepfit.model.fine_bins import even_edges_among
 from hepfit.model.histogram import BinMap
-from hepfit.model.model import Model
 from hepfit.model.region import Region
 from hepfit.plots import histograms, style
 from hepfit.results import Array, number
@@ -86,12 +85,12 @@ class SpectrumOptions(TypedDict, total=False):
     log: bool
 
 
-def spectrum_of(model: Model, yields: SampleYields, options: SpectrumOptions) -> Spectrum:
+def spectrum_of(channels: Sequence[Channel], yields: SampleYields, options: SpectrumOptions) -> Spectrum:
     """One channel or, where there are several and none is chosen, one bin for each."""
     name = options.get("channel")
-    if name is None and len(model.channels) > 1:
-        return _totals(model, yields)
-    spectrum = _of_channel(model, yields, name or model.channels[0].name)
+    if name is None and len(channels) > 1:
+        return _totals(channels, yields)
+    spectrum = _of_channel(channels, yields, name or channels[0].name)
     rebin = options.get("rebin")
     even = even_edges_among(spectrum.edges)
     if even is not None and isinstance(rebin, int | None):  # the fine bins of an unbinned channel
@@ -129,8 +128,8 @@ def find_channel(channels: Sequence[Channel], name: str) -> tuple[Channel, slice
     return channels[index], slice(first, first + channels[index].bins)
 
 
-def _of_channel(model: Model, yields: SampleYields, name: str) -> Spectrum:
-    channel, place = find_channel(model.channels, name)
+def _of_channel(channels: Sequence[Channel], yields: SampleYields, name: str) -> Spectrum:
+    channel, place = find_channel(channels, name)
     label = channel.label
     if not label and np.array_equal(channel.edges, np.arange(channel.bins + 1)):
         label = "Bin"
@@ -151,13 +150,12 @@ def _of_channel(model: Model, yields: SampleYields, name: str) -> Spectrum:
         sidebands=channel.used_sidebands,
         blinded=bool(channel.blinded.any()),
         validation=validation,
-        channel=name if len(model.channels) > 1 else "",
+        channel=name if len(channels) > 1 else "",
     )
 
 
-def _totals(model: Model, yields: SampleYields) -> Spectrum:
+def _totals(channels: Sequence[Channel], yields: SampleYields) -> Spectrum:
     """One bin for each channel."""
-    channels = model.channels
     samples: dict[str, Array] = {}
     weights = []
     for index, channel in enumerate(channels):
@@ -174,7 +172,7 @@ def _totals(model: Model, yields: SampleYields) -> Spectrum:
         counts=np.array([channel.counts.sum() for channel in channels]),
         weights=np.concatenate(weights),
         cuts=np.cumsum([0] + [channel.bins for channel in channels]),
-        blinded=model.blinded,
+        blinded=any_blinded(channels),
         validation=runs(np.array([channel.masked for channel in channels]), edges),
         channels=[channel.name for channel in channels],
     )

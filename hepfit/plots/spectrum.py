@@ -14,7 +14,7 @@ from hepfit.inference.fits.fit import Fit
 from hepfit.inference.propagation import prefit_covariance
 from hepfit.likelihood.base import Inverse
 from hepfit.likelihood.compiled import CompiledLikelihood
-from hepfit.model.channel import runs
+from hepfit.model.channel import any_blinded, runs
 from hepfit.model.model import Model
 from hepfit.plots import histograms, style
 from hepfit.plots.bins import Spectrum, SpectrumOptions, label_bins, relative_errors, spectrum_of
@@ -56,7 +56,7 @@ def draw_workspace(
     if sample is not None:
         raise HepfitError(f"sample={sample!r} chooses among a systematic's templates; give `systematic` too")
     yields = {channel.name: workspace.nominal(channel) for channel in workspace.channels}
-    spectrum = spectrum_of(workspace.model, yields, options)
+    spectrum = spectrum_of(workspace.channels, yields, options)
     band = None
     if any(parameter.constraint for parameter in workspace.parameters.values()):
         with suppress(HepfitError):  # a model that cannot be fitted is still worth a look
@@ -71,9 +71,9 @@ def draw_fit(fit: Fit, ax: Axes, **options: Unpack[SpectrumOptions]) -> None:
     if not isinstance(likelihood, CompiledLikelihood):
         raise HepfitError("only the fit of a workspace has a spectrum to draw")
     title = _title_of_fit(fit)
-    if likelihood.model.blinded:
+    if any_blinded(likelihood.channels):
         title += " (without the blinded bins)"
-    spectrum = spectrum_of(likelihood.model, likelihood.expected_by_sample(fit.values), options)
+    spectrum = spectrum_of(likelihood.channels, likelihood.expected_by_sample(fit.values), options)
     band = None
     if fit.valid:
         band = _band(spectrum, likelihood, fit.point, fit.inverse, "Fit uncertainty")
@@ -95,7 +95,7 @@ def draw_sideband_estimate(estimate: SidebandEstimate, ax: Axes, **options: Unpa
     """The background as fitted to the side-bands, with the signal at a strength of 1."""
     workspace = estimate.workspace
     yields = workspace.likelihood.expected_by_sample(estimate.fit.values | dict.fromkeys(workspace.pois, 1.0))
-    spectrum = spectrum_of(workspace.model, yields, options)
+    spectrum = spectrum_of(workspace.channels, yields, options)
     band = None
     if not spectrum.channels:
         ends = estimate.band_in(options.get("channel") or workspace.channels[0].name, spectrum.edges)

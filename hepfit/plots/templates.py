@@ -26,7 +26,7 @@ def draw_templates(
     spectra = {}
     for label, values in _variations(model, systematic).items():
         yields = workspace.likelihood.expected_by_sample(dict.fromkeys(model.pois, 1.0) | values)
-        spectra[label] = spectrum_of(model, yields, options)
+        spectra[label] = spectrum_of(workspace.channels, yields, options)
 
     names = _changed_samples(spectra)
     if not names:

@@ -13,6 +13,7 @@ from hepfit.inference.fits.fit import fit_of
 from hepfit.inference.fits.goodness import chi2_test
 from hepfit.inference.fits.interval import Interval
 from hepfit.likelihood.problem import Problem, ProblemSource, problem_of
+from hepfit.model.channel import data_of
 from hepfit.model.model import Model
 from hepfit.options import checks_options
 from hepfit.results import Result, Table, number
@@ -97,15 +98,15 @@ def _strength_names(problem: Problem, poi: str, labels: Iterable[str]) -> dict[s
     return names
 
 
-def _split(problem: Problem, model: Model, poi: str, names: Mapping[str, str]) -> Problem:
+def _split(problem: Problem, poi: str, names: Mapping[str, str]) -> Problem:
     """With the parameter of interest under these names, by channel. Where it keeps its own it is held."""
     channels = []
-    for channel in model.channels:
+    for channel in problem.of_channels().channels:
         if channel.name in names:
-            channels += editing.renamed(Model([channel], [], {}), {}, {}, {poi: names[channel.name]})
+            channels += editing.renamed(editing.Parts.of([channel], [], {}, {}), {}, {}, {poi: names[channel.name]})
         else:
             channels.append(channel)
-    other_pois = [name for name in model.pois if name != poi]
+    other_pois = [name for name in problem.pois if name != poi]
     pois = dict.fromkeys([*names.values(), *other_pois])
     split = Model(channels, pois, {})
     for name in split.parameters:
@@ -118,7 +119,7 @@ def _split(problem: Problem, model: Model, poi: str, names: Mapping[str, str]) -
             bounds=(float(problem.bounds.lower[index]), float(problem.bounds.upper[index])),
             fixed=name == poi or bool(problem.bounds.held[index]),
         )
-    apart = Workspace.of(split.configured(pois, {}), {}).problem
+    apart = Workspace.of(split.configured(pois, {}), data_of(channels), {}).problem
     if np.array_equal(problem.left_out, problem.likelihood.masked):  # the fine bins of events may be others now
         return apart
     return apart.only(~problem.left_out)
@@ -149,7 +150,7 @@ def channel_compatibility(
 
     common = valid_fit(workspace)
     names_by_channel = {channel: names[label] for channel, label in labels.items()}
-    split = _split(common.solved, likelihood.model, poi, names_by_channel)
+    split = _split(common.solved, poi, names_by_channel)
     values = common.values | dict.fromkeys(names.values(), common.values[poi])
     apart = fit_of(split.starting(np.array([values[name] for name in split.names])))
     if not apart.valid:

@@ -195,7 +195,7 @@ def _yields_at(likelihood: "CompiledLikelihood", point: Array, inverse: Inverse)
 
     A channel's parts are its samples, its background and its total. Each part has a stretch of that array.
     """
-    channels = likelihood.model.channels
+    channels = likelihood.channels
     is_background = {}
     bins_of_parts = []
     first_bin = 0

@@ -11,7 +11,7 @@ from hepfit.errors import HepfitError, listing, located, matching
 from hepfit.formula.functions import evaluate
 from hepfit.model.channel import Channel
 from hepfit.model.event_weights import filled_in
-from hepfit.model.histogram import BinMap, Histogram
+from hepfit.model.histogram import BinMap, BlindedHistogram, Histogram
 from hepfit.model.model import Model
 from hepfit.model.modifiers import Factor, HistoSys
 from hepfit.model.origins import DataFile, Input, Origin, SharedEvents, in_common
@@ -38,7 +38,7 @@ class Blinded:
 
 
 def blinded(model: Model, data: Mapping[str, Histogram], blind: Blind) -> Blinded:
-    """The model's channels with these data, less the blinded ones. The model's own data are not looked at."""
+    """The model's channels with these data, less the blinded ones."""
     channels = {channel.name: channel for channel in model.channels}
     data = {name: each if each.events is None else each.refilled(channels[name].edges) for name, each in data.items()}
     warnings, notes = [], []
@@ -56,7 +56,7 @@ def blinded(model: Model, data: Mapping[str, Histogram], blind: Blind) -> Blinde
             "no bin would be blinded, since no channel has a window or a signal; give a `window`, or name the channels"
         )
     warnings += _follow_into_other_data(data, hidden)
-    left_open = [name for name in data if name not in hidden and not channels[name].blinded.any()]
+    left_open = [name for name in data if name not in hidden and not isinstance(data[name], BlindedHistogram)]
     if left_open:
         notes.append(LEFT_OPEN + listing(left_open, 100))
 

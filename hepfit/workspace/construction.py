@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from hepfit.errors import HepfitError
-from hepfit.model.channel import MAIN, Channel
-from hepfit.model.histogram import Histogram
+from hepfit.model.channel import MAIN, Channel, Data, data_of
 from hepfit.model.model import Model, Settings
 from hepfit.workspace.blinding import Blind, blinded
 from hepfit.workspace.channel_edits import cut
@@ -37,6 +36,7 @@ class Arguments:
 
 class Built(NamedTuple):
     model: Model
+    data: Data
     warnings: list[str]
     notes: list[str]
 
@@ -59,11 +59,7 @@ def build(arguments: Arguments, poi: str | Sequence[str] | None, settings: Setti
     if arguments.is_short_form:
         notes += weight_notes(channels)
     model = Model(channels, pois, settings)
-    return Built(model, warnings + model.notes, notes)
-
-
-def data_of(channels: Sequence[Channel]) -> dict[str, Histogram]:
-    return {channel.name: channel.data for channel in channels if channel.data is not None}
+    return Built(model, data_of(channels), warnings + model.notes, notes)
 
 
 def _any_given(values: Iterable[object]) -> bool:

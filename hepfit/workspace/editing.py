@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from hepfit.errors import HepfitError, choose, listing, warn
 from hepfit.formula.tree import Node
-from hepfit.model.channel import Channel
-from hepfit.model.definitions import Definitions, with_definitions
+from hepfit.model.channel import Channel, Data, data_of
+from hepfit.model.definitions import Definitions, derived, with_definitions
 from hepfit.model.model import Model, Settings
 from hepfit.model.modifiers import Formula, Modifier
 from hepfit.model.parameter import Parameter
@@ -21,9 +21,22 @@ class Parts(NamedTuple):
     """All that a workspace holds."""
 
     model: Model
+    data: Data
     settings: Settings
-    notes: tuple[str, ...]
-    groups: Mapping[str, Iterable[str]]
+    notes: tuple[str, ...] = ()
+    groups: Mapping[str, Iterable[str]] = {}
+
+    @classmethod
+    def of(
+        cls, channels: Iterable[Channel], pois: Iterable[str], settings: Settings, definitions: Definitions
+    ) -> "Parts":
+        """Channels taken apart into a model and its data."""
+        channels = [derived(channel, definitions) if definitions else channel for channel in channels]
+        return cls(Model(channels, pois, settings, definitions), data_of(channels), settings)
+
+    @property
+    def channels(self) -> tuple[Channel, ...]:
+        return self.model.channels_with(self.data)
 
 
 def checked(model: Model, kind: str, given: Iterable[str]) -> list[str]:
@@ -52,7 +65,8 @@ def _known_names(model: Model, kind: str) -> list[str]:
 # Other channels
 
 
-def renamed(model: Model, channels: Names, samples: Names, parameters: Names) -> list[Channel]:
+def renamed(parts: Parts, channels: Names, samples: Names, parameters: Names) -> list[Channel]:
+    model = parts.model
     for kind, names in (("channel", channels), ("sample", samples), ("parameter", parameters)):
         if not isinstance(names, Mapping):
             raise HepfitError(f"rename takes each {kind}'s names as {{old: new}}, not as {names!r:.60}")
@@ -61,7 +75,7 @@ def renamed(model: Model, channels: Names, samples: Names, parameters: Names) ->
             checked_name(name, kind)
     _refuse_merged_definitions(model, parameters)
     result = []
-    for channel in model.channels:
+    for channel in parts.channels:
         own = tuple(_renamed_sample(sample, samples, parameters) for sample in channel.samples)
         result.append(replace(channel, name=channels.get(channel.name, channel.name), samples=own))
     return result
@@ -93,7 +107,8 @@ def _renamed_modifier(modifier: Modifier, names: Names) -> Modifier:
     return replace(modifier, name=names[modifier.name])
 
 
-def pruned(model: Model, channels: Iterable[str], samples: Iterable[str], modifiers: Iterable[str]) -> list[Channel]:
+def pruned(parts: Parts, channels: Iterable[str], samples: Iterable[str], modifiers: Iterable[str]) -> list[Channel]:
+    model = parts.model
     channels = checked(model, "channel", channels)
     samples = checked(model, "sample", samples)
     modifiers = checked(model, "modifier", modifiers)
@@ -103,7 +118,7 @@ def pruned(model: Model, channels: Iterable[str], samples: Iterable[str], modifi
 
     left = [
         replace(channel, samples=tuple(kept(sample) for sample in channel.samples if sample.name not in samples))
-        for channel in model.channels
+        for channel in parts.channels
         if channel.name not in channels
     ]
     if not left:
@@ -120,7 +135,7 @@ def rebuilt(sources: Sequence[Parts], channels: Sequence[Channel], channel_names
     They keep the parameters of interest, settings and groups of the parameters that are still there.
     """
     definitions = _common_definitions([source.model.definitions for source in sources], names)
-    bare = Model(channels, [], {}, definitions)
+    bare = Parts.of(channels, [], {}, definitions).model
     pois: dict[str, None] = {}
     settings: dict[str, Any] = {}
     groups: dict[str, dict[str, None]] = {}
@@ -134,7 +149,7 @@ def rebuilt(sources: Sequence[Parts], channels: Sequence[Channel], channel_names
             groups.setdefault(group, {}).update((successors[name], None) for name in members if name in successors)
     settings = _gathered(bare, settings)
     filled_groups = {group: tuple(members) for group, members in groups.items() if members}
-    return Parts(Model(channels, pois, settings, definitions), settings, tuple(notes), filled_groups)
+    return Parts.of(channels, pois, settings, definitions)._replace(notes=tuple(notes), groups=filled_groups)
 
 
 def with_constraints_kept(old: Model, parts: Parts, names: Iterable[str]) -> Parts:
@@ -179,7 +194,7 @@ def _configured(parts: Parts, changes: Settings) -> Parts:
 
 
 def combined(sources: Sequence[Parts]) -> Parts:
-    channels = [channel for source in sources for channel in source.model.channels]
+    channels = [channel for source in sources for channel in source.channels]
     parts = rebuilt(sources, channels, {}, {})
     model = parts.model
     shared = _shared_parameters([source.model for source in sources], model)
@@ -201,12 +216,12 @@ def with_derived(parts: Parts, definitions: Definitions) -> Parts:
                 "define a free factor, or a parameter of a shape or of a formula"
             )
     settings = {name: changes for name, changes in parts.settings.items() if name not in definitions}
-    derived = Model(model.channels, [], settings, definitions)
+    new = Parts.of(parts.channels, [], settings, definitions)
     pois: list[str] = []
     for poi in model.pois:
         inputs = definitions[poi].names() if poi in definitions else [poi]
-        pois += [name for name in inputs if name == poi or not derived.parameters[name].constraint]
-    return parts._replace(model=derived.with_pois(dict.fromkeys(pois)), settings=settings)
+        pois += [name for name in inputs if name == poi or not new.model.parameters[name].constraint]
+    return parts._replace(model=new.model.with_pois(dict.fromkeys(pois)), data=new.data, settings=settings)
 
 
 def extended(settings: Settings, changes: Settings, model: Model) -> Settings:

@@ -23,7 +23,7 @@ def injected(likelihood: "CompiledLikelihood", poi: str, strength: float, rng: A
     """With a signal added to their data: its mean or, given `rng`, a draw."""
     with_signal, without = likelihood.expected({poi: strength}), likelihood.expected({poi: 0.0})
     generator, channels = np.random.default_rng(rng), []
-    for channel in likelihood.model.channels:
+    for channel in likelihood.channels:
         signal = with_signal[channel.name] - without[channel.name]
         if rng is not None:
             if (signal < 0).any():
@@ -43,7 +43,7 @@ def _with_added(channel: Channel, events: Array) -> Channel:
 
 def mean_channels(likelihood: "CompiledLikelihood", point: Array) -> list[Channel]:
     means, channels = likelihood.by_channel(likelihood.predict(point)), []
-    for channel in likelihood.model.channels:
+    for channel in likelihood.channels:
         counts = np.where(np.abs(means[channel.name]) < ROUNDING, 0.0, means[channel.name])
         data = Histogram(np.ma.masked_array(counts, channel.masked_bins), channel.edges)
         channels.append(replace(channel, data=data))

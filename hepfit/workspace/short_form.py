@@ -10,7 +10,7 @@ import numpy as np
 from hepfit.errors import HepfitError, choose, located
 from hepfit.inputs import patterns, root
 from hepfit.inputs.events import is_events
-from hepfit.model.channel import MAIN, Channel, sideband_regions
+from hepfit.model.channel import MAIN, Channel, Data, sideband_regions
 from hepfit.model.event_list import EventList
 from hepfit.model.event_weights import weights_of
 from hepfit.model.families import MASS, PEAKS
@@ -32,8 +32,8 @@ Form = Mapping[str, Any]
 
 class SpeltOut(NamedTuple):
     channels: list[Channel]
-    data: dict[str, Histogram]
-    """By channel, and whole even where the channel's own are withheld."""
+    data: Data
+    """Whole, even where the channel's own are withheld."""
     notes: list[str]
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from hepfit.errors import HepfitError, listing, shown, warn
 from hepfit.likelihood.problem import Problem, ProblemSource
-from hepfit.model.channel import Channel
+from hepfit.model.channel import Channel, Data, any_blinded, data_of
 from hepfit.model.definitions import with_definitions
 from hepfit.model.histogram import finite
 from hepfit.model.model import Model, Settings
@@ -56,6 +56,7 @@ class Workspace(Displayed, ProblemSource):
     """
 
     model: Model
+    data: Data
     settings: Settings
     notes: tuple[str, ...]
     """What was left out of the inputs."""
@@ -107,7 +108,8 @@ class Workspace(Displayed, ProblemSource):
         )
         settings = dict(parameters or {})
         built = construction.build(arguments, poi, settings, executor)
-        vars(self).update(model=built.model, settings=settings, notes=(*built.warnings, *built.notes))
+        vars(self).update(model=built.model, data=built.data, settings=settings)
+        vars(self)["notes"] = (*built.warnings, *built.notes)
         for warning in built.warnings:
             warn(warning)
 
@@ -115,6 +117,7 @@ class Workspace(Displayed, ProblemSource):
     def of(
         cls,
         model: Model,
+        data: Data,
         settings: Settings,
         notes: Iterable[str] = (),
         groups: Mapping[str, Iterable[str]] | None = None,
@@ -124,7 +127,7 @@ class Workspace(Displayed, ProblemSource):
         Groups keep the parameters that the model has. A per-bin modifier's name stands for all its bins.
         """
         workspace = object.__new__(cls)
-        vars(workspace).update(model=model, settings=settings, notes=tuple(notes))
+        vars(workspace).update(model=model, data=data, settings=settings, notes=tuple(notes))
         if groups:
             vars(workspace)["groups"] = {group: model.known_members(names) for group, names in groups.items()}
         return workspace
@@ -134,9 +137,9 @@ class Workspace(Displayed, ProblemSource):
 
     # What it holds
 
-    @property
+    @cached_property
     def channels(self) -> tuple[Channel, ...]:
-        return self.model.channels
+        return self.model.channels_with(self.data)
 
     @property
     def pois(self) -> tuple[str, ...]:
@@ -155,13 +158,13 @@ class Workspace(Displayed, ProblemSource):
     @property
     def blinded(self) -> bool:
         """Whether the data of any bin were removed."""
-        return self.model.blinded
+        return any_blinded(self.channels)
 
     @cached_property
     def likelihood(self) -> "CompiledLikelihood":
         from hepfit.likelihood.compiled import CompiledLikelihood
 
-        return CompiledLikelihood(self.model)
+        return CompiledLikelihood(self.model, self.data)
 
     @cached_property
     def problem(self) -> Problem:
@@ -181,10 +184,10 @@ class Workspace(Displayed, ProblemSource):
 
     def to_dict(self) -> dict[str, Any]:
         """A summary: each channel's bins, the regions' edges as used, and the nominal yields."""
-        return summary_dict(self.model, self.notes)
+        return summary_dict(self.model, self.channels, self.notes)
 
     def table(self) -> Table:
-        return summary_table(self.model, self.notes)
+        return summary_table(self.model, self.channels, self.notes)
 
     # Other bins
 
@@ -211,7 +214,7 @@ class Workspace(Displayed, ProblemSource):
             )
         changed = self.with_channels(map(change, self.channels))
         groups = {group: [per_bin.get(name, name) for name in names] for group, names in self.groups.items()}
-        return self.of(changed.model, self.settings, self.notes, groups)
+        return self.of(*changed._parts._replace(groups=groups))
 
     # Other data
 
@@ -221,12 +224,12 @@ class Workspace(Displayed, ProblemSource):
         By default those of every bin that overlaps a window go, and of every channel that has no window but is
         sensitive to the signal.
         """
-        done = blinded(self.model, construction.data_of(self.channels), _flat(channels) if channels else True)
+        done = blinded(self.model, data_of(self.channels), _flat(channels) if channels else True)
         for warning in done.warnings:
             if warning not in self.notes:
                 warn(warning)
         notes = notes_after_blinding(self.notes, self.channels, done)
-        return self.of(self.with_channels(done.channels).model, self.settings, notes, self.groups)
+        return self.of(*self.with_channels(done.channels)._parts._replace(notes=tuple(notes)))
 
     def mask(self, *channels: str) -> "Workspace":
         """With these channels, and no others, predicted but left out of every fit, as validation regions are."""
@@ -271,7 +274,7 @@ class Workspace(Displayed, ProblemSource):
     def configure(self, parameters: Settings) -> "Workspace":
         """Change parameters' `start`, `bounds`, `fixed` or `constraint`."""
         model = self.model.configured(self.pois, parameters)
-        return self.of(model, editing.extended(self.settings, parameters, model), self.notes, self.groups)
+        return self.of(model, self.data, editing.extended(self.settings, parameters, model), self.notes, self.groups)
 
     def define(self, formulas: Mapping[str, str] | None = None, /, **named: str) -> "Workspace":
         """Replace parameters by formulas of others, or name new quantities: `ws.define(r_ggH="kappa_t^2")`.
@@ -288,8 +291,7 @@ class Workspace(Displayed, ProblemSource):
 
     def with_channels(self, channels: Iterable[Channel]) -> "Workspace":
         """The same parameters of interest and settings, on other channels."""
-        model = Model(channels, self.pois, self.settings, self.model.definitions)
-        return self.of(model, self.settings, self.notes, self.groups)
+        return self.of(*self._parts_of(channels, self.settings))
 
     def with_background(self, function: str | Shape) -> "Workspace":
         """In each channel, one shape with a free yield in place of every sample that is not signal."""
@@ -302,9 +304,7 @@ class Workspace(Displayed, ProblemSource):
             kept.update(*(sample.parameter_names() for sample in signals))
         kept |= {name for name, modifier in self.model.bin_modifiers.items() if modifier in kept}
         settings = {name: changes for name, changes in self.settings.items() if name in kept}
-        model = Model(channels, self.pois, settings, self.model.definitions)
-        parts = Parts(model, settings, self.notes, self.groups)
-        return self.of(*editing.with_constraints_kept(self.model, parts, kept))
+        return self.of(*editing.with_constraints_kept(self.model, self._parts_of(channels, settings), kept))
 
     def combine(self, *others: "Workspace") -> "Workspace":
         """With the channels of other workspaces. Parameters of the same name are shared."""
@@ -316,7 +316,7 @@ class Workspace(Displayed, ProblemSource):
         self, *, channels: Names | None = None, samples: Names | None = None, parameters: Names | None = None
     ) -> "Workspace":
         """Each is `{old: new}`. Giving two parameters one name correlates them."""
-        renamed = editing.renamed(self.model, channels or {}, samples or {}, parameters or {})
+        renamed = editing.renamed(self._parts, channels or {}, samples or {}, parameters or {})
         return self.of(*editing.rebuilt([self._parts], renamed, channels or {}, parameters or {}))
 
     def prune(
@@ -328,14 +328,18 @@ class Workspace(Displayed, ProblemSource):
         is held at its nominal value.
         """
         modifiers = editing.checked(self.model, "modifier", modifiers)
-        left = editing.pruned(self.model, channels, samples, modifiers)
+        left = editing.pruned(self._parts, channels, samples, modifiers)
         parts = editing.rebuilt([self._parts], left, {}, {})
         parts = editing.with_constraints_kept(self.model, parts, parts.model.parameters)
         return self.of(*editing.with_pruned_held(self.model, parts, modifiers))
 
     @property
     def _parts(self) -> Parts:
-        return Parts(self.model, self.settings, self.notes, self.groups)
+        return Parts(self.model, self.data, self.settings, self.notes, self.groups)
+
+    def _parts_of(self, channels: Iterable[Channel], settings: Settings) -> Parts:
+        parts = Parts.of(channels, self.pois, settings, self.model.definitions)
+        return parts._replace(notes=self.notes, groups=self.groups)
 
     def _edited(self, channels: Sequence[Channel], *notes: str) -> "Workspace":
         """With what is left of its parameters of interest, settings and groups on these channels."""

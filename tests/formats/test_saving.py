@@ -58,7 +58,7 @@ def everything():
     ws = Workspace([spectrum, control, checked], poi=["mu", "nu"], parameters={"c": {"bounds": (None, 4)}}).fix(
         {"gamma[1]": 1.01}
     )
-    return Workspace.of(ws.model, ws.settings, ws.notes, {"detector": ["jes", "scale"]})
+    return Workspace.of(ws.model, ws.data, ws.settings, ws.notes, {"detector": ["jes", "scale"]})
 
 
 def assert_identical(workspace, again):
@@ -122,7 +122,7 @@ def test_the_schema_has_every_modifier_and_every_field_of_its_classes():
     records = [value for value in vars(schema).values() if isinstance(value, Record)]
     records += [*schema.MODIFIER.by_tag.values(), *schema.CONSTRAINT.by_tag.values()]
     for record in records:
-        fields = {field.name for field in dataclasses.fields(record.of)} - {"origins", *record.ignored}
+        fields = {field.name for field in dataclasses.fields(record.of) if field.init} - {"origins", *record.ignored}
         assert fields == record.fields.keys(), record.tag
     public = [getattr(hepfit, name) for name in hepfit.__all__]
     assert {kind for kind in public if isinstance(kind, type) and issubclass(kind, Modifier)} == {

@@ -4,11 +4,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from hepfit import Channel, Histogram, Sample, Shape
-from hepfit.likelihood.compiled import CompiledLikelihood
+from hepfit import Channel, Histogram, Sample, Shape, Workspace
 from hepfit.model.event_list import EventList
 from hepfit.model.measurements import MeasuredChannel, Points, Trials
-from hepfit.model.model import Model
 from likelihood.test_likelihood import assert_derivatives
 
 X = np.array([0.1, 0.4, 0.5, 1.2, 1.9])
@@ -17,12 +15,12 @@ SPAN = np.array([0.0, 2.0])
 
 def of_curve(formula, measurements):
     curve = Shape(formula, events=1).placed(SPAN, "", is_density=False)
-    return CompiledLikelihood(Model([MeasuredChannel(Sample("curve", curve), measurements)], [], {}))
+    return Workspace([MeasuredChannel(Sample("curve", curve), measurements)]).likelihood
 
 
 def of_events(shape, weights=None):
     data = Histogram.of_events(EventList.of(X, weights), SPAN)
-    return CompiledLikelihood(Model([Channel("main", [Sample("s", shape)], data)], [], {}))
+    return Workspace([Channel("main", [Sample("s", shape)], data)]).likelihood
 
 
 def test_gaussian_points():

@@ -188,3 +188,10 @@ def test_mangled_pyhf_json_raises_only_hepfit_errors(seed):
     except HepfitError:
         return
     assert value >= 0
+
+
+def test_a_model_holds_no_data():
+    first, second = (Workspace(data=data, signal=[1, 2], background=[5, 3]) for data in ([6, 4], [2, 9]))
+    assert all(channel.data is None for channel in first.model.channels)
+    swapped = Workspace.of(first.model, second.data, first.settings)
+    assert swapped.likelihood.twice_nll() == second.likelihood.twice_nll() != first.likelihood.twice_nll()

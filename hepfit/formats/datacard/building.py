@@ -16,7 +16,7 @@ from hepfit.formats.datacard.templates import CardTemplates
 from hepfit.formula.roofit import identifier
 from hepfit.formula.tree import Node
 from hepfit.inputs import root
-from hepfit.model.channel import Channel
+from hepfit.model.channel import Channel, data_of
 from hepfit.model.histogram import Histogram, finite
 from hepfit.model.model import Model
 from hepfit.model.sample import Sample
@@ -65,7 +65,7 @@ def read(
         card.notes.append(f"{listing(dict.fromkeys(idle))} act on no process, and so are no parameters")
     settings = {name: changes for name, changes in settings.items() if name in model.parameters}
     notes = list(dict.fromkeys([*card.notes, *model.notes]))
-    workspace = Workspace.of(Model(channels, pois, settings), settings, notes, _groups(card, model))
+    workspace = Workspace.of(Model(channels, pois, settings), data_of(channels), settings, notes, _groups(card, model))
     for note in notes:
         warn(note)
     if masked:

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
 from hepfit.errors import HepfitError, choose, listing, located, warn
@@ -10,8 +9,10 @@ from hepfit.formats.histfactory.channels import ChannelReader
 from hepfit.formats.histfactory.elements import MAX_INPUTS, Files, content, flag, number, parsed, title, words
 from hepfit.formats.histfactory.formulas import ConstraintTerm, Functions, constraint_terms
 from hepfit.formats.histfactory.names import LUMINOSITY, Names, systematic
+from hepfit.formats.model_file import ModelFile
 from hepfit.formats.settings import ParameterSettings, default_bounds
 from hepfit.inputs import root
+from hepfit.model.channel import data_of
 from hepfit.model.model import Model
 from hepfit.model.modifiers import Lumi
 from hepfit.model.parameter import Gaussian
@@ -22,14 +23,7 @@ Changes = tuple[str, ParameterSettings]
 """A parameter, by hepfit's name, and settings for it."""
 
 
-class Combination(NamedTuple):
-    workspace: Workspace
-    files: dict[str, Path | None]
-    """Those that went into it."""
-    other_measurements: list[str]
-
-
-def read(path: Path, *, measurement: str | None = None, data_dir: Path | None = None) -> Combination:
+def read(path: Path, *, measurement: str | None = None, data_dir: Path | None = None) -> ModelFile:
     """The first measurement is the default."""
     top = parsed(path, "Combination")
     files = Files(path, data_dir)
@@ -62,7 +56,7 @@ def read(path: Path, *, measurement: str | None = None, data_dir: Path | None = 
     for note in notes:
         warn(note)
     others = [element.attrib["Name"] for element in top.findall("Measurement") if element is not chosen.element]
-    return Combination(Workspace.of(model, settings, notes), files.found, others)
+    return ModelFile(Workspace.of(model, data_of(channels), settings, notes), files.found, others)
 
 
 def _inputs(top: Element, files: Files) -> dict[str, Element]:

@@ -11,7 +11,7 @@ from hepfit.errors import HepfitError, located
 from hepfit.formats.json_text import JsonObject
 from hepfit.formats.pyhf.reader import NEARLY_ZERO, OPEN_ENDS
 from hepfit.formats.settings import SYSTEMATIC_BOUNDS
-from hepfit.model.channel import Channel
+from hepfit.model.channel import Channel, Data
 from hepfit.model.model import Model
 from hepfit.model.modifiers import POSITIVE, HistoSys, Lumi, Modifier, NormSys, ShapeSys, StatError
 from hepfit.model.parameter import Constraint, Gaussian, Parameter, Poisson
@@ -55,10 +55,10 @@ def cannot_hold(what: str) -> HepfitError:
     return HepfitError(f"pyhf JSON cannot hold {what}; the format 'hepfit' can")
 
 
-def parameter_entries(model: Model, new_names: NewNames) -> list[JsonObject]:
+def parameter_entries(model: Model, data: Data, new_names: NewNames) -> list[JsonObject]:
     """All in which a parameter differs from what pyhf would make of its modifier."""
     defaults = Model(model.channels, [], {}).parameters
-    channels = sorted(model.channels, key=lambda channel: channel.name)  # the order of pyhf's bins
+    channels = sorted(model.channels_with(data), key=lambda channel: channel.name)  # the order of pyhf's bins
     scaled = _scaled_by_factors(model, channels)
     entries = []
     for name, parameter_set in _parameter_sets(model, channels, new_names).items():

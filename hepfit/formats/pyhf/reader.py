@@ -10,7 +10,7 @@ from hepfit.errors import HepfitError, choose, listing, located, warn
 from hepfit.formats.json_text import JsonObject
 from hepfit.formats.settings import ParameterSettings, default_bounds
 from hepfit.inputs.histograms import numbers
-from hepfit.model.channel import Channel
+from hepfit.model.channel import Channel, data_of
 from hepfit.model.histogram import Histogram
 from hepfit.model.model import Model, bin_totals
 from hepfit.model.modifiers import (
@@ -92,7 +92,7 @@ def build(spec: object, *, measurement: str | None = None) -> Workspace:
         with located(f"settings of parameter {name!r}"):
             for member, changes in _settings(entry, members[name], model).items():
                 settings[member] = settings.get(member, {}) | changes
-    return Workspace.of(model.configured(pois, settings), settings, notes)
+    return Workspace.of(model.configured(pois, settings), data_of(channels), settings, notes)
 
 
 def _luminosity(entry: JsonObject) -> Lumi:

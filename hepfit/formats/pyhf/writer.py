@@ -40,7 +40,7 @@ def write(workspace: Workspace) -> tuple[JsonObject, list[str]]:
     channels = [_channel(channel, new_names) for channel in workspace.channels]
     if workspace.poi in workspace.model.bin_modifiers:
         raise cannot_hold(f"a per-bin parameter of interest ({workspace.poi!r})")
-    config = {"poi": workspace.poi or "", "parameters": parameter_entries(workspace.model, new_names)}
+    config = {"poi": workspace.poi or "", "parameters": parameter_entries(workspace.model, workspace.data, new_names)}
     spec = {
         "channels": channels,
         "observations": [{"name": channel.name, "data": channel.counts.tolist()} for channel in workspace.channels],

@@ -7,7 +7,7 @@ from hepfit.errors import HepfitError, listing
 from hepfit.formats.saved.kinds import read_fields
 from hepfit.formats.saved.schema import FORMAT, VERSION, WORKSPACE
 from hepfit.model import modifiers
-from hepfit.model.channel import Channel
+from hepfit.model.channel import Channel, data_of
 from hepfit.model.definitions import Definitions, with_definitions
 from hepfit.model.model import Model, Settings
 from hepfit.model.parameter import Parameter
@@ -69,7 +69,7 @@ def _workspace(
     for name in settings:
         model.members(name)  # refuses an unknown name
     model.parameters.update(stated)
-    return Workspace.of(model, settings, notes, groups)
+    return Workspace.of(model, data_of(channels), settings, notes, groups)
 
 
 def _unlisted_shape_factors(model: Model, stated: Mapping[str, Parameter]) -> list[str]:

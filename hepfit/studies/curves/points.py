@@ -14,6 +14,7 @@ from hepfit.inference.normal import ONE_SIGMA, central_sigmas
 from hepfit.inference.quantities import Function, propagate
 from hepfit.inputs.histograms import numbers
 from hepfit.likelihood.base import Mask
+from hepfit.model.channel import data_of
 from hepfit.model.measurements import MeasuredChannel, Measurements
 from hepfit.model.model import Model
 from hepfit.model.placed_shape import PlacedShape
@@ -128,7 +129,7 @@ def fit_points(curve: PlacedShape, measured: Measurements, pois: Sequence[str] =
     if ndof < 0:
         raise HepfitError(f"{len(measured.y)} points cannot determine {free} parameters; fix some, or add points")
     channel = MeasuredChannel(Sample("curve", replace(curve, defaults={})), measured)
-    workspace = Workspace.of(Model([channel], pois, {}), {})
+    workspace = Workspace.of(Model([channel], pois, {}), data_of([channel]), {})
     fit = fit_of(workspace.problem)
     if fit.valid:  # intervals and scans fit again, and must find this same minimum
         fit = fit.with_problem(fit.problem.starting(fit.point))

@@ -9,6 +9,7 @@ import numpy as np
 
 from hepfit.errors import HepfitError, choose, located
 from hepfit.formula import tree
+from hepfit.model.channel import data_of
 from hepfit.model.function_shape import placed_function
 from hepfit.model.model import Model
 from hepfit.model.modifiers import Formula
@@ -138,9 +139,10 @@ class SpectrumForm:
                 default = Parameter(name, 1 / len(self.shapes), (0.0, 1.0))
                 fraction = _starting(default.changed(dict(self.changes.get(name, {}))), starts)
             settings[name] = {field: getattr(fraction, field) for field in SETTINGS if field != "name"}
-        model = Model([self.data.channel(samples)], [], settings)
+        channels = [self.data.channel(samples)]
+        model = Model(channels, [], settings)
         pois = [name for name in self.sizes[:1] if not model.parameters[name].fixed]
-        return Workspace.of(model.with_pois(pois), settings)
+        return Workspace.of(model.with_pois(pois), data_of(channels), settings)
 
     def _with_the_total(self, shape: PlacedShape, start: float, free_total: bool) -> PlacedShape:
         """In place of its own yield."""

@@ -9,7 +9,6 @@ import numpy as np
 from hepfit.errors import HepfitError, choose, listing, located
 from hepfit.model.channel import Channel
 from hepfit.model.histogram import BinMap, Histogram
-from hepfit.model.model import Model
 from hepfit.model.modifiers import BinErrors, HistoSys, Modifier, NormFactor
 from hepfit.model.sample import Sample
 from hepfit.results import Array
@@ -162,9 +161,8 @@ class Templates:
         channels = [self._channel(channel, mass) for channel in workspace.channels]
         gone = _parameter_names(workspace.channels) - _parameter_names(channels)  # those of a shape that is replaced
         settings = {name: changes for name, changes in workspace.settings.items() if name not in gone}
-        model = Model(channels, workspace.pois or [self.poi], settings, workspace.model.definitions)
-        parts = Parts(model, settings, notes=(), groups={})
-        return Workspace.of(*with_constraints_kept(workspace.model, parts, model.parameters))
+        parts = Parts.of(channels, workspace.pois or [self.poi], settings, workspace.model.definitions)
+        return Workspace.of(*with_constraints_kept(workspace.model, parts, parts.model.parameters))
 
 
 def _parameter_names(channels: Iterable[Channel]) -> set[str]:

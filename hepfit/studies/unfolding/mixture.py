@@ -56,7 +56,7 @@ def _linear_likelihood(coefficients: Array) -> "CompiledLikelihood":
         name = f"fraction[{k}]"
         samples.append(Sample(str(k), coefficients[:, k], [NormFactor(name)]))
         settings[name] = {"start": 1 / count}
-    return CompiledLikelihood(Model([Channel("events", samples)], [], settings))
+    return CompiledLikelihood(Model([Channel("events", samples)], [], settings), data={})
 
 
 class MixtureFit:

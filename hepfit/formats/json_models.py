@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Unpack
 
-from hepfit.config.analysis import Analysis
 from hepfit.errors import HepfitError, listing, located, warn
 from hepfit.formats import json_text, saved
+from hepfit.formats.model_file import ModelFile
 from hepfit.formats.pyhf import reader as pyhf_json
 from hepfit.formats.pyhf.patches import PatchSet, applied
 from hepfit.inference.hypothesis_tests.calculators.calculator import TestOptions
@@ -24,13 +24,13 @@ def read(
     measurement: str | None = None,
     patch: PatchChoice | None = None,
     patchset: str | os.PathLike[str] | None = None,
-) -> Analysis:
+) -> ModelFile:
     """The content tells the two formats apart."""
     with located(str(path)):
         document = json_text.parse(json_text.read(path))
         if saved.is_saved(document):
             _refuse_options(measurement=measurement, patch=patch, patchset=patchset)
-            return Analysis(saved.read(document), {path.name: path})
+            return ModelFile(saved.read(document), {path.name: path})
         is_patch_set = isinstance(document, dict) and "patches" in document
         if isinstance(document, list) or is_patch_set:
             raise HepfitError("this is a patch or a patch set; load its workspace, with this as `patch` or `patchset`")
@@ -59,7 +59,7 @@ def read(
     if measurement is None:
         measurement = others[0]
     others.remove(measurement)
-    return Analysis(workspace, _by_short_name(files), other_measurements=others)
+    return ModelFile(workspace, _by_short_name(files), others)
 
 
 def _refuse_options(**options: object) -> None:
