@@ -14,6 +14,7 @@ import numpy as np
 
 from hepfit.errors import HepfitError, listing
 from hepfit.likelihood.base import Bounds, Likelihood, Mask, Minimum
+from hepfit.likelihood.collapse import Collapse, collapse_of
 from hepfit.likelihood.function import FunctionLikelihood
 from hepfit.likelihood.layout import Cost, Packed, Status, Task
 from hepfit.likelihood.minuit import to_minuit
@@ -170,18 +171,39 @@ class CompiledLikelihood(Likelihood):
     # Its minima
 
     def minimise(self, bounds: Bounds, start: Array, data: Dataset, *, errors: bool = False) -> Minimum:
+        found = self._minimise(bounds, start, data, errors)
+        if not found.failure or not data.events:
+            return found
+
+        # While the yields are far off, a step can leap over the true minimum into a collapse. So fit them first.
+        shapes = [sample.shape for channel in self.model.channels for sample in channel.samples if sample.shape]
+        shaping = [self.index[name] for shape in shapes for name in shape.formula.names() if name in self.index]
+        if bounds.held[shaping].all():
+            return found
+        nearer = self._minimise(bounds.holding(*shaping), bounds.inside(start), data, errors=False)
+        again = self._minimise(bounds, nearer.point, data, errors)
+        is_regular = not again.failure and not again.degenerate
+        return again if is_regular or isinstance(again, Collapse) else found
+
+    def _minimise(self, bounds: Bounds, start: Array, data: Dataset, errors: bool) -> Minimum:
         rows = self.rows_at(bounds.inside(start), data) if self.binned.nodes else self.binned
         found = rows.minimise(bounds, start, rows.vector(data), errors=errors)
         if not rows.nodes:
             return found
         error = rows.error_at(found.point, data)
+        collapse = collapse_of(found, rows, bounds)
         for level in LEVELS:
+            if collapse:
+                break
             may_be_stuck = found.failure is not None and rows.is_local and level <= 1
             if error <= NEGLIGIBLE_ERROR and not may_be_stuck:
                 return found
             rows = self._refined(rows, found.point, level)
             found = rows.minimise(bounds, found.point, rows.vector(data), errors=errors)
             error = rows.error_at(found.point, data)
+            collapse = collapse_of(found, rows, bounds)
+        if collapse:
+            return collapse
         if error <= TOLERABLE_ERROR or found.failure:
             return found
         reason = "a shape is too sharp to integrate; keep its width above zero with bounds, or cut its singular end off"

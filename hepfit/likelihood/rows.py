@@ -12,6 +12,7 @@ from hepfit.likelihood.compression import SPARSE, WeightedPoints, compressed
 from hepfit.likelihood.layout import Cost
 from hepfit.model.channel import Channel, runs
 from hepfit.model.dataset import ChannelEvents
+from hepfit.model.event_list import EventList
 from hepfit.model.measurements import MeasuredChannel, Measurements, Points, Trials
 from hepfit.results import Array
 
@@ -110,8 +111,7 @@ class EventRows(Rows):
 
     @classmethod
     def of_events(cls, channel: Channel, seen: ChannelEvents, level: int) -> Self:
-        weights = np.ones(len(seen.events)) if seen.events.weights is None else seen.events.weights
-        events = WeightedPoints(seen.events.x, weights, weights if seen.events.weights is None else weights**2)
+        events = _weighted_points(seen.events)
         span, panels = (channel.edges[0], channel.edges[-1]), FIRST_PANELS * FINER**level
         if len(events.x) <= 2 * SPARSE * panels:
             return cls._of_points(channel, seen, level, events, None)
@@ -170,6 +170,18 @@ class EventRows(Rows):
         if row < len(self.lower):
             return f"channel {self.channel.name!r}"
         return f"channel {self.channel.name!r} at x = {self.points[row - len(self.lower)]:.6g}"
+
+
+def _weighted_points(events: EventList) -> WeightedPoints:
+    """One for each event or, if most events repeat another's value, one for each value."""
+    if events.weights is None:
+        weights = squares = np.ones(len(events))
+    else:
+        weights, squares = events.weights, events.weights**2
+    if events.repeats <= len(events) / 2:
+        return WeightedPoints(events.x, weights, squares)
+    firsts = np.flatnonzero(np.diff(events.x, prepend=-np.inf))
+    return WeightedPoints(events.x[firsts], np.add.reduceat(weights, firsts), np.add.reduceat(squares, firsts))
 
 
 def _hide_structure(panels: int, channel: Channel, seen: ChannelEvents) -> bool:

@@ -1,12 +1,28 @@
 """The events of an unbinned channel."""
 
 from dataclasses import dataclass
-from typing import Self
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hepfit.results import Array
+
+SAME_VALUE = 1e-6
+"""Rounded values that differ by less than this share of their range are one, as in single and double precision."""
+
+
+class EventValues(NamedTuple):
+    """Values that events have, each with the events that share it."""
+
+    x: Array
+    first: NDArray[np.intp]
+    """The index of the first of them."""
+    events: NDArray[np.intp]
+    """How many they are."""
+    gap: Array
+    """The distance to the nearest other value. Among well-filled rounded values, it is the step of the rounding."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,12 +53,50 @@ class EventList:
 
     def sums(self, edges: Array, power: int = 1) -> Array:
         """For each bin, the sum of this power of the weights."""
-        counts = np.diff(self._cuts(edges))
-        if self.weights is None:
+        return self._sums_between(self._cuts(edges), power)
+
+    def _sums_between(self, cuts: NDArray[np.intp], power: int) -> Array:
+        counts = np.diff(cuts)
+        if self.weights is None or power == 0:
             return counts.astype(float)
-        inside = self.inside(edges, np.ones(len(counts), dtype=bool))
-        assert inside.weights is not None
-        return np.bincount(np.repeat(np.arange(len(counts)), counts), inside.weights**power, len(counts)).astype(float)
+        weights = self.weights[cuts[0] : cuts[-1]]
+        return np.bincount(np.repeat(np.arange(len(counts)), counts), weights**power, len(counts)).astype(float)
+
+    def unrounded_sums(self, edges: Array, power: int = 1) -> Array:
+        """As `sums`, but with the events of a repeated value spread evenly over the step of its rounding.
+
+        Bins of any width then show no comb of full and empty ones.
+        """
+        cuts = self._cuts(edges)
+        if self.repeats:
+            values = self.values_nearest(edges)
+            share_below = np.clip(0.5 + (edges - values.x) / values.gap, 0.0, 1.0)
+            spread_cuts = values.first + np.rint(share_below * values.events).astype(np.intp)
+            cuts = np.maximum.accumulate(np.where(values.events > 1, spread_cuts, cuts))
+        return self._sums_between(cuts, power)
+
+    @cached_property
+    def repeats(self) -> int:
+        """How many events have the value of the one before."""
+        return int(np.count_nonzero(self.x[1:] == self.x[:-1]))
+
+    def values_nearest(self, places: Array) -> EventValues:
+        """For each place, the value of the event that is nearest to it."""
+        above = np.searchsorted(self.x, places)
+        lower, upper = self._at(above - 1), self._at(above)
+        x = np.where(places - lower < upper - places, lower, upper)
+        tolerance = SAME_VALUE * (self.x[-1] - self.x[0]) if self.repeats else 0.0
+        first = np.searchsorted(self.x, x - tolerance)
+        stop = np.searchsorted(self.x, x + tolerance, side="right")
+        gap = np.minimum(x - self._at(first - 1), self._at(stop) - x)
+        return EventValues(x, first, stop - first, gap)
+
+    def _at(self, indices: NDArray[np.intp]) -> Array:
+        """Minus infinity before the first event, and infinity after the last."""
+        x = self.x.take(indices, mode="clip")
+        x[indices < 0] = -np.inf
+        x[indices >= len(self)] = np.inf
+        return x
 
     def inside(self, edges: Array, bins: NDArray[np.bool_]) -> "EventList":
         """The events in these of the bins."""

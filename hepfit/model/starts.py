@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import permutations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -154,6 +155,18 @@ class _Search:
             starts += [move.values for move in moves[:SINGLE_MOVES]]
         return [self.descend(start, list(self.free)) for start in starts]
 
+    def best_spike(self, values: dict[str, float], searched: Sequence[str]) -> _RoughFit:
+        """A formula does not say which parameters are a peak's position and width, so each pair is tried as those."""
+        centres, widths = np.split(self.spikes(), 2)
+        tries = []
+        for position, width in permutations(searched, 2):
+            columns = {
+                position: np.clip(centres, *self.free[position].bounds),
+                width: np.clip(widths, *self.free[width].bounds),
+            }
+            tries.append(self.best_try(values, columns))
+        return min(tries, key=lambda fit: fit.cost)
+
     def with_first_signs(self, values: dict[str, float]) -> dict[str, float]:
         """A width that a formula squares fits as well with either sign, and keeps the one that it began with."""
         for name, parameter in self.free.items():
@@ -163,13 +176,21 @@ class _Search:
         return values
 
 
-def _zoomed(data: Histogram, events: EventList) -> Histogram:
-    """With finer bins where the events lie most unevenly within one, as they do in a narrow peak."""
+def _fitted_alone(shapes: Sequence[PlacedShape], counts: Array, values: dict[str, float]) -> dict[str, float]:
+    """The values after a fit of only these shapes. Beside a formula that is undefined as yet, they could not move."""
+    if not shapes:
+        return values
+    search = _Search(shapes, [], np.zeros(len(counts)), counts)
+    return search.descend(values, list(search.free)).values
+
+
+def _zoomed(data: Histogram, events: EventList) -> tuple[Array, Array]:
+    """Edges and contents, with finer bins where the events lie most unevenly within one, as in a narrow peak."""
     edges = np.linspace(data.edges[0], data.edges[-1], EVENT_BINS + 1)
     edges = with_cuts(edges, data.edges[np.flatnonzero(np.diff(np.isnan(data.values))) + 1])
     for _ in range(ZOOMS):
         quarters = edges[:-1, None] + np.diff(edges)[:, None] * [0, 0.25, 0.5, 0.75]
-        counts = EventList(events.x).sums(np.append(quarters, edges[-1])).reshape(-1, 4)
+        counts = events.unrounded_sums(np.append(quarters, edges[-1]), power=0).reshape(-1, 4)
         unevenness = 4 * counts.var(axis=1) / (counts.mean(axis=1) + 1)
         unevenness[counts.std(axis=1) < SMOOTH * counts.mean(axis=1)] = 0.0
         unevenness[np.diff(edges) < FINEST * (edges[-1] - edges[0])] = 0.0
@@ -177,7 +198,8 @@ def _zoomed(data: Histogram, events: EventList) -> Histogram:
         if not chosen:
             break
         edges = np.union1d(edges, quarters[chosen])
-    return data.refilled(edges)
+    is_blinded = np.isnan(data.refilled(edges).values)
+    return edges, np.where(is_blinded, np.nan, events.unrounded_sums(edges))
 
 
 def find_starts(
@@ -194,14 +216,15 @@ def find_starts(
         known: a further prediction of a known size.
         weight: of one event.
     """
+    edges, contents = data.edges, data.values
     if data.events is not None:
-        data = _zoomed(data, data.events)
-    counts = np.maximum(data.values / weight, 0.0)
+        edges, contents = _zoomed(data, data.events)
+    counts = np.maximum(contents / weight, 0.0)
     filled = np.flatnonzero(counts > 0)
     if data.events is not None and len(filled):
         # A threshold must start beyond the outermost event, and not only within its bin. So the next bin gets a count.
         counts[[index for index in (filled[0] - 1, filled[-1] + 1) if 0 <= index < len(counts)]] += 1.0
-    shapes = [replace(shape, edges=data.edges) for shape in shapes]
+    shapes = [replace(shape, edges=edges) for shape in shapes]
     search = _Search(shapes, templates, np.broadcast_to(known, len(counts)) / weight, counts)
     if not search.counts.any():
         return {}
@@ -212,6 +235,11 @@ def find_starts(
         fits = [search.descend(values, list(search.free))]
         if searched:
             fits += search.from_elsewhere(values, searched)
+        if data.events is not None and len(searched) > 1 and not all(shape.source.is_built_in for shape in hard):
+            smooth = [shape for shape in shapes if shape not in hard]
+            spike = search.best_spike(_fitted_alone(smooth, counts, values), searched)
+            if spike.cost < min(fit.cost for fit in fits):
+                fits.append(search.descend(spike.values, list(search.free)))
         least = min(fit.cost for fit in fits)
         best = next(fit for fit in fits if fit.cost <= least + AS_GOOD)
         values = search.with_first_signs(best.values)

@@ -14,6 +14,7 @@ from hepfit.inference.fits.fit import Fit, fit_of
 from hepfit.inference.fits.goodness import ENOUGH_EVENTS, GoodnessOfFit, chi2_test, goodness_of_fit
 from hepfit.inference.normal import log_tail
 from hepfit.inputs.histograms import numbers
+from hepfit.likelihood.collapse import Collapse
 from hepfit.likelihood.problem import Problem
 from hepfit.model.channel import sideband_regions
 from hepfit.model.placed_shape import Anchor
@@ -151,6 +152,9 @@ def _best_fit(form: SpectrumForm, given: Mapping[str, float]) -> Fit:
             refusals.append(error)
     if not fits:
         raise refusals[0]
+    regular = [fit for fit in fits if not isinstance(fit._minimum, Collapse)]
+    if regular:  # a collapsed peak is lower than any true one
+        fits = regular
     heights = [fit.twice_nll + CLEARLY_LOWER * rank + (0.0 if fit.valid else 1.0) for rank, fit in enumerate(fits)]
     return fits[int(np.argmin(heights))]
 
