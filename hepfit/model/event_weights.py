@@ -1,34 +1,48 @@
 """Weighted data as scaled Poisson counts.
 
-A bin that holds the sum of weights n, with the variance v, counts as n / w events of the weight w = v / n.
+A bin that holds the sum of weights n counts as n / w events of one weight w, for which n has the variance w n.
 """
 
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hepfit.errors import HepfitError
 from hepfit.inputs.histograms import numbers
 from hepfit.model.histogram import BinMap, Histogram
+from hepfit.model.weight_estimate import ROUNDING, estimated_weights
 from hepfit.results import Array
-
-ROUNDING = 1e-5
-"""Files may hold contents and variances as float32."""
 
 
 def weights_of(data: Histogram) -> Array | None:
     """The weight of an event in each bin, if any variance is above its content. No weight is below 1."""
     if data.variances is None:
         return None
-    return filled_in(np.divide(data.variances, data.values, out=np.ones(len(data)), where=data.values > 0), data)
+    return _weights(data.values, data.variances)
 
 
-def filled_in(weights: Array, data: Histogram) -> Array | None:
-    """With the weights of empty and of blinded bins taken from their neighbours; `None` if all are 1."""
-    known = np.flatnonzero(data.values > 0)
+def blinded_weights(weights: Array, data: Histogram, hidden: NDArray[np.bool_]) -> Array | None:
+    """Weights that owe nothing to the hidden bins. Where the data tell their weights, those are estimated anew."""
+    contents = np.where(hidden, np.nan, data.values)
+    if data.variances is not None and np.any(data.variances > (1 + ROUNDING) * data.values):
+        return _weights(contents, data.variances)
+    known = contents > 0
     if not np.any(weights[known] > 1 + ROUNDING):
         return None
-    return np.maximum(np.interp(np.arange(len(data)), known, weights[known]), 1.0)
+    return _filled_in(weights[known], known)
+
+
+def _weights(contents: Array, variances: Array) -> Array | None:
+    known = (contents > 0) & (variances > 0)
+    if not np.any(variances[known] > (1 + ROUNDING) * contents[known]):
+        return None
+    return _filled_in(estimated_weights(contents[known], variances[known]), known)
+
+
+def _filled_in(weights: Array, known: NDArray[np.bool_]) -> Array:
+    """The weights of all bins, from those of the known ones."""
+    return np.maximum(np.interp(np.arange(len(known)), np.flatnonzero(known), weights), 1.0)
 
 
 def merged(weights: Array, counts: Array, bins: BinMap) -> Array:

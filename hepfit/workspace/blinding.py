@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from hepfit.errors import HepfitError, listing, located, matching
 from hepfit.formula.functions import evaluate
 from hepfit.model.channel import Channel
-from hepfit.model.event_weights import filled_in
+from hepfit.model.event_weights import blinded_weights
 from hepfit.model.histogram import BinMap, BlindedHistogram, Histogram
 from hepfit.model.model import Model
 from hepfit.model.modifiers import Factor, HistoSys
@@ -100,10 +100,10 @@ def _with_data(channel: Channel, samples: list[Sample], data: Histogram | None, 
     if hidden is None:
         return replace(channel, samples=tuple(samples), data=replace(data, flow=(0.0, 0.0)))
     sidebands = () if hidden.all() else channel.sidebands
+    weights = channel.event_weights
+    if weights is not None and not channel.unbinned:  # the events of an unbinned channel all have one weight
+        weights = blinded_weights(weights, data, hidden)
     remaining = data.without(hidden)
-    weights = None if channel.event_weights is None else filled_in(channel.event_weights, remaining)
-    if channel.unbinned:  # all its events have one weight
-        weights = channel.event_weights
     return replace(channel, samples=tuple(samples), data=remaining, sidebands=sidebands, event_weights=weights)
 
 

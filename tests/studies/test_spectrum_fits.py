@@ -179,3 +179,45 @@ def test_a_subtracted_spike_or_cliff_does_not_spoil_the_rest(subtracted):
     assert np.median(errors) < 1.5 * least_error
     assert abs(np.mean(pulls)) < 0.6
     assert 0.6 < np.std(pulls) < 1.5
+
+
+SUBTRACTED = {
+    "a narrow peak": (5 + 5000 * np.diff(stats.norm.cdf(np.arange(41), 10.4, 0.5)), 1),
+    "a cliff": (1e5 * np.exp(-np.arange(40) / 2), 1),
+    "a few heavy events": (np.full(40, 5.0), 5),
+    "a peak in few bins": (5 + 5000 * np.diff(stats.norm.cdf(np.arange(9), 3.2, 0.8)), 1),
+}
+
+
+def subtracted_p_values(name, toys, bump=0):
+    """Of an exponential, with a bump of so many events in its tail. Each subtracted event has a weight."""
+    (subtracted, weight), rng, p_values = SUBTRACTED[name], np.random.default_rng(6), []
+    edges = np.linspace(0, 10, len(subtracted) + 1)
+    signal = 1000 * np.diff(stats.truncexpon.cdf(edges, 5, scale=2)) + bump * np.diff(stats.norm.cdf(edges, 8, 0.4))
+    for _ in range(toys):
+        on, off = rng.poisson(signal + subtracted), rng.poisson(subtracted / weight)
+        histogram = hepfit.Histogram(on - weight * off, edges, on + weight**2 * off)
+        p_values.append(hepfit.binned_fit(histogram, "exponential", extended=True).goodness_of_fit.p_value)
+    return np.array(p_values)
+
+
+@pytest.mark.parametrize("name", SUBTRACTED)
+def test_the_true_model_of_a_subtracted_spectrum_has_uniform_p_values(name):
+    p_values = subtracted_p_values(name, 100)
+    assert np.mean(p_values < 0.05) < 0.1
+    assert np.mean(p_values) == pytest.approx(0.5, abs=0.12)
+
+
+@pytest.mark.parametrize("name", SUBTRACTED)
+def test_a_bump_in_a_subtracted_spectrum_spoils_the_goodness_of_fit(name):
+    assert np.mean(subtracted_p_values(name, 20, bump=120) < 0.05) >= 0.8
+
+
+def test_the_goodness_of_a_well_filled_subtracted_spectrum_is_its_least_chi_squared():
+    on, off = np.random.default_rng(7).poisson(10_000, (2, 20))
+    contents, variances = on - off + 100, on + off
+    mean = np.average(contents, weights=1 / variances)
+    for extended in (True, False):
+        fit = hepfit.binned_fit(hepfit.Histogram(contents, variances=variances), "1 + 0 * x", extended=extended)
+        assert fit.goodness_of_fit.deviance == pytest.approx(np.sum((contents - mean) ** 2 / variances), rel=2e-3)
+        assert fit.goodness_of_fit.ndof == 19

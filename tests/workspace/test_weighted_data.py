@@ -88,3 +88,104 @@ def test_the_bic_counts_a_weighted_event_as_one():
         return hepfit.recovery(models, criterion="bic", toys=100, rng=1).confusion
 
     assert confusion(50) == pytest.approx(confusion(1))
+
+
+# Weights that differ within a bin. Each kind has the mean 1.
+
+SPREADS = {
+    "equal": lambda rng, size: np.ones(size),
+    "exponential": lambda rng, size: rng.exponential(1, size),
+    "log-normal": lambda rng, size: rng.lognormal(-0.5, 1, size),
+    "a few heavy": lambda rng, size: np.where(rng.random(size) < 0.0125, 20, 1) / 1.2375,
+}
+
+
+def filled(rng, events, scales, spread):
+    """Bins that expect so many events, whose weights have these means."""
+    bins = np.repeat(np.arange(len(events)), rng.poisson(events))
+    weights = scales[bins] * SPREADS[spread](rng, len(bins))
+    return Histogram(np.bincount(bins, weights, len(events)), variances=np.bincount(bins, weights**2, len(events)))
+
+
+@pytest.mark.parametrize(
+    ("spread", "events", "scales"),
+    [
+        ("a few heavy", 3300, np.full(40, 2.0)),
+        ("a few heavy", 1500, np.full(3, 2.0)),
+        ("log-normal", 4000, np.full(40, 2.0)),
+        ("log-normal", 300, np.full(2, 2.0)),
+        ("exponential", 800, np.full(40, 2.0)),
+        ("exponential", 60, np.full(200, 2.0)),
+        ("exponential", 60, np.full(1, 2.0)),
+        ("exponential", 2000, np.geomspace(2, 200, 40)),
+    ],
+)
+def test_unequal_weights_leave_a_yield_unbiased(spread, events, scales):
+    """With each bin's own weight, the cases of many bins are one to five errors low."""
+    rng, expected, found = np.random.default_rng(1), np.full(len(scales), events / len(scales)), []
+    for _ in range(100):
+        mu = hepfit.fit(Workspace(data=filled(rng, expected, scales, spread), signal=expected * scales))["mu"]
+        found.append((mu.value - 1, mu.error))
+    shifts, errors = np.transpose(found)
+    assert abs(shifts.mean()) < 0.3 * errors.mean()
+    assert np.mean(np.abs(shifts) < errors) == pytest.approx(0.68, abs=0.12)
+
+
+@pytest.mark.parametrize(("bins", "window", "factor"), [(40, [20], 10), (40, range(18, 23), 4), (3, [1], 0.2)])
+def test_a_window_with_other_weights_has_the_error_of_its_own_events(bins, window, factor):
+    """A sum of N exponential weights has the relative variance 2 / N."""
+    rng, events, is_inside = np.random.default_rng(2), np.full(bins, 300.0), np.isin(np.arange(bins), window)
+    scales, errors = np.where(is_inside, 5 * factor, 5.0), []
+    for _ in range(20):
+        data, means = filled(rng, events, scales, "exponential"), events * scales
+        ws = Workspace(data=data, signal=means * is_inside, background=means * ~is_inside)
+        errors.append(hepfit.fit(ws)["mu"].error)
+    assert np.mean(errors) == pytest.approx(np.sqrt(2 / events[is_inside].sum()), rel=0.06)
+
+
+@pytest.mark.parametrize("counts", [[1, 1, 1, 1, 1], [3, 1, 2, 7, 1], [900, 20, 5000, 1, 70]])
+def test_bins_of_one_weight_each_keep_it(counts):
+    weights = np.array([1.1, 1.1, 1.3, 7.7, 2.0])
+    data = Histogram(np.float32(weights * counts), variances=np.float32(weights**2 * counts))
+    assert Workspace(data=data, background=np.ones(5)).channels[0].weights == pytest.approx(weights, rel=1e-6)
+
+
+@pytest.mark.parametrize("weights", [[2.5], [2.5] * 2, [2.5] * 40, [2.5] * 20 + [7.0] * 20])
+def test_expected_contents_keep_their_weight(weights):
+    contents = 1000.3 * np.exp(-np.arange(len(weights)) / 7)
+    ws = Workspace(data=Histogram(contents, variances=weights * contents), background=contents)
+    assert ws.channels[0].weights == pytest.approx(weights, rel=1e-12)
+
+
+ROUTES = {
+    "at once": lambda form, path: Workspace(**form, blind=True),
+    "later": lambda form, path: Workspace(**form).blind(),
+    "twice": lambda form, path: Workspace(**form).blind().blind(),
+    "after a rebin": lambda form, path: Workspace(**form).rebin(4).blind(),
+    "before a rebin": lambda form, path: Workspace(**form, blind=True).rebin(4),
+    "after a cut": lambda form, path: Workspace(**form).fit_range(4, 16).blind(),
+    "after a file": lambda form, path: (hepfit.save(Workspace(**form), path), hepfit.load(path).blind())[1],
+}
+
+
+@pytest.mark.parametrize("spread", ["equal", "log-normal"])
+@pytest.mark.parametrize("route", ROUTES)
+def test_blinded_bins_have_no_part_in_any_weight(route, spread, tmp_path):
+    events, is_hidden, found = np.full(20, 30.0), np.isin(np.arange(20), [9, 10]), []
+    outside = filled(np.random.default_rng(3), events, np.linspace(2, 3, 20), spread)
+    for scale in (0.1, 3, 50):
+        inside = filled(np.random.default_rng(4), events, np.full(20, scale), "exponential")
+        contents = np.where(is_hidden, inside.values, outside.values)
+        data = Histogram(contents, variances=np.where(is_hidden, inside.variances, outside.variances))
+        form = {"data": data, "signal": 5.0 * is_hidden, "background": 2.5 * events, "window": (9, 11)}
+        ws = ROUTES[route](form, tmp_path / f"{scale}.json")
+        found.append((ws.channels[0].weights.tolist(), ws.notes))
+    assert found[0] == found[1] == found[2]
+    assert min(found[0][0]) > 1.5
+
+
+@pytest.mark.parametrize("variances", [None, [8, 9, 12]])
+def test_blinding_keeps_the_weights_that_were_given_for_bare_contents(variances):
+    data, samples = Histogram([8, 9, 12], variances=variances), [hepfit.Sample("background", [8, 9, 12])]
+    channel = hepfit.Channel("main", samples, data, window=(1, 2), event_weights=[2, 9, 4])
+    assert Workspace(channels=[channel]).blind().channels[0].weights.tolist() == [2, 3, 4]

@@ -109,7 +109,7 @@ class SpectrumData:
         if not self.is_subtracted:
             weights = np.full(len(self.histogram), self.mean_weight) if self.is_weighted else None
             return Channel(MAIN, samples, self.histogram, event_weights=weights)
-        contents, edges, model = self.histogram.values, self.histogram.edges, self._variance_model
+        contents, edges, model = self.histogram.values, self.histogram.edges, self.variance_model
         put_back = np.zeros(len(contents))
         put_back[self.seen] = model.rest / model.weight
         data = SignedHistogram(np.ma.masked_invalid(contents + put_back), edges, np.nan_to_num(self.variances))
@@ -117,7 +117,7 @@ class SpectrumData:
         return Channel(MAIN, samples, data, event_weights=np.full(len(contents), model.weight))
 
     @cached_property
-    def _variance_model(self) -> VarianceModel:
+    def variance_model(self) -> VarianceModel:
         seen, widths = self.seen, np.diff(self.histogram.edges)
         return VarianceModel.of(self.histogram.values[seen], self.variances[seen], widths[seen])
 

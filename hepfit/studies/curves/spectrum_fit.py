@@ -23,7 +23,7 @@ from hepfit.options import checks_options
 from hepfit.results import Array, Result, Table, number
 from hepfit.studies.curves.spectrum_data import SpectrumData
 from hepfit.studies.curves.spectrum_form import SpectrumForm
-from hepfit.studies.curves.subtraction import variances_for_a_test
+from hepfit.studies.curves.subtracted_goodness import subtracted_goodness
 
 MANY_EVENTS, NEAR = 100_000, 2.0
 """So many events are not fitted again from starts that lie within so many sigma of the first fit."""
@@ -184,6 +184,8 @@ def _goodness(form: SpectrumForm, fit: Fit) -> GoodnessOfFit | None:
     data = form.data
     if data.is_unbinned:
         return None
+    if data.is_subtracted:
+        return subtracted_goodness(data, fit)
     problem = _problem(form, fit.values, free_total=True)
     likelihood = problem.of_channels()
     is_count = not data.is_weighted
@@ -196,12 +198,8 @@ def _goodness(form: SpectrumForm, fit: Fit) -> GoodnessOfFit | None:
     weights, deviance = likelihood.noise.widths[: len(used)][used], fit._minimum.twice_nll
     if not is_count:
         counts, variances = problem.counts[used], data.variances[used]
-        if not data.is_subtracted:  # each bin's own mean weight
-            np.divide(variances, counts, out=weights, where=counts * variances > 0)
-        spreads = expected[used] * weights
-        if data.is_subtracted:
-            spreads = variances_for_a_test(variances, spreads, expected[used] / weights)
-        deviance = float(np.sum((counts - expected[used]) ** 2 / spreads))
+        np.divide(variances, counts, out=weights, where=counts * variances > 0)  # each bin's own mean weight
+        deviance = float(np.sum((counts - expected[used]) ** 2 / (expected[used] * weights)))
     found = chi2_test(deviance, int(used.sum()) - problem.free_count)
     if (expected[used] / weights).min() >= ENOUGH_EVENTS:
         return found

@@ -9,20 +9,17 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from hepfit.model.neighbours import neighbour_sums, reaches_for
 from hepfit.results import Array
-from hepfit.studies.curves.neighbours import neighbour_sums, reaches_for
 
 GAUSSIAN_COUNT = 1e6
 """A Poisson count of this mean is as good as a Gaussian."""
 SMOOTHED_EVENTS = 100.0
 """The rest is averaged over neighbours that hold about so many events."""
-WELL_FILLED = 25.0
-"""A bin of so many events is tested with its own variance."""
 STRUCTURE = 5.0
 """A roughness of so many sigma is no fluctuation."""
 STEEP = 2.0
 """Between neighbours that differ by more than this factor, a variance is expected at their geometric mean."""
-FILLED_NEIGHBOURS = 4
 CHI2_MEDIAN = 0.455
 """For one degree of freedom."""
 
@@ -38,22 +35,13 @@ class VarianceModel(NamedTuple):
             return cls(_least_weight(rest), rest)
         weight = max(_smoothing_weight(contents, variances, widths), _least_weight(variances))
         own_rest = np.maximum(variances - weight * contents, 0.0)
-        one_event = _variance_of_one_event(own_rest, widths)
+        one_event = variance_of_one_event(own_rest, widths)
         is_well_filled = own_rest > SMOOTHED_EVENTS * one_event  # then its own fluctuation hardly matters
         reaches = reaches_for(own_rest, SMOOTHED_EVENTS * one_event)
         least = max(one_event, weight**2)  # neighbours that happen to be empty do not make a bin exact
         sums = np.maximum(neighbour_sums(own_rest, reaches), least)
         smoothed = widths * sums / neighbour_sums(widths, reaches)
         return cls(weight, np.where(is_well_filled, np.maximum(own_rest, least), smoothed))
-
-
-def variances_for_a_test(observed: Array, modelled: Array, events: Array) -> Array:
-    """A fit needs its variances only roughly, but chi2 needs their size. So they are scaled to those seen nearby."""
-    reaches = reaches_for(np.sign(observed), FILLED_NEIGHBOURS)
-    scaled = modelled * (observed + neighbour_sums(observed, reaches)) / (modelled + neighbour_sums(modelled, reaches))
-    if not observed.all():
-        return scaled
-    return np.where(events >= WELL_FILLED, observed, scaled)
 
 
 def _least_weight(variances: Array) -> float:
@@ -71,7 +59,7 @@ def _smoothing_weight(contents: Array, variances: Array, widths: Array) -> float
     """The weight that leaves the smoothest rest: the slope of the variances' roughness against the contents'."""
     of_contents, of_variances = _roughness(contents, widths), _roughness(variances, widths)
     scatter = np.sqrt(variances[:-2] + variances[1:-1] + variances[2:])
-    event_weight = math.sqrt(_variance_of_one_event(variances, widths))
+    event_weight = math.sqrt(variance_of_one_event(variances, widths))
     # A peak or a steep fall in what was subtracted shows in the variances alone, and says nothing of the slope.
     variances_stand_out = np.abs(of_variances) > STRUCTURE * scatter * event_weight
     contents_are_smooth = np.abs(of_contents) < STRUCTURE * scatter
@@ -82,7 +70,7 @@ def _smoothing_weight(contents: Array, variances: Array, widths: Array) -> float
     return float(min(slope, variances.sum() / np.abs(contents).sum()))  # more would leave a negative rest
 
 
-def _variance_of_one_event(variances: Array, widths: Array) -> float:
+def variance_of_one_event(variances: Array, widths: Array) -> float:
     """Its squared weight w^2, from their scatter: a sum V of squared weights itself has the variance w^2 V."""
     expected = variances[1:-1] + (variances[:-2] + variances[2:]) / 4  # of a roughness, in units of w^2
     filled = expected > 0

@@ -7,11 +7,11 @@ import numpy as np
 
 from hepfit.errors import HepfitError, located
 from hepfit.inputs import histograms, root
-from hepfit.model.event_weights import ROUNDING
 from hepfit.model.histogram import EDGE_TOLERANCE, Histogram
 from hepfit.model.measurements import Measurements, Points, Trials, WeightedTrials
+from hepfit.model.neighbours import neighbour_sums, reaches_for
+from hepfit.model.weight_estimate import ROUNDING
 from hepfit.results import Array
-from hepfit.studies.curves.neighbours import neighbour_sums, reaches_for
 from hepfit.studies.curves.points import columns, require_points
 
 COMPARED_EVENTS = 100.0
