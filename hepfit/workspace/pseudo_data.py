@@ -37,7 +37,10 @@ def _with_added(channel: Channel, events: Array) -> Channel:
     if channel.data is None:
         return channel
     counts = np.ma.masked_array(np.nan_to_num(channel.counts) + events, channel.masked_bins)
-    data = Histogram(counts, channel.edges, origins=channel.data.origins)
+    variances = None
+    if channel.event_weights is not None and channel.data.variances is not None:  # blinding estimates weights from them
+        variances = np.maximum(channel.data.variances + channel.event_weights * events, 0.0)
+    data = Histogram(counts, channel.edges, variances, origins=channel.data.origins)
     return replace(channel, data=data.without(channel.blinded) if channel.blinded.any() else data)
 
 

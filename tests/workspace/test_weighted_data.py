@@ -164,6 +164,7 @@ ROUTES = {
     "after a rebin": lambda form, path: Workspace(**form).rebin(4).blind(),
     "before a rebin": lambda form, path: Workspace(**form, blind=True).rebin(4),
     "after a cut": lambda form, path: Workspace(**form).fit_range(4, 16).blind(),
+    "after an injection": lambda form, path: Workspace(**form).inject(2).blind(),
     "after a file": lambda form, path: (hepfit.save(Workspace(**form), path), hepfit.load(path).blind())[1],
 }
 
