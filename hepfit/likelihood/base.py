@@ -79,8 +79,17 @@ class Minimum:
     inverse: Inverse | None = None
     degenerate: tuple[int, ...] = ()
     """Parameters that the data do not determine. Like `inverse`, found only where errors are asked for."""
-    branches: tuple[tuple[Array, float], ...] = ()
-    """Of a likelihood that is the least of several: each one's minimum and its value, the best last."""
+    others: tuple["Minimum", ...] = ()
+    """The higher minima that were met, lowest first. Of an envelope, those of its other models."""
+    is_alone: bool = True
+    """Whether the likelihood gave no sign of another valley."""
+    even_slopes: Array | None = None
+    """What the search over valleys reads that sign from; see `valleys.systematics`."""
+
+    @property
+    def height(self) -> float:
+        """Its -2 ln L, or NaN if the fit has failed though allowed points exist."""
+        return np.nan if self.failure and self.twice_nll < np.inf else self.twice_nll
 
     def required(self, what: str) -> "Minimum":
         """Itself, unless the fit has failed."""
@@ -125,8 +134,7 @@ class Likelihood(ABC):
         """Points and values of the minima for a batch of data drawn at `origin`. A failure's value is NaN."""
         starts = np.broadcast_to(starts, (len(data), len(self.names)))
         minima = [self.minimise(bounds, start, data[line]) for line, start in enumerate(starts)]
-        values = [np.nan if m.failure and m.twice_nll < np.inf else m.twice_nll for m in minima]
-        return np.array([minimum.point for minimum in minima]), np.array(values)
+        return np.array([minimum.point for minimum in minima]), np.array([minimum.height for minimum in minima])
 
     def of_channels(self) -> "CompiledLikelihood":
         """The likelihood that predicts its bins, for a call that needs channels and samples."""

@@ -1,12 +1,10 @@
 """The likelihood of a model's channels, evaluated by the compiled kernels.
 
-A shape's integrals, and a sum over very many events, are approximations. Each result is checked with finer ones, and
-found again with better ones until they agree.
+A shape's integrals, and a sum over very many events, are approximations, which are refined for each point.
 """
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -14,14 +12,16 @@ import numpy as np
 
 from hepfit.errors import HepfitError, listing
 from hepfit.likelihood.base import Bounds, Likelihood, Mask, Minimum
-from hepfit.likelihood.collapse import Collapse, collapse_of
+from hepfit.likelihood.descents import NEGLIGIBLE_ERROR, descend_quickly
 from hepfit.likelihood.function import FunctionLikelihood
-from hepfit.likelihood.layout import Cost, Packed, Status, Task
+from hepfit.likelihood.layout import Cost, Packed, Task
 from hepfit.likelihood.minuit import to_minuit
 from hepfit.likelihood.problem import Problem
 from hepfit.likelihood.row_likelihood import NEGLIGIBLE_COUNT, RowLikelihood
 from hepfit.likelihood.rows import EventRows, Rows
 from hepfit.likelihood.sampling import SamplingDistribution
+from hepfit.likelihood.valleys.guide import Guide
+from hepfit.likelihood.valleys.search import guides_of, lowest_minimum, search
 from hepfit.model.channel import Channel, Data
 from hepfit.model.dataset import ChannelEvents, Dataset
 from hepfit.model.measurements import MeasuredChannel
@@ -31,12 +31,6 @@ from hepfit.model.quadrature import ACCURACY
 from hepfit.options import methods_check_options
 from hepfit.results import Array
 
-NEGLIGIBLE_ERROR = 1e-3
-"""Of -2 ln L. Over one sigma, it moves a minimum by 0.0005 sigma."""
-TOLERABLE_ERROR = 0.02
-"""What is accepted once nothing can be refined further."""
-LEVELS = (0, 1, 1, 2, 2, 3, 4, 8)
-"""Of each refinement in turn. A level has a hundredth of the error of the one before, and compresses less."""
 BEST_ACCURACY = 1e-13
 
 
@@ -82,7 +76,7 @@ class CompiledLikelihood(Likelihood):
     def rows_at(self, point: Array, data: Dataset | None = None) -> RowLikelihood:
         """The rows for these data, or for bins, with integrals that are accurate at this point."""
         rows = self.binned if data is None or not data.events else self._of_events(data)
-        return rows if rows.integrates_well(point) else self._refined(rows, point, level=0)
+        return rows if rows.integrates_well(point) else self.refined(rows, point, level=0)
 
     def _of_events(self, data: Dataset) -> RowLikelihood:
         known, rows = self._last_events
@@ -96,7 +90,8 @@ class CompiledLikelihood(Likelihood):
             self._last_events = data.events, rows
         return rows
 
-    def _refined(self, coarse: RowLikelihood, point: Array, level: int) -> RowLikelihood:
+    def refined(self, coarse: RowLikelihood, point: Array, level: int) -> RowLikelihood:
+        """The same rows, accurate at this point. Each level has a hundredth of the error, and compresses less."""
         rows = [each.at_level(level) for each in coarse.rows]
         return RowLikelihood.accurate_at(self, self.model, rows, point, _accuracy(rows, level))
 
@@ -171,57 +166,19 @@ class CompiledLikelihood(Likelihood):
     # Its minima
 
     def minimise(self, bounds: Bounds, start: Array, data: Dataset, *, errors: bool = False) -> Minimum:
-        found = self._minimise(bounds, start, data, errors)
-        if not found.failure or not data.events:
-            return found
-
-        # While the yields are far off, a step can leap over the true minimum into a collapse. So fit them first.
-        shapes = [sample.shape for channel in self.model.channels for sample in channel.samples if sample.shape]
-        shaping = [self.index[name] for shape in shapes for name in shape.formula.names() if name in self.index]
-        if bounds.held[shaping].all():
-            return found
-        nearer = self._minimise(bounds.holding(*shaping), bounds.inside(start), data, errors=False)
-        again = self._minimise(bounds, nearer.point, data, errors)
-        is_regular = not again.failure and not again.degenerate
-        return again if is_regular or isinstance(again, Collapse) else found
-
-    def _minimise(self, bounds: Bounds, start: Array, data: Dataset, errors: bool) -> Minimum:
-        rows = self.rows_at(bounds.inside(start), data) if self.binned.nodes else self.binned
-        found = rows.minimise(bounds, start, rows.vector(data), errors=errors)
-        if not rows.nodes:
-            return found
-        error = rows.error_at(found.point, data)
-        collapse = collapse_of(found, rows, bounds)
-        for level in LEVELS:
-            if collapse:
-                break
-            may_be_stuck = found.failure is not None and rows.is_local and level <= 1
-            if error <= NEGLIGIBLE_ERROR and not may_be_stuck:
-                return found
-            rows = self._refined(rows, found.point, level)
-            found = rows.minimise(bounds, found.point, rows.vector(data), errors=errors)
-            error = rows.error_at(found.point, data)
-            collapse = collapse_of(found, rows, bounds)
-        if collapse:
-            return collapse
-        if error <= TOLERABLE_ERROR or found.failure:
-            return found
-        reason = "a shape is too sharp to integrate; keep its width above zero with bounds, or cut its singular end off"
-        return replace(found, failure=reason, inverse=None)
+        return lowest_minimum(self, bounds, start, data, errors)
 
     def minimise_many(self, bounds: Bounds, starts: Array, data: Dataset, origin: Array) -> tuple[Array, Array]:
-        rows = self.rows_at(origin)
-        if data.events or rows.is_local or not rows.has_derivatives:  # each of these fits needs its check
-            return super().minimise_many(bounds, starts, data, origin)
-        starts = np.broadcast_to(starts, (len(data), len(self.names)))
-        batch = rows.engine.minimise(bounds, starts, data.values, np.concatenate([self._typical(data, origin), origin]))
-        points, values = batch.points, 2 * batch.values
-        failed = batch.statuses > Status.FLAT.value
-        if failed.any():
-            points[failed], values[failed] = super().minimise_many(bounds, starts[failed], data[failed], origin)
-        return points, values
+        best = descend_quickly(self, bounds, np.broadcast_to(starts, (len(data), len(self.names))), data, origin)
+        search(self, bounds, best, data)
+        return best.points, best.heights
 
-    def _typical(self, batch: Dataset, origin: Array) -> Array:
+    @cached_property
+    def guides(self) -> list[Guide]:
+        """To its other valleys."""
+        return guides_of(self.binned)
+
+    def typical_data(self, batch: Dataset, origin: Array) -> Array:
         """The data whose curvature all fits of a batch start with."""
         first = batch[0].values
         if not self._can_draw:

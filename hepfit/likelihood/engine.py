@@ -56,17 +56,26 @@ class Engine(threading.local):
 
     def evaluate(self, task: Task, points: Array, data: Array) -> FitBatch:
         """The value of -ln L, and what else the task asks for, at one or more points."""
-        return self._run(task, _NO_BOUNDS, np.array(points, dtype=float, ndmin=2, order="C"), data, _NOTHING)
+        batch = self._batch(_NO_BOUNDS, np.array(points, dtype=float, ndmin=2, order="C"), data, _NOTHING)
+        return self._call(task, batch)
+
+    def predict(self, points: Array) -> Array:
+        """A line of the rows' predictions for each point."""
+        batch = self._batch(_NO_BOUNDS, np.array(points, order="C"), np.full(len(self.state.slopes), np.nan), _NOTHING)
+        batch = batch._replace(predictions=np.empty((len(points), len(self.model.rows))))
+        return self._call(Task.VALUE, batch).predictions
 
     def minimise(self, bounds: Bounds, starts: Array, data: Array, reference: Array = _NOTHING) -> FitBatch:
         """A fit from each start. With a reference they are quick ones, which share its curvature."""
-        return self._run(Task.MINIMISE, bounds, np.ascontiguousarray(bounds.inside(starts)), data, reference)
+        return self._call(
+            Task.MINIMISE, self._batch(bounds, np.ascontiguousarray(bounds.inside(starts)), data, reference)
+        )
 
     def invert_locals(self, width: int) -> Array:
         """The local parameters' lines of the last careful fit's inverse Hessian; see the kernel."""
         lines = np.zeros((self._parameters - self._globals, self._globals + width))
         if width:
-            self._call(Task.INVERT, _new_batch(_NO_BOUNDS, lines, _NO_LINES, _NOTHING, fits=0))
+            self._call(Task.INVERT, _new_batch(_NO_BOUNDS, lines, _NO_LINES, _NOTHING, fits=0, globals_=0))
         return lines
 
     def row_gradient(self, index: int) -> Array:
@@ -81,20 +90,19 @@ class Engine(threading.local):
         gradient[local] = self.state.local_jacobian[local]
         return gradient
 
-    def _run(self, task: Task, bounds: Bounds, points: Array, data: Array, reference: Array) -> FitBatch:
+    def _batch(self, bounds: Bounds, points: Array, data: Array, reference: Array) -> FitBatch:
         data = np.array(data, dtype=float, ndmin=2, order="C")
         if points.shape[1] != self._parameters or data.shape[1] != len(self.state.slopes):
             raise HepfitError(f"points need {self._parameters} numbers and data {len(self.state.slopes)}")
-        batch = _new_batch(bounds, points, data, reference, fits=len(points))
-        self._call(task, batch)
-        return batch
+        return _new_batch(bounds, points, data, reference, len(points), self._globals)
 
-    def _call(self, task: Task, batch: FitBatch) -> None:
+    def _call(self, task: Task, batch: FitBatch) -> FitBatch:
         with single_thread:
             run(task.value, self.patience, self._kernel_model, self.state, self.search, self.own, self.shared, batch)
+        return batch
 
 
-def _new_batch(bounds: Bounds, points: Array, data: Array, reference: Array, fits: int) -> FitBatch:
+def _new_batch(bounds: Bounds, points: Array, data: Array, reference: Array, fits: int, globals_: int) -> FitBatch:
     """Every array must be a writable, contiguous one: any other kind would compile the kernels anew."""
     return FitBatch(
         data=data,
@@ -106,6 +114,8 @@ def _new_batch(bounds: Bounds, points: Array, data: Array, reference: Array, fit
         values=np.empty(fits),
         gradients=np.empty((fits, points.shape[1])),
         statuses=np.empty(fits, dtype=np.int64),
+        even_slopes=np.zeros((fits, globals_)),
+        predictions=_NO_LINES,
     )
 
 
@@ -155,8 +165,6 @@ def _new_search(rows: int, parameters: int) -> Search:
         trial_slope=np.zeros(parameters),
         plain_step=np.zeros(parameters),
         pressure=np.zeros(parameters),
-        candidate=np.zeros(parameters),
-        valleys=np.zeros(parameters),
         history=np.empty((HISTORY, 2 * parameters + 1)),
         multipliers=np.zeros(rows),
         penalties=np.empty(rows),

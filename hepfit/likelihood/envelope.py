@@ -69,18 +69,18 @@ class EnvelopeLikelihood(Likelihood):
             point[self.places[member]] = fits[member].point
             point[self._choice] = member
 
-        branches = []
+        minima: list[Minimum] = []
         for i in np.argsort(-heights, kind="stable").tolist():  # the best comes last
-            if not fits[i].failure or i == best:
+            if not fits[i].failure and i != best:
                 choose(i)
-                branches.append((point.copy(), float(heights[i])))
+                minima.insert(0, Minimum(point.copy(), float(heights[i])))
         choose(best)
 
         # A member that has no allowed point is simply not chosen, unless none has one.
         for label, fit in zip(self.labels, fits, strict=True):
             if fit.failure and (fit.twice_nll < np.inf or heights[best] == np.inf):
                 return Minimum(point, fit.twice_nll, f"with {label!r}, {fit.failure}")
-        return Minimum(point, float(heights[best]), branches=tuple(branches))
+        return Minimum(point, float(heights[best]), others=tuple(minima), is_alone=False)
 
     def minimise_many(self, bounds: Bounds, starts: Array, data: Dataset, origin: Array) -> tuple[Array, Array]:
         starts = np.broadcast_to(starts, (len(data), len(self.names)))

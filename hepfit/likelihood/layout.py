@@ -343,10 +343,6 @@ class Search(NamedTuple):
     """The step before it was corrected for the bending of walls."""
     pressure: Array
     """The gradient with the forces of the walls, which tells what presses on a bound."""
-    candidate: Array
-    """The point of the descent at hand, beside the best of those before it."""
-    valleys: Array
-    """For each parameter, where else it might have a minimum, or NaN."""
     history: Array
     """For BFGS, lines of a move s and the gradient's change y, both over sqrt(s.y), and one spare number."""
     multipliers: Array
@@ -381,3 +377,7 @@ class FitBatch(NamedTuple):
     values: Array
     gradients: Array
     statuses: Integers
+    even_slopes: Array
+    """At each minimum, by global parameter; see `kernels.evaluation.even_parts`."""
+    predictions: Array
+    """Of the rows, at each point. May be empty."""

@@ -1,8 +1,6 @@
 """Packing a model into the arrays of `layout`."""
 
-import operator
 from collections.abc import Mapping, Sequence
-from functools import reduce
 from itertools import chain
 from typing import Generic, TypeVar
 
@@ -34,7 +32,7 @@ from hepfit.likelihood.rows import Rows
 from hepfit.likelihood.shape_nodes import ShapeNodes
 from hepfit.model.channel import Channel
 from hepfit.model.model import Model
-from hepfit.model.modifiers import BinFactor, BinShift, Factor, HistoSys, LogNormal, Morph, NormSys, Systematic
+from hepfit.model.modifiers import BinFactor, BinShift, HistoSys, LogNormal, Morph, NormSys, Systematic
 from hepfit.model.parameter import Constraint, Poisson
 from hepfit.model.sample import Sample
 from hepfit.results import Array
@@ -262,10 +260,7 @@ class _Packer:
 
     def add_size_formula(self, sample: Sample) -> int:
         """The tape of the product of its factors. Samples with the same product share one."""
-        factors = [modifier.formula for modifier in sample.modifiers if isinstance(modifier, Factor)]
-        if sample.shape and sample.shape.events:
-            factors.append(sample.shape.events)
-        formula = reduce(operator.mul, factors, tree.constant(1))
+        formula = sample.size_formula
         if formula not in self.tape_of_formula:
             self.tape_of_formula[formula] = self.add_tape(
                 formula,

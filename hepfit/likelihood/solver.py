@@ -42,6 +42,7 @@ class _Descent(NamedTuple):
     """-ln L."""
     gradient: Array
     status: Status
+    even_slopes: Array
 
     @property
     def is_at_rest(self) -> bool:
@@ -66,11 +67,12 @@ class Solver:
                 return Minimum(fit.point, 2 * fit.height, self._reason(fit))
             if errors:
                 return self._with_errors(fit)
-            return Minimum(fit.point, 2 * fit.height)
+            return Minimum(fit.point, 2 * fit.height, even_slopes=fit.even_slopes)
 
     def _descend(self, start: Array) -> _Descent:
         batch = self.engine.minimise(self.bounds, start[None], self.data[None])
-        return _Descent(batch.points[0], float(batch.values[0]), batch.gradients[0], Status(int(batch.statuses[0])))
+        status = Status(int(batch.statuses[0]))
+        return _Descent(batch.points[0], float(batch.values[0]), batch.gradients[0], status, batch.even_slopes[0])
 
     def _stopped_rows(self) -> list[int]:
         """Those whose prediction the last fit holds at zero."""
@@ -122,7 +124,9 @@ class Solver:
         stopped_rows = self._stopped_rows()  # read first, since any evaluation clears them
         degenerate = self._degenerate(fit, inverse, is_at_wall=bool(stopped_rows))
         walls = self._walls(fit.point, stopped_rows)
-        return Minimum(fit.point, 2 * fit.height, walls=walls, inverse=inverse, degenerate=degenerate)
+        return Minimum(
+            fit.point, 2 * fit.height, walls=walls, inverse=inverse, degenerate=degenerate, even_slopes=fit.even_slopes
+        )
 
     def _degenerate(self, fit: _Descent, inverse: BlockInverse, is_at_wall: bool) -> tuple[int, ...]:
         """The parameters without a constraint that the data do not determine."""

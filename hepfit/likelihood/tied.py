@@ -7,6 +7,7 @@ tie, and tightens it until the term is negligible. So it follows the formula how
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,8 @@ from hepfit.formula import tree
 from hepfit.likelihood.base import Bounds, Likelihood, Minimum
 from hepfit.likelihood.compiled import CompiledLikelihood
 from hepfit.likelihood.problem import Problem
+from hepfit.likelihood.valleys.guide import Guide
+from hepfit.likelihood.valleys.systematics import systematics_guides
 from hepfit.model.channel import Data, data_of
 from hepfit.model.dataset import Dataset
 from hepfit.model.measurements import MeasuredChannel, Points
@@ -44,28 +47,37 @@ class Tie(NamedTuple):
 class TiedLikelihood(CompiledLikelihood):
     """Its last bins are the ties' distances, in their widths. Its start is the best fit."""
 
-    def __init__(self, model: Model, data: Data, ties: Sequence[Tie], best: Array, other_starts: Array) -> None:
+    def __init__(self, model: Model, data: Data, ties: Sequence[Tie], minima: Sequence[Minimum], nearby: Array) -> None:
         super().__init__(model, data)
-        self.ties, self.best = tuple(ties), best
+        self.ties = tuple(ties)
+        self.minima = tuple(minima)
+        """Those of the likelihood without ties, the best first."""
         self._values = np.array([self.index[tie.name] for tie in self.ties])
         self._widths = np.array([self.index[tie.width] for tie in self.ties])
         """The places of the ties' parameters, and of their widths."""
-        self.other_starts = other_starts
+        self.nearby = nearby
         """Points near the best fit. A formula without a slope there, as a square at zero, cannot be pulled from it."""
 
-    def minimise(self, bounds: Bounds, start: Array, data: Dataset, *, errors: bool = False) -> Minimum:
-        start = start.copy()
-        start[self._widths] = self.best[self._widths]
-        if not bounds.held[self._values].any():
-            return super().minimise(bounds, start, data, errors=errors)
+    @cached_property
+    def guides(self) -> list[Guide]:
+        """A tie would mislead those that move a formula's parameters. Their valleys are among the `minima`."""
+        return systematics_guides(self.binned)
 
-        found = self._tightened(bounds, start, self.best, data, errors)
-        if found.twice_nll < math.inf:
-            return found
-        for origin in self._better_origins(bounds, start, found.point):
-            again = self._tightened(bounds, start, origin, data, errors)
-            if again.twice_nll < found.twice_nll:
-                found = again
+    def minimise(self, bounds: Bounds, start: Array, data: Dataset, *, errors: bool = False) -> Minimum:
+        best, *others = self.minima
+        start = start.copy()
+        start[self._widths] = best.point[self._widths]
+        if not bounds.held[self._values].any():
+            found = super().minimise(bounds, start, data, errors=errors)
+            return replace(found, others=(*others, *found.others))
+
+        found = self._tightened(bounds, start, best.point, data, errors)
+        if found.twice_nll == math.inf:
+            for origin in self._better_origins(bounds, start, found.point):
+                found = min(found, self._tightened(bounds, start, best.point, data, errors, origin), key=_height)
+        for other in others:
+            if other.twice_nll < found.twice_nll:
+                found = min(found, self._tightened(bounds, start, other.point, data, errors), key=_height)
         return found
 
     def _distances(self, bounds: Bounds, point: Array) -> Array:
@@ -74,7 +86,7 @@ class TiedLikelihood(CompiledLikelihood):
         return np.asarray(distances[bounds.held[self._values]])
 
     def _better_origins(self, bounds: Bounds, start: Array, stuck: Array) -> list[Array]:
-        """If a fit has not moved the formulas at all, points towards the other starts that move them the right way."""
+        """If a fit has not moved the formulas at all, points towards those nearby that move them the right way."""
 
         def distances(point: Array) -> Array:
             return self._distances(bounds, np.where(bounds.held, start, point))
@@ -82,23 +94,26 @@ class TiedLikelihood(CompiledLikelihood):
         def length(point: Array) -> float:
             return float(np.linalg.norm(distances(point)))
 
-        if length(stuck) < (1 - NEGLIGIBLE_TERM) * length(self.best):
+        best = self.minima[0].point
+        if length(stuck) < (1 - NEGLIGIBLE_TERM) * length(best):
             return []
-        at_best, origins = distances(self.best), []
-        for other in self.other_starts:
-            line = bounds.inside(self.best + SHARES[:, None] * (other - self.best))
+        at_best, origins = distances(best), []
+        for other in self.nearby:
+            line = bounds.inside(best + SHARES[:, None] * (other - best))
             helpful = [point for point in line if (distances(point) - at_best) @ at_best < 0]
             if helpful:
                 origins.append(min(helpful, key=length))
         return sorted(origins, key=length)[:2]
 
-    def _tightened(self, bounds: Bounds, start: Array, origin: Array, data: Dataset, errors: bool) -> Minimum:
-        """With the held parameters as at `start`. The first tie is loose, but not so that it lets go of `origin`."""
+    def _tightened(
+        self, bounds: Bounds, start: Array, minimum: Array, data: Dataset, errors: bool, origin: Array | None = None
+    ) -> Minimum:
+        """From a minimum, to the held parameters of `start`. The first tie is loose, but holds on to an `origin`."""
         is_held = bounds.held[self._values]
         values, widths = self._values[is_held], self._widths[is_held]
-        point = np.where(bounds.held, start, origin)
-        point[widths] = np.maximum(np.abs(start[values] - self.best[values]), self.best[widths])
-        if origin is not self.best:
+        point = np.where(bounds.held, start, minimum if origin is None else origin)
+        point[widths] = np.maximum(np.abs(start[values] - minimum[values]), minimum[widths])
+        if origin is not None:
             point[widths] /= TIGHTER
         for step in range(1, MOST_STEPS + 1):
             found = super().minimise(bounds, point, data, errors=errors)
@@ -119,13 +134,19 @@ class TiedLikelihood(CompiledLikelihood):
         return Likelihood.minimise_many(self, bounds, starts, data, origin)
 
 
-def tied(
-    problem: Problem, likelihood: CompiledLikelihood, name: str, formula: tree.Node, width: float, other_starts: Array
-) -> Problem:
-    """With the formula as its first parameter. The problem must start at its best fit."""
-    tie = Tie(name, f"width of {name}")
-    value = problem.value_of(formula, problem.start)
-    parameters = Parameter(tie.name, value), Parameter(tie.width, width, fixed=True)
+def _height(minimum: Minimum) -> float:
+    return minimum.twice_nll
+
+
+def tied(problem: Problem, best: Minimum, name: str, formula: tree.Node, width: float, nearby: Array) -> Problem:
+    """With the formula as its first parameter, and starting at its best fit."""
+
+    def with_tie(point: Array) -> Array:
+        return np.append([problem.value_of(formula, point), width], point)
+
+    likelihood, tie, start = problem.likelihood, Tie(name, f"width of {name}"), with_tie(best.point)
+    assert isinstance(likelihood, CompiledLikelihood)
+    parameters = Parameter(tie.name, float(start[0])), Parameter(tie.width, width, fixed=True)
     distance = (formula - tree.name(tie.name)) / tree.name(tie.width)
     zero = np.zeros(1)
     channel = MeasuredChannel(
@@ -133,13 +154,14 @@ def tied(
     )
 
     earlier = likelihood.ties if isinstance(likelihood, TiedLikelihood) else ()
-    start = np.append([value, width], problem.start)
-    others = np.hstack([np.tile([value, width], (len(other_starts), 1)), other_starts])
+    minima = [Minimum(with_tie(each.point), each.twice_nll) for each in (best, *best.others)]
+    minima = [each for each in minima if np.isfinite(each.point).all()]
+    nearby = np.hstack([np.tile(start[:2], (len(nearby), 1)), nearby])
     data, (lower, upper, held) = problem.data, problem.bounds
     model = likelihood.model.with_channel_of(parameters, channel)
     return replace(
         problem,
-        likelihood=TiedLikelihood(model, data_of([*likelihood.channels, channel]), [*earlier, tie], start, others),
+        likelihood=TiedLikelihood(model, data_of([*likelihood.channels, channel]), [*earlier, tie], minima, nearby),
         data=replace(data, values=np.concatenate([data.bins, zero, data.auxiliary]), size=data.size + 1),
         left_out=np.append(problem.left_out, False),
         bounds=Bounds(np.append([-np.inf] * 2, lower), np.append([np.inf] * 2, upper), np.append([False, True], held)),

@@ -81,7 +81,7 @@ class Dataset:
         """A batch of copies."""
         return replace(self, values=np.tile(self.values, (count, 1)))
 
-    def __getitem__(self, lines: int | np.integer | Mask) -> Self:
+    def __getitem__(self, lines: int | np.integer | Mask | NDArray[np.intp]) -> Self:
         """Of a batch."""
         return replace(self, values=self.values[lines])
 

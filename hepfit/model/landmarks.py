@@ -106,6 +106,12 @@ def _root(level: Node, values: Mapping[str, float], lower: float, upper: float) 
     return float(upper), root
 
 
+def written_positions(formula: Node) -> list[Node]:
+    """Each p of an x - p or p - x in it that depends on a parameter."""
+    positions = dict.fromkeys(map(_written_position, formula.walk()))
+    return [position for position in positions if position is not None and position.names()]
+
+
 def _written_position(level: Node) -> Node | None:
     """Of x - position, or position - x."""
     if level.operation != "subtract" or X not in level.arguments:

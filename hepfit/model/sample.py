@@ -1,15 +1,17 @@
 """A sample: one process's prediction in one channel."""
 
+import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 
 from hepfit.errors import HepfitError, located
+from hepfit.formula import tree
 from hepfit.model.histogram import BinMap, BlindedHistogram, Histogram, require
-from hepfit.model.modifiers import HistoSys, Modifier
+from hepfit.model.modifiers import Factor, HistoSys, Modifier
 from hepfit.model.placed_shape import PlacedShape
 from hepfit.model.shape import Shape
 from hepfit.options import methods_check_options
@@ -83,6 +85,14 @@ class Sample:
         """The largest size of each bin, in the nominal histogram or a varied one. A bin of 0 stays empty."""
         varied = [side for modifier in self.modifiers if isinstance(modifier, HistoSys) for side in modifier.arrays()]
         return np.asarray(np.abs([self.histogram.values, *varied]).max(axis=0))
+
+    @cached_property
+    def size_formula(self) -> tree.Node:
+        """The product of its factors, and of a shape's yield."""
+        factors = [modifier.formula for modifier in self.modifiers if isinstance(modifier, Factor)]
+        if self.shape and self.shape.events:
+            factors.append(self.shape.events)
+        return reduce(operator.mul, factors, tree.constant(1))
 
     def parameter_names(self) -> set[str]:
         """The names of all that acts on it. A per-bin modifier has one."""

@@ -35,8 +35,8 @@ def _profile(scan: Scan, ax: Axes) -> None:
     (curve,) = ax.plot(scan.values[order], scan.twice_delta_nll[order], color=style.INK)
     ax.margins(x=0)
     left, right = ax.get_xlim()
-    lower, upper = np.clip([interval.lower, interval.upper], left, right)
-    band = ax.axvspan(lower, upper, color=CONTOURS[0.997], zorder=0)
+    for piece in interval.pieces:
+        band = ax.axvspan(*np.clip(piece, left, right), color=CONTOURS[0.997], zorder=0)
     ax.set_xlim(left, right)
     _, top = ax.get_ylim()
     top = max(top, 1.2)  # above the line of 1 sigma

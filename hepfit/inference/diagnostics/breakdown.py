@@ -10,6 +10,7 @@ import numpy as np
 from hepfit.errors import HepfitError, choose, suggestion
 from hepfit.inference.diagnostics.pulls import covariances_with, fit_of_the_measurement
 from hepfit.inference.fits.fit import Fit
+from hepfit.inference.fits.interval import interval_of
 from hepfit.inference.fits.profile import Profile
 from hepfit.likelihood.problem import Problem, ProblemSource
 from hepfit.options import checks_options
@@ -97,9 +98,7 @@ def _by_freezing(fit: Fit, target: int) -> tuple[Part, PartOf]:
     def error_holding(held: list[int]) -> Part:
         problem = fit.solved.holding(*(index for index in held if index != target))
         best = problem.minimise(fit.point, errors=True).required("the fit with parameters held")
-        lower, upper = Profile(problem, target, best).ends(1.0)
-        value = float(fit.point[target])
-        return Part(down=abs(float(lower.position) - value), up=abs(float(upper.position) - value))
+        return Part(*interval_of(Profile(problem, target, best)).errors)
 
     total = error_holding([])
 

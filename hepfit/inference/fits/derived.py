@@ -39,8 +39,7 @@ def profile_of(problem: Problem, name: str | None, best: Minimum | None = None) 
     width = _spread(formula, problem, best.point, nearby) / TIGHTNESS
     if not width > 0:
         raise HepfitError(f"{name!r} depends on no free parameter, so it cannot be measured; free one first")
-    other_starts = np.reshape(nearby, (-1, len(best.point)))
-    return Profile(tied(problem.starting(best.point), likelihood, name, formula, width, other_starts), 0)
+    return Profile(tied(problem, best, name, formula, width, np.reshape(nearby, (-1, len(best.point)))), 0)
 
 
 def _formula_of(name: str, likelihood: "CompiledLikelihood") -> tree.Node:

@@ -114,7 +114,9 @@ def envelope_fit(problem: Problem, seed: int, **run: Unpack[RunOptions]) -> Enve
     best = fit_of(likelihood.problem_of_member(problem, chosen, least.point), seed, **run)
     if least.failure:
         best = replace(best, valid=False, reason=least.failure, warnings=(f"the fit is not valid: {least.failure}",))
-    rises = {likelihood.labels[round(point[-1])]: height - least.twice_nll for point, height in least.branches[::-1]}
+    rises = {
+        likelihood.labels[round(each.point[-1])]: each.twice_nll - least.twice_nll for each in (least, *least.others)
+    }
     return EnvelopeFit(
         **best.fields(),
         function=likelihood.labels[chosen],

@@ -144,8 +144,7 @@ class Fit(Result, ProblemSource):
             return math.inf
         is_free_factor = self._solved.unconstrained[index] and name not in self.likelihood.bin_modifiers
         if self._on_bound[index] or (minimum.walls and is_free_factor):
-            ends = self.interval(name)  # the Hessian holds what is at zero, and so understates this error
-            return max(ends.value - ends.lower, ends.upper - ends.value)
+            return max(self.interval(name).errors)  # the Hessian holds what is at zero, and so understates this
         return math.sqrt(minimum.inverse.variances[index])
 
     @cached_property

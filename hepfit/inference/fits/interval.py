@@ -2,18 +2,20 @@
 
 import math
 from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any
 
 from hepfit.inference.fits.derived import profile_of
 from hepfit.inference.fits.profile import Profile, missing_data
 from hepfit.inference.normal import ONE_SIGMA, central_sigmas
 from hepfit.likelihood.problem import ProblemSource, problem_of
 from hepfit.options import checks_options
-from hepfit.results import Result, Table, number, with_error
+from hepfit.results import Result, Table, number, plain, with_error
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Interval(Result):
-    """A value with the ends of its interval. An end that a bound or a yield of zero has stopped is marked."""
+    """A value with the outer ends of its interval. An end that a bound or a yield of zero has stopped is marked."""
 
     name: str
     value: float
@@ -26,13 +28,34 @@ class Interval(Result):
     sampling: dict[str, float] | None = None
     """Where toys were used: the ends' Monte Carlo errors, the numbers of toys and of failed ones, and the seed."""
 
+    _gaps: tuple[tuple[float, float], ...] = ()
+
+    @property
+    def pieces(self) -> tuple[tuple[float, float], ...]:
+        """The ends of each of its disjoint parts."""
+        ends = [self.lower, *chain.from_iterable(self._gaps), self.upper]
+        return tuple(zip(ends[::2], ends[1::2], strict=True))
+
+    @property
+    def errors(self) -> tuple[float, float]:
+        """From the value down and up to the ends of its own piece."""
+        lower, upper = min(self.pieces, key=lambda piece: max(piece[0] - self.value, self.value - piece[1]))
+        return self.value - lower, upper - self.value
+
     @property
     def error(self) -> float:
-        """Half the interval's length."""
-        return 0.5 * (self.upper - self.lower)
+        """Half the length of the piece that holds the value."""
+        return 0.5 * sum(self.errors)
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"pieces": plain(self.pieces)}
 
     def __str__(self) -> str:
-        return with_error(self.value, self.value - self.lower, self.upper - self.value)
+        text = with_error(self.value, *self.errors)
+        for lower, upper in self.pieces:
+            if self._gaps and not lower <= self.value <= upper:
+                text += f", or {number(lower, 3)} to {number(upper, 3)}"
+        return text
 
     def _table(self) -> Table:
         lower, upper = _end(self.lower, self.lower_at_bound), _end(self.upper, self.upper_at_bound)
@@ -56,7 +79,8 @@ def _warning(name: str, side: str, position: float) -> str:
 
 
 def interval_of(profile: Profile, cl: float = ONE_SIGMA) -> Interval:
-    lower, upper = profile.ends(central_sigmas(cl, profile.problem.scatter_ndof))
+    sigmas = central_sigmas(cl, profile.problem.scatter_ndof)
+    lower, upper = profile.ends(sigmas)
     ends = {"lower": lower, "upper": upper}
     return Interval(
         name=profile.name,
@@ -66,6 +90,7 @@ def interval_of(profile: Profile, cl: float = ONE_SIGMA) -> Interval:
         cl=cl,
         lower_at_bound=lower.at_bound,
         upper_at_bound=upper.at_bound,
+        _gaps=tuple(profile.gaps(sigmas, lower.position, upper.position)),
         warnings=tuple(_warning(profile.name, side, end.position) for side, end in ends.items() if end.at_bound),
     )
 

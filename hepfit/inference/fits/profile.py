@@ -1,6 +1,8 @@
 """The profile likelihood of one parameter."""
 
 import math
+from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -14,6 +16,12 @@ STRIDE = 10
 FURTHEST_EXTRAPOLATION = 1.5
 LOWER_MINIMUM = 1e-4
 """A profile point this far below the best fit shows that the best fit was a local minimum."""
+PROBES, NEARLY_PARABOLIC = 25, 1.3
+"""An interval is probed for gaps at so many places, if it is this many times as long as its curvature suggests."""
+ON_THE_EDGE = 1e-3
+"""In sigma. A place this near to an interval's level counts neither as in it nor as in a gap."""
+MOST_PIECES = 50
+"""Of an interval, to each side. A periodic parameter without bounds would have no end of them."""
 
 
 def missing_data(problem: Problem) -> tuple[str, ...]:
@@ -50,6 +58,15 @@ class Profile:
 
     def _free_fit(self, start: Array) -> Minimum:
         return self.problem.minimise(start, errors=True).required("the fit")
+
+    @property
+    def error(self) -> float:
+        """A guess at how far the profile goes for one sigma."""
+        best = self.best
+        variance = best.inverse.variances[self.index] if best.inverse else 0.0
+        if 0 < variance < math.inf and not best.walls and self.index not in best.degenerate:
+            return math.sqrt(variance)
+        return 0.1 * max(abs(self.estimate), 1.0)
 
     def _improve(self, fit: Minimum) -> None:
         allowed = self.bounds.lower[self.index] <= fit.point[self.index] <= self.bounds.upper[self.index]
@@ -111,30 +128,88 @@ class Profile:
         self.best  # noqa: B018  (fitted first, so that the held fit starts from it)
         return max(self.at(value).twice_nll - self.best.twice_nll, 0.0)
 
-    def ends(self, sigmas: float) -> tuple[Crossing, Crossing]:
-        """Where the profile has risen by sigmas^2, below and above the best fit."""
-        while True:
-            best, centre = self.best, self.estimate
-            variance = best.inverse.variances[self.index] if best.inverse else 0.0
-            usable = 0 < variance < math.inf and not best.walls and self.index not in best.degenerate
-            step = sigmas * (math.sqrt(variance) if usable else 0.1 * max(abs(centre), 1.0))
-            lower, upper = self._end(sigmas, -step), self._end(sigmas, step)
-            if self.best is best:
-                return lower, upper
+    def lowest_beyond(self, value: float, side: float) -> float | None:
+        """Where the profile is lowest further out on this side, if that is lower than at the value."""
+        if self.is_one_valley or value == self._bound(side):
+            return None
+        here = self.at(value)
+        ends = sorted([value, self._bound(side)])
+        searched = self.problem.bounding(self.index, *ends).minimise(here.point)
+        known = [other for other in self.best.others if (other.point[self.index] - value) * side > 0]
+        lowest = min([searched, *known], key=lambda fit: fit.twice_nll)
+        position = float(lowest.point[self.index])
+        if position == value or not lowest.twice_nll < here.twice_nll - LOWER_MINIMUM:
+            return None
+        self._fits[position] = replace(lowest, failure=None)  # one that is still falling has come this low
+        self._improve(lowest)
+        return position
 
-    def _end(self, sigmas: float, step: float) -> Crossing:
-        """The search goes out from the outermost minimum that is within reach."""
-        bound = float((self.bounds.upper if step > 0 else self.bounds.lower)[self.index])
-        centre, rise = self.estimate, 0.0
-        for point, height in self.best.branches:
-            is_further_out = (point[self.index] - centre) * step > 0
-            if is_further_out and height - self.best.twice_nll < sigmas**2:
-                centre, rise = float(point[self.index]), height - self.best.twice_nll
-        if centre == bound:
-            return Crossing(centre, True)
-        end = crossing(
-            lambda x: math.sqrt(self.rise(x)) - sigmas, centre, math.sqrt(rise) - sigmas, centre + step, bound
-        )
+    @property
+    def is_one_valley(self) -> bool:
+        """As far as its fits so far show."""
+        return self.best.is_alone and all(fit.is_alone for fit in self._fits.values())
+
+    def _bound(self, side: float) -> float:
+        return float((self.bounds.upper if side > 0 else self.bounds.lower)[self.index])
+
+    def first_crossing(self, sigmas: float, origin: float, guess: float) -> Crossing:
+        """Where the profile, which is lower at the origin, has risen by sigmas^2 on the side of the guess."""
+        bound = self._bound(guess - origin)
+        if origin == bound:
+            return Crossing(origin, at_bound=True)
+
+        def height(value: float) -> float:
+            return math.sqrt(self.rise(value)) - sigmas
+
+        end = crossing(height, origin, height(origin), guess, bound)
         if end.at_bound and end.position in self._fits:  # a formula stops just short of a value that it cannot have
             return Crossing(float(self._fits[end.position].point[self.index]), at_bound=True)
         return end
+
+    def last_crossing(self, sigmas: float, origin: float, guess: float) -> Crossing:
+        """The same, but beyond every valley that lies lower than that."""
+        step = guess - origin
+        end = self.first_crossing(sigmas, origin, guess)
+        for _ in range(MOST_PIECES):
+            valley = self.lowest_beyond(end.position, step) if math.isfinite(end.position) else None
+            if valley is None or self.rise(valley) >= sigmas**2:
+                break
+            end = self.first_crossing(sigmas, valley, valley + step)
+        return end
+
+    def ends(self, sigmas: float) -> tuple[Crossing, Crossing]:
+        """The outermost places where the profile has risen by sigmas^2, below and above the best fit."""
+        while True:
+            best, centre, step = self.best, self.estimate, sigmas * self.error
+            lower = self.last_crossing(sigmas, centre, centre - step)
+            upper = self.last_crossing(sigmas, centre, centre + step)
+            if self.best is best:
+                return lower, upper
+
+    def gaps(self, sigmas: float, lower: float, upper: float) -> list[tuple[float, float]]:
+        """The stretches between these ends in which the profile is higher than sigmas^2."""
+        if self.is_one_valley:
+            return []
+        known = [self.estimate, *self._fits, *(float(other.point[self.index]) for other in self.best.others)]
+        places = sorted({place for place in known if lower < place < upper})
+        if not places:
+            return []
+        lower, upper = (
+            end if math.isfinite(end) else place for end, place in ((lower, places[0]), (upper, places[-1]))
+        )
+        if upper - lower > NEARLY_PARABOLIC * 2 * sigmas * self.error or self.best.others:
+            places = sorted({*places, *np.linspace(lower, upper, PROBES)[1:-1].tolist()})
+
+        def height(value: float) -> float:
+            return math.sqrt(self.rise(value)) - sigmas
+
+        inside = [place for place in places if height(place) < -ON_THE_EDGE]
+        outside = np.array([place for place in places if height(place) > ON_THE_EDGE])
+        gaps = []
+        for before, after in pairwise(inside):
+            between = outside[(outside > before) & (outside < after)].tolist()
+            if between:
+                start = crossing(height, before, height(before), between[0], between[0])
+                stop = crossing(height, after, height(after), between[-1], between[-1])
+                gaps.append((start.position, stop.position))
+        return gaps

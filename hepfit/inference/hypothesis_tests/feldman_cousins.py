@@ -129,5 +129,6 @@ def feldman_cousins(
         upper_at_bound=bool(upper.position == profile.bounds.upper[profile.index]),
         method=f"Feldman-Cousins, {calculator.method}",
         sampling=sampling,
+        _gaps=(),
         warnings=fields["warnings"],
     ).announced()

@@ -54,7 +54,7 @@ class Hypotheses:
             return
         message = (
             f"the signal has {listing(names)} free, with no effect at {self.poi} = 0, so the asymptotic formulae "
-            f"do not hold and a fit may miss other peaks; hold it with `fix`, or test each value with `mass_scan`"
+            f"do not hold; hold it with `fix`, or test each value with `mass_scan`"
         )
         if not insisted:
             raise HepfitError(message)
@@ -102,11 +102,6 @@ class Hypotheses:
             f"no value of {self.poi!r} is excluded, however large: other parameters can absorb the signal; "
             "constrain or fix them"
         )
-
-    def finite_limit(self, position: float) -> float:
-        if position == math.inf:
-            raise self.nothing_excluded()
-        return position
 
 
 def q0(profile: Profile) -> float:

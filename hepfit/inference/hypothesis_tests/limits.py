@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
+from itertools import compress
 from typing import NamedTuple, Self, Unpack
 
 import numpy as np
@@ -60,6 +61,9 @@ class _PerExperiment(NamedTuple):
             return self.expected
         return [*self.expected, self.observed]
 
+    def finite(self) -> list[float]:
+        return [number for number in self.flat() if math.isfinite(number)]
+
     @classmethod
     def from_flat(cls, flat: Iterable[float]) -> Self:
         numbers = [float(number) for number in flat]
@@ -85,9 +89,7 @@ class UpperLimit(Tested):
     @cached_property
     def curve(self) -> ClsCurve:
         """With toys, it is interpolated between the points that have them."""
-        highest = max(self.expected)
-        if self.has():
-            highest = max(highest, self.observed)
+        highest = max(_PerExperiment(list(self.expected), self.observed if self.has() else None).finite())
         values = np.linspace(0, CURVE_MARGIN * highest, CURVE_POINTS)
         if self.method == "toys":
             logs = _interpolated_log_cls(self._calculator, values)
@@ -132,9 +134,10 @@ def _interpolated_log_cls(calculator: Calculator, values: Array) -> Array:
 def _asymptotic_limits(hypotheses: Hypotheses, cl: float) -> _PerExperiment:
     """Of the profile statistic."""
     expected = asymptotic.expected_limits(hypotheses, cl)
-    if not hypotheses.has_observed:
-        return _PerExperiment(expected, None)
-    return _PerExperiment(expected, asymptotic.observed_limit(hypotheses, cl, expected[MEDIAN]))
+    limits = _PerExperiment(expected, asymptotic.observed_limit(hypotheses, cl) if hypotheses.has_observed else None)
+    if not limits.finite():
+        raise hypotheses.nothing_excluded()
+    return limits
 
 
 def _solved_limits(calculator: Calculator, cl: float, guesses: _PerExperiment) -> _PerExperiment:
@@ -150,8 +153,11 @@ def _solved_limits(calculator: Calculator, cl: float, guesses: _PerExperiment) -
     depth = -central_sigmas(cl)
     limits = []
     for experiment, guess in enumerate(guesses.flat()):
+        if guess == math.inf:
+            limits.append(guess)
+            continue
         found = crossing(partial(height, experiment), 0.0, depth, guess, math.inf, EXACT_PRECISION, EXACT_PRECISION)
-        limits.append(calculator.hypotheses.finite_limit(found.position))
+        limits.append(found.position)
     return _PerExperiment.from_flat(limits)
 
 
@@ -170,19 +176,26 @@ def _targets(hypotheses: Hypotheses, cl: float, guesses: _PerExperiment, precisi
 
 
 def _limits_from_toys(calculator: Calculator, cl: float, guesses: _PerExperiment) -> tuple[Measured, bool]:
-    """Those of the bands and then the data's, and whether they have the precision aimed at."""
+    """Those of the bands and then the data's, and whether they have the precision aimed at.
+
+    One that the formulae find infinite stays so, as does one whose curve does not rise.
+    """
+    is_finite = np.isfinite(guesses.flat())
 
     def heights(tails: Tails, observed: float | None) -> list[float]:
-        return [excess_sigmas(log, cl) for log in log_cls(tails, observed).of_each_experiment()]
+        logs = compress(log_cls(tails, observed).of_each_experiment(), is_finite)
+        return [excess_sigmas(log, cl) for log in logs]
 
     precision = calculator.precision or PRECISION
     toys_in_all = TOY_POINTS * calculator.toys if calculator.toys else USUAL_TOYS / precision**2
     calculator.announce(toys_in_all)
-    targets = _targets(calculator.hypotheses, cl, guesses, precision)
+    targets = list(compress(_targets(calculator.hypotheses, cl, guesses, precision), is_finite))
     found, precise = locate(calculator, "exclusion", heights, targets, relative=True)
-    if math.inf in found.errors:  # a curve that does not rise
-        raise calculator.hypotheses.nothing_excluded()
-    return found, precise
+    limits = Measured(np.full(len(is_finite), math.inf), np.zeros(len(is_finite)))
+    rises = np.isfinite(found.errors)
+    places = np.flatnonzero(is_finite)[rises]
+    limits.values[places], limits.errors[places] = found.values[rises], found.errors[rises]
+    return limits, precise
 
 
 def _upper_limit(cl: float, calculator: Calculator) -> UpperLimit:
@@ -190,7 +203,7 @@ def _upper_limit(cl: float, calculator: Calculator) -> UpperLimit:
     errors = _PerExperiment.from_flat(0.0 for _ in limits.flat())
     precise = True
     warnings = []
-    if limits.observed is not None:
+    if limits.observed is not None and limits.observed < math.inf:
         warnings = deficit_warnings(calculator.hypotheses, limits.observed)
 
     if calculator.method == "toys":
@@ -199,6 +212,11 @@ def _upper_limit(cl: float, calculator: Calculator) -> UpperLimit:
         errors = _PerExperiment.from_flat(found.errors)
     elif not calculator.uses_profile_formulae:
         limits = _solved_limits(calculator, cl, limits)
+
+    if not limits.finite():
+        raise calculator.hypotheses.nothing_excluded()
+    if math.inf in limits.flat():
+        warnings.append(f"some limits are infinite: other parameters can absorb any {calculator.hypotheses.poi!r}")
 
     by_formulae = None
     if calculator.method != "asymptotic":
@@ -232,7 +250,7 @@ def upper_limit_of(calculator: Calculator, cl: float) -> UpperLimit:
     hypotheses = calculator.hypotheses
 
     def highest_limit() -> Key:
-        return Key("exclusion", max(_asymptotic_limits(hypotheses, cl).flat()))
+        return Key("exclusion", max(_asymptotic_limits(hypotheses, cl).finite()))
 
     doubt = partial(choice.doubt, hypotheses, limit=True)
     return _upper_limit(float(cl), calculator.decided(doubt, highest_limit, EXACT_POINTS))

@@ -4,11 +4,11 @@ The formulae are those of Cowan, Cranmer, Gross and Vitells, Eur. Phys. J. C 71 
 """
 
 import math
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from hepfit.inference.fits.profile import MOST_PIECES
 from hepfit.inference.hypothesis_tests.calculators.outcomes import TINY
 from hepfit.inference.hypothesis_tests.calculators.points import TestPoint
 from hepfit.inference.hypothesis_tests.calculators.statistic import Linear
@@ -56,10 +56,7 @@ class _Milestone(NamedTuple):
 
 
 def expected_limits(hypotheses: Hypotheses, cl: float) -> list[float]:
-    """Where sqrt(q) on the background's Asimov data reaches band + Phi^-1(1 - (1 - cl) Phi(band))."""
-
-    def height(target: float, value: float) -> float:
-        return math.sqrt(hypotheses.background.rise(value)) - target
+    """Where sqrt(q) on the background's Asimov data last reaches band + Phi^-1(1 - (1 - cl) Phi(band))."""
 
     # Each search starts at the limit before it, and takes its guess from a line through two known points.
     start = _Milestone(0.0, 0.0)
@@ -67,17 +64,19 @@ def expected_limits(hypotheses: Hypotheses, cl: float) -> list[float]:
     limits = []
     for band in BANDS:
         target = band + sigmas(math.log(1 - cl) + log_tail(-band))
+        if later.value == math.inf:  # a lower band has no limit
+            limits.append(math.inf)
+            continue
         guess = later.value + (target - later.root) * (later.value - earlier.value) / (later.root - earlier.root)
-        found = crossing(partial(height, target), start.value, start.root - target, guess, math.inf)
-        limit = hypotheses.finite_limit(found.position)
+        limit = hypotheses.background.last_crossing(target, start.value, guess).position
         limits.append(limit)
         earlier, later = start, _Milestone(limit, target)
         start = later
     return limits
 
 
-def observed_limit(hypotheses: Hypotheses, cl: float, median: float) -> float:
-    """Where the data's CLs falls to 1 - cl. `median` is the expected limit, which sets the scale."""
+def observed_limit(hypotheses: Hypotheses, cl: float) -> float:
+    """Where the data's CLs last falls to 1 - cl."""
 
     def height(value: float) -> float:
         log_cls = observed_log_levels(hypotheses, value).cls if value else 0.0
@@ -86,8 +85,17 @@ def observed_limit(hypotheses: Hypotheses, cl: float, median: float) -> float:
     origin = hypotheses.observed.estimate
     if height(origin) >= 0:
         origin = 0.0
-    found = crossing(height, origin, height(origin), origin + median, math.inf)
-    return hypotheses.finite_limit(found.position)
+    for _ in range(MOST_PIECES):
+        limit = crossing(height, origin, height(origin), origin + hypotheses.resolution, math.inf).position
+        if limit == math.inf:
+            break
+        # CLs rises again where the signal once more looks like the data, or like the background.
+        valleys = [profile.lowest_beyond(limit, +1) for profile in (hypotheses.observed, hypotheses.background)]
+        allowed = [valley for valley in valleys if valley is not None and height(valley) < 0]
+        if not allowed:
+            break
+        origin = max(allowed)
+    return limit
 
 
 class Gaussians:

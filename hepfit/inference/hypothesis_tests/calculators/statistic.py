@@ -30,10 +30,6 @@ class Ratio(NamedTuple):
         free = problem.likelihood.minimise(self.bounds, held.point, data)
         held_start = start if held.failure else held.point
         free_start = start if free.failure else free.point
-        if problem.is_flat_at_zero(self.parameter):  # a fit that started there would stay there
-            away = self.value or abs(problem.start[self.parameter]) or 1.0
-            free_start = free_start.copy()
-            free_start[self.parameter] = max(free_start[self.parameter], away, key=abs)
         return np.array([held_start, free_start])
 
     def of(self, problem: Problem, lines: Array, starts: Array) -> Array:

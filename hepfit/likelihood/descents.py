@@ -1,0 +1,138 @@
+"""Fits that stay in the valley that they start in.
+
+Each is checked with finer integrals and less compressed events, and done again with better ones until they agree.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple, Self
+
+import numpy as np
+
+from hepfit.likelihood.base import Bounds, Mask, Minimum
+from hepfit.likelihood.collapse import Collapse, collapse_of
+from hepfit.likelihood.hessian import Indices
+from hepfit.likelihood.layout import FitBatch, Status
+from hepfit.model.dataset import Dataset
+from hepfit.results import Array
+
+if TYPE_CHECKING:
+    from hepfit.likelihood.compiled import CompiledLikelihood
+
+NEGLIGIBLE_ERROR = 1e-3
+"""Of -2 ln L. Over one sigma, it moves a minimum by 0.0005 sigma."""
+TOLERABLE_ERROR = 0.02
+"""What is accepted once nothing can be refined further."""
+LEVELS = (0, 1, 1, 2, 2, 3, 4, 8)
+"""Of each refinement in turn."""
+
+
+class Descents(NamedTuple):
+    """Where some descents have ended, a line for each."""
+
+    points: Array
+    twice_nll: Array
+    """Infinite where no allowed point was found."""
+    failed: Mask
+    even_slopes: Array
+
+    @classmethod
+    def of_batch(cls, batch: FitBatch) -> Self:
+        return cls(batch.points, 2 * batch.values, batch.statuses > Status.FLAT.value, batch.even_slopes)
+
+    @classmethod
+    def of_minima(cls, likelihood: "CompiledLikelihood", minima: Sequence[Minimum]) -> Self:
+        _, globals_ = likelihood.packed.column_of.shape
+        points, twice_nll = np.array([each.point for each in minima]), np.array([each.twice_nll for each in minima])
+        found = cls(points, twice_nll, np.zeros(len(minima), dtype=bool), np.zeros((len(minima), globals_)))
+        for line, minimum in enumerate(minima):
+            found.failed[line] = minimum.failure is not None
+            if isinstance(minimum, Collapse):  # any true minimum is better
+                found.twice_nll[line] = np.nan
+            if minimum.even_slopes is not None:
+                found.even_slopes[line] = minimum.even_slopes
+        return found
+
+    @property
+    def heights(self) -> Array:
+        """As `Minimum.height`."""
+        return np.where(self.failed & (self.twice_nll < np.inf), np.nan, self.twice_nll)
+
+    def lines(self, chosen: Indices | Mask) -> "Descents":
+        return Descents(self.points[chosen], self.twice_nll[chosen], self.failed[chosen], self.even_slopes[chosen])
+
+    def put(self, lines: Indices | Mask, others: "Descents") -> None:
+        self.points[lines], self.twice_nll[lines], self.failed[lines], self.even_slopes[lines] = others
+
+
+def descend(
+    likelihood: "CompiledLikelihood", bounds: Bounds, start: Array, data: Dataset, errors: bool = False
+) -> Minimum:
+    """One careful fit."""
+    found = _checked_descent(likelihood, bounds, start, data, errors)
+    if not found.failure or not data.events:
+        return found
+
+    # While the yields are far off, a step can leap over the true minimum into a collapse. So fit them first.
+    names = {name for shape in likelihood.model.shapes for name in shape.formula.names()}
+    shaping = [likelihood.index[name] for name in names if name in likelihood.index]
+    if bounds.held[shaping].all():
+        return found
+    nearer = _checked_descent(likelihood, bounds.holding(*shaping), bounds.inside(start), data, errors=False)
+    again = _checked_descent(likelihood, bounds, nearer.point, data, errors)
+    is_regular = not again.failure and not again.degenerate
+    return again if is_regular or isinstance(again, Collapse) else found
+
+
+def _checked_descent(
+    likelihood: "CompiledLikelihood", bounds: Bounds, start: Array, data: Dataset, errors: bool
+) -> Minimum:
+    rows = likelihood.rows_at(bounds.inside(start), data) if likelihood.binned.nodes else likelihood.binned
+    found = rows.minimise(bounds, start, rows.vector(data), errors=errors)
+    if not rows.nodes:
+        return found
+    error = rows.error_at(found.point, data)
+    collapse = collapse_of(found, rows, bounds)
+    for level in LEVELS:
+        if collapse:
+            break
+        may_be_stuck = found.failure is not None and rows.is_local and level <= 1
+        if error <= NEGLIGIBLE_ERROR and not may_be_stuck:
+            return found
+        rows = likelihood.refined(rows, found.point, level)
+        found = rows.minimise(bounds, found.point, rows.vector(data), errors=errors)
+        error = rows.error_at(found.point, data)
+        collapse = collapse_of(found, rows, bounds)
+    if collapse:
+        return collapse
+    if error <= TOLERABLE_ERROR or found.failure:
+        return found
+    reason = "a shape is too sharp to integrate; keep its width above zero with bounds, or cut its singular end off"
+    return replace(found, failure=reason, inverse=None)
+
+
+def descend_quickly(
+    likelihood: "CompiledLikelihood", bounds: Bounds, starts: Array, data: Dataset, origin: Array
+) -> Descents:
+    """For data that were drawn at `origin`, whose curvature they share. What fails is fitted again with care."""
+    rows = likelihood.rows_at(origin)
+    if data.events or rows.is_local or not rows.has_derivatives:  # each of these fits needs its check
+        return _one_by_one(likelihood, bounds, starts, data)
+    reference = np.concatenate([likelihood.typical_data(data, origin), origin])
+    found = Descents.of_batch(rows.engine.minimise(bounds, starts, data.values, reference))
+    failed = np.flatnonzero(found.failed)
+    if len(failed):
+        found.put(failed, _one_by_one(likelihood, bounds, starts[failed], data[failed]))
+    return found
+
+
+def descend_from_afar(likelihood: "CompiledLikelihood", bounds: Bounds, starts: Array, data: Dataset) -> Descents:
+    """From starts that may lie anywhere. Little is done about a failure."""
+    if data.events or likelihood.binned.is_local:
+        return _one_by_one(likelihood, bounds, starts, data)
+    return Descents.of_batch(likelihood.binned.engine.minimise(bounds, starts, data.values))
+
+
+def _one_by_one(likelihood: "CompiledLikelihood", bounds: Bounds, starts: Array, data: Dataset) -> Descents:
+    minima = [descend(likelihood, bounds, start, data[line]) for line, start in enumerate(starts)]
+    return Descents.of_minima(likelihood, minima)

@@ -1,0 +1,137 @@
+"""The valleys of parameters that samples' sizes are not linear in, such as c in 1 + c + c^2."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from hepfit.formula.tree import Node
+from hepfit.likelihood.base import Bounds
+from hepfit.likelihood.descents import Descents
+from hepfit.likelihood.layout import Task
+from hepfit.likelihood.row_likelihood import RowLikelihood
+from hepfit.likelihood.valleys.guide import Guide, Restart, lowest_dips, moving
+from hepfit.model.dataset import Dataset
+from hepfit.results import Array
+
+SIZES = np.geomspace(1e-30, 1e30, 181)
+"""The moves among which a parameter's scales are looked for."""
+LINE_POINTS, BELOW_SMALL, BEYOND_LARGE = 32, 3.0, 100.0
+"""A line has so many points to each side of the fit, and reaches beyond a parameter's scales by these factors."""
+MOST_DIPS = 3
+
+FIRST_STARTS, STARTS_A_PARAMETER, MOST_STARTS = 4, 8, 64
+
+
+def formula_guides(bins: RowLikelihood) -> list[Guide]:
+    formulas = {sample.size_formula for sample in bins.model.samples}
+    curved = set().union(*map(curved_names, formulas))
+    scales = _scales_of(bins, sorted(bins.owner.index[name] for name in curved))
+    return [LineGuide(bins, scales), ScatterGuide(bins, scales)] if scales else []
+
+
+def curved_names(formula: Node) -> set[str]:
+    """Those that it is not linear in. A product or quotient of different names, as in A = B * C / D, has none."""
+    if formula.operation in ("add", "subtract", "negative"):
+        return set().union(*map(curved_names, formula.arguments))
+    if formula.operation in ("multiply", "divide"):
+        first, second = formula.arguments
+        curved = curved_names(first) | curved_names(second) | set(first.names()).intersection(second.names())
+        is_plain = formula.operation == "multiply" or second.operation == "name"
+        return curved if is_plain else curved | set(second.names())
+    return set(formula.names()) if formula.arguments else set()
+
+
+class Scales(NamedTuple):
+    """Of a parameter, which make the search independent of its unit."""
+
+    parameter: int
+    origin: float
+    small: float
+    """The move from the origin that changes the prediction by about one sigma."""
+    large: float
+    """The move that changes it by twice its size."""
+
+
+def _scales_of(bins: RowLikelihood, parameters: Sequence[int]) -> list[Scales]:
+    """From where all are 0; or from the start, for one that does nothing or is undefined there."""
+    start = bins.owner.start
+    zero = start.copy()
+    zero[list(parameters)] = 0.0
+    found = (
+        _scales_from(bins, each, bins.owner.bounds.inside(zero)) or _scales_from(bins, each, start)
+        for each in parameters
+    )
+    return [scales for scales in found if scales]
+
+
+def _scales_from(bins: RowLikelihood, parameter: int, origin: Array) -> Scales | None:
+    points = np.tile(origin, (2 * len(SIZES) + 1, 1))
+    points[1:, parameter] += np.concatenate([SIZES, -SIZES])
+    with np.errstate(all="ignore"):
+        predictions = bins.engine.predict(points) / bins.packed.rows["scale"]
+        variances = np.abs(predictions[0]) + 1
+        chi2 = np.sum((predictions[1:] - predictions[0]) ** 2 / variances, axis=1)
+    chi2 = np.nan_to_num(np.fmax(*chi2.reshape(2, -1)))
+    if not np.any(chi2 > 0):
+        return None
+    # A formula that levels off or repeats, such as a sine, has scales within the change that it can make.
+    small = SIZES[np.argmax(chi2 >= min(1.0, chi2.max() / 10))]
+    large = SIZES[np.argmax(chi2 >= min(4 * variances.sum(), chi2.max() / 2))]
+    return Scales(parameter, float(origin[parameter]), float(small), float(large))
+
+
+@dataclass(frozen=True)
+class LineGuide(Guide):
+    """It looks along each parameter, to both sides of the fit, with all others where they are."""
+
+    bins: RowLikelihood
+    scales: Sequence[Scales]
+
+    def restarts(self, bounds: Bounds, found: Descents, data: Dataset) -> Iterator[Restart]:
+        for parameter, _, small, large in self.scales:
+            if bounds.held[parameter]:
+                continue
+            moves = np.geomspace(small / BELOW_SMALL, large * BEYOND_LARGE, LINE_POINTS)
+            fitted = found.points[:, [parameter]]
+            values = fitted + np.concatenate([-moves[::-1], [0.0], moves])
+            values = np.clip(values, bounds.lower[parameter], bounds.upper[parameter])
+            heights = self._heights(parameter, found.points, values, data)
+            heights[np.insert(np.diff(values) == 0, LINE_POINTS, False, axis=1)] = np.inf  # a bound counts once
+            lines, columns = lowest_dips(heights, values != fitted, MOST_DIPS)
+            if len(lines):
+                yield moving(parameter, found.points, lines, values[lines, columns])
+
+    def _heights(self, parameter: int, points: Array, values: Array, data: Dataset) -> Array:
+        """-ln L at each point's line of values. The kernel goes round the lines of data in turn."""
+        moved = np.tile(points, (values.shape[1], 1))
+        moved[:, parameter] = values.T.ravel()
+        heights = self.bins.engine.evaluate(Task.VALUE, moved, data.values).values.reshape(-1, len(points)).T
+        return np.where(np.isnan(heights), np.inf, heights)
+
+
+@dataclass(frozen=True)
+class ScatterGuide(Guide):
+    """It starts in all directions and at all scales, for the valleys that several parameters must move to reach."""
+
+    bins: RowLikelihood
+    scales: Sequence[Scales]
+    follows_the_fit = False
+
+    def restarts(self, bounds: Bounds, found: Descents, data: Dataset) -> Iterator[Restart]:
+        free = [scales for scales in self.scales if not bounds.held[scales.parameter]]
+        if not free or np.count_nonzero(self.bins.owner.unconstrained & ~bounds.held) < 2:
+            return
+        parameters, origins, small, large = map(np.array, zip(*free, strict=True))
+        count = min(FIRST_STARTS + STARTS_A_PARAMETER * len(free), MOST_STARTS) // 2
+        shares = np.linspace(0, 1, count)[:, None] ** 0.5  # more of them far out, where there is more room
+        directions = np.random.default_rng(0).normal(size=(count, len(free)))
+        directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+        moves = directions * small * (2 * large / small) ** shares
+        values = origins + np.concatenate([np.zeros((1, len(free))), moves, -moves])
+
+        lines = np.repeat(np.arange(len(data)), len(values))
+        starts = np.where(bounds.held, found.points[lines], self.bins.owner.start)
+        starts[:, parameters] = np.tile(values, (len(data), 1))
+        yield Restart(lines, bounds.inside(starts), parameters.tolist())

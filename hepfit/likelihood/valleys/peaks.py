@@ -1,0 +1,142 @@
+"""The other places on its axis where a peak could lie.
+
+The data, less all that the fit predicts besides the peak, are compared with the peak at each place. That gives the
+significance z of a bump or a dip there, and a fit that moved the peak would lower -2 ln L by about z^2.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from hepfit.formula.functions import evaluate
+from hepfit.formula.tree import Node
+from hepfit.likelihood.base import Bounds
+from hepfit.likelihood.descents import Descents
+from hepfit.likelihood.hessian import Indices
+from hepfit.likelihood.row_likelihood import RowLikelihood
+from hepfit.likelihood.valleys.guide import Guide, Restart, lowest_dips, moving
+from hepfit.model.dataset import Dataset
+from hepfit.model.landmarks import written_positions
+from hepfit.model.measurements import MeasuredChannel
+from hepfit.model.parameter import Parameter
+from hepfit.model.placed_shape import PlacedShape
+from hepfit.results import Array
+
+PLACES_A_WIDTH, MOST_PLACES = 2, 1000
+CONSTRAINT_REACH = 5.0
+"""A constrained position is looked for within so many of its sigmas."""
+SAME_PEAK = 2
+"""In places. A peak that cannot move further than this to either side has one valley."""
+OPTIMISM = 2.0
+"""The factor on z^2, which leaves out that the background and the width would adapt."""
+MOST_TRIES = 2
+"""Of bumps, and of dips."""
+
+
+class Peak(NamedTuple):
+    """A sample whose shape is written in x - position."""
+
+    shape: PlacedShape
+    position: Node
+    size: Node
+    bins: slice
+    shares: Array
+    """Of each of these bins, at the shape's own starts."""
+
+    @property
+    def width(self) -> float:
+        """That of a Gaussian that is as concentrated."""
+        return float(1 / (2 * np.sqrt(np.pi) * np.sum(self.shares**2 / np.diff(self.shape.edges))))
+
+    def events(self, values: Mapping[str, float | Array]) -> Array:
+        return np.asarray(self.shape.scale * evaluate(self.size, values))
+
+    def shifts(self, name: str, values: Array) -> Array:
+        """Of its position, at these values of a parameter."""
+        starts = self.shape.starts
+        return np.asarray(evaluate(self.position, starts | {name: values}) - evaluate(self.position, starts))
+
+    def moved(self, name: str, values: Array) -> Array:
+        """A line of shares for each value."""
+        edges, cumulative = self.shape.edges, np.append(0.0, np.cumsum(self.shares))
+        below = np.interp(edges - self.shifts(name, values)[:, None], edges, cumulative)
+        return np.asarray(np.nan_to_num(np.diff(below)))
+
+
+def peak_guides(bins: RowLikelihood) -> list[Guide]:
+    """One for each parameter that can move a peak by more than its width."""
+    peaks: dict[str, list[Peak]] = {}
+    for channel, first in zip(bins.model.channels, bins.packed.channels["row"].tolist(), strict=True):
+        for sample in channel.samples:
+            total = sample.histogram.values.sum()
+            if not sample.shape or isinstance(channel, MeasuredChannel) or not total:
+                continue
+            for position in written_positions(sample.shape.formula):
+                own_bins, shares = slice(first, first + channel.bins), sample.histogram.values / total
+                for name in position.names():
+                    peaks.setdefault(name, []).append(
+                        Peak(sample.shape, position, sample.size_formula, own_bins, shares)
+                    )
+    guides: list[Guide] = []
+    for name, moved in peaks.items():
+        values = _places(bins.model.parameters[name], moved[0])
+        if len(values) > 2 * SAME_PEAK + 1:
+            guides.append(PeakGuide(bins, name, values, moved))
+    return guides
+
+
+def _places(parameter: Parameter, peak: Peak) -> Array:
+    """The values of the parameter that step the peak along its axis."""
+    start = peak.shape.starts[parameter.name]
+    step = 1e-6 * (abs(start) or 1.0)
+    speed = peak.shifts(parameter.name, np.array([start + step])).item() / step
+    if parameter.fixed or not 0 < abs(speed) < np.inf:
+        return np.empty(0)
+    ends = start + (np.array(peak.shape.span) - evaluate(peak.position, peak.shape.starts)) / speed
+    lower, upper = max(ends.min(), parameter.bounds[0]), min(ends.max(), parameter.bounds[1])
+    if parameter.constraint:
+        reach = CONSTRAINT_REACH * parameter.constraint.width
+        lower, upper = max(lower, parameter.constraint.centre - reach), min(upper, parameter.constraint.centre + reach)
+    count = np.clip(PLACES_A_WIDTH * (upper - lower) * abs(speed) / peak.width, 0, MOST_PLACES)
+    return np.linspace(lower, upper, int(count))
+
+
+class PeakGuide(Guide):
+    def __init__(self, bins: RowLikelihood, name: str, values: Array, peaks: Sequence[Peak]) -> None:
+        self.bins, self.parameter, self.values, self.peaks = bins, bins.owner.index[name], values, peaks
+        constraint = bins.model.parameters[name].constraint
+        self.penalties = ((values - constraint.centre) / constraint.width) ** 2 if constraint else 0 * values
+        self.templates = np.zeros((len(values), bins.size))
+        """For each value, the share of the peaks' events in each bin."""
+        events = [abs(float(peak.events(bins.model.starts))) or 1.0 for peak in peaks]
+        for peak, own_events in zip(peaks, events, strict=True):
+            self.templates[:, peak.bins] += own_events / sum(events) * peak.moved(name, values)
+
+    def restarts(self, bounds: Bounds, found: Descents, data: Dataset) -> Iterator[Restart]:
+        parameter, every_line = self.parameter, np.arange(len(data))
+        if bounds.held[parameter]:
+            return
+        distances = np.abs(self.values - found.points[:, [parameter]]) / (self.values[1] - self.values[0])
+        own_places = np.argmin(distances, axis=1)
+        significances = self._significances(found.points, own_places, data)
+        own_gains = significances[every_line, own_places] ** 2 - self.penalties[own_places]
+        gains = OPTIMISM * significances**2 - self.penalties
+        is_promising = (gains > own_gains[:, None]) & (distances > SAME_PEAK)
+        is_promising &= (self.values >= bounds.lower[parameter]) & (self.values <= bounds.upper[parameter])
+        for sign in (1, -1):
+            lines, columns = lowest_dips(-gains, is_promising & (sign * significances > 0), MOST_TRIES)
+            if len(lines):
+                yield moving(parameter, found.points, lines, self.values[columns])
+
+    def _significances(self, points: Array, own_places: Indices, data: Dataset) -> Array:
+        """z, for each line of data and each place."""
+        columns = dict(zip(self.bins.owner.names, points.T, strict=True))
+        events = np.broadcast_to(sum(peak.events(columns) for peak in self.peaks), len(points))
+        with np.errstate(all="ignore"):
+            predicted = self.bins.engine.predict(points)
+            excess = data.bins - predicted + events[:, None] * self.templates[own_places]
+            is_used = np.isfinite(excess) & (predicted > 0)
+            weights = np.where(is_used, 1 / (predicted * self.bins.packed.rows["scale"]), 0.0)
+            overlaps = np.where(is_used, excess * weights, 0.0) @ self.templates.T
+            return np.nan_to_num(overlaps / np.sqrt(weights @ self.templates.T**2), posinf=0.0, neginf=0.0)

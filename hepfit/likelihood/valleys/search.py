@@ -1,0 +1,127 @@
+"""The one search for the lowest minimum: of the data, of a profile's points, of Asimov data and of toys.
+
+A descent ends in the valley that it starts in. Guides, which follow from the model's structure, then propose starts
+in other valleys. Wherever one of those leads lower, they are asked again. A model without a guide pays nothing.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from hepfit.likelihood.base import Bounds, Minimum
+from hepfit.likelihood.descents import Descents, descend, descend_from_afar
+from hepfit.likelihood.hessian import Indices
+from hepfit.likelihood.row_likelihood import RowLikelihood
+from hepfit.likelihood.valleys.formulas import formula_guides
+from hepfit.likelihood.valleys.guide import Guide
+from hepfit.likelihood.valleys.peaks import peak_guides
+from hepfit.likelihood.valleys.systematics import systematics_guides
+from hepfit.model.dataset import Dataset
+from hepfit.results import Array
+
+if TYPE_CHECKING:
+    from hepfit.likelihood.compiled import CompiledLikelihood
+
+LOWER = 1e-5
+"""Two minima whose -2 ln L differ by less are equally good, and the first is kept."""
+MOST_ROUNDS = 10
+HIGHEST_OTHER = 30.0
+"""Other minima are remembered up to this far above the lowest."""
+
+
+def guides_of(bins: RowLikelihood) -> list[Guide]:
+    if not bins.has_derivatives:
+        return []
+    return [*systematics_guides(bins), *formula_guides(bins), *peak_guides(bins)]
+
+
+def lowest_minimum(
+    likelihood: "CompiledLikelihood", bounds: Bounds, start: Array, data: Dataset, errors: bool
+) -> Minimum:
+    """Of one data set, with the others that were met."""
+    found = descend(likelihood, bounds, start, data, errors)
+    if not likelihood.guides:
+        return found
+    first, best = Descents.of_minima(likelihood, [found]), Descents.of_minima(likelihood, [found])
+    further = search(likelihood, bounds, best, data.repeated(1))
+    if not further and all(guide.is_conclusive for guide in likelihood.guides):
+        return found
+    if not np.array_equal(best.points, first.points, equal_nan=True):
+        found = descend(likelihood, bounds, best.points[0], data, errors)
+    return replace(found, others=_other_minima(found, [first, *further]), is_alone=False)
+
+
+def search(likelihood: "CompiledLikelihood", bounds: Bounds, best: Descents, data: Dataset) -> list[Descents]:
+    """Put the lowest minimum of each line of data into `best`. Returns the ends of all further descents."""
+    further: list[Descents] = []
+    guides, unsettled = likelihood.guides, np.arange(len(data))
+    found, own_data = best, data
+    for _ in range(MOST_ROUNDS):
+        starts = [each for guide in guides for each in _starts(likelihood, guide, bounds, found, own_data)]
+        if not starts:
+            break
+        lines = unsettled[np.concatenate([own_lines for own_lines, _ in starts])]
+        ends = descend_from_afar(likelihood, bounds, np.concatenate([points for _, points in starts]), data[lines])
+        further.append(ends)
+        unsettled = _keep_lower(best, lines, ends)
+        if not len(unsettled):
+            break
+        guides = [guide for guide in guides if guide.follows_the_fit]
+        found, own_data = best.lines(unsettled), data[unsettled]
+    return further
+
+
+def _starts(
+    likelihood: "CompiledLikelihood",
+    guide: Guide,
+    bounds: Bounds,
+    found: Descents,
+    data: Dataset,
+    is_second_move: bool = False,
+) -> Iterator[tuple[Indices, Array]]:
+    """Lines, and starts for them at which all other parameters have followed the guide's move."""
+    for restart in guide.restarts(bounds, found, data):
+        holding, own_data = bounds.holding(*restart.moved), data[restart.lines]
+        if holding.held.all():
+            yield restart.lines, restart.starts
+            continue
+        followed = descend_from_afar(likelihood, holding, restart.starts, own_data)
+        yield restart.lines, followed.points
+        if guide.moves_pairs and not is_second_move:
+            for lines, starts in _starts(likelihood, guide, holding, followed, own_data, is_second_move=True):
+                yield restart.lines[lines], starts
+
+
+def _keep_lower(best: Descents, lines: Indices, ends: Descents) -> Indices:
+    """Returns the lines that have improved. A fit that failed gives way to a minimum that is as low."""
+    order = np.argsort(ends.heights)
+    lines, firsts = np.unique(lines[order], return_index=True)
+    ends = ends.lines(order[firsts])
+    to_beat = best.twice_nll[lines] + np.where(best.failed[lines], LOWER, -LOWER)
+    is_lower = ~ends.failed & ~(ends.twice_nll >= to_beat)
+    best.put(lines[is_lower], ends.lines(is_lower))
+    return lines[is_lower]
+
+
+def _other_minima(best: Minimum, met: Sequence[Descents]) -> tuple[Minimum, ...]:
+    """Each once, the lowest first."""
+    points = np.concatenate([each.points for each in met])
+    heights = np.concatenate([each.heights for each in met])
+    kept = [best]
+    for line in np.argsort(heights):
+        minimum = Minimum(points[line], float(heights[line]))
+        if not minimum.twice_nll < best.twice_nll + HIGHEST_OTHER:
+            break
+        if not any(_are_same(minimum, other) for other in kept):
+            kept.append(minimum)
+    return tuple(kept[1:])
+
+
+def _are_same(first: Minimum, second: Minimum) -> bool:
+    """Equal heights at different places are mirror images, as of kappa^2. Those differ in a sign or by far."""
+    if abs(first.twice_nll - second.twice_nll) > LOWER:
+        return False
+    sizes = np.maximum(np.abs(first.point), np.abs(second.point))
+    return bool(np.all(np.abs(first.point - second.point) <= 1e-3 * sizes + 1e-300))

@@ -1,0 +1,81 @@
+"""The other side of a systematic whose two variations are not opposite.
+
+With the slopes of the rows' costs held at those of a minimum, -ln L along one systematic's parameter a is
+
+    h(a) = (a - observed)^2 / (2 width^2) + odd * a + even * smooth_abs(a)
+
+The costs are convex, so -ln L lies above the sum of all h, as far as the systematics' effects add up. A lower minimum
+can then exist only if some h has one. That is rare and cheap to see.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from hepfit.likelihood.base import Bounds
+from hepfit.likelihood.descents import Descents
+from hepfit.likelihood.layout import Packed
+from hepfit.likelihood.row_likelihood import RowLikelihood
+from hepfit.likelihood.valleys.guide import Guide, Restart, lowest_dips, moving
+from hepfit.model.dataset import Dataset
+from hepfit.model.parameter import Parameter
+from hepfit.results import Array
+
+SHARPEST_BEND = 3.75
+"""Of smooth_abs. Unless the even slope times this outweighs the constraint's curvature, h has one minimum."""
+MARGIN = 0.05
+"""Another valley of h is tried even if it is higher by this much, for the effects that h leaves out."""
+GRID = np.linspace(-3.0, 3.0, 61)
+SAME_VALLEY = 0.15
+"""A minimum on the grid that is this near to the fit is the fit's own."""
+FURTHEST_START = 1.5
+"""h leaves out the data's own curvature, so its minima lie too far out."""
+
+
+def _smooth_abs(values: Array, sharpness: float) -> tuple[Array, Array]:
+    """As in the kernels, with its slope."""
+    a = np.clip(values * sharpness, -1.0, 1.0)
+    return a * values * (15 - 10 * a**2 + 3 * a**4) / 8, a * (15 - 20 * a**2 + 9 * a**4) / 4
+
+
+def systematics_guides(bins: RowLikelihood) -> list[Guide]:
+    if not len(bins.packed.norms) and not len(bins.packed.morphs):
+        return []
+    return [SystematicsGuide(bins.packed, bins.owner.parameters)]
+
+
+class SystematicsGuide(Guide):
+    moves_pairs = True
+    is_conclusive = True
+
+    def __init__(self, packed: Packed, parameters: Sequence[Parameter]) -> None:
+        _, count = packed.column_of.shape
+        self.curvatures = np.array([p.constraint.width**-2 if p.constraint else 0.0 for p in parameters[:count]])
+        self.sharpnesses = np.ones(count)
+        self.sharpnesses[packed.norms["parameter"][packed.norms["logarithmic"] > 0]] = 2.0
+        np.maximum.at(self.sharpnesses, packed.morphs["parameter"], packed.morphs["sharpness"])
+        self.harmless = np.maximum(0.9 * self.curvatures / (SHARPEST_BEND * self.sharpnesses), 1e-6)
+        """For each parameter, the even slope up to which h has one minimum."""
+
+    def restarts(self, bounds: Bounds, found: Descents, data: Dataset) -> Iterator[Restart]:
+        is_bent = np.abs(found.even_slopes) > self.harmless
+        for parameter in np.flatnonzero(is_bent.any(axis=0)).tolist():
+            if bounds.held[parameter]:
+                continue
+            bent = np.flatnonzero(is_bent[:, parameter])
+            fitted, even = found.points[bent, parameter, None], found.even_slopes[bent, parameter, None]
+            heights = self._h(parameter, fitted, even)
+            heights[:, (bounds.lower[parameter] > GRID) | (bounds.upper[parameter] < GRID)] = np.inf
+            is_elsewhere = np.abs(GRID - np.clip(fitted, GRID[0], GRID[-1])) > SAME_VALLEY
+            lines, columns = lowest_dips(heights, is_elsewhere & (heights < MARGIN), most=2)
+            if len(lines):
+                values = np.clip(GRID[columns], -FURTHEST_START, FURTHEST_START)
+                values = np.clip(values, bounds.lower[parameter], bounds.upper[parameter])
+                yield moving(parameter, found.points, bent[lines], values)
+
+    def _h(self, parameter: int, fitted: Array, even: Array) -> Array:
+        """On the grid, a line for each fit. At the fit, h and its slope are 0."""
+        sharpness, moves = self.sharpnesses[parameter], GRID - fitted
+        at_fit, slope = _smooth_abs(fitted, sharpness)
+        on_grid, _ = _smooth_abs(GRID, sharpness)
+        return np.asarray(self.curvatures[parameter] * moves**2 / 2 + even * (on_grid - at_fit - slope * moves))
