@@ -7,15 +7,20 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hepfit.errors import FitError
 from hepfit.results import Array
 
+TOLERANCE = 1e-4
 MOST_STEPS = 200
 SECANT_STEPS = 5
 """After this many steps, every other one halves the bracket, since secants make no headway at a jump."""
 STEEPEST = 30
 """At a root, the function is within this many tolerances of zero. Otherwise it has jumped across."""
-FARTHEST = 1e12
+FARTHEST = 1e15
 """The search gives up this many times further from the origin than the guess, or this many times nearer."""
+
+LAST_LEAP = 1e4
+"""Where a function has levelled off, it is tried once more, this many times further out."""
 
 Condition = Callable[[Array], ArrayLike]
 """Whether something holds, for each element of an array."""
@@ -40,7 +45,7 @@ def crossing(
     height: float,
     guess: float,
     bound: float,
-    tolerance: float = 1e-4,
+    tolerance: float = TOLERANCE,
     jump: float = 1e-6,
 ) -> Crossing:
     """Go from `origin`, where the function is `height` < 0, towards `bound` until it is zero.
@@ -65,11 +70,13 @@ def crossing(
             probe = _Probe(distance, function(origin + side * distance))
 
         if probe.height < 0:
-            if probe.distance == reach or probe.distance > FARTHEST * max(scale, 1.0):
+            if probe.distance == reach or probe.distance > FARTHEST * (scale or 1.0):
                 return Crossing(bound, at_bound=True)
             unbounded = reach == math.inf and above.distance == math.inf
             if unbounded and _has_levelled_off(start, previous, probe, scale):
-                return Crossing(bound, at_bound=True)
+                above = _far_beyond(function, origin, side, probe)
+                if above.height < 0:
+                    return Crossing(bound, at_bound=True)
             below = probe
         else:
             above = probe
@@ -100,6 +107,15 @@ def _has_levelled_off(start: _Probe, previous: _Probe, probe: _Probe, scale: flo
     return probe.height - previous.height < 0.05 * min(behind, ahead)
 
 
+def _far_beyond(function: Callable[[float], float], origin: float, side: float, probe: _Probe) -> _Probe:
+    """A function that has levelled off may rise again, as when a background has nothing left to give way with."""
+    distance = LAST_LEAP * probe.distance
+    try:
+        return _Probe(distance, function(origin + side * distance))
+    except FitError:
+        return probe
+
+
 def _secant_root(previous: _Probe, probe: _Probe) -> float:
     """Where the line through both is zero; infinite unless it rises."""
     if probe.distance == previous.distance:
@@ -123,6 +139,8 @@ def _within(near: float, far: float, aim: float, must_halve: bool) -> float:
         return aim
     if near == 0:  # the guess may be too large by orders of magnitude
         return 0.25 * far
+    if far > 10 * near:
+        return math.sqrt(near * far)
     return 0.5 * (near + far)
 
 

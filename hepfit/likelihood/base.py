@@ -79,6 +79,8 @@ class Minimum:
     inverse: Inverse | None = None
     degenerate: tuple[int, ...] = ()
     """Parameters that the data do not determine. Like `inverse`, found only where errors are asked for."""
+    reaches: Array | None = None
+    """Likewise. How far each parameter alone can move before -ln L changes by about 1; also on a bound."""
     others: tuple["Minimum", ...] = ()
     """The higher minima that were met, lowest first. Of an envelope, those of its other models."""
     is_alone: bool = True
@@ -150,6 +152,10 @@ class Likelihood(ABC):
     def asimov_minimum(self, bounds: Bounds, point: Array, data: Dataset) -> Minimum:
         """The fit to the mean data of this point."""
         return Minimum(point, 0.0)
+
+    def reach(self, index: int, point: Array, data: Dataset) -> float:
+        """Roughly how far a parameter alone can rise from this point for one sigma, in whatever unit it has."""
+        return 1.0
 
     def idle(self, point: Array, bins: Mask) -> list[int]:
         """The parameters without a constraint that are known to have no effect on these bins, at this point."""

@@ -17,11 +17,12 @@ from hepfit.likelihood.function import FunctionLikelihood
 from hepfit.likelihood.layout import Cost, Packed, Task
 from hepfit.likelihood.minuit import to_minuit
 from hepfit.likelihood.problem import Problem
-from hepfit.likelihood.row_likelihood import NEGLIGIBLE_COUNT, RowLikelihood
+from hepfit.likelihood.row_likelihood import RowLikelihood
 from hepfit.likelihood.rows import EventRows, Rows
 from hepfit.likelihood.sampling import SamplingDistribution
 from hepfit.likelihood.valleys.guide import Guide
 from hepfit.likelihood.valleys.search import guides_of, lowest_minimum, search
+from hepfit.likelihood.valleys.systematics import SystematicsGuide
 from hepfit.model.channel import Channel, Data
 from hepfit.model.dataset import ChannelEvents, Dataset
 from hepfit.model.measurements import MeasuredChannel
@@ -32,6 +33,8 @@ from hepfit.options import methods_check_options
 from hepfit.results import Array
 
 BEST_ACCURACY = 1e-13
+ROUNDED_AWAY = 1e-12
+"""A change of the prediction that is lost in rounding is taken to be so many sigma."""
 
 
 @methods_check_options
@@ -46,7 +49,10 @@ class CompiledLikelihood(Likelihood):
         observed = Dataset.observed(channels, model.parameters.values()).only(~masked)
         super().__init__(model.parameters.values(), model.pois, observed)
         self.model, self.masked, self.bin_modifiers = model, masked, model.bin_modifiers
-        self.binned = RowLikelihood.accurate_at(self, model, list(map(Rows.of, channels)), self.start, ACCURACY)
+        free = {name for name, is_free in zip(self.names, self.unconstrained, strict=True) if is_free}
+        self.binned = RowLikelihood.accurate_at(
+            self, model, [Rows.of(channel, free) for channel in channels], self.start, ACCURACY
+        )
         """With a row for each bin, and accurate at the start."""
         self.packed = self.binned.packed
         self.noise = _sampling_distribution(self.packed)
@@ -144,10 +150,24 @@ class CompiledLikelihood(Likelihood):
     def mean(self, point: Array) -> Array:
         if not self._can_draw:
             return super().mean(point)
-        bins, constraints = self.predict(point), self.packed.constraints
-        bins[self.noise.is_count[: self.bins] & (bins < NEGLIGIBLE_COUNT * self.packed.rows["size"])] = 0.0
+        rows, constraints = self.rows_at(point), self.packed.constraints
+        bins = rows.predict(point)
+        bins[self.noise.is_count[: self.bins] & (bins < rows.rounding_noise())] = 0.0
         bins[self.masked] = np.nan
         return np.concatenate([bins, constraints["factor"] * point[constraints["parameter"]]])
+
+    def reach(self, index: int, point: Array, data: Dataset) -> float:
+        before, moved = self.predict(point), point.copy()
+        variances = self.noise.variances(self.mean(point))[: self.bins] + self.noise.widths[: self.bins] ** 2
+        move = abs(self.start[index] - point[index]) or 1.0
+        for _ in range(3):  # once is enough for a prediction that is linear
+            moved[index] = point[index] + move
+            changes = np.where(np.isnan(data.bins), 0.0, self.predict(moved) - before)
+            sigmas = np.sqrt(np.sum(changes**2 / variances))
+            if 0.3 < sigmas < 3 or not 0 <= sigmas < np.inf:
+                break
+            move /= sigmas or ROUNDED_AWAY
+        return float(move)
 
     def idle(self, point: Array, bins: Mask) -> list[int]:
         if not self.binned.has_derivatives:
@@ -177,6 +197,11 @@ class CompiledLikelihood(Likelihood):
     def guides(self) -> list[Guide]:
         """To its other valleys."""
         return guides_of(self.binned)
+
+    @property
+    def is_nearly_linear(self) -> bool:
+        """Whether no parameter moves a peak far, or enters a formula in a curved way."""
+        return all(isinstance(guide, SystematicsGuide) for guide in self.guides)
 
     def typical_data(self, batch: Dataset, origin: Array) -> Array:
         """The data whose curvature all fits of a batch start with."""

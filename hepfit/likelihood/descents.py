@@ -118,7 +118,9 @@ def descend_quickly(
     rows = likelihood.rows_at(origin)
     if data.events or rows.is_local or not rows.has_derivatives:  # each of these fits needs its check
         return _one_by_one(likelihood, bounds, starts, data)
-    reference = np.concatenate([likelihood.typical_data(data, origin), origin])
+    reference = np.empty(0)
+    if likelihood.is_nearly_linear:  # elsewhere another point's curvature could pass for convergence
+        reference = np.concatenate([likelihood.typical_data(data, origin), origin])
     found = Descents.of_batch(rows.engine.minimise(bounds, starts, data.values, reference))
     failed = np.flatnonzero(found.failed)
     if len(failed):

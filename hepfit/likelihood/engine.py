@@ -45,7 +45,7 @@ class Engine(threading.local):
         _, self._globals = model.column_of.shape
         self._parameters = self._globals + int(model.channels["locals"].sum())
         self.state = _new_state(model, self._parameters)
-        self.search = _new_search(len(model.rows), self._parameters)
+        self.search = _new_search(len(model.rows), len(model.constraints), self._parameters)
         self.own = _new_curvature(model, self._globals, self._parameters)
         self.shared = _new_curvature(model, self._globals, self._parameters)
         self.patience = int(np.clip(self._globals // PARAMETERS_PER_GRADIENT, LEAST_PATIENCE, MOST_PATIENCE))
@@ -155,10 +155,11 @@ def _new_state(model: Packed, parameters: int) -> State:
     )
 
 
-def _new_search(rows: int, parameters: int) -> Search:
+def _new_search(rows: int, constraints: int, parameters: int) -> Search:
     active = min(parameters + 1, MAX_ACTIVE)
     return Search(
         progress=for_kernels(np.zeros(1, dtype=PROGRESS)),
+        data=np.empty(rows + constraints),
         slope=np.zeros(parameters),
         step=np.zeros(parameters),
         trial=np.zeros(parameters),

@@ -107,6 +107,11 @@ class EnvelopeLikelihood(Likelihood):
     def asimov_minimum(self, bounds: Bounds, point: Array, data: Dataset) -> Minimum:
         return self.minimise(bounds, point, data).required("the fit to the expected data")
 
+    def reach(self, index: int, point: Array, data: Dataset) -> float:
+        chosen = round(point[self._choice])
+        place = self.places[chosen].tolist()
+        return self.members[chosen].reach(place.index(index), point[place], data) if index in place else 1.0
+
     def idle(self, point: Array, bins: Mask) -> list[int]:
         active = np.zeros(len(self.names), dtype=bool)
         for member, place in zip(self.members, self.places, strict=True):

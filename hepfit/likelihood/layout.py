@@ -155,6 +155,7 @@ class RowRecord(NamedTuple):
     block: int  # where its block starts in `Curvature.blocks`
     scale: float  # see `Cost`
     size: float  # roughly how large its prediction is
+    floored: int  # whether, without events, a negative prediction counts as zero; if not, it is forbidden
 
 
 class ConstraintRecord(NamedTuple):
@@ -333,6 +334,8 @@ class Search(NamedTuple):
 
     progress: Records
     """One `PROGRESS` record."""
+    data: Array
+    """Those of the fit at hand, less the rows that lie below their floor."""
     slope: Array
     """The gradient at the current point."""
     step: Array

@@ -160,6 +160,7 @@ class _Packer:
         rows["cost"] = terms.costs
         rows["scale"] = terms.scales
         rows["size"] = terms.sizes
+        rows["floored"] = terms.channel.floored and terms.are_bins
         rows["channel"] = len(self.channels)
         if per_bin:
             rows["locals"] = [sum(name in self.locals for name in names) for names in per_bin]

@@ -25,7 +25,7 @@ from hepfit.model.quadrature import sizes_of
 from hepfit.results import Array
 
 NEGLIGIBLE_COUNT = 1e-9
-"""A prediction below this fraction of its row's nominal size is rounding noise around zero."""
+"""A prediction below this fraction of its row's size is rounding noise around zero."""
 INTEGRAL_TOLERANCE = 1e-5
 """How far halving the panels may change an integral, relatively."""
 TRUSTED_CHANGE = 0.5
@@ -108,11 +108,28 @@ class RowLikelihood:
         return 2 * float(self.engine.evaluate(Task.VALUE, point, data).values[0])
 
     def allowed_value(self, point: Array, data: Array) -> float:
-        """The same, but infinite where a row without events has a negative prediction."""
+        """The same, but infinite where a row without events has a negative prediction and no floor."""
         value = self.value(point, data)
-        rows = self.packed.rows
-        has_wall = (rows["cost"] == Cost.POISSON.value) & (data[: self.size] == 0)
-        return np.inf if np.any(has_wall & (self.engine.state.expected < -NEGLIGIBLE_COUNT * rows["size"])) else value
+        is_negative = self.engine.state.expected < -NEGLIGIBLE_COUNT * self.packed.rows["size"]
+        return np.inf if np.any(self.walls(data) & is_negative & (self.packed.rows["floored"] == 0)) else value
+
+    def walls(self, data: Array) -> Mask:
+        """The rows whose cost would fall without end with their prediction: counts of zero."""
+        return np.asarray((self.packed.rows["cost"] == Cost.POISSON.value) & (data[: self.size] == 0))
+
+    def rounding_noise(self) -> Array:
+        """Of each row's last prediction, from the size of the terms that may have cancelled in it."""
+        state, samples = self.engine.state, self.packed.samples
+        has_morphs = np.repeat(samples["morphs"] > 0, samples["rows"])
+        unmorphed = np.where(has_morphs, self.packed.nominal, state.shapes)
+        cells = np.abs(np.repeat(state.sizes, samples["rows"]) * unmorphed)
+        return np.asarray(NEGLIGIBLE_COUNT * np.bincount(self._rows_of_cells, cells, self.size))
+
+    @cached_property
+    def _rows_of_cells(self) -> Indices:
+        samples = self.packed.samples
+        offsets = np.repeat(samples["row"] - samples["cell"], samples["rows"])
+        return np.asarray(np.arange(len(offsets)) + offsets)
 
     @cached_property
     def _no_data(self) -> Array:

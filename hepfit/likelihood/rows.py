@@ -3,6 +3,7 @@
 A row is a prediction, a datum, and a cost that compares the two. It belongs to an interval of the axis or to a point.
 """
 
+from collections.abc import Set
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -14,6 +15,7 @@ from hepfit.model.channel import Channel, runs
 from hepfit.model.dataset import ChannelEvents
 from hepfit.model.event_list import EventList
 from hepfit.model.measurements import MeasuredChannel, Measurements, Points, Trials
+from hepfit.model.sample import Sample
 from hepfit.results import Array
 
 FIRST_PANELS = 1024
@@ -24,6 +26,7 @@ WIDEST_PANEL = 8
 """In units of the channel's narrowest bin, which is under a tenth of the width of its narrowest peak."""
 FULLEST_PANEL = 0.25
 """As a share of the events."""
+PLAUSIBLE_EVENTS = (1.0, 1e4)
 END_MARGIN = 1e-9
 """A density is kept from being negative up to this share of the axis from its ends, where it may be infinite."""
 
@@ -52,11 +55,11 @@ class Rows:
         return len(self.lower) + len(self.points)
 
     @classmethod
-    def of(cls, channel: Channel) -> "Rows":
-        """A row for each of its bins or measurements."""
+    def of(cls, channel: Channel, free: Set[str]) -> "Rows":
+        """A row for each of its bins or measurements. `free` names the parameters without a constraint."""
         if isinstance(channel, MeasuredChannel):
             return _measured_rows(channel, channel.measurements)
-        sizes = sum((np.abs(sample.histogram.values) for sample in channel.samples), np.zeros(channel.bins))
+        sizes = sum((_sizes(sample, free) for sample in channel.samples), np.zeros(channel.bins))
         sizes = np.where(sizes > 0, np.maximum(sizes, 1e-15), 1.0)
         return cls(channel, channel.edges[:-1], channel.edges[1:], Cost.POISSON, channel.weights, sizes, are_bins=True)
 
@@ -80,6 +83,15 @@ class Rows:
 
     def describe(self, row: int) -> str:
         return self.channel.describe_bin(row) if self.are_bins else f"point {row}"
+
+
+def _sizes(sample: Sample, free: Set[str]) -> Array:
+    """Of its bins. Under a free factor the nominal total may be in any unit, so a plausible one stands in."""
+    sizes = np.abs(sample.histogram.values)
+    total = sizes.sum()
+    if total == 0 or free.isdisjoint(sample.size_formula.names()):
+        return sizes
+    return np.asarray(sizes * np.clip(total, *PLAUSIBLE_EVENTS) / total)
 
 
 def _measured_rows(channel: Channel, measured: Measurements) -> Rows:

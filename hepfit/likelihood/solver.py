@@ -24,6 +24,7 @@ FLAT = 1e-11
 """Below this eigenvalue of the scaled Fisher information, the data do not determine a direction."""
 DEGENERATE_SHARE = 1e-4
 """A parameter with more than this share in such a direction is degenerate."""
+BARRIER_COUNTS = (1e-2, 1e-4, 1e-6, 1e-8)
 MOST_SADDLES = 20
 KICK = 0.1
 """How far from a saddle point a new descent starts, in sigma."""
@@ -61,6 +62,8 @@ class Solver:
             fit = self._descend(start)
             if not fit.is_at_rest:
                 fit = self._rescue(fit, start)
+            if fit.status is Status.STALLED and self.rows.walls(self.data).any():
+                fit = self._behind_barriers(fit)
             if fit.status is Status.FLAT and not self._stopped_rows():
                 fit = self._leave_saddle(fit)
             if not fit.is_at_rest:
@@ -90,6 +93,19 @@ class Solver:
             minuit = to_minuit(self.likelihood, lambda point: evaluate(point, self.data), self.bounds, reached)
             reached = np.array(minuit.migrad().values)
         return self._descend(reached)
+
+    def _behind_barriers(self, stalled: _Descent) -> _Descent:
+        """Where walls bend too sharply to follow, ever smaller counts in the empty rows keep the fit off them."""
+        rows, data, fit = self.rows.packed.rows, self.data.copy(), stalled
+        self.rows.value(stalled.point, data)
+        is_below_floor = (rows["floored"] > 0) & (self.engine.state.expected < 0)
+        walls = np.flatnonzero(self.rows.walls(data) & ~is_below_floor & (self.engine.state.expected != 0))
+        for count in BARRIER_COUNTS:
+            data[walls] = count * np.minimum(rows["size"][walls], 1.0)
+            fit = Solver(self.rows, self.bounds, data)._descend(fit.point)
+        if fit.status is Status.STALLED:
+            return stalled
+        return fit
 
     def _leave_saddle(self, fit: _Descent) -> _Descent:
         """Where the curvature is negative in some direction, go down both ways and keep the lower end."""
@@ -121,11 +137,20 @@ class Solver:
     def _with_errors(self, fit: _Descent) -> Minimum:
         blocks = self.rows.blocks
         inverse = BlockInverse(blocks, self.engine.own, self.engine.invert_locals(blocks.width))
+        own = self.engine.own
+        with np.errstate(divide="ignore"):  # the factor has replaced the curvatures of what is pinned
+            reaches = 1 / np.where(own.pinned, np.abs(fit.gradient), np.sqrt(own.diagonal))
         stopped_rows = self._stopped_rows()  # read first, since any evaluation clears them
         degenerate = self._degenerate(fit, inverse, is_at_wall=bool(stopped_rows))
         walls = self._walls(fit.point, stopped_rows)
         return Minimum(
-            fit.point, 2 * fit.height, walls=walls, inverse=inverse, degenerate=degenerate, even_slopes=fit.even_slopes
+            fit.point,
+            2 * fit.height,
+            walls=walls,
+            inverse=inverse,
+            degenerate=degenerate,
+            reaches=reaches,
+            even_slopes=fit.even_slopes,
         )
 
     def _degenerate(self, fit: _Descent, inverse: BlockInverse, is_at_wall: bool) -> tuple[int, ...]:

@@ -51,6 +51,8 @@ class Channel:
     """Of weighted data, the weight of one event in each bin. Without them, the data are counts."""
     unbinned: bool
     """Whether its data are events, or were before they were dropped. Its bins then follow from its shapes."""
+    floored: bool
+    """Whether a negative total counts as zero in a bin without events, as in a datacard. If not, it is forbidden."""
     edges: Array = field(init=False)
 
     def __init__(
@@ -67,6 +69,7 @@ class Channel:
         luminosity_scale: float = 1.0,
         event_weights: Any = None,
         unbinned: bool = False,
+        floored: bool = False,
     ) -> None:
         with located(f"channel {checked_name(name, 'channel')!r}"):
             samples = tuple(samples)
@@ -81,7 +84,7 @@ class Channel:
                 unbinned = data.events is not None
             vars(self).update(name=name, samples=samples, data=data, window=window, sidebands=sidebands)
             vars(self).update(masked=bool(masked), luminosity_scale=luminosity_scale, unbinned=unbinned)
-            vars(self).update(event_weights=event_weights, bin_mask=None)
+            vars(self).update(event_weights=event_weights, bin_mask=None, floored=bool(floored))
             if unbinned:
                 self._refuse_what_needs_bins()
                 vars(self)["edges"] = self._own_edges()

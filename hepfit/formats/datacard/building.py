@@ -112,7 +112,7 @@ def _channel(
             raise HepfitError("the 'rate' line gives it no events; give a rate, or remove the channel")
         samples = _with_any_statistics(card, name, samples, starts)
         data = _data(card, name, templates)
-    return Channel(name, samples, data)
+    return Channel(name, samples, data, floored=True)
 
 
 def _with_any_statistics(card: Card, channel: str, samples: list[Sample], starts: Mapping[str, float]) -> list[Sample]:

@@ -215,9 +215,10 @@ CHANNEL = Record(
         "luminosity_scale": NUMBER,
         "event_weights": OrNull(ARRAY),
         "unbinned": FLAG,
+        "floored": FLAG,
     },
     build=_channel,
-    optional=["bin_mask", "luminosity_scale", "event_weights", "unbinned"],
+    optional=["bin_mask", "luminosity_scale", "event_weights", "unbinned", "floored"],
 )
 
 WORKSPACE: dict[str, Kind] = {

@@ -144,7 +144,8 @@ class Fit(Result, ProblemSource):
             return math.inf
         is_free_factor = self._solved.unconstrained[index] and name not in self.likelihood.bin_modifiers
         if self._on_bound[index] or (minimum.walls and is_free_factor):
-            return max(self.interval(name).errors)  # the Hessian holds what is at zero, and so understates this
+            errors = self.interval(name).errors  # the Hessian holds what is at zero, and so understates this
+            return max((error for error in errors if 0 < error < math.inf), default=max(errors))
         return math.sqrt(minimum.inverse.variances[index])
 
     @cached_property

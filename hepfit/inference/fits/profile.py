@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from hepfit.inference.roots import Crossing, crossing
+from hepfit.inference.roots import TOLERANCE, Crossing, crossing
 from hepfit.likelihood.base import Minimum
 from hepfit.likelihood.problem import Problem
 from hepfit.results import Array
@@ -66,6 +66,8 @@ class Profile:
         variance = best.inverse.variances[self.index] if best.inverse else 0.0
         if 0 < variance < math.inf and not best.walls and self.index not in best.degenerate:
             return math.sqrt(variance)
+        if best.reaches is not None and 0 < best.reaches[self.index] < math.inf:
+            return float(best.reaches[self.index])
         return 0.1 * max(abs(self.estimate), 1.0)
 
     def _improve(self, fit: Minimum) -> None:
@@ -152,7 +154,7 @@ class Profile:
     def _bound(self, side: float) -> float:
         return float((self.bounds.upper if side > 0 else self.bounds.lower)[self.index])
 
-    def first_crossing(self, sigmas: float, origin: float, guess: float) -> Crossing:
+    def first_crossing(self, sigmas: float, origin: float, guess: float, tolerance: float = TOLERANCE) -> Crossing:
         """Where the profile, which is lower at the origin, has risen by sigmas^2 on the side of the guess."""
         bound = self._bound(guess - origin)
         if origin == bound:
@@ -161,7 +163,7 @@ class Profile:
         def height(value: float) -> float:
             return math.sqrt(self.rise(value)) - sigmas
 
-        end = crossing(height, origin, height(origin), guess, bound)
+        end = crossing(height, origin, height(origin), guess, bound, tolerance)
         if end.at_bound and end.position in self._fits:  # a formula stops just short of a value that it cannot have
             return Crossing(float(self._fits[end.position].point[self.index]), at_bound=True)
         return end

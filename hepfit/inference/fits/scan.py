@@ -128,16 +128,26 @@ def _refuse_too_many(values: Iterable[Any], points: int | None) -> None:
 def _axis(profile: Profile, values: Any, dimensions: int, points: int | None) -> Array:
     lower, upper = profile.bounds.lower[profile.index], profile.bounds.upper[profile.index]
     if values is None:
-        ends = [end.position for end in profile.ends(RANGE_SIGMAS[dimensions])]
-        if not math.isfinite(ends[1] - ends[0]):
-            raise HepfitError(f"the data do not limit {profile.name!r}, so its scan has no range; give `values`")
-        values = np.linspace(ends[0], ends[1], points or DEFAULT_POINTS[dimensions])
+        values = np.linspace(*_range(profile, RANGE_SIGMAS[dimensions]), points or DEFAULT_POINTS[dimensions])
     axis = numbers(values, f"the values of {profile.name!r}")
     if not (np.isfinite(axis) & (axis >= lower) & (axis <= upper)).all():
         raise HepfitError(
             f"the values of {profile.name!r} must lie within its bounds [{lower:g}, {upper:g}]; change either"
         )
     return axis
+
+
+def _range(profile: Profile, sigmas: float) -> tuple[float, float]:
+    """Where the profile stays lower than this to one side, that side is shown as far as the other."""
+    lower, upper = (end.position for end in profile.ends(sigmas))
+    reaches = [abs(end - profile.estimate) for end in (lower, upper) if math.isfinite(end)]
+    if not any(reaches):
+        raise HepfitError(f"the data do not limit {profile.name!r}, so its scan has no range; give `values`")
+    if lower == -math.inf:
+        lower = profile.estimate - max(reaches)
+    if upper == math.inf:
+        upper = profile.estimate + max(reaches)
+    return lower, upper
 
 
 class Patch(NamedTuple):

@@ -10,6 +10,10 @@ from hepfit.inference.fits.profile import Profile
 from hepfit.likelihood.problem import ProblemSource, problem_of
 from hepfit.results import Array
 
+LEAST_SIGMAS = 0.1
+"""A signal that never differs from the background by this much cannot be tested."""
+ROUGHLY = 0.02
+
 
 class Hypotheses:
     """A problem with its parameter of interest in [0, inf): the data's profile, and the Asimov profiles."""
@@ -84,14 +88,13 @@ class Hypotheses:
 
     @cached_property
     def resolution(self) -> float:
-        """Roughly the signal strength that the expected background excludes at two sigma."""
-        value = 1.0
-        for _ in range(12):
-            sigmas = math.sqrt(self.background.rise(value))
-            if 0.2 < sigmas < 8:  # near enough to scale in proportion
-                return 2 * value / sigmas
-            factor = 2 / sigmas if sigmas else math.inf
-            value *= min(max(factor, 0.03), 300.0)
+        """The signal strength at which the expected background lies two sigma away, or fewer if it never does."""
+        background = self.background
+        guess = self.problem.likelihood.reach(self.index, background.best.point, background.problem.data)
+        for sigmas in (2.0, 1.0, LEAST_SIGMAS):
+            found = background.first_crossing(sigmas, 0.0, sigmas * guess, ROUGHLY)
+            if 0 < found.position < math.inf:
+                return found.position
         raise HepfitError(
             f"the expected data say nothing about {self.poi!r}: its signal is empty, or free parameters can "
             "absorb it entirely; check the signal, or constrain or fix those parameters"

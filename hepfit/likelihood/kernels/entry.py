@@ -11,10 +11,23 @@ from hepfit.likelihood.kernels.evaluation.even_parts import even_slopes
 from hepfit.likelihood.kernels.evaluation.value import gradient, value
 from hepfit.likelihood.kernels.minimiser.descent import RIDGE, begin, descend, refresh
 from hepfit.likelihood.kernels.minimiser.factor import invert_locals
+from hepfit.likelihood.kernels.minimiser.floors import change_sides, has_empty_floor, leave_out_negative_rows
 from hepfit.likelihood.layout import Curvature, FitBatch, Packed, Search, State, Status, Task
+from hepfit.results import Array
 
-FLOORS = (0.0, 1e-1, 0.0, 1e-3, 0.0, 1e-6, 0.0)
+SOFTNESSES = (0.0, 1e-1, 0.0, 1e-3, 0.0, 1e-6, 0.0)
 """A fit whose start is forbidden alternates between softened likelihoods and the true one."""
+MOST_CHANGES = 100
+"""How often, in one fit, rows may pass through their floors."""
+
+
+@kernel
+def _floored_value(model: Packed, state: State, search: Search, point: Array, data: Array) -> float:
+    """-ln L. The data that it rests on are left in `search.data`."""
+    height = value(model, state, point, data, 0.0)
+    if leave_out_negative_rows(model, state, search, data):
+        return value(model, state, point, search.data, 0.0)
+    return height
 
 
 @kernel
@@ -31,11 +44,19 @@ def _fit(
 ) -> None:
     """Descend from the batch's point i to the nearest minimum."""
     data, point = batch.data[i % len(batch.data)], batch.points[i]
-    for floor in FLOORS:
-        begin(search, floor, patience, sharing and floor == 0.0)
-        height, status = descend(model, state, search, own, shared, batch, point, data)
-        if floor == 0.0 and status != Status.INFEASIBLE:
+    set_scaled(search.data, 1.0, data)
+    if has_empty_floor(model, data):
+        _floored_value(model, state, search, point, data)
+    height, status = math.inf, Status.STALLED.value
+    for _ in range(MOST_CHANGES):
+        for softness in SOFTNESSES:
+            begin(search, softness, patience, sharing and softness == 0.0)
+            height, status = descend(model, state, search, own, shared, batch, point, search.data)
+            if softness == 0.0 and status != Status.INFEASIBLE:
+                break
+        if not change_sides(model, state, search, data, status > Status.FLAT):
             break
+        status = Status.STALLED.value
     batch.values[i], batch.statuses[i] = height, status
     set_scaled(batch.gradients[i], 1.0, search.slope)
     even_slopes(model, state, batch.even_slopes[i])
@@ -71,10 +92,10 @@ def run(
         if task == Task.MINIMISE:
             _fit(model, state, search, own, shared, batch, i, patience, sharing)
         else:
-            batch.values[i] = value(model, state, point, data, 0.0)
+            batch.values[i] = _floored_value(model, state, search, point, data)
             if len(batch.predictions):
                 set_scaled(batch.predictions[i], 1.0, state.expected)
             if task != Task.VALUE:
                 gradient(model, state, point, batch.gradients[i])
             if task == Task.HESSIAN or task == Task.FISHER:
-                curvature(model, state, own, point, data, 0.0, task == Task.HESSIAN, search.multipliers)
+                curvature(model, state, own, point, search.data, 0.0, task == Task.HESSIAN, search.multipliers)

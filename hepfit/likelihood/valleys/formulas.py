@@ -17,7 +17,7 @@ from hepfit.results import Array
 
 SIZES = np.geomspace(1e-30, 1e30, 181)
 """The moves among which a parameter's scales are looked for."""
-LINE_POINTS, BELOW_SMALL, BEYOND_LARGE = 32, 3.0, 100.0
+LINE_POINTS, BELOW_SMALL, BEYOND_LARGE = 40, 30.0, 100.0
 """A line has so many points to each side of the fit, and reaches beyond a parameter's scales by these factors."""
 MOST_DIPS = 3
 

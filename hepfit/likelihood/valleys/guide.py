@@ -27,8 +27,6 @@ class Guide(ABC):
     """Whether its starts depend on the minimum that it is shown. If not, it is asked only once."""
     moves_pairs = False
     """Whether it is asked again while its first move is held, since some valleys open only to two moves together."""
-    is_conclusive = False
-    """Whether its silence also shows that releasing a held parameter opens no other valley."""
 
     @abstractmethod
     def restarts(self, bounds: Bounds, found: Descents, data: Dataset) -> Iterator[Restart]: ...

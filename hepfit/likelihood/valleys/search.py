@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 LOWER = 1e-5
 """Two minima whose -2 ln L differ by less are equally good, and the first is kept."""
+SAME_PLACE = 0.02
+"""As a share of a parameter's size and reach."""
 MOST_ROUNDS = 10
 HIGHEST_OTHER = 30.0
 """Other minima are remembered up to this far above the lowest."""
@@ -46,7 +48,7 @@ def lowest_minimum(
         return found
     first, best = Descents.of_minima(likelihood, [found]), Descents.of_minima(likelihood, [found])
     further = search(likelihood, bounds, best, data.repeated(1))
-    if not further and all(guide.is_conclusive for guide in likelihood.guides):
+    if not further and likelihood.is_nearly_linear:  # then no valley opens to a held parameter either
         return found
     if not np.array_equal(best.points, first.points, equal_nan=True):
         found = descend(likelihood, bounds, best.points[0], data, errors)
@@ -106,22 +108,23 @@ def _keep_lower(best: Descents, lines: Indices, ends: Descents) -> Indices:
 
 
 def _other_minima(best: Minimum, met: Sequence[Descents]) -> tuple[Minimum, ...]:
-    """Each once, the lowest first."""
+    """Each once, the lowest first. Like `reaches`, they are found only where errors are asked for."""
     points = np.concatenate([each.points for each in met])
     heights = np.concatenate([each.heights for each in met])
+    if best.reaches is None:
+        return ()
     kept = [best]
     for line in np.argsort(heights):
         minimum = Minimum(points[line], float(heights[line]))
         if not minimum.twice_nll < best.twice_nll + HIGHEST_OTHER:
             break
-        if not any(_are_same(minimum, other) for other in kept):
+        if not any(_are_same(minimum, other, best.reaches) for other in kept):
             kept.append(minimum)
     return tuple(kept[1:])
 
 
-def _are_same(first: Minimum, second: Minimum) -> bool:
-    """Equal heights at different places are mirror images, as of kappa^2. Those differ in a sign or by far."""
+def _are_same(first: Minimum, second: Minimum, reaches: Array) -> bool:
+    """Equal heights at different places are mirror images, as of kappa^2."""
     if abs(first.twice_nll - second.twice_nll) > LOWER:
         return False
-    sizes = np.maximum(np.abs(first.point), np.abs(second.point))
-    return bool(np.all(np.abs(first.point - second.point) <= 1e-3 * sizes + 1e-300))
+    return bool(np.all(np.abs(first.point - second.point) <= SAME_PLACE * (reaches + np.abs(first.point))))

@@ -46,7 +46,6 @@ def systematics_guides(bins: RowLikelihood) -> list[Guide]:
 
 class SystematicsGuide(Guide):
     moves_pairs = True
-    is_conclusive = True
 
     def __init__(self, packed: Packed, parameters: Sequence[Parameter]) -> None:
         _, count = packed.column_of.shape

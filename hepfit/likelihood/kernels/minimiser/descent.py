@@ -30,8 +30,19 @@ NEAR = 0.5
 NOISE = 1e-6
 """A gain below this that no line search can realise is rounding noise."""
 CAREFUL_TOLERANCE, QUICK_TOLERANCE = 1e-10, 2e-8
+LEAST_PRESSURE = 1e-9
+"""On a bound, per sigma of the parameter. Less is rounding noise."""
 FIRST_PENALTY = 2.0
 """On a negative prediction. It must exceed the force of its wall, which starts at the cost's slope of 1."""
+
+
+@step_of_kernel
+def _pin(h: Curvature, batch: FitBatch, point: Array, pressure: Array) -> None:
+    for i in range(len(point)):
+        h.pinned[i] = batch.held[i]
+        if point[i] <= batch.lower[i] or point[i] >= batch.upper[i]:
+            outwards = pressure[i] if point[i] <= batch.lower[i] else -pressure[i]
+            h.pinned[i] |= outwards > LEAST_PRESSURE * math.sqrt(abs(h.diagonal[i]))
 
 
 @kernel
@@ -55,11 +66,9 @@ def refresh(
         elif search.penalties[r] > 0.0 and state.expected[r] < -ZERO_YIELD * model.rows[r].size:
             state.slopes[r] = 1.0 / model.rows[r].scale - search.penalties[r]
     gradient(model, state, point, pressure)
-    for i in range(len(point)):
-        at_lower, at_upper = point[i] <= batch.lower[i], point[i] >= batch.upper[i]
-        h.pinned[i] = batch.held[i] or (at_lower and pressure[i] > 1e-9) or (at_upper and pressure[i] < -1e-9)
     while True:
         curvature(model, state, h, point, data, floor, bool(exact), search.multipliers)
+        _pin(h, batch, point, pressure)
         if factorise(model, state, h, 0.0 if exact else ridge) or ridge > 1.0:
             return bool(exact)
         if not exact:

@@ -24,7 +24,7 @@ from hepfit.results import Array
 ZERO_YIELD = 1e-10
 """A prediction within this fraction of its nominal size is zero."""
 BOUND_SLACK = 1e-13
-"""A step that passes a bound by less than this meets it."""
+"""A step that passes a bound by less than this many sigma meets it."""
 WALL_SLACK = 0.1 * ZERO_YIELD
 """The same for a wall, as a fraction of its row's nominal size."""
 DEPENDENT = 1e-11
@@ -93,18 +93,19 @@ def _along(model: Packed, state: State, constraint: int, vector: Array) -> float
 
 
 @step_of_kernel
-def _most_violated(model: Packed, state: State, search: Search) -> tuple[int, float]:
+def _most_violated(model: Packed, state: State, search: Search, h: Curvature) -> tuple[int, float]:
     """The constraint that the step breaks worst, or `ABSENT`, and by how much.
 
     Bounds come first. Walls count only with a fresh Hessian, since their normals are taken with it.
     """
     step, margins, size = search.step, search.margins, len(search.step)
-    worst, violation = ABSENT, BOUND_SLACK
+    worst, violation, in_sigmas = ABSENT, 0.0, BOUND_SLACK
     for i in range(size):
         below, above = -margins[i] - step[i], step[i] - margins[size + i]
-        if max(below, above) > violation:
+        beyond = max(below, above)
+        if beyond > 0.0 and beyond * math.sqrt(h.diagonal[i]) > in_sigmas:
             worst = i if below > above else size + i
-            violation = max(below, above)
+            violation, in_sigmas = beyond, beyond * math.sqrt(h.diagonal[i])
     if worst != ABSENT or not search.progress[0].fresh:
         return worst, violation
 
@@ -200,7 +201,7 @@ def find_step(model: Packed, state: State, search: Search, h: Curvature) -> None
     set_scaled(search.step, -1.0, search.slope)
     _apply_inverse(model, state, search, h, search.step)
     for _ in range(ROUNDS * capacity):
-        constraint, violation = _most_violated(model, state, search)
+        constraint, violation = _most_violated(model, state, search, h)
         if constraint == ABSENT or progress.active == capacity:
             return
 
