@@ -115,12 +115,15 @@ class PeakGuide(Guide):
 
     def restarts(self, bounds: Bounds, found: Descents, data: Dataset) -> Iterator[Restart]:
         parameter, every_line = self.parameter, np.arange(len(data))
-        if bounds.held[parameter]:
+        if bounds.held[parameter] or not self._events(np.where(bounds.held, found.points, 1.0)).any():
             return
         distances = np.abs(self.values - found.points[:, [parameter]]) / (self.values[1] - self.values[0])
-        own_places = np.argmin(distances, axis=1)
-        significances = self._significances(found.points, own_places, data)
-        own_gains = significances[every_line, own_places] ** 2 - self.penalties[own_places]
+        own_places, events = np.argmin(distances, axis=1), self._events(found.points)
+        significances, errors = self._bumps(found.points, events[:, None] * self.templates[own_places], data)
+
+        # The fitted events may be held or bounded, and then gain less than the data would allow.
+        fitted = events / errors[every_line, own_places]
+        own_gains = fitted * (2 * significances[every_line, own_places] - fitted) - self.penalties[own_places]
         gains = OPTIMISM * significances**2 - self.penalties
         is_promising = (gains > own_gains[:, None]) & (distances > SAME_PEAK)
         is_promising &= (self.values >= bounds.lower[parameter]) & (self.values <= bounds.upper[parameter])
@@ -129,14 +132,18 @@ class PeakGuide(Guide):
             if len(lines):
                 yield moving(parameter, found.points, lines, self.values[columns])
 
-    def _significances(self, points: Array, own_places: Indices, data: Dataset) -> Array:
-        """z, for each line of data and each place."""
+    def _events(self, points: Array) -> Array:
+        """In its peaks, at each point."""
         columns = dict(zip(self.bins.owner.names, points.T, strict=True))
-        events = np.broadcast_to(sum(peak.events(columns) for peak in self.peaks), len(points))
+        return np.broadcast_to(sum(peak.events(columns) for peak in self.peaks), len(points))
+
+    def _bumps(self, points: Array, own_peaks: Array, data: Dataset) -> tuple[Array, Array]:
+        """For each line of data and each place: z, and the error on the events of a peak there."""
         with np.errstate(all="ignore"):
             predicted = self.bins.engine.predict(points)
-            excess = data.bins - predicted + events[:, None] * self.templates[own_places]
+            excess = data.bins - predicted + own_peaks
             is_used = np.isfinite(excess) & (predicted > 0)
             weights = np.where(is_used, 1 / (predicted * self.bins.packed.rows["scale"]), 0.0)
-            overlaps = np.where(is_used, excess * weights, 0.0) @ self.templates.T
-            return np.nan_to_num(overlaps / np.sqrt(weights @ self.templates.T**2), posinf=0.0, neginf=0.0)
+            errors = 1 / np.sqrt(weights @ self.templates.T**2)
+            significances = errors * (np.where(is_used, excess * weights, 0.0) @ self.templates.T)
+        return np.where(np.isfinite(significances), significances, 0.0), errors

@@ -28,8 +28,8 @@ MARGIN = 0.05
 GRID = np.linspace(-3.0, 3.0, 61)
 SAME_VALLEY = 0.15
 """A minimum on the grid that is this near to the fit is the fit's own."""
-FURTHEST_START = 1.5
-"""h leaves out the data's own curvature, so its minima lie too far out."""
+STARTS = (0.4, 1.5)
+"""h leaves out the data's own curvature, so a minimum of it lies too far out. Fits start no further than these."""
 
 
 def _smooth_abs(values: Array, sharpness: float) -> tuple[Array, Array]:
@@ -68,9 +68,9 @@ class SystematicsGuide(Guide):
             is_elsewhere = np.abs(GRID - np.clip(fitted, GRID[0], GRID[-1])) > SAME_VALLEY
             lines, columns = lowest_dips(heights, is_elsewhere & (heights < MARGIN), most=2)
             if len(lines):
-                values = np.clip(GRID[columns], -FURTHEST_START, FURTHEST_START)
+                values = np.concatenate([np.clip(GRID[columns], -start, start) for start in STARTS])
                 values = np.clip(values, bounds.lower[parameter], bounds.upper[parameter])
-                yield moving(parameter, found.points, bent[lines], values)
+                yield moving(parameter, found.points, np.tile(bent[lines], len(STARTS)), values)
 
     def _h(self, parameter: int, fitted: Array, even: Array) -> Array:
         """On the grid, a line for each fit. At the fit, h and its slope are 0."""
