@@ -14,6 +14,7 @@ from hepfit.errors import HepfitError, listing
 from hepfit.likelihood.base import Bounds, Likelihood, Mask, Minimum
 from hepfit.likelihood.descents import NEGLIGIBLE_ERROR, descend_quickly
 from hepfit.likelihood.function import FunctionLikelihood
+from hepfit.likelihood.kernels.evaluation.costs import EMPTY_FLOOR
 from hepfit.likelihood.layout import Cost, Packed, Task
 from hepfit.likelihood.minuit import to_minuit
 from hepfit.likelihood.problem import Problem
@@ -22,7 +23,6 @@ from hepfit.likelihood.rows import EventRows, Rows
 from hepfit.likelihood.sampling import SamplingDistribution
 from hepfit.likelihood.valleys.guide import Guide
 from hepfit.likelihood.valleys.search import guides_of, lowest_minimum, search
-from hepfit.likelihood.valleys.systematics import SystematicsGuide
 from hepfit.model.channel import Channel, Data
 from hepfit.model.dataset import ChannelEvents, Dataset
 from hepfit.model.measurements import MeasuredChannel
@@ -201,7 +201,7 @@ class CompiledLikelihood(Likelihood):
     @property
     def is_nearly_linear(self) -> bool:
         """Whether no parameter moves a peak far, or enters a formula in a curved way."""
-        return all(isinstance(guide, SystematicsGuide) for guide in self.guides)
+        return all(guide.is_of_systematics for guide in self.guides)
 
     def typical_data(self, batch: Dataset, origin: Array) -> Array:
         """The data whose curvature all fits of a batch start with."""
@@ -211,7 +211,10 @@ class CompiledLikelihood(Likelihood):
         known, mean = self._last_origin
         if known != origin.tobytes():
             _, mean = self._last_origin = origin.tobytes(), self.mean(origin)
-        return np.where(np.isnan(first), np.nan, mean)
+        is_nearly_empty = self.noise.is_count & (
+            mean < EMPTY_FLOOR * self.noise.widths
+        )  # its curvature is far too high
+        return np.where(np.isnan(first), np.nan, np.where(is_nearly_empty, 0.0, mean))
 
     @cached_property
     def fingerprint(self) -> str:

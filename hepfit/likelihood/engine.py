@@ -1,6 +1,7 @@
 """Calling the kernels: their scratch arrays and their BLAS."""
 
 import threading
+from typing import NamedTuple
 
 import numpy as np
 
@@ -36,6 +37,14 @@ _NO_LINES = np.empty((0, 0))
 _NO_BOUNDS = Bounds(lower=_NOTHING, upper=_NOTHING, held=np.empty(0, dtype=bool))
 
 
+class Predictions(NamedTuple):
+    """Each has a line for each of some points."""
+
+    rows: Array
+    sizes: Array
+    """Of the samples."""
+
+
 class Engine(threading.local):
     """A packed model with scratch arrays, of which each thread gets its own."""
 
@@ -59,11 +68,12 @@ class Engine(threading.local):
         batch = self._batch(_NO_BOUNDS, np.array(points, dtype=float, ndmin=2, order="C"), data, _NOTHING)
         return self._call(task, batch)
 
-    def predict(self, points: Array) -> Array:
-        """A line of the rows' predictions for each point."""
+    def predict(self, points: Array) -> Predictions:
+        rows = len(self.model.rows)
         batch = self._batch(_NO_BOUNDS, np.array(points, order="C"), np.full(len(self.state.slopes), np.nan), _NOTHING)
-        batch = batch._replace(predictions=np.empty((len(points), len(self.model.rows))))
-        return self._call(Task.VALUE, batch).predictions
+        batch = batch._replace(predictions=np.empty((len(points), rows + len(self.model.samples))))
+        lines = self._call(Task.VALUE, batch).predictions
+        return Predictions(lines[:, :rows], lines[:, rows:])
 
     def minimise(self, bounds: Bounds, starts: Array, data: Array, reference: Array = _NOTHING) -> FitBatch:
         """A fit from each start. With a reference they are quick ones, which share its curvature."""

@@ -383,4 +383,4 @@ class FitBatch(NamedTuple):
     even_slopes: Array
     """At each minimum, by global parameter; see `kernels.evaluation.even_parts`."""
     predictions: Array
-    """Of the rows, at each point. May be empty."""
+    """At each point: those of the rows, and then the sizes of the samples. May be empty."""

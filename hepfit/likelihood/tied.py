@@ -16,6 +16,7 @@ from hepfit.formula import tree
 from hepfit.likelihood.base import Bounds, Likelihood, Minimum
 from hepfit.likelihood.compiled import CompiledLikelihood
 from hepfit.likelihood.problem import Problem
+from hepfit.likelihood.valleys.floors import floor_guides
 from hepfit.likelihood.valleys.guide import Guide
 from hepfit.likelihood.valleys.systematics import systematics_guides
 from hepfit.model.channel import Data, data_of
@@ -61,7 +62,7 @@ class TiedLikelihood(CompiledLikelihood):
     @cached_property
     def guides(self) -> list[Guide]:
         """A tie would mislead those that move a formula's parameters. Their valleys are among the `minima`."""
-        return systematics_guides(self.binned)
+        return [*systematics_guides(self.binned), *floor_guides(self.binned)]
 
     def minimise(self, bounds: Bounds, start: Array, data: Dataset, *, errors: bool = False) -> Minimum:
         best, *others = self.minima

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from oracles.many_starts import random_model
 
 import hepfit
-from oracles.many_starts import random_model
 
 pytestmark = pytest.mark.filterwarnings("ignore::hepfit.HepfitWarning")
 

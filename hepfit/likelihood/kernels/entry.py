@@ -94,7 +94,8 @@ def run(
         else:
             batch.values[i] = _floored_value(model, state, search, point, data)
             if len(batch.predictions):
-                set_scaled(batch.predictions[i], 1.0, state.expected)
+                set_scaled(batch.predictions[i, : len(model.rows)], 1.0, state.expected)
+                set_scaled(batch.predictions[i, len(model.rows) :], 1.0, state.sizes)
             if task != Task.VALUE:
                 gradient(model, state, point, batch.gradients[i])
             if task == Task.HESSIAN or task == Task.FISHER:

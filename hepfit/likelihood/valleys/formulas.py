@@ -21,7 +21,8 @@ LINE_POINTS, BELOW_SMALL, BEYOND_LARGE = 40, 30.0, 100.0
 """A line has so many points to each side of the fit, and reaches beyond a parameter's scales by these factors."""
 MOST_DIPS = 3
 
-FIRST_STARTS, STARTS_A_PARAMETER, MOST_STARTS = 4, 8, 64
+FIRST_PAIRS, FURTHER_PAIRS, MOST_PAIRS = 3, 8, 32
+"""Of opposite starts: for one parameter, for each further one, and in all."""
 
 
 def formula_guides(bins: RowLikelihood) -> list[Guide]:
@@ -51,7 +52,7 @@ class Scales(NamedTuple):
     small: float
     """The move from the origin that changes the prediction by about one sigma."""
     large: float
-    """The move that changes it by twice its size."""
+    """The move that changes it by twice its size, or twice the data if they are more."""
 
 
 def _scales_of(bins: RowLikelihood, parameters: Sequence[int]) -> list[Scales]:
@@ -70,15 +71,16 @@ def _scales_from(bins: RowLikelihood, parameter: int, origin: Array) -> Scales |
     points = np.tile(origin, (2 * len(SIZES) + 1, 1))
     points[1:, parameter] += np.concatenate([SIZES, -SIZES])
     with np.errstate(all="ignore"):
-        predictions = bins.engine.predict(points) / bins.packed.rows["scale"]
+        predictions = bins.engine.predict(points).rows / bins.packed.rows["scale"]
         variances = np.abs(predictions[0]) + 1
         chi2 = np.sum((predictions[1:] - predictions[0]) ** 2 / variances, axis=1)
     chi2 = np.nan_to_num(np.fmax(*chi2.reshape(2, -1)))
     if not np.any(chi2 > 0):
         return None
+    events = np.fmax(variances, bins.owner.observed.bins / bins.packed.rows["scale"])
     # A formula that levels off or repeats, such as a sine, has scales within the change that it can make.
     small = SIZES[np.argmax(chi2 >= min(1.0, chi2.max() / 10))]
-    large = SIZES[np.argmax(chi2 >= min(4 * variances.sum(), chi2.max() / 2))]
+    large = SIZES[np.argmax(chi2 >= min(4 * np.sum(events**2 / variances), chi2.max() / 2))]
     return Scales(parameter, float(origin[parameter]), float(small), float(large))
 
 
@@ -113,7 +115,7 @@ class LineGuide(Guide):
 
 @dataclass(frozen=True)
 class ScatterGuide(Guide):
-    """It starts in all directions and at all scales, for the valleys that several parameters must move to reach."""
+    """It starts in all directions and at all scales, for the valleys that only open as several parameters move."""
 
     bins: RowLikelihood
     scales: Sequence[Scales]
@@ -121,11 +123,11 @@ class ScatterGuide(Guide):
 
     def restarts(self, bounds: Bounds, found: Descents, data: Dataset) -> Iterator[Restart]:
         free = [scales for scales in self.scales if not bounds.held[scales.parameter]]
-        if not free or np.count_nonzero(self.bins.owner.unconstrained & ~bounds.held) < 2:
+        if not free:
             return
         parameters, origins, small, large = map(np.array, zip(*free, strict=True))
-        count = min(FIRST_STARTS + STARTS_A_PARAMETER * len(free), MOST_STARTS) // 2
-        shares = np.linspace(0, 1, count)[:, None] ** 0.5  # more of them far out, where there is more room
+        count = min(FIRST_PAIRS + FURTHER_PAIRS * (len(free) - 1), MOST_PAIRS)
+        shares = np.linspace(0, 1, count + 1)[1:, None] ** 0.5  # more of them far out, where there is more room
         directions = np.random.default_rng(0).normal(size=(count, len(free)))
         directions /= np.linalg.norm(directions, axis=1, keepdims=True)
         moves = directions * small * (2 * large / small) ** shares

@@ -23,6 +23,8 @@ class Restart(NamedTuple):
 
 
 class Guide(ABC):
+    is_of_systematics = False
+    """Whether it is about their interpolation, which leaves the model nearly linear."""
     follows_the_fit = True
     """Whether its starts depend on the minimum that it is shown. If not, it is asked only once."""
     moves_pairs = False
@@ -46,3 +48,9 @@ def lowest_dips(heights: Array, allowed: Mask, most: int) -> tuple[Indices, Indi
     columns = np.argsort(np.where(is_dip, heights, np.inf), axis=1)[:, :most]
     lines, ranks = np.nonzero(np.take_along_axis(is_dip, columns, axis=1))
     return lines, columns[lines, ranks]
+
+
+def smooth_abs(values: Array, sharpness: float | Array) -> tuple[Array, Array]:
+    """As in the kernels, with its slope."""
+    a = np.clip(values * sharpness, -1.0, 1.0)
+    return a * values * (15 - 10 * a**2 + 3 * a**4) / 8, a * (15 - 20 * a**2 + 9 * a**4) / 4

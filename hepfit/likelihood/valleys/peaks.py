@@ -4,7 +4,7 @@ The data, less all that the fit predicts besides the peak, are compared with the
 significance z of a bump or a dip there, and a fit that moved the peak would lower -2 ln L by about z^2.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from hepfit.formula.functions import evaluate
 from hepfit.formula.tree import Node
 from hepfit.likelihood.base import Bounds
 from hepfit.likelihood.descents import Descents
-from hepfit.likelihood.hessian import Indices
+from hepfit.likelihood.engine import Predictions
 from hepfit.likelihood.row_likelihood import RowLikelihood
 from hepfit.likelihood.valleys.guide import Guide, Restart, lowest_dips, moving
 from hepfit.model.dataset import Dataset
@@ -28,10 +28,10 @@ CONSTRAINT_REACH = 5.0
 """A constrained position is looked for within so many of its sigmas."""
 SAME_PEAK = 2
 """In places. A peak that cannot move further than this to either side has one valley."""
-OPTIMISM = 2.0
-"""The factor on z^2, which leaves out that the background and the width would adapt."""
+OPTIMISM, MARGIN = 2.0, 1.0
+"""A gain leaves out that the background and the width would adapt. So z^2 gets a factor, and each gain a margin."""
 MOST_TRIES = 2
-"""Of bumps, and of dips."""
+"""Of each kind of gain."""
 
 
 class Peak(NamedTuple):
@@ -40,6 +40,7 @@ class Peak(NamedTuple):
     shape: PlacedShape
     position: Node
     size: Node
+    sample: int
     bins: slice
     shares: Array
     """Of each of these bins, at the shape's own starts."""
@@ -49,8 +50,8 @@ class Peak(NamedTuple):
         """That of a Gaussian that is as concentrated."""
         return float(1 / (2 * np.sqrt(np.pi) * np.sum(self.shares**2 / np.diff(self.shape.edges))))
 
-    def events(self, values: Mapping[str, float | Array]) -> Array:
-        return np.asarray(self.shape.scale * evaluate(self.size, values))
+    def events(self, predicted: Predictions) -> Array:
+        return self.shape.scale * predicted.sizes[:, self.sample]
 
     def shifts(self, name: str, values: Array) -> Array:
         """Of its position, at these values of a parameter."""
@@ -66,9 +67,13 @@ class Peak(NamedTuple):
 
 def peak_guides(bins: RowLikelihood) -> list[Guide]:
     """One for each parameter that can move a peak by more than its width."""
+    if not bins.nodes:
+        return []
     peaks: dict[str, list[Peak]] = {}
-    for channel, first in zip(bins.model.channels, bins.packed.channels["row"].tolist(), strict=True):
-        for sample in channel.samples:
+    for channel, (first, first_sample) in zip(
+        bins.model.channels, bins.packed.channels[["row", "sample"]].tolist(), strict=True
+    ):
+        for index, sample in enumerate(channel.samples, start=first_sample):
             total = sample.histogram.values.sum()
             if not sample.shape or isinstance(channel, MeasuredChannel) or not total:
                 continue
@@ -76,7 +81,7 @@ def peak_guides(bins: RowLikelihood) -> list[Guide]:
                 own_bins, shares = slice(first, first + channel.bins), sample.histogram.values / total
                 for name in position.names():
                     peaks.setdefault(name, []).append(
-                        Peak(sample.shape, position, sample.size_formula, own_bins, shares)
+                        Peak(sample.shape, position, sample.size_formula, index, own_bins, shares)
                     )
     guides: list[Guide] = []
     for name, moved in peaks.items():
@@ -107,40 +112,43 @@ class PeakGuide(Guide):
         self.bins, self.parameter, self.values, self.peaks = bins, bins.owner.index[name], values, peaks
         constraint = bins.model.parameters[name].constraint
         self.penalties = ((values - constraint.centre) / constraint.width) ** 2 if constraint else 0 * values
+        self.scaling = [bins.owner.index[each] for peak in peaks for each in peak.size.names()]
+        """The parameters of the peaks' sizes."""
         self.templates = np.zeros((len(values), bins.size))
         """For each value, the share of the peaks' events in each bin."""
-        events = [abs(float(peak.events(bins.model.starts))) or 1.0 for peak in peaks]
+        at_start = bins.engine.predict(bins.owner.start[None])
+        events = [abs(peak.events(at_start).item()) or 1.0 for peak in peaks]
         for peak, own_events in zip(peaks, events, strict=True):
             self.templates[:, peak.bins] += own_events / sum(events) * peak.moved(name, values)
 
     def restarts(self, bounds: Bounds, found: Descents, data: Dataset) -> Iterator[Restart]:
         parameter, every_line = self.parameter, np.arange(len(data))
-        if bounds.held[parameter] or not self._events(np.where(bounds.held, found.points, 1.0)).any():
+        if bounds.held[parameter]:
             return
         distances = np.abs(self.values - found.points[:, [parameter]]) / (self.values[1] - self.values[0])
-        own_places, events = np.argmin(distances, axis=1), self._events(found.points)
-        significances, errors = self._bumps(found.points, events[:, None] * self.templates[own_places], data)
+        predicted, own_places = self.bins.engine.predict(found.points), np.argmin(distances, axis=1)
+        events = np.sum([peak.events(predicted) for peak in self.peaks], axis=0)[:, None]
+        significances, errors = self._bumps(predicted.rows, events * self.templates[own_places], data)
 
-        # The fitted events may be held or bounded, and then gain less than the data would allow.
-        fitted = events / errors[every_line, own_places]
-        own_gains = fitted * (2 * significances[every_line, own_places] - fitted) - self.penalties[own_places]
-        gains = OPTIMISM * significances**2 - self.penalties
-        is_promising = (gains > own_gains[:, None]) & (distances > SAME_PEAK)
-        is_promising &= (self.values >= bounds.lower[parameter]) & (self.values <= bounds.upper[parameter])
-        for sign in (1, -1):
-            lines, columns = lowest_dips(-gains, is_promising & (sign * significances > 0), MOST_TRIES)
-            if len(lines):
-                yield moving(parameter, found.points, lines, self.values[columns])
+        # What the peak gains at each place: with the events that it has, and as a bump or a dip of the best size
+        sizes = events / errors
+        all_gains = [sizes * (2 * significances - sizes) - self.penalties]
+        if (self.bins.owner.unconstrained & ~bounds.held)[self.scaling].any():
+            for sign in (1, -1):
+                all_gains.append(OPTIMISM * np.maximum(sign * significances, 0) ** 2 - self.penalties)
+        own_gains = all_gains[0][every_line, own_places, None]
+        is_allowed = (self.values >= bounds.lower[parameter]) & (self.values <= bounds.upper[parameter])
+        tries = np.zeros(distances.shape, dtype=bool)
+        for gains in all_gains:
+            is_promising = (gains > own_gains - MARGIN) & (distances > SAME_PEAK) & is_allowed
+            tries[lowest_dips(-gains, is_promising, MOST_TRIES)] = True
+        lines, columns = np.nonzero(tries)
+        if len(lines):
+            yield moving(parameter, found.points, lines, self.values[columns])
 
-    def _events(self, points: Array) -> Array:
-        """In its peaks, at each point."""
-        columns = dict(zip(self.bins.owner.names, points.T, strict=True))
-        return np.broadcast_to(sum(peak.events(columns) for peak in self.peaks), len(points))
-
-    def _bumps(self, points: Array, own_peaks: Array, data: Dataset) -> tuple[Array, Array]:
+    def _bumps(self, predicted: Array, own_peaks: Array, data: Dataset) -> tuple[Array, Array]:
         """For each line of data and each place: z, and the error on the events of a peak there."""
         with np.errstate(all="ignore"):
-            predicted = self.bins.engine.predict(points)
             excess = data.bins - predicted + own_peaks
             is_used = np.isfinite(excess) & (predicted > 0)
             weights = np.where(is_used, 1 / (predicted * self.bins.packed.rows["scale"]), 0.0)

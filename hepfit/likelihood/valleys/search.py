@@ -14,6 +14,7 @@ from hepfit.likelihood.base import Bounds, Minimum
 from hepfit.likelihood.descents import Descents, descend, descend_from_afar
 from hepfit.likelihood.hessian import Indices
 from hepfit.likelihood.row_likelihood import RowLikelihood
+from hepfit.likelihood.valleys.floors import floor_guides
 from hepfit.likelihood.valleys.formulas import formula_guides
 from hepfit.likelihood.valleys.guide import Guide
 from hepfit.likelihood.valleys.peaks import peak_guides
@@ -36,7 +37,7 @@ HIGHEST_OTHER = 30.0
 def guides_of(bins: RowLikelihood) -> list[Guide]:
     if not bins.has_derivatives:
         return []
-    return [*systematics_guides(bins), *formula_guides(bins), *peak_guides(bins)]
+    return [*systematics_guides(bins), *floor_guides(bins), *formula_guides(bins), *peak_guides(bins)]
 
 
 def lowest_minimum(
@@ -86,7 +87,7 @@ def _starts(
     """Lines, and starts for them at which all other parameters have followed the guide's move."""
     for restart in guide.restarts(bounds, found, data):
         holding, own_data = bounds.holding(*restart.moved), data[restart.lines]
-        if holding.held.all():
+        if not restart.moved or holding.held.all():
             yield restart.lines, restart.starts
             continue
         followed = descend_from_afar(likelihood, holding, restart.starts, own_data)

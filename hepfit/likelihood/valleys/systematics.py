@@ -16,26 +16,20 @@ from hepfit.likelihood.base import Bounds
 from hepfit.likelihood.descents import Descents
 from hepfit.likelihood.layout import Packed
 from hepfit.likelihood.row_likelihood import RowLikelihood
-from hepfit.likelihood.valleys.guide import Guide, Restart, lowest_dips, moving
+from hepfit.likelihood.valleys.guide import Guide, Restart, lowest_dips, moving, smooth_abs
 from hepfit.model.dataset import Dataset
 from hepfit.model.parameter import Parameter
 from hepfit.results import Array
 
 SHARPEST_BEND = 3.75
 """Of smooth_abs. Unless the even slope times this outweighs the constraint's curvature, h has one minimum."""
-MARGIN = 0.05
-"""Another valley of h is tried even if it is higher by this much, for the effects that h leaves out."""
+MARGIN, MARGIN_SHARE = 0.05, 0.2
+"""Another valley of h is tried even if it is higher by this, and this share of the even slope: effects multiply too."""
 GRID = np.linspace(-3.0, 3.0, 61)
 SAME_VALLEY = 0.15
 """A minimum on the grid that is this near to the fit is the fit's own."""
 STARTS = (0.4, 1.5)
 """h leaves out the data's own curvature, so a minimum of it lies too far out. Fits start no further than these."""
-
-
-def _smooth_abs(values: Array, sharpness: float) -> tuple[Array, Array]:
-    """As in the kernels, with its slope."""
-    a = np.clip(values * sharpness, -1.0, 1.0)
-    return a * values * (15 - 10 * a**2 + 3 * a**4) / 8, a * (15 - 20 * a**2 + 9 * a**4) / 4
 
 
 def systematics_guides(bins: RowLikelihood) -> list[Guide]:
@@ -45,6 +39,7 @@ def systematics_guides(bins: RowLikelihood) -> list[Guide]:
 
 
 class SystematicsGuide(Guide):
+    is_of_systematics = True
     moves_pairs = True
 
     def __init__(self, packed: Packed, parameters: Sequence[Parameter]) -> None:
@@ -66,7 +61,9 @@ class SystematicsGuide(Guide):
             heights = self._h(parameter, fitted, even)
             heights[:, (bounds.lower[parameter] > GRID) | (bounds.upper[parameter] < GRID)] = np.inf
             is_elsewhere = np.abs(GRID - np.clip(fitted, GRID[0], GRID[-1])) > SAME_VALLEY
-            lines, columns = lowest_dips(heights, is_elsewhere & (heights < MARGIN), most=2)
+            lines, columns = lowest_dips(
+                heights, is_elsewhere & (heights < MARGIN + MARGIN_SHARE * np.abs(even)), most=2
+            )
             if len(lines):
                 values = np.concatenate([np.clip(GRID[columns], -start, start) for start in STARTS])
                 values = np.clip(values, bounds.lower[parameter], bounds.upper[parameter])
@@ -75,6 +72,6 @@ class SystematicsGuide(Guide):
     def _h(self, parameter: int, fitted: Array, even: Array) -> Array:
         """On the grid, a line for each fit. At the fit, h and its slope are 0."""
         sharpness, moves = self.sharpnesses[parameter], GRID - fitted
-        at_fit, slope = _smooth_abs(fitted, sharpness)
-        on_grid, _ = _smooth_abs(GRID, sharpness)
+        at_fit, slope = smooth_abs(fitted, sharpness)
+        on_grid, _ = smooth_abs(GRID, sharpness)
         return np.asarray(self.curvatures[parameter] * moves**2 / 2 + even * (on_grid - at_fit - slope * moves))

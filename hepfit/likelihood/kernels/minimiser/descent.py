@@ -83,7 +83,7 @@ def begin(search: Search, floor: float, patience: int, borrowed: bool) -> None:
     progress.floor, progress.patience = floor, patience
     progress.borrowed, progress.careful, progress.stale = borrowed, not borrowed, not borrowed
     progress.tolerance = QUICK_TOLERANCE if borrowed else CAREFUL_TOLERANCE
-    progress.walled, progress.exact, progress.near = False, False, False
+    progress.walled, progress.was_walled, progress.exact, progress.near = False, False, False, False
     progress.pairs, progress.age, progress.failures = 0, 0, 0
     progress.gain, progress.earlier_height, progress.ridge = math.inf, math.inf, RIDGE
     clear(search.multipliers)
@@ -100,7 +100,7 @@ def _watch_for_creep(progress: ProgressRecord) -> None:
 @step_of_kernel
 def _needs_new_hessian(search: Search, h: Curvature, batch: FitBatch, point: Array) -> bool:
     progress = search.progress[0]
-    if progress.stale or progress.walled:
+    if progress.stale or progress.walled or progress.was_walled:  # one that was taken at a wall is stiff across it
         return True
     for i in range(len(point)):
         if h.pinned[i] and not batch.held[i]:
@@ -177,7 +177,7 @@ def _is_at_rest(progress: ProgressRecord) -> bool:
 @kernel
 def _is_quick_minimum(progress: ProgressRecord) -> bool:
     """A quick fit trusts the Hessian that it has, unless that has just failed it."""
-    return _is_at_rest(progress) and not (progress.careful or progress.stale or progress.walled)
+    return _is_at_rest(progress) and not (progress.careful or progress.stale or progress.walled or progress.was_walled)
 
 
 @kernel
