@@ -1,19 +1,27 @@
 """Goodness of fit, against the saturated model."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
 from hepfit.execution.run import Run, RunOptions
 from hepfit.inference.hypothesis_tests.calculators.outcomes import TIE
-from hepfit.inference.toys import Toys
+from hepfit.inference.toys import Toys, run_toys
 from hepfit.likelihood.base import Minimum
 from hepfit.likelihood.problem import Problem
 from hepfit.results import Array, Result, Table, number, with_error
 
 ENOUGH_EVENTS = 5.0
 TOYS = 4000
+SLOW_SECONDS = 0.75
+UNREMARKABLE = 0.15
+"""A p-value above this, from 400 toys, is over three of its errors above 0.1."""
+NEGLIGIBLE_CHANGE = 0.03
+"""Of the mean or the width of chi-squared, in units of that width. It turns a p-value of 0.05 into 0.055 at most."""
+TABULATED_MEANS = np.geomspace(1e-6, 100, 300)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -36,9 +44,11 @@ class GoodnessOfFit(Result):
     def __str__(self) -> str:
         if self.p_value is None:
             return "not testable: no degrees of freedom"
+        chi2 = number(self.chi2_p_value, 2)
         if self.method == "toys":
-            chi2 = number(self.chi2_p_value, 2)
             return f"p = {with_error(self.p_value, self.p_value_error)} (toys; chi2 gives {chi2})"
+        if self.method == "scaled chi2":
+            return f"p = {number(self.p_value, 2)} (chi2 scaled for thin bins; unscaled it gives {chi2})"
         return f"p = {number(self.p_value, 2)} (chi2 = {self.deviance:.1f} for {self.ndof} degrees of freedom)"
 
     def _table(self) -> Table:
@@ -52,33 +62,101 @@ def chi2_test(deviance: float, ndof: int) -> GoodnessOfFit:
     return GoodnessOfFit(deviance=deviance, ndof=ndof, p_value=p_value, chi2_p_value=p_value)
 
 
+class _Excess(NamedTuple):
+    """By how much the mean and the variance of a deviance exceed those of chi-squared."""
+
+    mean: Array
+    variance: Array
+
+
+@cache
+def _tabulated_excess() -> _Excess:
+    """Of one Poisson count, at each of `TABULATED_MEANS`."""
+    from scipy.special import gammaln, kl_div, xlogy
+
+    means = TABULATED_MEANS
+    counts = np.arange(2 * means[-1])[:, np.newaxis]
+    probabilities = np.exp(xlogy(counts, means) - means - gammaln(counts + 1))
+    deviances = 2 * kl_div(counts, means)
+    mean = np.sum(probabilities * deviances, axis=0)
+    variance = np.sum(probabilities * (deviances - mean) ** 2, axis=0)
+    return _Excess(mean - 1, variance - 2)
+
+
+def _summed_excess(tabulated: Array, expected: Array) -> float:
+    """Over counts with these means. Beyond the table, an excess falls as one over the mean."""
+    expected = np.maximum(expected, TABULATED_MEANS[0])
+    return float(np.sum(np.interp(expected, TABULATED_MEANS, tabulated * TABULATED_MEANS) / expected))
+
+
+def poisson_test(deviance: float, ndof: int, expected: Array) -> GoodnessOfFit:
+    """The test of a deviance to which Poisson counts with these means contribute.
+
+    A count of 6 adds 1.04 on average, where chi-squared has 1, and over many bins that adds up. So chi-squared is
+    scaled to the true mean and variance, wherever that makes a difference.
+    """
+    from scipy.special import chdtrc
+
+    chi2 = chi2_test(deviance, ndof)
+    excess = _tabulated_excess()
+    mean = ndof + _summed_excess(excess.mean, expected)
+    variance = 2 * ndof + _summed_excess(excess.variance, expected)
+    if min(ndof, mean, variance) <= 0:
+        return chi2
+    width = math.sqrt(2 * ndof)
+    if max(abs(mean - ndof), abs(math.sqrt(variance) - width)) < NEGLIGIBLE_CHANGE * width:
+        return chi2
+    scale = variance / (2 * mean)
+    p_value = float(chdtrc(mean / scale, max(deviance, 0.0) / scale))
+    return replace(chi2, p_value=p_value, method="scaled chi2")
+
+
 def _deviances(problem: Problem, point: Array, toys: Array) -> Array:
     _, deviances = problem.likelihood.minimise_many(problem.bounds, point, problem.pseudo_data(toys), point)
     return deviances
+
+
+def _p_value(deviances: Array, observed: float) -> float:
+    """The data count as one more toy, and a toy whose fit failed as extreme."""
+    return float((np.sum(~(deviances < observed - TIE)) + 1) / (len(deviances) + 1))
+
+
+def _toy_deviances(problem: Problem, best: Minimum, toys: Toys, run: Run) -> Array:
+    """Where toys are slow, the first tenth will do if they show that the data are unremarkable."""
+    tasks = toys.tasks(_deviances, best.point, TOYS)
+    if TOYS * problem.effort < SLOW_SECONDS:
+        return np.concatenate(run_toys(tasks, problem, run, "goodness of fit"))
+    tenth = len(tasks) // 10
+    first = np.concatenate(run_toys(tasks[:tenth], problem, run, "goodness of fit"))
+    if _p_value(first, best.twice_nll) > UNREMARKABLE:
+        return first
+    return np.concatenate([first, *run_toys(tasks[tenth:], problem, run, "goodness of fit")])
 
 
 def goodness_of_fit(problem: Problem, best: Minimum, seed: int, run: RunOptions) -> GoodnessOfFit | None:
     """By chi-squared where every non-empty bin expects at least 5 events, and else by toys. Events have none."""
     if problem.data.events:
         return None
+    noise = problem.likelihood.noise
     mean = np.where(np.isnan(problem.data.values), np.nan, problem.mean(best.point))
-    expected = (mean / problem.likelihood.noise.widths)[: problem.likelihood.bins]
-    expected = expected[expected > 0]
-    chi2 = chi2_test(best.twice_nll, len(expected) - problem.free_count)
-    if chi2.p_value is None or expected.min() >= ENOUGH_EVENTS:
-        return chi2
-    toys = Toys(problem.likelihood.noise, mean, seed, (), problem.effort)
-    deviances = toys.map(_deviances, problem, best.point, TOYS, Run(**run), "goodness of fit")
+    expected = mean / noise.widths
+    in_bins = expected[: problem.likelihood.bins]
+    in_bins = in_bins[in_bins > 0]
+    ndof = len(in_bins) - problem.free_count
+    if ndof <= 0 or in_bins.min() >= ENOUGH_EVENTS:
+        counts = noise.is_count & problem.informative() & (expected > 0)
+        return poisson_test(best.twice_nll, ndof, expected[counts])
+
+    deviances = _toy_deviances(problem, best, Toys(noise, mean, seed, (), problem.effort), Run(**run))
+    toys = len(deviances)
     failed = int(np.isnan(deviances).sum())
-    p_value = float((np.sum(~(deviances < best.twice_nll - TIE)) + 1) / (TOYS + 1))
-    return GoodnessOfFit(
-        deviance=best.twice_nll,
-        ndof=chi2.ndof,
+    p_value = _p_value(deviances, best.twice_nll)
+    return replace(
+        chi2_test(best.twice_nll, ndof),
         p_value=p_value,
-        chi2_p_value=chi2.p_value,
         method="toys",
-        p_value_error=math.sqrt(p_value * max(1 - p_value, 1 / TOYS) / TOYS),
-        toys=TOYS,
+        p_value_error=math.sqrt(p_value * max(1 - p_value, 1 / toys) / toys),
+        toys=toys,
         failed_toys=failed,
         seed=seed,
         warnings=(f"the fits of {failed} toys failed; they are counted as extreme",) if failed else (),

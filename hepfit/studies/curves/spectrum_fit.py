@@ -11,7 +11,7 @@ import numpy as np
 from hepfit.errors import FitError, HepfitError, choose, listing, located
 from hepfit.formula.functions import evaluate
 from hepfit.inference.fits.fit import Fit, fit_of
-from hepfit.inference.fits.goodness import ENOUGH_EVENTS, GoodnessOfFit, chi2_test, goodness_of_fit
+from hepfit.inference.fits.goodness import ENOUGH_EVENTS, GoodnessOfFit, chi2_test, goodness_of_fit, poisson_test
 from hepfit.inference.normal import log_tail
 from hepfit.inputs.histograms import numbers
 from hepfit.likelihood.collapse import Collapse
@@ -195,12 +195,14 @@ def _goodness(form: SpectrumForm, fit: Fit) -> GoodnessOfFit | None:
     # Toys would be too slow for a Python function, and those of weighted events are unknown.
     expected = likelihood.predict(problem.start)
     used = data.seen & (expected > 0)
-    weights, deviance = likelihood.noise.widths[: len(used)][used], fit._minimum.twice_nll
-    if not is_count:
+    weights = likelihood.noise.widths[: len(used)][used]
+    ndof = int(used.sum()) - problem.free_count
+    if is_count:
+        found = poisson_test(fit._minimum.twice_nll, ndof, expected[used] / weights)
+    else:
         counts, variances = problem.counts[used], data.variances[used]
         np.divide(variances, counts, out=weights, where=counts * variances > 0)  # each bin's own mean weight
-        deviance = float(np.sum((counts - expected[used]) ** 2 / (expected[used] * weights)))
-    found = chi2_test(deviance, int(used.sum()) - problem.free_count)
+        found = chi2_test(float(np.sum((counts - expected[used]) ** 2 / (expected[used] * weights))), ndof)
     if (expected[used] / weights).min() >= ENOUGH_EVENTS:
         return found
     return replace(found, warnings=("some bins expect under 5 events, so chi2 is only a guide; merge bins",))
