@@ -5,7 +5,7 @@ from typing import TypedDict
 
 from hepfit.model.model import Model
 from hepfit.model.modifiers import POSITIVE, Systematic
-from hepfit.model.parameter import Constraint
+from hepfit.model.parameter import AssumedBounds, Constraint
 
 SYSTEMATIC_BOUNDS = (-5.0, 5.0)
 """HistFactory's, in XML and in pyhf JSON."""
@@ -22,7 +22,7 @@ class ParameterSettings(TypedDict, total=False):
 
 def default_bounds(model: Model, pois: Iterable[str]) -> dict[str, ParameterSettings]:
     """HistFactory's bounds where a file states none."""
-    settings = {poi: ParameterSettings(bounds=POSITIVE) for poi in pois}
+    settings = {poi: ParameterSettings(bounds=AssumedBounds(*POSITIVE)) for poi in pois}
     for channel in model.channels:
         for sample in channel.samples:
             for modifier in sample.modifiers:

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from hepfit.errors import HepfitError
 from hepfit.model.histogram import finite
@@ -78,7 +78,9 @@ class Poisson:
 
     @property
     def width(self) -> float:
-        return math.sqrt(max(self.observed, 1.0)) / self.scale
+        """A count of zero has an error too: that of one event, or of the mean at a value of 1 if that is less."""
+        least_count = min(self.scale, 1.0)
+        return math.sqrt(max(self.observed, least_count)) / self.scale
 
     @property
     def widths(self) -> tuple[float, float]:
@@ -92,6 +94,13 @@ def width_at(constraint: Constraint, value: float) -> float:
     """The constraint's width on the side of its centre where this value lies."""
     below, above = constraint.widths
     return below if value < constraint.centre else above
+
+
+class AssumedBounds(NamedTuple):
+    """Bounds whose lower end is a file format's default. Fits keep it, and `impacts` and `breakdown` lift it."""
+
+    lower: float
+    upper: float
 
 
 @methods_check_options
@@ -128,4 +137,5 @@ class Parameter:
                 f"a constraint is a Gaussian, a SplitGaussian, a Poisson or None, not {constraint!r}; "
                 "a Gaussian may be written {observed: 0, width: 1}"
             )
-        return Parameter(self.name, start, (lower, upper), fixed or lower == upper, constraint)
+        checked = AssumedBounds(lower, upper) if isinstance(bounds, AssumedBounds) else (lower, upper)
+        return Parameter(self.name, start, checked, fixed or lower == upper, constraint)

@@ -10,7 +10,7 @@ from hepfit.model.channel import Channel, Data, data_of
 from hepfit.model.definitions import Definitions, derived, with_definitions
 from hepfit.model.model import Model, Settings
 from hepfit.model.modifiers import Formula, Modifier
-from hepfit.model.parameter import Parameter
+from hepfit.model.parameter import AssumedBounds, Parameter
 from hepfit.model.sample import Sample, checked_name
 
 Names = Mapping[str, str]
@@ -198,12 +198,24 @@ def combined(sources: Sequence[Parts]) -> Parts:
     parts = rebuilt(sources, channels, {}, {})
     model = parts.model
     shared = _shared_parameters([source.model for source in sources], model)
+    parts = _configured(parts, _stated_bounds(sources, model))
     free = [name for name in shared if name not in model.pois and not model.parameters[name].constraint]
     if not free:
         return parts
     note = f"the workspaces share the free parameters {listing(free)}; `rename` them if they should not"
     warn(note)
     return parts._replace(notes=(*parts.notes, note))
+
+
+def _stated_bounds(sources: Sequence[Parts], whole: Model) -> Settings:
+    """A bound that one workspace states holds, though another only assumes it."""
+    stated = {}
+    for source in sources:
+        for name, changes in source.settings.items():
+            is_stated = "bounds" in changes and not isinstance(changes["bounds"], AssumedBounds)
+            if is_stated and name in whole.parameters and isinstance(whole.parameters[name].bounds, AssumedBounds):
+                stated[name] = {"bounds": changes["bounds"]}
+    return stated
 
 
 def with_derived(parts: Parts, definitions: Definitions) -> Parts:

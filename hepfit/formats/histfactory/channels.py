@@ -1,5 +1,6 @@
 """The channels of a HistFactory model, with what they say about parameters."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -32,7 +33,7 @@ from hepfit.model.modifiers import (
     StatError,
     can_go_negative,
 )
-from hepfit.model.parameter import Gaussian, Poisson
+from hepfit.model.parameter import AssumedBounds, Gaussian, Poisson
 from hepfit.model.sample import Sample
 from hepfit.results import Array
 
@@ -177,6 +178,8 @@ class ChannelReader:
         low = number(element, "Low", "0")
         high = number(element, "High") if "High" in element.attrib else None
         stated = ParameterSettings(start=number(element, "Val", "1"), bounds=(low, high))
+        if "Low" not in element.attrib:
+            stated["bounds"] = AssumedBounds(low, math.inf if high is None else high)
         first = self.settings.setdefault(name, stated)
         if first != stated:
             self.notes.append(f"NormFactor {theirs!r} is set up in several ways; the first holds, as in ROOT")

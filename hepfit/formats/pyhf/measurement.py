@@ -14,7 +14,7 @@ from hepfit.formats.settings import SYSTEMATIC_BOUNDS
 from hepfit.model.channel import Channel, Data
 from hepfit.model.model import Model
 from hepfit.model.modifiers import POSITIVE, HistoSys, Lumi, Modifier, NormSys, ShapeSys, StatError
-from hepfit.model.parameter import Constraint, Gaussian, Parameter, Poisson
+from hepfit.model.parameter import AssumedBounds, Constraint, Gaussian, Parameter, Poisson
 from hepfit.model.sample import Sample
 from hepfit.results import Array
 
@@ -190,6 +190,10 @@ def _constraint(kind: type[Modifier], parameter: Parameter, usual: Constraint | 
 def _bounds(kind: type[Modifier], parameter: Parameter, scaled: Scaled, is_poi: bool) -> list[float] | None:
     """Its bounds, or `None` where pyhf's default will do."""
     lower, upper = parameter.bounds
+    is_assumed = isinstance(parameter.bounds, AssumedBounds)
+    if is_poi and is_assumed and upper == math.inf and 0 <= parameter.start <= DEFAULT_UPPER:
+        return None
+    is_stated_poi = is_poi and lower == 0 and not is_assumed
     if is_poi and lower == -math.inf:  # pyhf takes q-tilde only with the bound at 0
         lower = 0.0
     if parameter.fixed or is_poi:
@@ -199,7 +203,7 @@ def _bounds(kind: type[Modifier], parameter: Parameter, scaled: Scaled, is_poi: 
             return None
         return _finite(kind, (lower, upper), SYSTEMATIC_REACH)
     reach = max(_reach(parameter, scaled), 2 * abs(parameter.start))
-    if kind is not Lumi and (lower, upper) == POSITIVE and reach <= DEFAULT_UPPER:
+    if kind is not Lumi and (lower, upper) == POSITIVE and reach <= DEFAULT_UPPER and not is_stated_poi:
         return None
     return _finite(kind, (lower, upper), reach)
 

@@ -31,7 +31,7 @@ from hepfit.model import modifiers
 from hepfit.model.channel import Channel
 from hepfit.model.event_list import EventList
 from hepfit.model.histogram import BlindedHistogram, Histogram
-from hepfit.model.parameter import Constraint, Gaussian, Parameter, Poisson, SplitGaussian
+from hepfit.model.parameter import AssumedBounds, Constraint, Gaussian, Parameter, Poisson, SplitGaussian
 from hepfit.model.placed_shape import Anchor, PlacedShape
 from hepfit.model.sample import Sample
 from hepfit.model.shape import Shape
@@ -68,6 +68,25 @@ class _ConstraintSetting:
         return CONSTRAINT.read(stored)
 
 
+class _Bounds:
+    """A pair of ends. Those that a model file did not state are tagged."""
+
+    assumed = Record("AssumedBounds", AssumedBounds, {"lower": Bound(), "upper": Bound()})
+
+    def __init__(self, stated: Kind) -> None:
+        self.stated = stated
+
+    def write(self, value: object) -> object:
+        if isinstance(value, AssumedBounds):
+            return self.assumed.write(value)
+        return self.stated.write(value)
+
+    def read(self, stored: object) -> Any:
+        if isinstance(stored, dict):
+            return self.assumed.read(stored)
+        return self.stated.read(stored)
+
+
 def _parameter(name: str, **settings: Any) -> Parameter:
     return Parameter(name).changed(settings)
 
@@ -75,12 +94,12 @@ def _parameter(name: str, **settings: Any) -> Parameter:
 PARAMETER = Record(
     "Parameter",
     Parameter,
-    {"name": TEXT, "start": NUMBER, "bounds": RANGE, "fixed": FLAG, "constraint": OrNull(CONSTRAINT)},
+    {"name": TEXT, "start": NUMBER, "bounds": _Bounds(RANGE), "fixed": FLAG, "constraint": OrNull(CONSTRAINT)},
     build=_parameter,
 )
 CHANGES: dict[str, Kind] = {
     "start": NUMBER,
-    "bounds": ListOf(OrNull(Bound()), 2),
+    "bounds": _Bounds(ListOf(OrNull(Bound()), 2)),
     "fixed": OrNull(FLAG),
     "constraint": OrNull(_ConstraintSetting()),
 }

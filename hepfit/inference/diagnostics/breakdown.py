@@ -8,7 +8,13 @@ from fnmatch import fnmatchcase
 import numpy as np
 
 from hepfit.errors import HepfitError, choose, suggestion
-from hepfit.inference.diagnostics.pulls import covariances_with, fit_of_the_measurement
+from hepfit.inference.diagnostics.pulls import (
+    bound_warnings,
+    covariances_with,
+    fit_of_the_measurement,
+    rests_on_bound,
+    signed,
+)
 from hepfit.inference.fits.fit import Fit
 from hepfit.inference.fits.interval import interval_of
 from hepfit.inference.fits.profile import Profile
@@ -42,6 +48,8 @@ class Breakdown(Result):
 
     poi: str
     value: float
+    at_bound: bool
+    """Whether a bound or an empty bin stops the parameter of interest, and so hides parts of its error."""
     method: str
     total: Part
     statistical: Part
@@ -49,12 +57,17 @@ class Breakdown(Result):
     groups: dict[str, Part]
 
     def _table(self) -> Table:
-        digits = max(2 - math.floor(math.log10(max(self.total.down, self.total.up))), 0)  # three of the total
+        error = max(self.total.down, self.total.up)
         parts = {"total": self.total, "statistical": self.statistical, "systematic": self.systematic}
         parts |= {f"  {name}": part for name, part in self.groups.items()}
-        rows = [[name, f"-{part.down:.{digits}f}", f"+{part.up:.{digits}f}"] for name, part in parts.items()]
-        measured = with_error(self.value, self.total.down, self.total.up)
-        return Table(f"Error on {self.poi} = {measured} ({self.method})", rows, ["source", "down", "up"])
+        rows = []
+        for name, part in parts.items():
+            down = signed(part.down, error, self.at_bound).replace("+", "-")
+            rows.append([name, down, signed(part.up, error, self.at_bound)])
+        measured = f"{self.poi} = {with_error(self.value, self.total.down, self.total.up)}"
+        if self.at_bound:
+            measured = f"{self.poi}, which rests on a bound"
+        return Table(f"Error on {measured} ({self.method})", rows, ["source", "down", "up"])
 
 
 def _members(problem: Problem, group: str, patterns: Iterable[str]) -> list[int]:
@@ -152,6 +165,12 @@ def breakdown(
     groups = groups or _default_groups(problem)
     members = {name: _members(problem, name, patterns) for name, patterns in groups.items()}
 
+    at_bound = fit[problem.names[target]].at_bound
+    warnings = fit.warnings + bound_warnings(fit, target, "parts of its error")
+    if method == "global" and at_bound and not rests_on_bound(fit, target):
+        method = "freeze"
+        warnings += ("an empty bin leaves the fit without a covariance to split, so the method is 'freeze'",)
+
     if method == "freeze":
         total, part_of = _by_freezing(fit, target)
     else:
@@ -160,10 +179,11 @@ def breakdown(
     return Breakdown(
         poi=problem.names[target],
         value=float(fit.point[target]),
+        at_bound=at_bound,
         method=method,
         total=total,
         statistical=total.without(systematic),
         systematic=systematic,
         groups={name: part_of(indices) for name, indices in members.items()},
-        warnings=fit.warnings,
+        warnings=warnings,
     ).announced()

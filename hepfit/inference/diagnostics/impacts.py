@@ -7,14 +7,16 @@ from typing import NamedTuple, Unpack
 
 import numpy as np
 
-from hepfit.errors import FitError, choose
+from hepfit.errors import FitError, choose, listing
 from hepfit.execution.run import Run, RunOptions
 from hepfit.inference.diagnostics.pulls import (
     MOST_ROWS,
     Pull,
+    bound_warnings,
     covariances_with,
     fit_of_the_measurement,
     pull_of,
+    signed,
     unit_vector,
 )
 from hepfit.inference.fits.fit import Fit
@@ -30,6 +32,8 @@ FITS_A_PARAMETER = 5
 """The cost of a parameter's four refits, with their overhead."""
 SHORT_OF_BOUND = 0.999999
 """A shift stops at this share of the way to a bound, since the bound itself may be forbidden."""
+HALVINGS = 14
+"""Of a forbidden shift, in the search for the longest that is allowed."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,8 @@ class Impacts(Result):
     poi: str
     value: float
     error: float
+    at_bound: bool
+    """Whether a bound or an empty bin stops the parameter of interest, and so hides impacts."""
     method: str
     parameters: dict[str, Impact]
 
@@ -70,14 +76,15 @@ class Impacts(Result):
         def pair(up: float | None, down: float | None) -> str:
             if up is None or down is None:
                 return "-"
-            return f"{up:+z.{digits}f} {down:+z.{digits}f}"
+            return f"{signed(up, self.error, self.at_bound)} {signed(down, self.error, self.at_bound)}"
 
-        digits = max(2 - math.floor(math.log10(self.error)), 0)  # three of the error
         rows = [
             [p.name, p.describe(), pair(p.postfit_up, p.postfit_down), pair(p.prefit_up, p.prefit_down)]
             for p in self.parameters.values()
         ]
         title = f"Impacts on {self.poi} = {number(self.value, 3)} ({self.method})"
+        if self.at_bound:
+            title = f"Impacts on {self.poi}, which rests on a bound ({self.method})"
         header = ["parameter", "pull ± constraint", "post-fit up, down", "pre-fit up, down"]
         return Table(title, rows, header, shown=range(MOST_ROWS))
 
@@ -132,20 +139,49 @@ def _auxiliary_variation(fit: Fit, pull: Pull) -> _Variation:
     return _Variation(index, auxiliary, np.array([above, -below]) * scale, response)
 
 
+def _shifted_fits(problem: Problem, task: _Refits, variation: _Variation, shifts: Array) -> Array:
+    """The parameter of interest after each of these shifts, or NaN."""
+    data = problem.data.repeated(len(shifts))
+    bounds = task.bounds
+    if variation.auxiliary is None:
+        bounds = bounds.holding(variation.parameter)
+    else:
+        data.auxiliary[:, variation.auxiliary] += shifts
+    starts = task.best + np.outer(shifts, variation.response)
+    points, twice_nll = problem.likelihood.minimise_many(bounds, starts, data, task.best)
+    return np.where(np.isfinite(twice_nll), points[:, task.poi], np.nan)
+
+
 def _refit(problem: Problem, task: _Refits) -> Array:
-    """The parameter of interest after each shift of each variation, or NaN."""
-    values = []
-    for variation in task.variations:
-        data = problem.data.repeated(len(variation.shifts))
-        bounds = task.bounds
-        if variation.auxiliary is None:
-            bounds = bounds.holding(variation.parameter)
+    return np.concatenate([_shifted_fits(problem, task, each, each.shifts) for each in task.variations])
+
+
+def _shortened_change(fit: Fit, poi: int, variation: _Variation, shift: float) -> float:
+    """How far the parameter of interest moves for as much of a forbidden shift as is allowed."""
+    task = _Refits(poi, fit.solved.bounds, fit.point, ())
+    allowed, forbidden, change = 0.0, shift, 0.0
+    for _ in range(HALVINGS):
+        middle = 0.5 * (allowed + forbidden)
+        (value,) = _shifted_fits(fit.solved, task, variation, np.array([middle]))
+        if np.isnan(value):
+            forbidden = middle
         else:
-            data.auxiliary[:, variation.auxiliary] += variation.shifts
-        starts = task.best + np.outer(variation.shifts, variation.response)
-        points, twice_nll = problem.likelihood.minimise_many(bounds, starts, data, task.best)
-        values.append(np.where(np.isfinite(twice_nll), points[:, task.poi], np.nan))
-    return np.concatenate(values)
+            allowed, change = middle, float(value - fit.point[poi])
+    return change
+
+
+def _shorten_forbidden(fit: Fit, poi: int, variations: list[_Variation], changes: list[Array]) -> list[str]:
+    """Fill in the changes of shifts that would take an empty bin's yield below zero, and name their parameters."""
+    if not np.any(fit.solved.counts == 0):
+        return []
+    names = []
+    for variation, change in zip(variations, changes, strict=True):
+        forbidden = np.flatnonzero(np.isnan(change))
+        for place in forbidden:
+            change[place] = _shortened_change(fit, poi, variation, variation.shifts[place])
+        if len(forbidden):
+            names.append(fit.solved.names[variation.parameter])
+    return names
 
 
 def _refitted_changes(fit: Fit, poi: int, variations: list[_Variation], run: Run) -> list[Array]:
@@ -199,19 +235,18 @@ def impacts(
         changes = [variation.shifts * variation.response[target] for variation in variations]
     else:
         changes = _refitted_changes(fit, target, variations, run)
+    shortened = _shorten_forbidden(fit, target, variations, changes)
     ranked = sorted(map(_impact, pulls, changes), key=lambda impact: -impact.size)
 
     estimate = fit[problem.names[target]]
-    warnings = fit.warnings
-    if estimate.at_bound:
-        warnings += (
-            f"{estimate.name!r} rests on a bound, which hides most impacts; widen its bounds with `configure`, or rank "
-            "on `asimov` data",
-        )
+    warnings = fit.warnings + bound_warnings(fit, target, "impacts")
+    if shortened:
+        warnings += (f"shifts of {listing(shortened)} stop short, where the yield of an empty bin reaches zero",)
     return Impacts(
         poi=estimate.name,
         value=estimate.value,
         error=estimate.error,
+        at_bound=estimate.at_bound,
         method=method,
         parameters={impact.name: impact for impact in ranked},
         warnings=warnings,

@@ -11,9 +11,9 @@ from hepfit.inference.fits.fit import Estimate, Fit
 from hepfit.inference.fits.fitting import fit_to_data
 from hepfit.inference.hypothesis_tests.hypotheses import Hypotheses
 from hepfit.likelihood.envelope import EnvelopeLikelihood
-from hepfit.likelihood.problem import ProblemSource, problem_of
+from hepfit.likelihood.problem import Problem, ProblemSource, problem_of
 from hepfit.model.histogram import finite
-from hepfit.model.parameter import width_at
+from hepfit.model.parameter import AssumedBounds, width_at
 from hepfit.options import checks_options
 from hepfit.results import Array, Result, Table, number, plain, with_error
 
@@ -59,16 +59,54 @@ def valid_fit(source: ProblemSource) -> Fit:
 
 
 def fit_of_the_measurement(source: ProblemSource, poi: str | None) -> Fit:
-    """A valid fit. Blinded data are replaced by Asimov data with the nominal signal, fitted to the remaining bins."""
-    problem = problem_of(source)
-    problem.require_data()
+    """A valid fit, free of a bound at 0 that a model file did not state.
+
+    Blinded data are replaced by Asimov data with the nominal signal, fitted to the remaining bins.
+    """
+    given = problem_of(source)
+    given.require_data()
+    problem = _without_assumed_bounds(given, poi)
     if problem.is_complete:
-        return valid_fit(source)
+        return valid_fit(source if problem is given else problem)
     hypotheses = Hypotheses(problem, poi)
     truth = hypotheses.truth(1.0)
     fit = valid_fit(problem.with_data(problem.asimov(truth)).starting(truth))
     note = f"some bins are blinded or have no data, so this is for Asimov data with {hypotheses.poi} = 1"
     return replace(fit, warnings=(note, *fit.warnings))
+
+
+def _without_assumed_bounds(problem: Problem, poi: str | None) -> Problem:
+    for index in {problem.free_index(poi), *(problem.index[name] for name in problem.pois)}:
+        if isinstance(problem.parameters[index].bounds, AssumedBounds):
+            problem = problem.bounding(index, -math.inf, problem.bounds.upper[index])
+    return problem
+
+
+def rests_on_bound(fit: Fit, index: int) -> bool:
+    """Whether a parameter ends on a bound of its own, rather than where a yield reaches zero."""
+    bounds = fit.solved.bounds
+    return not bounds.lower[index] < fit.point[index] < bounds.upper[index]
+
+
+def bound_warnings(fit: Fit, index: int, hidden: str) -> tuple[str, ...]:
+    """Where a bound or an empty bin keeps the parameter of interest from moving."""
+    name = fit.solved.names[index]
+    if not fit[name].at_bound:
+        return ()
+    remedy = "use `asimov` data"
+    if rests_on_bound(fit, index):
+        remedy = f"widen its bounds with `configure`, or {remedy}"
+    return (f"{name!r} rests on a bound, which can hide {hidden}, so a zero here is no result; {remedy}",)
+
+
+def signed(shift: float, error: float, at_bound: bool) -> str:
+    """A shift, with the decimals that show three digits of the error. A zero that is due to a bound is not shown."""
+    decimals = 3
+    if 0 < error < math.inf:
+        decimals = max(2 - math.floor(math.log10(error)), 0)
+    if at_bound and round(shift, decimals) == 0:
+        return "(bound)"
+    return f"{shift:+z.{decimals}f}"
 
 
 def unit_vector(fit: Fit, index: int) -> Array:
