@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 UNBOUNDED_RISE = 1e4
 """A rise of -2 ln L beyond this means that nothing holds the yield."""
+SHORT_OF_RUNAWAY = 0.99
+"""Tilts stop at this share of one that leaves no minimum."""
 
 
 class BinSums:
@@ -87,15 +89,34 @@ class YieldProfile:
     def _end(self, side: float) -> tuple[float, bool]:
         """Where the profile reaches one sigma, and whether it is stopped before. A positive tilt lowers the yield."""
         first_tilt = side * 0.5 / math.sqrt(max(abs(self._centre), 1.0))
-        end = crossing(lambda tilt: self._sigmas_at(tilt) - 1, 0.0, -1.0, first_tilt, side * math.inf, 1e-5)
+        runaway = self._runaway_tilt() if side < 0 else math.inf
+        last_tilt = side * SHORT_OF_RUNAWAY * runaway
+        end = crossing(lambda tilt: self._sigmas_at(tilt) - 1, 0.0, -1.0, first_tilt, last_tilt, 1e-5)
         tilts = [tilt for tilt in self.traced if tilt * side >= 0]
         nearest = min(tilts, key=lambda tilt: (abs(self.traced[tilt].sigmas - 1), -abs(tilt)))
         total, sigmas = self.traced[nearest]
         if abs(sigmas - 1) <= 1e-2:
             return self._centre + (total - self._centre) / sigmas, False
+        if math.isfinite(runaway):  # from here on, -2 ln L is a straight line with twice that slope
+            return total + (1 - sigmas**2) / (2 * runaway), False
         if side < 0 and math.isfinite(end.position):  # the yield runs away before the likelihood rises
             total = math.inf
         return total, not np.isclose(total, self._centre)
+
+    def _runaway_tilt(self) -> float:
+        """The least tilt that outweighs a factor which rests at zero, held there by bins without events."""
+        problem, predict = self.problem, self.likelihood.predict
+        at_zero = (self.best == 0) & (problem.bounds.lower == 0) & problem.unconstrained & ~problem.bounds.held
+        least = math.inf
+        for index in np.flatnonzero(at_zero):
+            raised = self.best.copy()
+            raised[index] = 1.0
+            added = predict(raised) - predict(self.best)
+            gain = added[self.bins].sum()
+            cost = float(problem.events_in(np.where(np.isnan(problem.counts), 0.0, added)))
+            if gain > 0 and cost > 0 and np.nansum(problem.counts[added != 0]) == 0:
+                least = min(least, float(cost / gain))
+        return least
 
     def _sigmas_at(self, tilt: float) -> float:
         pulled = self.problem.data.values.copy()

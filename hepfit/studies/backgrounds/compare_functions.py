@@ -18,7 +18,13 @@ from hepfit.model.histogram import finite
 from hepfit.model.shape import Shape
 from hepfit.options import checks_options
 from hepfit.results import Array, Result, Table, number, with_error
-from hepfit.studies.sidebands.background_fit import SidebandFit, checked_workspace, sideband_bins, window_bins
+from hepfit.studies.sidebands.background_fit import (
+    SidebandFit,
+    checked_workspace,
+    counts_of,
+    sideband_bins,
+    window_bins,
+)
 from hepfit.workspace import Workspace
 
 REGIONS = ("sidebands", "all")
@@ -285,7 +291,8 @@ def comparison_of(
     listed = checked_functions(functions)
     if region == "sidebands":
         with located("functions are compared on the side-bands, unless region='all'"):
-            sideband_bins(workspace)
+            if not counts_of(workspace)[sideband_bins(workspace)].any():
+                raise HepfitError("the side-bands hold no events, so they tell no functions apart; widen them")
     elif all(channel.data is None for channel in workspace.channels):
         raise HepfitError("the workspace has no data to compare functions on; give it some")
     named = {function.name for function in listed if not function.is_whole_family}

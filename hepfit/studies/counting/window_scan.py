@@ -15,7 +15,7 @@ from hepfit.model.histogram import EDGE_TOLERANCE, finite
 from hepfit.model.region import Region
 from hepfit.results import Array
 from hepfit.studies.counting.background import Background
-from hepfit.studies.counting.yields import GroupYields, yields_of
+from hepfit.studies.counting.yields import GroupYields, sideband_fit, yields_of
 from hepfit.studies.sidebands.background_fit import checked_workspace
 from hepfit.workspace import Workspace
 
@@ -125,7 +125,7 @@ def _with_yields(workspace: Workspace, channel: Channel, spans: _Spans) -> Windo
         starts=np.searchsorted(cuts, spans.starts),
         stops=np.searchsorted(cuts, spans.stops),
         widths=spans.widths,
-        pieces=yields_of(workspace, pieces, [channel]),
+        pieces=yields_of(workspace, pieces, sideband_fit(workspace, pieces, [channel])),
     )
 
 

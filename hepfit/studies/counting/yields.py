@@ -7,14 +7,14 @@ import numpy as np
 
 from hepfit.errors import HepfitError
 from hepfit.inference.quantities import propagate
-from hepfit.inference.yields import BinSums
+from hepfit.inference.yields import BinSums, YieldProfile
 from hepfit.likelihood.base import Mask
 from hepfit.model.channel import Channel
 from hepfit.model.region import Region
 from hepfit.results import Array
 from hepfit.studies.counting.background import Background, GaussianBackground, OnOffBackground
 from hepfit.studies.counting.tails import Floats
-from hepfit.studies.sidebands.background_fit import SidebandFit, checked_workspace
+from hepfit.studies.sidebands.background_fit import SidebandFit, checked_workspace, counts_of
 from hepfit.workspace import Workspace
 
 NEGLIGIBLE = 1e-9
@@ -56,22 +56,26 @@ def _fitted_bins(channel: Channel, counted: Sequence[Channel]) -> Mask:
     return channel.in_sidebands
 
 
-def yields_of(workspace: Workspace, groups: Sequence[Mask], counted: Sequence[Channel]) -> GroupYields:
-    """Fit the side-bands and the control channels without signal, and carry the fit into these groups of bins.
+def sideband_fit(workspace: Workspace, groups: Sequence[Mask], counted: Sequence[Channel]) -> SidebandFit:
+    """The side-bands and the control channels, without signal, as they predict these groups of bins.
 
     A control channel has neither window nor side-bands, and is not `counted`. Without data, the prediction
-    stands in for them. Uncertainties are propagated linearly.
+    stands in for them.
     """
     channels = workspace.channels
     if any(channel.event_weights is not None for channel in channels):
         raise HepfitError("the data are weighted, so they are no counts; use `significance` and `upper_limit`")
     fitted = np.concatenate([_fitted_bins(channel, counted) for channel in channels])
-    bands = SidebandFit.of(workspace, fitted, np.any(groups, axis=0))
+    return SidebandFit.of(workspace, fitted, np.any(groups, axis=0))
+
+
+def yields_of(workspace: Workspace, groups: Sequence[Mask], bands: SidebandFit) -> GroupYields:
+    """Carry the fit into these groups of bins. Uncertainties are propagated linearly."""
     has_free_scale = bands.problem.free_count > 0
     if has_free_scale and not bands.events:
         raise HepfitError(
             "the background has a free parameter, but no events in side-bands measure it; give or widen "
-            "`sidebands`, or fix the parameter"
+            "`sidebands`, fix the parameter, or use `significance` and `upper_limit`"
         )
     covariance = np.zeros((len(groups), len(groups)))
     warnings = []
@@ -86,7 +90,7 @@ def yields_of(workspace: Workspace, groups: Sequence[Mask], counted: Sequence[Ch
         signal=sums(bands.signal),
         background=sums(bands.background),
         covariance=covariance,
-        counts=sums(np.concatenate([channel.counts for channel in channels])),
+        counts=sums(counts_of(workspace)),
         sideband_events=bands.events if has_free_scale else 0.0,
         warnings=tuple(warnings),
     )
@@ -143,6 +147,16 @@ def _signal_uncertainty(workspace: Workspace, bins: Mask) -> float:
     return float(np.linalg.norm(shifts))
 
 
+def _from_empty_sidebands(bands: SidebandFit, bins: Mask) -> OnOffBackground | None:
+    """A background of zero, where side-bands without events set the scale of all of it."""
+    if bands.events or not bands.problem.free_count or not bands.fitted_bins.any() or not bands.fit.valid:
+        return None
+    estimate = YieldProfile(bands.likelihood, bands.problem, bands.point, bins).interval("background")
+    if estimate.value != 0 or not 0 < estimate.upper < np.inf:
+        return None
+    return OnOffBackground(0.0, ratio=0.5 / estimate.upper)  # at that end, the side-bands expect half an event
+
+
 def window_count(workspace: Workspace) -> Count:
     """The windows of all channels, summed. A workspace of one bin needs no window."""
     workspace = checked_workspace(workspace)
@@ -156,20 +170,27 @@ def window_count(workspace: Workspace) -> Count:
     first = counted[0]
     window = (first.window or Region(*first.edges)).snapped(first.edges)
 
-    yields = yields_of(workspace, [bins], counted)
-    signal = yields.signal.item()
-    mean = yields.background.item()
-    events = yields.counts.item()
-    if mean <= 0 or signal < 0:
+    bands = sideband_fit(workspace, [bins], counted)
+    background: Background | None = _from_empty_sidebands(bands, bins)
+    warnings: tuple[str, ...] = ("the side-bands hold no events, so the background is estimated as zero",)
+    if background is None:
+        yields = yields_of(workspace, [bins], bands)
+        warnings = yields.warnings
+        if yields.background.item() > 0:
+            background = yields.knowledge(yields.background.item(), yields.covariance.item())
+    signal = float(bands.signal[bins].sum())
+    events = float(counts_of(workspace)[bins].sum())
+    if background is None or signal < 0:
+        mean = bands.background[bins].sum()
         raise HepfitError(
             f"the window {window} expects {mean:.4g} background and {signal:.4g} signal events; a count needs a "
             "positive background and no negative signal, so move or widen the window"
         )
     return Count(
         signal=signal or None,
-        background=yields.knowledge(mean, yields.covariance.item()),
+        background=background,
         events=None if np.isnan(events) else events,
         window=window,
-        warnings=yields.warnings,
+        warnings=warnings,
         signal_uncertainty=_signal_uncertainty(workspace, bins),
     )

@@ -26,6 +26,8 @@ CONTROL_REGIONS = ("B", "C", "D")
 NON_CLOSURE = "non_closure"
 LEAST_START = 0.5
 """In events. A yield does not start on its bound of 0."""
+MOST_BALANCE = 10.0
+"""Of ln(B / C) / 2, where both are empty."""
 
 Regions = dict[str, Histogram]
 Settings = dict[str, dict[str, object]]
@@ -203,18 +205,42 @@ def _estimate(counts: Mapping[str, _Count], non_closure: float, cl: float) -> In
     """The control regions alone, with A as a parameter in place of the emptier of B and C, so that it has a profile."""
     net = {region: count.observed - count.known for region, count in counts.items()}
     emptier, fuller = sorted(["B", "C"], key=lambda region: net[region])
-    if net["D"] <= 0 or net[fuller] <= 0:
-        empty = "region D has" if net["D"] <= 0 else "regions B and C have"
-        raise HepfitError(f"{empty} no events beyond the known yields, so B C / D is not determined; widen the regions")
+    if net["D"] <= 0:
+        raise HepfitError("region D has no events beyond the known yields, so B C / D is not determined; widen it")
+    if net[fuller] <= 0:
+        return _estimate_of_zero(counts, non_closure, cl)
 
     formulas = {emptier: f"A * D / ({fuller} * {_closure_factor(non_closure)})", fuller: fuller, "D": "D"}
+    starts = {"A": max(net[emptier], LEAST_START) * net[fuller] / net["D"], fuller: net[fuller], "D": net["D"]}
+    workspace = Workspace(_control_channels(counts, formulas), parameters=_settings(starts, non_closure))
+    return replace(interval_of(profile_of(workspace.problem, "A"), cl), name="background")
+
+
+def _estimate_of_zero(counts: Mapping[str, _Count], non_closure: float, cl: float) -> Interval:
+    """Where B and C are both empty, neither can divide. Both then grow with the root of A, in a free balance."""
+    common = f"root * sqrt(D / {_closure_factor(non_closure)})"
+    formulas = {"B": f"{common} * exp(balance)", "C": f"{common} * exp(-balance)", "D": "D"}
+    settings = _settings({"root": 0.0, "D": counts["D"].observed - counts["D"].known}, non_closure)
+    settings["balance"] = {"start": 0.0, "bounds": (-MOST_BALANCE, MOST_BALANCE)}
+    workspace = Workspace(_control_channels(counts, formulas), parameters=settings)
+    root = interval_of(profile_of(workspace.problem, "root"), cl)
+    return Interval(
+        name="background",
+        value=0.0,
+        lower=0.0,
+        upper=root.upper**2,
+        cl=cl,
+        lower_at_bound=True,
+        warnings=("regions B and C have no events beyond the known yields, so the estimate is zero",),
+    )
+
+
+def _control_channels(counts: Mapping[str, _Count], formulas: Mapping[str, str]) -> list[Channel]:
     channels = []
     for region, count in counts.items():
         background = Sample("background", [1.0], [Formula(formulas[region])])
         channels.append(Channel(region, [background, Sample("known", [count.known])], [count.observed]))
-    starts = {"A": max(net[emptier], LEAST_START) * net[fuller] / net["D"], fuller: net[fuller], "D": net["D"]}
-    workspace = Workspace(channels, parameters=_settings(starts, non_closure))
-    return replace(interval_of(profile_of(workspace.problem, "A"), cl), name="background")
+    return channels
 
 
 def _background_factors(region: str, bins_in_b: int, non_closure: float) -> list[Modifier]:

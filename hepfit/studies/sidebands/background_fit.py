@@ -64,14 +64,12 @@ def window_bins(workspace: Workspace) -> Mask:
 
 
 def sideband_bins(workspace: Workspace) -> Mask:
-    """The bins of the side-bands that have data. There must be events in them."""
+    """The bins of the side-bands that have data."""
     counts = counts_of(workspace)
     in_sidebands = np.concatenate([channel.in_sidebands for channel in workspace.channels])
     bins: Mask = in_sidebands & ~np.isnan(counts)
     if not bins.any():
         raise HepfitError("this needs side-bands that hold data; give the workspace `data=` and `sidebands=`")
-    if not counts[bins].any():
-        raise HepfitError("the side-bands hold no events, so they give no estimate; widen them")
     return bins
 
 
@@ -97,8 +95,12 @@ class SidebandFit:
         fitted = fitted & ~np.isnan(data.bins)
         problem = blinded.problem.only(fitted).with_data(data).starting(start)
         pois = [likelihood.index[poi] for poi in workspace.pois]
-        idle = likelihood.idle(start, fitted | predicted)
-        return cls(likelihood, problem.holding(*pois, *idle), seed)
+        problem = problem.holding(*pois, *likelihood.idle(start, fitted | predicted))
+        if fitted.any() and not problem.counts[fitted].any():  # a background of zero has no shape to fit
+            for shape in likelihood.model.shapes:
+                own = [likelihood.index[name] for name in shape.formula.names() if name in likelihood.index]
+                problem = problem.holding(*(index for index in own if problem.unconstrained[index]))
+        return cls(likelihood, problem, seed)
 
     @cached_property
     def fit(self) -> Fit:
@@ -141,8 +143,8 @@ class SidebandFit:
     def leakage_warnings(self, remedy: str) -> list[str]:
         variances = self.likelihood.noise.variances(self.problem.data.values)
         counting_error = np.sqrt(variances[: self.likelihood.bins].sum())
-        is_notable = not self.is_fixed and counting_error > 0 and abs(self.leakage) > NOTABLE_LEAKAGE * counting_error
-        if not is_notable:
+        is_notable = counting_error > 0 and abs(self.leakage) > NOTABLE_LEAKAGE * counting_error
+        if self.is_fixed or not self.events or not is_notable:
             return []
         return [
             f"a signal would put {self.leakage:.3g} events among the side-bands' {self.events:g}, and raise the "

@@ -190,6 +190,8 @@ def sideband_estimate(workspace: Workspace, function: str | Shape | None = None)
     observed = float(counts_of(workspace)[window].sum())
 
     warnings = list(bands.fit.warnings)
+    if shapes and not bands.events:
+        warnings.append(f"the side-bands hold no events, so the upper end takes {shapes} with its starting shape")
     if scale:
         warnings += scale.warnings
     warnings += bands.leakage_warnings("fit")
