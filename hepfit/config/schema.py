@@ -59,7 +59,7 @@ class ConfigKeys(ChannelKeys):
     title: str | None = None
     simulated: bool | None = None
     channels: dict[str, Any] | None = None
-    mc_statistics: bool | None = None
+    mc_statistics: bool | Literal["all"] | None = None
     flow: Literal["drop", "fold"] | None = None
     fit_range: Pair | None = None
     blind: bool | list[str | Literal[True]] | None = None

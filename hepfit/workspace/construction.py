@@ -11,7 +11,7 @@ from hepfit.workspace.blinding import Blind, blinded
 from hepfit.workspace.channel_edits import cut
 from hepfit.workspace.event_form import EventForm
 from hepfit.workspace.notes import flow_notes, weight_notes
-from hepfit.workspace.short_form import SIGNAL_STRENGTH, SpeltOut, spelt_out
+from hepfit.workspace.short_form import SIGNAL_STRENGTH, McStatistics, SpeltOut, spelt_out
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Arguments:
     common: Mapping[str, object]
     """What all channels of the short form share, unless they say otherwise."""
     filling: Mapping[str, object]
-    mc_statistics: bool | None
+    mc_statistics: McStatistics
     flow: str
     fit_range: Sequence[float] | None
     blind: Blind

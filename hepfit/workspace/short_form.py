@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from hepfit.model.event_list import EventList
 from hepfit.model.event_weights import weights_of
 from hepfit.model.families import MASS, PEAKS
 from hepfit.model.histogram import Histogram
-from hepfit.model.modifiers import Formula, Modifier, NormFactor, NormSys, ShapeFactor, StatError
+from hepfit.model.modifiers import BinErrors, Formula, Modifier, NormFactor, NormSys, ShapeFactor, StatError
 from hepfit.model.placed_shape import PlacedShape
 from hepfit.model.sample import Sample
 from hepfit.model.shape import EVENTS, FORMULA, Shape
@@ -23,11 +23,15 @@ from hepfit.workspace.effects import TREATMENTS, Treatment, Varied, check_system
 
 SIGNAL_STRENGTH = "mu"
 BACKGROUND_SCALE = "alpha"
+SIGNAL_STATISTICS = "gamma_signal"
+NOTABLE_STATISTICS = 0.05
+"""The signal's MC statistics are mentioned once they make its size this uncertain."""
 EVENT_KEYS = ("variable", "bins", "edges", "cut", "luminosity")
 CHANNEL_KEYS = ("data", "signal", "background", "window", "sidebands", "systematics", "label", *TREATMENTS)
 
 Form = Mapping[str, Any]
 """The keys of one channel, or those that all share."""
+McStatistics = bool | Literal["all"] | None
 
 
 class SpeltOut(NamedTuple):
@@ -39,12 +43,14 @@ class SpeltOut(NamedTuple):
 
 @root.kept_open()
 def spelt_out(
-    forms: Mapping[str, Form], common: Form, mc_statistics: bool | None, flow: str, *, withhold_data: bool
+    forms: Mapping[str, Form], common: Form, mc_statistics: McStatistics, flow: str, *, withhold_data: bool
 ) -> SpeltOut:
     """Channels from their short forms. `common` holds what they all share, unless they say otherwise.
 
     Data that are withheld, to be blinded, lend the channels only their bins.
     """
+    if isinstance(mc_statistics, str) and mc_statistics != "all":
+        raise HepfitError(f"mc_statistics must be True, False or 'all', not {mc_statistics!r}")
     samples = [_checked_samples(name, form) for name, form in forms.items()]
     check_systematics(common.get("systematics"), list(chain.from_iterable(samples)))
     has_sidebands = any(sideband_regions({**common, **form}.get("sidebands")) for form in forms.values())
@@ -52,7 +58,34 @@ def spelt_out(
     channels = [reader.channel(name, form) for name, form in forms.items()]
     channels = _with_constraints_of_pruned(channels, {name for name, _ in reader.done})
     notes = [f"systematic {name!r} is {what} for {', '.join(where)}" for (name, what), where in reader.done.items()]
+    error = 0.0 if mc_statistics is False else _left_out_signal_error(channels)
+    if error > NOTABLE_STATISTICS:
+        notes.append(
+            f"the signal's MC statistics, about {error:.0%} of its yield where it counts, are left out; "
+            "mc_statistics='all' includes them"
+        )
     return SpeltOut(channels, reader.data, notes)
+
+
+def _left_out_signal_error(channels: list[Channel]) -> float:
+    """The relative error from MC statistics that no modifier carries, with each bin weighted by its purity."""
+    size, variance = 0.0, 0.0
+    for channel in channels:
+        signals = [sample for sample in channel.samples if SIGNAL_STRENGTH in sample.parameter_names()]
+        if not signals:
+            continue
+        signal = np.sum([np.abs(sample.histogram.values) for sample in signals], axis=0)
+        total = np.sum([np.abs(sample.histogram.values) for sample in channel.samples], axis=0)
+        purity = signal / np.where(total > 0, total, 1.0)
+        size += purity @ signal
+        for sample in signals:
+            if sample.histogram.variances is not None and not _has_bin_errors(sample):
+                variance += purity**2 @ sample.histogram.variances
+    return float(np.sqrt(variance) / size) if size else 0.0
+
+
+def _has_bin_errors(sample: Sample) -> bool:
+    return any(isinstance(modifier, BinErrors) for modifier in sample.modifiers)
 
 
 def _with_constraints_of_pruned(channels: list[Channel], systematics: set[str]) -> list[Channel]:
@@ -90,7 +123,7 @@ def _checked_samples(name: str, form: object) -> list[str]:
 
 class _Reader:
     def __init__(
-        self, common: Form, mc_statistics: bool | None, flow: str, has_sidebands: bool, withhold_data: bool
+        self, common: Form, mc_statistics: McStatistics, flow: str, has_sidebands: bool, withhold_data: bool
     ) -> None:
         self.common, self.mc_statistics, self.flow = common, mc_statistics, flow
         self.has_sidebands, self.withhold_data = has_sidebands, withhold_data
@@ -104,7 +137,7 @@ class _Reader:
         with located(f"channel {name!r}"):
             samples = []
             for sample, source in samples_by_name(form.get("signal"), "signal").items():
-                samples.append(_as_signal(self._sample(name, own, sample, source)))
+                samples.append(self._with_signal_statistics(_as_signal(self._sample(name, own, sample, source))))
             for sample, source in samples_by_name(form.get("background"), "background").items():
                 samples.append(self._as_background(self._sample(name, own, sample, source)))
             if form.get("data") is not None:
@@ -140,6 +173,13 @@ class _Reader:
                         self.done.setdefault((systematic, done), []).append(place)
         return Sample(name, nominal, modifiers)
 
+    def _with_signal_statistics(self, sample: Sample) -> Sample:
+        """They have factors of their own. A factor shared with the backgrounds would be right only at mu = 1."""
+        is_known = isinstance(sample.nominal, Histogram) and sample.nominal.variances is not None
+        if self.mc_statistics != "all" or not is_known or _has_bin_errors(sample):
+            return sample
+        return replace(sample, modifiers=(*sample.modifiers, StatError(SIGNAL_STATISTICS)))
+
     def _as_background(self, sample: Sample) -> Sample:
         """With the scale that side-bands measure, unless it has a free factor, and with its MC statistics."""
         if not isinstance(sample.nominal, Histogram):
@@ -147,7 +187,9 @@ class _Reader:
         modifiers = list(sample.modifiers)
         if self.has_sidebands and not any(isinstance(m, NormFactor | ShapeFactor | Formula) for m in modifiers):
             modifiers.insert(0, NormFactor(BACKGROUND_SCALE))
-        is_wanted = sample.histogram.variances is not None if self.mc_statistics is None else self.mc_statistics
+        is_wanted = bool(self.mc_statistics)
+        if self.mc_statistics in (None, "all"):
+            is_wanted = sample.histogram.variances is not None
         if is_wanted and not any(isinstance(modifier, StatError) for modifier in modifiers):
             modifiers.append(StatError())
         return replace(sample, modifiers=tuple(modifiers))

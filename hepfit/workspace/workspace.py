@@ -22,6 +22,7 @@ from hepfit.workspace import channel_edits, construction, editing, pseudo_data
 from hepfit.workspace.blinding import Blind, blinded
 from hepfit.workspace.editing import Names, Parts
 from hepfit.workspace.notes import notes_after_blinding
+from hepfit.workspace.short_form import McStatistics
 from hepfit.workspace.summary import summary_dict, summary_table
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ class Workspace(Displayed, ProblemSource):
         systematics: `{name: effect}` for all samples, or `{name: {sample: effect}}`. An effect is a
             relative uncertainty, `{"hi": ..., "lo": ...}` with factors or histograms, or `"free"`.
         mc_statistics: include the backgrounds' MC statistics where their variances are known (the
-            default), never (`False`), or insist on them (`True`).
+            default), never (`False`), or insist on them (`True`). `"all"` adds the signal's to the default.
         flow: `"drop"` reports and leaves out under- and overflow; `"fold"` adds it to the outer bins.
         label: the axis title, with its unit.
         fit_range: keep only this part of the axis. It is the axis of `Events` that have no `bins` and are unbinned.
@@ -73,7 +74,7 @@ class Workspace(Displayed, ProblemSource):
         window: Sequence[float] | None = None,
         sidebands: Sequence[Any] | None = None,
         systematics: Mapping[str, Any] | None = None,
-        mc_statistics: bool | None = None,
+        mc_statistics: McStatistics = None,
         flow: str = "drop",
         label: str | None = None,
         fit_range: Sequence[float] | None = None,
