@@ -12,7 +12,7 @@ from hepfit.inference.fits.envelope import Envelope, EnvelopeFit, envelope
 from hepfit.inference.fits.fit import Estimate, Fit
 from hepfit.inference.fits.fitting import fit
 from hepfit.inference.fits.goodness import GoodnessOfFit
-from hepfit.inference.fits.interval import Interval, interval
+from hepfit.inference.fits.interval import Interval
 from hepfit.inference.fits.scan import Scan, scan
 from hepfit.inference.hypothesis_tests.distribution import Distribution, distribution
 from hepfit.inference.hypothesis_tests.exclusion import Exclusion, exclusion
@@ -20,6 +20,7 @@ from hepfit.inference.hypothesis_tests.feldman_cousins import feldman_cousins
 from hepfit.inference.hypothesis_tests.likelihood_ratio import LikelihoodRatio, likelihood_ratio
 from hepfit.inference.hypothesis_tests.limits import UpperLimit, upper_limit
 from hepfit.inference.hypothesis_tests.significance import Significance, significance
+from hepfit.inference.intervals import interval
 from hepfit.inputs.events import Events
 from hepfit.model.channel import Channel
 from hepfit.model.histogram import Histogram

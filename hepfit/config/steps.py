@@ -47,13 +47,13 @@ from hepfit.inference.diagnostics.breakdown import BREAKDOWN_METHODS, breakdown
 from hepfit.inference.diagnostics.impacts import IMPACT_METHODS, impacts
 from hepfit.inference.diagnostics.pulls import correlations, pulls
 from hepfit.inference.fits.fitting import fit
-from hepfit.inference.fits.interval import interval
 from hepfit.inference.fits.scan import scan
 from hepfit.inference.hypothesis_tests.distribution import distribution
 from hepfit.inference.hypothesis_tests.exclusion import exclusion
 from hepfit.inference.hypothesis_tests.feldman_cousins import feldman_cousins
 from hepfit.inference.hypothesis_tests.limits import upper_limit
 from hepfit.inference.hypothesis_tests.significance import significance
+from hepfit.inference.intervals import INTERVAL_METHODS, interval
 from hepfit.results import Result
 from hepfit.studies.backgrounds.compare_functions import REGIONS, compare_functions
 from hepfit.studies.backgrounds.recovery import background_recovery
@@ -162,7 +162,12 @@ STEPS = {
         poisson_interval, "Find the window's signal interval.", (CL, one_of("method", CONSTRUCTIONS), BACKGROUND)
     ),
     "fit": Step(fit, "Fit all parameters to the data.", (FUNCTIONS, RNG), by_default=_has_data, long=True),
-    "interval": Step(interval, "Find a profile-likelihood interval.", (NAME, CL, FUNCTIONS)),
+    "interval": Step(
+        interval,
+        "Find a confidence interval.",
+        (NAME, CL, one_of("method", INTERVAL_METHODS), RNG, FUNCTIONS),
+        long=True,
+    ),
     "scan": Step(
         scan,
         "Scan the profile likelihood.",

@@ -41,7 +41,7 @@ def test_a_definition_follows_edits_and_files(tmp_path):
     ws = two_counts().define(a="k^2").combine(other).rename(parameters={"k": "kappa"}).fix(n=0).rebin(1)
     hepfit.save(ws, tmp_path / "defined.hepfit")
     found = hepfit.interval(hepfit.load(tmp_path / "defined.hepfit"), "a")
-    wanted = hepfit.interval(two_counts().combine(other).fix(n=0), "a")
+    wanted = hepfit.interval(two_counts().combine(other).fix(n=0), "a", method="profile")
     assert (found.lower, found.value, found.upper) == pytest.approx((wanted.lower, wanted.value, wanted.upper), 1e-4)
 
 

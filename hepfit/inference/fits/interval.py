@@ -1,15 +1,12 @@
 """Profile-likelihood intervals."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
-from hepfit.inference.fits.derived import profile_of
-from hepfit.inference.fits.profile import Profile, missing_data
+from hepfit.inference.fits.profile import Profile
 from hepfit.inference.normal import ONE_SIGMA, central_sigmas
-from hepfit.likelihood.problem import ProblemSource, problem_of
-from hepfit.options import checks_options
 from hepfit.results import Result, Table, number, plain, with_error
 
 
@@ -27,6 +24,10 @@ class Interval(Result):
     method: str = "profile"
     sampling: dict[str, float] | None = None
     """Where toys were used: the ends' Monte Carlo errors, the numbers of toys and of failed ones, and the seed."""
+    reason: str | None = None
+    """Why `method="auto"` chose Feldman-Cousins."""
+    profile: "Interval | None" = None
+    """Where `interval` gives a Feldman-Cousins interval, the profile's. Its best fit may be negative."""
 
     _gaps: tuple[tuple[float, float], ...] = ()
 
@@ -57,12 +58,18 @@ class Interval(Result):
                 text += f", or {number(lower, 3)} to {number(upper, 3)}"
         return text
 
+    def _ends(self) -> str:
+        return f"{_end(self.lower, self.lower_at_bound)} to {_end(self.upper, self.upper_at_bound)}"
+
     def _table(self) -> Table:
-        lower, upper = _end(self.lower, self.lower_at_bound), _end(self.upper, self.upper_at_bound)
-        rows = [[self.name, str(self)], ["ends", f"{lower} to {upper}"]]
+        rows = [[self.name, str(self)], ["ends", self._ends()]]
         if self.sampling:
             errors = f"{number(self.sampling['lower_error'], 2)} and {number(self.sampling['upper_error'], 2)}"
             rows.append(["their errors", f"{errors}, from {self.sampling['toys']:,} toys"])
+        if self.profile:
+            rows.append(["profile", f"best fit {number(self.profile.value)}, ends {self.profile._ends()}"])
+        if self.reason:
+            rows.append(["why", self.reason])
         return Table(f"{100 * self.cl:.4g}% interval ({self.method})", rows)
 
 
@@ -93,16 +100,3 @@ def interval_of(profile: Profile, cl: float = ONE_SIGMA) -> Interval:
         _gaps=tuple(profile.gaps(sigmas, lower.position, upper.position)),
         warnings=tuple(_warning(profile.name, side, end.position) for side, end in ends.items() if end.at_bound),
     )
-
-
-@checks_options
-def interval(workspace: ProblemSource, name: str | None = None, *, cl: float = ONE_SIGMA) -> Interval:
-    """The range in which -2 ln L, with all other parameters refitted, stays within the chi-squared quantile.
-
-    `name` is a parameter, by default the one of interest, or a formula such as "a / b". The coverage is asymptotic,
-    and not assured next to a bound.
-    """
-    problem = problem_of(workspace)
-    problem.require_data()
-    found = interval_of(profile_of(problem, name), cl)
-    return replace(found, warnings=missing_data(problem) + found.warnings).announced()

@@ -64,10 +64,13 @@ def _exact_end(calculator: Calculator, cl: float, best: float, far: float) -> _E
 
 
 def _end_from_toys(calculator: Calculator, cl: float, best: float, guess: float, far: float) -> _End:
-    calculator.announce(USUAL_TOYS)
     target = Target(guess, best, -central_sigmas(cl), calculator.precision or PRECISION)
     bounds = (min(best, far), max(best, far))
-    found, precise = locate(calculator, KIND, partial(_height, cl), [target], relative=False, bounds=bounds)
+    own = calculator.using(calculator.method)
+    own.counts = {}  # the toys of the other end are not to count against this one's budget
+    found, precise = locate(own, KIND, partial(_height, cl), [target], relative=False, bounds=bounds)
+    calculator.counts |= own.counts
+    calculator.failed |= own.failed
     return _End(found.values.item(), found.errors.item(), precise)
 
 
@@ -97,6 +100,12 @@ def feldman_cousins(
         raise HepfitError("Feldman-Cousins intervals use the profile statistic, exactly or with toys; see `interval`")
     poi, problem = calculator.hypotheses.poi, calculator.hypotheses.problem
     calculator.hypotheses = Hypotheses(workspace, poi, own_bounds=poi not in problem.pois)
+    return unified_interval(calculator, cl).announced()
+
+
+def unified_interval(calculator: Calculator, cl: float) -> Interval:
+    """Within the bounds of the calculator's hypotheses, and without issuing its warnings."""
+    poi, problem = calculator.hypotheses.poi, calculator.hypotheses.problem
     if not problem.is_complete:
         raise HepfitError("there is no observed interval: the workspace is blinded or has no data")
 
@@ -108,6 +117,7 @@ def feldman_cousins(
     calculator = calculator.decided(
         lambda: "this model has no exact distribution", lambda: Key(KIND, highest), EXACT_POINTS
     )
+    calculator.announce(USUAL_TOYS)
     lower = _end(calculator, cl, rough.value, rough.lower, lowest)
     upper = _end(calculator, cl, rough.value, rough.upper, highest)
 
@@ -131,4 +141,4 @@ def feldman_cousins(
         sampling=sampling,
         _gaps=(),
         warnings=fields["warnings"],
-    ).announced()
+    )

@@ -1,0 +1,127 @@
+"""The interval that a user asks for: the profile's, or at very low counts Feldman and Cousins's."""
+
+import math
+from dataclasses import replace
+from typing import Unpack
+
+import numpy as np
+
+from hepfit.errors import HepfitError, choose
+from hepfit.execution.run import RunOptions
+from hepfit.inference.fits.derived import profile_of
+from hepfit.inference.fits.interval import Interval, interval_of
+from hepfit.inference.fits.profile import Profile, missing_data
+from hepfit.inference.hypothesis_tests.calculators.calculator import Calculator
+from hepfit.inference.hypothesis_tests.calculators.choice import ENOUGH_EVENTS, effective_events
+from hepfit.inference.hypothesis_tests.feldman_cousins import unified_interval
+from hepfit.inference.hypothesis_tests.hypotheses import Hypotheses
+from hepfit.inference.normal import ONE_SIGMA
+from hepfit.inference.toys import Seed, seed_of
+from hepfit.likelihood.problem import Problem, ProblemSource, problem_of
+from hepfit.options import checks_options
+from hepfit.results import Array
+
+INTERVAL_METHODS = ("auto", "profile", "feldman_cousins")
+FEW_EVENTS = 5.0
+"""With fewer effective events, a profile interval can cover far less often than it claims."""
+ROUNDING = 1e-6
+
+
+@checks_options
+def interval(
+    workspace: ProblemSource,
+    name: str | None = None,
+    *,
+    cl: float = ONE_SIGMA,
+    method: str = "auto",
+    rng: Seed = None,
+    **run: Unpack[RunOptions],
+) -> Interval:
+    """The confidence interval of a parameter, by default the one of interest, or of a formula such as "a / b".
+
+    Args:
+        method: "profile" is the range in which -2 ln L, with all other parameters refitted, stays within the
+            chi-squared quantile. Its coverage is asymptotic, and not assured next to a bound. "feldman_cousins"
+            covers at any count, and keeps a parameter of interest at or above zero. "auto" takes it for a signal
+            strength whose test rests on under 5 effective events, and else the profile.
+        rng: for Feldman-Cousins toys, as are the options of a long run.
+    """
+    choose("method", method, INTERVAL_METHODS)
+    seed = seed_of(rng)
+    problem = problem_of(workspace)
+    problem.require_data()
+    profile = profile_of(problem, name)
+    found = interval_of(profile, cl)
+    if method == "feldman_cousins":
+        found = _feldman_cousins(problem, found, seed, run)
+    elif method == "auto":
+        found = _chosen(problem, profile, found, seed, run)
+    return replace(found, warnings=missing_data(problem) + found.warnings).announced()
+
+
+def _feldman_cousins(problem: Problem, profiled: Interval, seed: int, run: RunOptions) -> Interval:
+    """Within the parameter's stated bounds, and with the profile interval beside it."""
+    name = profiled.name
+    if name not in problem.index:
+        raise HepfitError(f"a Feldman-Cousins interval is of a parameter, which {name!r} is not; use method='profile'")
+    index = problem.index[name]
+    lower, upper = problem.bounds.lower[index], problem.bounds.upper[index]
+    if name in problem.pois and lower < 0 < upper:
+        problem = problem.bounding(index, 0.0, upper)
+    calculator = Calculator(problem, poi=name, rng=seed, **run)
+    calculator.hypotheses = Hypotheses(problem, name, own_bounds=True)
+    return replace(unified_interval(calculator, profiled.cl), profile=profiled)
+
+
+def _chosen(problem: Problem, profile: Profile, profiled: Interval, seed: int, run: RunOptions) -> Interval:
+    """The profile interval, unless it is of a signal strength at very low counts."""
+    if profiled.name not in problem.pois or profiled.name not in problem.index or math.isinf(profiled.upper):
+        return profiled
+    with_data = problem.only(~np.isnan(problem.counts))
+    try:
+        if _fitted_events(profile, profiled) >= ENOUGH_EVENTS or not _is_signal_strength(profile):
+            return profiled
+        events = effective_events(Hypotheses(with_data, profiled.name))
+    except HepfitError:  # the model has no expected counts, or no test of a signal
+        return profiled
+    if events >= FEW_EVENTS:
+        return profiled
+
+    reason = f"the result rests on about {events:.2g} effective events, and the profile needs {FEW_EVENTS:g}"
+    try:
+        return replace(_feldman_cousins(with_data, profiled, seed, run), reason=reason)
+    except HepfitError as error:
+        warning = f"{reason}, so it may cover too little; there is no Feldman-Cousins interval, since {error}"
+        return replace(profiled, warnings=(*profiled.warnings, warning))
+
+
+def _fitted_events(profile: Profile, profiled: Interval) -> float:
+    """The effective events that tell the best fit from the interval's upper end.
+
+    Where these are many both methods agree, and the fits that a test of the background needs can be spared.
+    """
+    problem = profile.problem
+    at_best = problem.mean(profile.best.point)
+    at_end = problem.mean(profile.at(profiled.upper).point)
+    noise = problem.likelihood.noise
+    variances = noise.variances(0.5 * (at_best + at_end))
+    used = (variances > 0) & ~np.isnan(problem.data.values)
+    weights = np.divide(np.abs(at_end - at_best), variances, out=np.zeros(len(used)), where=used)
+    third_moment = float(np.sum((weights**3 * variances * noise.widths)[noise.is_count]))
+    if third_moment == 0:
+        return math.inf if weights.any() else 0.0
+    return float(weights**2 @ variances) ** 3 / third_moment**2
+
+
+def _is_signal_strength(profile: Profile) -> bool:
+    """Whether the parameter adds events in proportion to its value, which a mass or a coupling does not."""
+    problem = profile.problem
+    step = max(profile.estimate, profile.error)
+
+    def prediction(value: float) -> Array:
+        return np.nan_to_num(problem.asimov(problem.start_with(profile.index, value)).bins)
+
+    background = prediction(0.0)
+    signal = prediction(step) - background
+    doubled = prediction(2 * step) - background
+    return bool(signal.sum() > 0 and np.allclose(doubled, 2 * signal, rtol=0, atol=ROUNDING * signal.max()))
