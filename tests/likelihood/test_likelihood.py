@@ -103,7 +103,7 @@ def test_minimum_where_a_yield_reaches_zero():
     assert fit.at_bound
     assert fit["mu"].at_bound
     assert fit["mu"].value == pytest.approx(-0.5, abs=1e-8)
-    interval = hepfit.interval(workspace)
+    interval = hepfit.interval(workspace, method="profile")
     assert (interval.lower, interval.lower_at_bound) == (pytest.approx(-0.5, abs=1e-6), True)
     assert workspace.likelihood.twice_nll({"mu": interval.upper}) - fit.twice_nll == pytest.approx(1, abs=1e-4)
     assert workspace.likelihood.twice_nll({"mu": -0.6}) == np.inf
