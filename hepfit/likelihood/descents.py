@@ -53,6 +53,10 @@ class Descents(NamedTuple):
                 found.even_slopes[line] = minimum.even_slopes
         return found
 
+    @classmethod
+    def joined(cls, parts: Sequence["Descents"]) -> Self:
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
     @property
     def heights(self) -> Array:
         """As `Minimum.height`."""

@@ -16,9 +16,8 @@ from hepfit.formula import tree
 from hepfit.likelihood.base import Bounds, Likelihood, Minimum
 from hepfit.likelihood.compiled import CompiledLikelihood
 from hepfit.likelihood.problem import Problem
-from hepfit.likelihood.valleys.floors import floor_guides
 from hepfit.likelihood.valleys.guide import Guide
-from hepfit.likelihood.valleys.systematics import systematics_guides
+from hepfit.likelihood.valleys.search import guides_of
 from hepfit.model.channel import Data, data_of
 from hepfit.model.dataset import Dataset
 from hepfit.model.measurements import MeasuredChannel, Points
@@ -62,7 +61,7 @@ class TiedLikelihood(CompiledLikelihood):
     @cached_property
     def guides(self) -> list[Guide]:
         """A tie would mislead those that move a formula's parameters. Their valleys are among the `minima`."""
-        return [*systematics_guides(self.binned), *floor_guides(self.binned)]
+        return [guide for guide in guides_of(self.binned) if guide.is_of_systematics]
 
     def minimise(self, bounds: Bounds, start: Array, data: Dataset, *, errors: bool = False) -> Minimum:
         best, *others = self.minima

@@ -103,7 +103,7 @@ class LineGuide(Guide):
             heights[np.insert(np.diff(values) == 0, LINE_POINTS, False, axis=1)] = np.inf  # a bound counts once
             lines, columns = lowest_dips(heights, values != fitted, MOST_DIPS)
             if len(lines):
-                yield moving(parameter, found.points, lines, values[lines, columns])
+                yield moving(parameter, found.points, lines, values[lines, columns], bounds.holding(parameter))
 
     def _heights(self, parameter: int, points: Array, values: Array, data: Dataset) -> Array:
         """-ln L at each point's line of values. The kernel goes round the lines of data in turn."""
@@ -136,4 +136,4 @@ class ScatterGuide(Guide):
         lines = np.repeat(np.arange(len(data)), len(values))
         starts = np.where(bounds.held, found.points[lines], self.bins.owner.start)
         starts[:, parameters] = np.tile(values, (len(data), 1))
-        yield Restart(lines, bounds.inside(starts), parameters.tolist())
+        yield Restart(lines, bounds.inside(starts), bounds.holding(*parameters))

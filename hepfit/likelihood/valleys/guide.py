@@ -1,7 +1,8 @@
 """What the search over valleys asks of a guide, and what guides share."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -9,8 +10,12 @@ import numpy as np
 from hepfit.likelihood.base import Bounds, Mask
 from hepfit.likelihood.descents import Descents
 from hepfit.likelihood.hessian import Indices
+from hepfit.likelihood.layout import Packed, SampleRecord
 from hepfit.model.dataset import Dataset
 from hepfit.results import Array
+
+LOWER = 1e-5
+"""Two minima whose -2 ln L differ by less are equally good, and the first is kept."""
 
 
 class Restart(NamedTuple):
@@ -18,8 +23,12 @@ class Restart(NamedTuple):
 
     lines: Indices
     starts: Array
-    moved: Sequence[int]
-    """These parameters are held until the others have followed them, or they might just roll back."""
+    fence: Bounds
+    """Narrower bounds for a first descent, which might otherwise just roll back."""
+    moved: int | None = None
+    """The parameter that has moved, if it is only one."""
+    slack: float = math.inf
+    """A descent that the fence stops goes on without it, unless its -2 ln L is higher than the fit's by over this."""
 
 
 class Guide(ABC):
@@ -27,30 +36,44 @@ class Guide(ABC):
     """Whether it is about their interpolation, which leaves the model nearly linear."""
     follows_the_fit = True
     """Whether its starts depend on the minimum that it is shown. If not, it is asked only once."""
-    moves_pairs = False
-    """Whether it is asked again while its first move is held, since some valleys open only to two moves together."""
 
     @abstractmethod
     def restarts(self, bounds: Bounds, found: Descents, data: Dataset) -> Iterator[Restart]: ...
 
+    def second_moves(self, first: Restart, followed: Descents, heights: Array) -> Iterator[Restart]:
+        """After a first descent, which had these `heights` to beat. Some valleys open only to two moves together."""
+        return iter(())
 
-def moving(parameter: int, points: Array, lines: Indices, values: Array) -> Restart:
+
+def moving(parameter: int, points: Array, lines: Indices, values: Array, fence: Bounds) -> Restart:
     """From these lines' points, with one parameter at other values."""
     starts = points[lines]
     starts[:, parameter] = values
-    return Restart(lines, starts, [parameter])
+    return Restart(lines, starts, fence, parameter)
 
 
 def lowest_dips(heights: Array, allowed: Mask, most: int) -> tuple[Indices, Indices]:
     """The lines and columns of the lowest local minima along each line, among the allowed places. Ends count too."""
-    padded = np.pad(heights, [(0, 0), (1, 1)], constant_values=np.inf)
-    is_dip = allowed & (heights < padded[:, :-2]) & (heights < padded[:, 2:])
-    columns = np.argsort(np.where(is_dip, heights, np.inf), axis=1)[:, :most]
-    lines, ranks = np.nonzero(np.take_along_axis(is_dip, columns, axis=1))
-    return lines, columns[lines, ranks]
+    is_dip = allowed & (heights < np.inf)
+    is_dip[:, 1:] &= heights[:, 1:] < heights[:, :-1]
+    is_dip[:, :-1] &= heights[:, :-1] < heights[:, 1:]
+    if np.count_nonzero(is_dip) > most:
+        is_dip &= heights <= np.sort(np.where(is_dip, heights, np.inf), axis=1)[:, most - 1 : most]
+    lines, columns = np.nonzero(is_dip)
+    return lines, columns
 
 
 def smooth_abs(values: Array, sharpness: float | Array) -> tuple[Array, Array]:
     """As in the kernels, with its slope."""
     a = np.clip(values * sharpness, -1.0, 1.0)
     return a * values * (15 - 10 * a**2 + 3 * a**4) / 8, a * (15 - 20 * a**2 + 9 * a**4) / 4
+
+
+def morph_parts(packed: Packed, index: int) -> Array:
+    """Of a sample: the odd and the even parts, each by row and global parameter."""
+    sample = SampleRecord._make(packed.samples[index].tolist())
+    blocks = packed.morph_blocks[sample.morph_block :][: 2 * sample.morphs * sample.rows]
+    parameters = packed.morphs["parameter"][sample.morph : sample.morph + sample.morphs]
+    parts = np.zeros((2, sample.rows, packed.column_of.shape[1]))
+    parts[:, :, parameters] = blocks.reshape(sample.rows, 2, sample.morphs).transpose(1, 0, 2)
+    return parts

@@ -144,7 +144,7 @@ class PeakGuide(Guide):
             tries[lowest_dips(-gains, is_promising, MOST_TRIES)] = True
         lines, columns = np.nonzero(tries)
         if len(lines):
-            yield moving(parameter, found.points, lines, self.values[columns])
+            yield moving(parameter, found.points, lines, self.values[columns], bounds.holding(parameter))
 
     def _bumps(self, predicted: Array, own_peaks: Array, data: Dataset) -> tuple[Array, Array]:
         """For each line of data and each place: z, and the error on the events of a peak there."""

@@ -4,7 +4,7 @@ A descent ends in the valley that it starts in. Guides, which follow from the mo
 in other valleys. Wherever one of those leads lower, they are asked again. A model without a guide pays nothing.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -16,8 +16,9 @@ from hepfit.likelihood.hessian import Indices
 from hepfit.likelihood.row_likelihood import RowLikelihood
 from hepfit.likelihood.valleys.floors import floor_guides
 from hepfit.likelihood.valleys.formulas import formula_guides
-from hepfit.likelihood.valleys.guide import Guide
+from hepfit.likelihood.valleys.guide import LOWER, Guide, Restart
 from hepfit.likelihood.valleys.peaks import peak_guides
+from hepfit.likelihood.valleys.strengths import strength_guides
 from hepfit.likelihood.valleys.systematics import systematics_guides
 from hepfit.model.dataset import Dataset
 from hepfit.results import Array
@@ -25,8 +26,6 @@ from hepfit.results import Array
 if TYPE_CHECKING:
     from hepfit.likelihood.compiled import CompiledLikelihood
 
-LOWER = 1e-5
-"""Two minima whose -2 ln L differ by less are equally good, and the first is kept."""
 SAME_PLACE = 0.02
 """As a share of a parameter's size and reach."""
 MOST_ROUNDS = 10
@@ -37,7 +36,8 @@ HIGHEST_OTHER = 30.0
 def guides_of(bins: RowLikelihood) -> list[Guide]:
     if not bins.has_derivatives:
         return []
-    return [*systematics_guides(bins), *floor_guides(bins), *formula_guides(bins), *peak_guides(bins)]
+    kinds = systematics_guides, floor_guides, strength_guides, formula_guides, peak_guides
+    return [guide for kind in kinds for guide in kind(bins)]
 
 
 def lowest_minimum(
@@ -62,11 +62,14 @@ def search(likelihood: "CompiledLikelihood", bounds: Bounds, best: Descents, dat
     guides, unsettled = likelihood.guides, np.arange(len(data))
     found, own_data = best, data
     for _ in range(MOST_ROUNDS):
-        starts = [each for guide in guides for each in _starts(likelihood, guide, bounds, found, own_data)]
-        if not starts:
+        tries = []
+        for guide in guides:
+            for restart in guide.restarts(bounds, found, own_data):
+                tries += _ends(likelihood, guide, restart, bounds, found.twice_nll, own_data)
+        if not tries:
             break
-        lines = unsettled[np.concatenate([own_lines for own_lines, _ in starts])]
-        ends = descend_from_afar(likelihood, bounds, np.concatenate([points for _, points in starts]), data[lines])
+        lines = unsettled[np.concatenate([own_lines for own_lines, _ in tries])]
+        ends = Descents.joined([each for _, each in tries])
         further.append(ends)
         unsettled = _keep_lower(best, lines, ends)
         if not len(unsettled):
@@ -76,25 +79,40 @@ def search(likelihood: "CompiledLikelihood", bounds: Bounds, best: Descents, dat
     return further
 
 
-def _starts(
+def _ends(
+    likelihood: "CompiledLikelihood", guide: Guide, restart: Restart, bounds: Bounds, heights: Array, data: Dataset
+) -> list[tuple[Indices, Descents]]:
+    """The lines of a restart and of the moves that follow it, and their minima. `heights` are those to beat."""
+    own_data = data[restart.lines]
+    followed = descend_from_afar(likelihood, restart.fence, restart.starts, own_data)
+    ends = [_released(likelihood, restart, followed, bounds, heights, data)]
+    for second in guide.second_moves(restart, followed, heights[restart.lines]):
+        again = descend_from_afar(likelihood, second.fence, second.starts, own_data[second.lines])
+        ends.append(
+            _released(likelihood, second._replace(lines=restart.lines[second.lines]), again, bounds, heights, data)
+        )
+    return ends
+
+
+def _released(
     likelihood: "CompiledLikelihood",
-    guide: Guide,
+    restart: Restart,
+    followed: Descents,
     bounds: Bounds,
-    found: Descents,
+    heights: Array,
     data: Dataset,
-    is_second_move: bool = False,
-) -> Iterator[tuple[Indices, Array]]:
-    """Lines, and starts for them at which all other parameters have followed the guide's move."""
-    for restart in guide.restarts(bounds, found, data):
-        holding, own_data = bounds.holding(*restart.moved), data[restart.lines]
-        if not restart.moved or holding.held.all():
-            yield restart.lines, restart.starts
-            continue
-        followed = descend_from_afar(likelihood, holding, restart.starts, own_data)
-        yield restart.lines, followed.points
-        if guide.moves_pairs and not is_second_move:
-            for lines, starts in _starts(likelihood, guide, holding, followed, own_data, is_second_move=True):
-                yield restart.lines[lines], starts
+) -> tuple[Indices, Descents]:
+    """The minima without the fence."""
+    fence, points = restart.fence, followed.points
+    is_at_fence = fence.held & ~bounds.held
+    is_at_fence = is_at_fence | (points <= fence.lower) & (fence.lower > bounds.lower)
+    is_at_fence |= (points >= fence.upper) & (fence.upper < bounds.upper)
+    is_stopped = np.asarray(is_at_fence.any(axis=1))
+    kept = np.flatnonzero(~(is_stopped & (followed.twice_nll > heights[restart.lines] + restart.slack)))
+    lines, ends, is_stopped = restart.lines[kept], followed.lines(kept), is_stopped[kept]
+    if is_stopped.any():
+        ends.put(is_stopped, descend_from_afar(likelihood, bounds, ends.points[is_stopped], data[lines[is_stopped]]))
+    return lines, ends
 
 
 def _keep_lower(best: Descents, lines: Indices, ends: Descents) -> Indices:

@@ -12,24 +12,28 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from hepfit.likelihood.base import Bounds
+from hepfit.likelihood.base import Bounds, Mask
 from hepfit.likelihood.descents import Descents
 from hepfit.likelihood.layout import Packed
 from hepfit.likelihood.row_likelihood import RowLikelihood
-from hepfit.likelihood.valleys.guide import Guide, Restart, lowest_dips, moving, smooth_abs
+from hepfit.likelihood.valleys.guide import LOWER, Guide, Restart, lowest_dips, moving, smooth_abs
 from hepfit.model.dataset import Dataset
 from hepfit.model.parameter import Parameter
 from hepfit.results import Array
 
 SHARPEST_BEND = 3.75
 """Of smooth_abs. Unless the even slope times this outweighs the constraint's curvature, h has one minimum."""
-MARGIN, MARGIN_SHARE = 0.05, 0.2
-"""Another valley of h is tried even if it is higher by this, and this share of the even slope: effects multiply too."""
+MARGIN, MOST_MARGIN = 0.03, 0.1
+"""Effects also multiply. So a valley is tried if h, over the squared move, is below this share of the even slope."""
 GRID = np.linspace(-3.0, 3.0, 61)
 SAME_VALLEY = 0.15
 """A minimum on the grid that is this near to the fit is the fit's own."""
-STARTS = (0.4, 1.5)
-"""h leaves out the data's own curvature, so a minimum of it lies too far out. Fits start no further than these."""
+FURTHEST_START = 1.5
+"""h leaves out the data's own curvature, so its minima lie too far out."""
+SLACK = 1.0
+"""A descent that only rolls back to the centre goes no further, if -2 ln L is higher there by more than this."""
+MOST_FOR_PAIRS = 5
+"""Pairs of systematics are tried where no more than so many bend h. Their number grows as the square."""
 
 
 def systematics_guides(bins: RowLikelihood) -> list[Guide]:
@@ -40,7 +44,6 @@ def systematics_guides(bins: RowLikelihood) -> list[Guide]:
 
 class SystematicsGuide(Guide):
     is_of_systematics = True
-    moves_pairs = True
 
     def __init__(self, packed: Packed, parameters: Sequence[Parameter]) -> None:
         _, count = packed.column_of.shape
@@ -48,30 +51,44 @@ class SystematicsGuide(Guide):
         self.sharpnesses = np.ones(count)
         self.sharpnesses[packed.norms["parameter"][packed.norms["logarithmic"] > 0]] = 2.0
         np.maximum.at(self.sharpnesses, packed.morphs["parameter"], packed.morphs["sharpness"])
+        self.on_grid, _ = smooth_abs(GRID, self.sharpnesses[:, None])
         self.harmless = np.maximum(0.9 * self.curvatures / (SHARPEST_BEND * self.sharpnesses), 1e-6)
         """For each parameter, the even slope up to which h has one minimum."""
 
     def restarts(self, bounds: Bounds, found: Descents, data: Dataset) -> Iterator[Restart]:
-        is_bent = np.abs(found.even_slopes) > self.harmless
-        for parameter in np.flatnonzero(is_bent.any(axis=0)).tolist():
-            if bounds.held[parameter]:
-                continue
-            bent = np.flatnonzero(is_bent[:, parameter])
-            fitted, even = found.points[bent, parameter, None], found.even_slopes[bent, parameter, None]
-            heights = self._h(parameter, fitted, even)
-            heights[:, (bounds.lower[parameter] > GRID) | (bounds.upper[parameter] < GRID)] = np.inf
-            is_elsewhere = np.abs(GRID - np.clip(fitted, GRID[0], GRID[-1])) > SAME_VALLEY
-            lines, columns = lowest_dips(
-                heights, is_elsewhere & (heights < MARGIN + MARGIN_SHARE * np.abs(even)), most=2
-            )
-            if len(lines):
-                values = np.concatenate([np.clip(GRID[columns], -start, start) for start in STARTS])
-                values = np.clip(values, bounds.lower[parameter], bounds.upper[parameter])
-                yield moving(parameter, found.points, np.tile(bent[lines], len(STARTS)), values)
+        return self._other_sides(bounds, found, self._bent(bounds, found))
 
-    def _h(self, parameter: int, fitted: Array, even: Array) -> Array:
-        """On the grid, a line for each fit. At the fit, h and its slope are 0."""
-        sharpness, moves = self.sharpnesses[parameter], GRID - fitted
-        at_fit, slope = smooth_abs(fitted, sharpness)
-        on_grid, _ = smooth_abs(GRID, sharpness)
-        return np.asarray(self.curvatures[parameter] * moves**2 / 2 + even * (on_grid - at_fit - slope * moves))
+    def second_moves(self, first: Restart, followed: Descents, heights: Array) -> Iterator[Restart]:
+        is_bent = self._bent(first.fence, followed)
+        is_bent &= is_bent.sum(axis=1, keepdims=True) <= MOST_FOR_PAIRS
+        is_bent[np.abs(followed.twice_nll - heights) < LOWER] = False  # the first move has rolled back
+        is_bent[:, first.moved] = False
+        return self._other_sides(first.fence, followed, is_bent)
+
+    def _bent(self, bounds: Bounds, found: Descents) -> Mask:
+        """For each line and parameter, whether h can have two minima."""
+        return np.asarray((np.abs(found.even_slopes) > self.harmless) & ~bounds.held[: len(self.harmless)])
+
+    def _other_sides(self, bounds: Bounds, found: Descents, is_bent: Mask) -> Iterator[Restart]:
+        lines, parameters = np.nonzero(is_bent)
+        if not len(lines):
+            return
+        fitted, even = found.points[lines, parameters, None], found.even_slopes[lines, parameters, None]
+        moves = GRID - fitted
+        at_fit, slopes = smooth_abs(fitted, self.sharpnesses[parameters, None])
+        heights = self.curvatures[parameters, None] * moves**2 / 2  # at the fit, h and its slope are 0
+        heights += even * (self.on_grid[parameters] - at_fit - slopes * moves)
+        heights[(bounds.lower[parameters, None] > GRID) | (bounds.upper[parameters, None] < GRID)] = np.inf
+        is_elsewhere = np.abs(GRID - np.clip(fitted, GRID[0], GRID[-1])) > SAME_VALLEY
+        margins = np.minimum(MARGIN * np.abs(even), MOST_MARGIN) * moves**2
+        tries, columns = lowest_dips(heights, is_elsewhere & (heights < margins), most=2)
+
+        # A start across the centre is kept on its side of it.
+        lines, parameters, values = lines[tries], parameters[tries], GRID[columns]
+        sides = np.where(values * fitted[tries, 0] < 0, np.sign(values), 0.0)
+        values = np.clip(values, -FURTHEST_START, FURTHEST_START)
+        for parameter, side in sorted(set(zip(parameters.tolist(), sides.tolist(), strict=True))):
+            lower, upper = bounds.lower[parameter], bounds.upper[parameter]
+            fence = bounds.bounding(parameter, 0.0 if side > 0 else lower, 0.0 if side < 0 else upper)
+            chosen = (parameters == parameter) & (sides == side)
+            yield moving(parameter, found.points, lines[chosen], values[chosen], fence)._replace(slack=SLACK)
