@@ -9,12 +9,14 @@ from hepfit.inference.hypothesis_tests.calculators.asymptotic import Levels
 from hepfit.inference.hypothesis_tests.calculators.calculator import Calculator, Key
 from hepfit.inference.hypothesis_tests.calculators.outcomes import BACKGROUND, SIGNAL, Tails
 from hepfit.inference.hypothesis_tests.hypotheses import Hypotheses
-from hepfit.inference.normal import BANDS, log_tail
+from hepfit.inference.normal import BANDS, log_tail, sigmas
 
 POOR_BACKGROUND = 1e-3
 """A CLb below this is warned of."""
 BAND_GOALS = (5, 5, 1, 5, 5)
 """The outer bands are aimed at five times less precisely than the median and the data."""
+MOST_SIGMAS = 30
+"""On a curve this stands for a CLs of zero, which could not be interpolated."""
 
 
 class ClsNumbers(NamedTuple):
@@ -41,6 +43,11 @@ class ClsNumbers(NamedTuple):
         if self.observed is None:
             return self.expected
         return [*self.expected, self.observed.cls]
+
+
+def two_sided_sigmas(log_cls: float) -> float:
+    """CLs in a form that rises with the signal strength nearly as a straight line."""
+    return min(sigmas(log_cls - math.log(2)), MOST_SIGMAS)
 
 
 def log_levels(tails: Tails, statistic: float) -> Levels:

@@ -6,12 +6,16 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Unpack
 
+import numpy as np
+
 from hepfit.errors import HepfitError
 from hepfit.inference.hypothesis_tests.calculators import choice
 from hepfit.inference.hypothesis_tests.calculators.asymptotic import Levels
 from hepfit.inference.hypothesis_tests.calculators.calculator import Calculator, Key, TestOptions
+from hepfit.inference.hypothesis_tests.calculators.outcomes import Measured
 from hepfit.inference.hypothesis_tests.cls import BAND_GOALS, ClsNumbers, deficit_warnings, flat_log_cls, log_cls_at
 from hepfit.inference.hypothesis_tests.tested import Tested, measured, shared_fields
+from hepfit.inference.hypothesis_tests.weaker import WEAKER_COST, Claim, calculators_of_bands, in_order, weaker_levels
 from hepfit.inference.normal import MEDIAN
 from hepfit.likelihood.problem import ProblemSource
 from hepfit.model.histogram import finite
@@ -91,11 +95,39 @@ def _from_logarithms(logs: Iterable[float], log_errors: Iterable[float]) -> tupl
     return ClsNumbers.from_flat(values), ClsNumbers.from_flat(errors)
 
 
+def _weaker_logs(calculator: Calculator, value: float) -> tuple[Measured, bool]:
+    """As a flat `ClsNumbers`, and whether they have the precision aimed at."""
+    by_formulae = log_cls_at(calculator.using("asymptotic"), value)
+    goals = _goals(calculator, value)
+    bands = []
+    for band, log_cls, goal in zip(calculators_of_bands(calculator), by_formulae.expected, goals.expected, strict=True):
+        found, precise = weaker_levels(band, value, Levels(log_cls, cl_sb=0.0, cl_b=0.0), goal)  # only CLs is read
+        bands.append(Claim(Levels(*found.values).cls, Levels(*found.errors).cls, precise))
+    bands = in_order(bands)
+    logs = [band.value for band in bands]
+    errors = [band.error for band in bands]
+    all_precise = all(band.precise for band in bands)
+    if by_formulae.observed and goals.observed:
+        found, precise = weaker_levels(calculator, value, by_formulae.observed, goals.observed.cls)
+        logs.extend(found.values)
+        errors.extend(found.errors)
+        all_precise = all_precise and precise
+    return Measured(np.array(logs), np.array(errors)), all_precise
+
+
+def _logs_from_toys(calculator: Calculator, value: float) -> tuple[Measured, bool]:
+    toys = calculator.toys or USUAL_TOYS
+    if calculator.lopsided:
+        calculator.announce(WEAKER_COST * toys)
+        return _weaker_logs(calculator, value)
+    goals = _goals(calculator, value)
+    calculator.announce(toys)
+    return calculator.refined(Key("exclusion", value), flat_log_cls, goals.flat())
+
+
 def _exclusion(value: float, calculator: Calculator) -> Exclusion:
     if calculator.method == "toys" and value > 0:
-        goals = _goals(calculator, value)
-        calculator.announce(calculator.toys or USUAL_TOYS)
-        logs, precise = calculator.refined(Key("exclusion", value), flat_log_cls, goals.flat())
+        logs, precise = _logs_from_toys(calculator, value)
         values, errors = _from_logarithms(logs.values, logs.errors)
     else:
         exact_logs = log_cls_at(calculator, value).flat()
@@ -143,4 +175,4 @@ def exclusion(workspace: ProblemSource, value: float = 1.0, **options: Unpack[Te
 def exclusion_of(calculator: Calculator, value: float) -> Exclusion:
     doubt = partial(choice.doubt, calculator.hypotheses, limit=True)
     calculator = calculator.decided(doubt, lambda: Key("exclusion", value), point_count=1)
-    return _exclusion(value, calculator)
+    return _exclusion(value, calculator.with_lopsided(limit=True))

@@ -14,10 +14,18 @@ from hepfit.inference.hypothesis_tests.calculators import asymptotic, choice
 from hepfit.inference.hypothesis_tests.calculators.calculator import Calculator, Key, TestOptions
 from hepfit.inference.hypothesis_tests.calculators.locating import Target, locate
 from hepfit.inference.hypothesis_tests.calculators.outcomes import Measured, Tails
-from hepfit.inference.hypothesis_tests.cls import BAND_GOALS, deficit_warnings, log_cls, log_cls_at
+from hepfit.inference.hypothesis_tests.cls import BAND_GOALS, deficit_warnings, log_cls, log_cls_at, two_sided_sigmas
 from hepfit.inference.hypothesis_tests.hypotheses import Hypotheses
 from hepfit.inference.hypothesis_tests.tested import Tested, measured, shared_fields
-from hepfit.inference.normal import BANDS, MEDIAN, central_sigmas, checked_cl, excess_sigmas, log_tail, sigmas
+from hepfit.inference.hypothesis_tests.weaker import (
+    WEAKER_COST,
+    Claim,
+    calculators_of_bands,
+    in_order,
+    weaker_curve,
+    weaker_limit,
+)
+from hepfit.inference.normal import BANDS, MEDIAN, central_sigmas, checked_cl, excess_sigmas, log_tail
 from hepfit.inference.roots import crossing
 from hepfit.likelihood.problem import ProblemSource
 from hepfit.options import checks_options
@@ -37,8 +45,6 @@ LOWEST_CL_BEYOND_BEST_FIT = 0.6
 """At a lower confidence level, a limit may lie below the best fit."""
 CURVE_POINTS = 41
 CURVE_MARGIN = 1.15
-MOST_SIGMAS = 30
-"""On a curve this stands for a CLs of zero, which could not be interpolated."""
 
 
 class ClsCurve(NamedTuple):
@@ -91,10 +97,12 @@ class UpperLimit(Tested):
         """With toys, it is interpolated between the points that have them."""
         highest = max(_PerExperiment(list(self.expected), self.observed if self.has() else None).finite())
         values = np.linspace(0, CURVE_MARGIN * highest, CURVE_POINTS)
-        if self.method == "toys":
+        if self.lopsided:
+            logs = _weaker_log_cls(self._calculator, values)
+        elif self.method == "toys":
             logs = _interpolated_log_cls(self._calculator, values)
         else:
-            logs = np.array([log_cls_at(self._calculator, value).of_each_experiment() for value in values.tolist()])
+            logs = _calculated_log_cls(self._calculator, values)
         cls = np.exp(logs)
         if self.has():
             return ClsCurve(values, observed=cls[:, len(BANDS)], expected=cls[:, : len(BANDS)])
@@ -113,15 +121,36 @@ class UpperLimit(Tested):
         return Table(f"{100 * self.cl:g}% CLs upper limit on {self.poi}", rows)
 
 
+def _calculated_log_cls(calculator: Calculator, values: Array) -> Array:
+    """A line for each value, and a column for each experiment."""
+    return np.array([log_cls_at(calculator, value).of_each_experiment() for value in values.tolist()])
+
+
+def _calculator_of_each_experiment(calculator: Calculator) -> list[Calculator]:
+    bands = calculators_of_bands(calculator)
+    return [*bands, calculator] if calculator.hypotheses.has_observed else bands
+
+
+def _weaker_log_cls(calculator: Calculator, values: Array) -> Array:
+    """A line for each value, and a column for each experiment."""
+    logs = _calculated_log_cls(calculator.using("asymptotic"), values)
+    for column, each in enumerate(_calculator_of_each_experiment(calculator)):
+        logs[:, column] = weaker_curve(each, values, logs[:, column])
+    for line in logs:
+        bands = in_order([Claim(log) for log in line[: len(BANDS)]])
+        line[: len(BANDS)] = [band.value for band in bands]
+    return logs
+
+
 def _interpolated_log_cls(calculator: Calculator, values: Array) -> Array:
-    """A line for each value, and a column for each experiment. CLs in two-sided sigmas is nearly straight."""
+    """A line for each value, and a column for each experiment."""
     keys = sorted(calculator.counts)
     tested = [0.0] + [key.value for key in keys]
     lines = []
     for key in keys:
         outcomes = calculator.outcomes(key)
         logs = log_cls(outcomes, outcomes.observed).of_each_experiment()
-        lines.append([min(sigmas(log - math.log(2)), MOST_SIGMAS) for log in logs])
+        lines.append([two_sided_sigmas(log) for log in logs])
 
     beyond = np.maximum(values / max(tested), 1)  # past the last point, the sigmas grow in proportion
     columns = []
@@ -161,18 +190,40 @@ def _solved_limits(calculator: Calculator, cl: float, guesses: _PerExperiment) -
     return _PerExperiment.from_flat(limits)
 
 
-def _targets(hypotheses: Hypotheses, cl: float, guesses: _PerExperiment, precision: float) -> list[Target]:
+def _target_of_data(hypotheses: Hypotheses, cl: float, guess: float, precision: float) -> Target:
     depth = -central_sigmas(cl)  # at a signal strength of 0, where CLs is 1
+    best = hypotheses.observed.estimate
+    if 0 < best < guess and cl > LOWEST_CL_BEYOND_BEST_FIT:
+        return Target(guess, best, depth + HALF_IN_SIGMAS, precision)
+    return Target(guess, 0.0, depth, precision)
+
+
+def _targets(hypotheses: Hypotheses, cl: float, guesses: _PerExperiment, precision: float) -> list[Target]:
     targets = []
     for guess, factor in zip(guesses.expected, BAND_GOALS, strict=True):
-        targets.append(Target(guess, 0.0, depth, factor * precision))
+        targets.append(Target(guess, 0.0, -central_sigmas(cl), factor * precision))
     if guesses.observed is not None:
-        best = hypotheses.observed.estimate
-        if best > 0 and cl > LOWEST_CL_BEYOND_BEST_FIT:
-            targets.append(Target(guesses.observed, best, depth + HALF_IN_SIGMAS, precision))
-        else:
-            targets.append(Target(guesses.observed, 0.0, depth, precision))
+        targets.append(_target_of_data(hypotheses, cl, guesses.observed, precision))
     return targets
+
+
+def _toys_in_all(calculator: Calculator) -> float:
+    """About how many a search takes."""
+    if calculator.toys:
+        return TOY_POINTS * calculator.toys
+    return USUAL_TOYS / (calculator.precision or PRECISION) ** 2
+
+
+def _weaker_limits(calculator: Calculator, cl: float, by_formulae: _PerExperiment) -> tuple[Measured, bool]:
+    """Those of the bands and then the data's, and whether they have the precision aimed at."""
+    calculator.announce(WEAKER_COST * _toys_in_all(calculator))
+    targets = _targets(calculator.hypotheses, cl, by_formulae, calculator.precision or PRECISION)
+    limits = []
+    for each, target in zip(_calculator_of_each_experiment(calculator), targets, strict=True):
+        limits.append(weaker_limit(each, cl, _target_of_data(each.hypotheses, cl, target.guess, target.goal)))
+    limits[: len(BANDS)] = in_order(limits[: len(BANDS)])
+    found = Measured(np.array([limit.value for limit in limits]), np.array([limit.error for limit in limits]))
+    return found, all(limit.precise for limit in limits)
 
 
 def _limits_from_toys(calculator: Calculator, cl: float, guesses: _PerExperiment) -> tuple[Measured, bool]:
@@ -187,8 +238,7 @@ def _limits_from_toys(calculator: Calculator, cl: float, guesses: _PerExperiment
         return [excess_sigmas(log, cl) for log in logs]
 
     precision = calculator.precision or PRECISION
-    toys_in_all = TOY_POINTS * calculator.toys if calculator.toys else USUAL_TOYS / precision**2
-    calculator.announce(toys_in_all)
+    calculator.announce(_toys_in_all(calculator))
     targets = list(compress(_targets(calculator.hypotheses, cl, guesses, precision), is_finite))
     found, precise = locate(calculator, "exclusion", heights, targets, relative=True)
     limits = Measured(np.full(len(is_finite), math.inf), np.zeros(len(is_finite)))
@@ -207,7 +257,8 @@ def _upper_limit(cl: float, calculator: Calculator) -> UpperLimit:
         warnings = deficit_warnings(calculator.hypotheses, limits.observed)
 
     if calculator.method == "toys":
-        found, precise = _limits_from_toys(calculator, cl, limits)
+        search = _weaker_limits if calculator.lopsided else _limits_from_toys
+        found, precise = search(calculator, cl, limits)
         limits = _PerExperiment.from_flat(found.values)
         errors = _PerExperiment.from_flat(found.errors)
     elif not calculator.uses_profile_formulae:
@@ -253,4 +304,5 @@ def upper_limit_of(calculator: Calculator, cl: float) -> UpperLimit:
         return Key("exclusion", max(_asymptotic_limits(hypotheses, cl).finite()))
 
     doubt = partial(choice.doubt, hypotheses, limit=True)
-    return _upper_limit(float(cl), calculator.decided(doubt, highest_limit, EXACT_POINTS))
+    calculator = calculator.decided(doubt, highest_limit, EXACT_POINTS)
+    return _upper_limit(float(cl), calculator.with_lopsided(limit=True))

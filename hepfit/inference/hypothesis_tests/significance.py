@@ -8,9 +8,11 @@ from typing import NamedTuple, Unpack
 from hepfit.errors import FitError, HepfitError
 from hepfit.inference.hypothesis_tests.calculators import choice
 from hepfit.inference.hypothesis_tests.calculators.calculator import Calculator, Key, TestOptions
+from hepfit.inference.hypothesis_tests.calculators.experiments import MEDIAN_SIGNAL, background_has_vanished
 from hepfit.inference.hypothesis_tests.calculators.outcomes import BACKGROUND, SIGNAL, Tails
 from hepfit.inference.hypothesis_tests.hypotheses import Hypotheses, q0
 from hepfit.inference.hypothesis_tests.tested import LOWEST_SIGMAS, Tested, measured, shared_fields
+from hepfit.inference.hypothesis_tests.weaker import WEAKER_COST, weaker_significance
 from hepfit.inference.normal import log_tail, sigmas
 from hepfit.likelihood.problem import ProblemSource
 from hepfit.options import checks_options
@@ -112,6 +114,27 @@ def _from_distributions(calculator: Calculator, *, refine_expected: bool) -> _Si
     return _Significances(expected, observed, precise)
 
 
+def _tests_asimov_data(calculator: Calculator) -> bool:
+    """Whether the expected significance is that of Asimov data, since the median of toys would mislead."""
+    if calculator.statistic == "simple":
+        return False
+    return bool(calculator.lopsided) or background_has_vanished(calculator.hypotheses)
+
+
+def _with_asimov_test(calculator: Calculator) -> _Significances:
+    hypotheses = calculator.hypotheses
+    by_formulae = _by_profile_formulae(hypotheses)
+    goal = calculator.precision or PRECISION
+    calculator.announce(WEAKER_COST * (calculator.toys or USUAL_TOYS))
+    claim = weaker_significance(calculator.expecting(MEDIAN_SIGNAL), KEY, by_formulae.expected.value, goal)
+    expected = _Sigmas(claim.value, claim.error)
+    if by_formulae.observed is None:
+        return _Significances(expected, None, claim.precise)
+    at_most = by_formulae.observed.value if calculator.lopsided else math.inf
+    observed = weaker_significance(calculator, KEY, at_most, goal)
+    return _Significances(expected, _Sigmas(observed.value, observed.error), claim.precise and observed.precise)
+
+
 def _significance(calculator: Calculator) -> Significance:
     hypotheses = calculator.hypotheses
     if hypotheses.has_observed and q0(hypotheses.observed) == math.inf:
@@ -122,19 +145,22 @@ def _significance(calculator: Calculator) -> Significance:
         by_formulae = _significance(calculator.using("asymptotic"))
         asimov = by_formulae.expected or 0.0
 
-    reason = calculator.reason
+    is_beyond_toys = calculator.chose_toys and not calculator.lopsided and asimov > BEYOND_TOYS
     expects_asimov = calculator.method == "asymptotic"
     if calculator.uses_profile_formulae:
         found = _by_profile_formulae(hypotheses)
-    elif calculator.chose_toys and asimov > BEYOND_TOYS:
+    elif is_beyond_toys:
         found = _from_distributions(calculator, refine_expected=False)._replace(expected=_Sigmas(asimov))
         expects_asimov = True
-        reason = f"{reason}; the expected value, above 5 sigma, is asymptotic"
+    elif _tests_asimov_data(calculator):
+        found = _with_asimov_test(calculator)
+        expects_asimov = True
     else:
         found = _from_distributions(calculator, refine_expected=True)
 
     fields = shared_fields(calculator, precise=found.precise)
-    fields["reason"] = reason
+    if is_beyond_toys:
+        fields["reason"] = f"{calculator.reason}; the expected value, above 5 sigma, is asymptotic"
     result = Significance(
         expected=found.expected.reported,
         expected_error=found.expected.error,
@@ -176,8 +202,12 @@ def significance_of(calculator: Calculator) -> Significance:
         except HepfitError:  # no signal is visible at any strength, so every method gives 0 sigma
             return None
 
-    calculator = calculator.decided(doubt, lambda: KEY, point_count=1)
-    if calculator.chose_toys:
+    calculator = calculator.decided(doubt, lambda: KEY, point_count=1).with_lopsided(limit=False)
+    if calculator.method == "exact" and calculator.reason and background_has_vanished(calculator.hypotheses):
+        # The expected experiment has that background, and so more outcomes than the data.
+        expected = calculator.using("auto").expecting(MEDIAN_SIGNAL)
+        calculator = calculator.using(expected.decided(doubt, lambda: KEY, point_count=1).method)
+    if calculator.chose_toys and not calculator.lopsided:
         asymptotic = calculator.using("asymptotic")
         asymptotic.reason = (
             f"above 5 sigma, with no exact method, this is the asymptotic value, though {calculator.reason}"

@@ -22,6 +22,8 @@ class Tested(Result):
     statistic: str
     reason: str | None
     """Why `method="auto"` chose this method, unless the asymptotic formulae simply hold."""
+    lopsided: tuple[str, ...]
+    """The one-sided or lopsided systematics, largest first, for which this is the weaker of toys and formulae."""
     toys: int
     """How many there are for each hypothesis, summed over all the signal strengths tested."""
     failed_toys: int
@@ -80,6 +82,7 @@ class TestedFields(TypedDict):
     method: str
     statistic: str
     reason: str | None
+    lopsided: tuple[str, ...]
     toys: int
     failed_toys: int
     seed: int
@@ -90,7 +93,7 @@ class TestedFields(TypedDict):
 def shared_fields(calculator: Calculator, warnings: Iterable[str] = (), *, precise: bool = True) -> TestedFields:
     """The fields of `Tested` that the calculator gives, once it has done its work."""
     warnings = list(warnings)
-    failed = sum(calculator.failed.values())
+    failed = calculator.total_failed
     if failed:
         warnings.append(f"the fits of {failed} toys failed; they are counted as extreme")
     if not precise:
@@ -100,12 +103,16 @@ def shared_fields(calculator: Calculator, warnings: Iterable[str] = (), *, preci
             "the simple ratio holds all other parameters at their fit, so it leaves out their uncertainties; "
             "fix them, or use statistic='profile'"
         )
+    reason = calculator.reason
+    if calculator.lopsided:
+        reason = f"{reason}, so this is the weaker of toys and formulae"
     return TestedFields(
         poi=calculator.hypotheses.poi,
         method=calculator.method,
         statistic=calculator.statistic,
-        reason=calculator.reason,
-        toys=sum(calculator.count(key) for key in calculator.counts),
+        reason=reason,
+        lopsided=calculator.lopsided,
+        toys=calculator.total_toys,
         failed_toys=failed,
         seed=calculator.seed,
         warnings=tuple(warnings),

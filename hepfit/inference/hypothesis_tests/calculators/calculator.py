@@ -9,9 +9,10 @@ import numpy as np
 
 from hepfit.errors import HepfitError, choose
 from hepfit.execution.run import Run, RunOptions
-from hepfit.inference.hypothesis_tests.calculators import points
+from hepfit.inference.hypothesis_tests.calculators import choice, points
 from hepfit.inference.hypothesis_tests.calculators.asymptotic import Gaussians
 from hepfit.inference.hypothesis_tests.calculators.exact import exact_outcomes, likely_data
+from hepfit.inference.hypothesis_tests.calculators.experiments import ExpectedExperiment
 from hepfit.inference.hypothesis_tests.calculators.outcomes import Measured, Outcomes, Quantities
 from hepfit.inference.hypothesis_tests.calculators.points import TestPoint
 from hepfit.inference.hypothesis_tests.calculators.sampling import Sampler, sample, toy_outcomes
@@ -93,12 +94,18 @@ class Calculator:
         self.run = Run(**run)
         self.reason: str | None = None
         """Why "auto" chose as it did, where that is not plain."""
+        self.lopsided: tuple[str, ...] = ()
+        """The systematics for which "auto" claims the weaker of toys and formulae."""
+        self._forget_tests()
+
+    def _forget_tests(self) -> None:
         self.counts: dict[Key, dict[int, int]] = {}
         """The toys in use: for each test point and seed, how many a hypothesis."""
         self.failed: dict[Key, int] = {}
         self._points: dict[Key, TestPoint] = {}
         self._samplers: dict[tuple[Key, int], Sampler] = {}
         self._latest_exact: dict[Key, Outcomes] = {}
+        self._expected: dict[ExpectedExperiment, Self] = {}
 
     @property
     def uses_profile_formulae(self) -> bool:
@@ -114,9 +121,29 @@ class Calculator:
         """A copy with another method, which shares the work done so far."""
         other = copy.copy(self)
         other.method = method
+        other.lopsided = self.lopsided if method == "toys" else ()
         other.failed = dict(self.failed)
         other.counts = copy.deepcopy(self.counts)
+        other._expected = {experiment: each.using(method) for experiment, each in self._expected.items()}
         return other
+
+    def expecting(self, experiment: ExpectedExperiment) -> Self:
+        """The calculator, with the same options, that takes an expected experiment for the data."""
+        if experiment not in self._expected:
+            other = copy.copy(self)
+            other.hypotheses = experiment.hypotheses(self.hypotheses)
+            other._forget_tests()
+            self._expected[experiment] = other
+        return self._expected[experiment]
+
+    @property
+    def total_toys(self) -> int:
+        """For each hypothesis, at all test points and of all expected experiments."""
+        return sum(self.count(key) for key in self.counts) + sum(each.total_toys for each in self._expected.values())
+
+    @property
+    def total_failed(self) -> int:
+        return sum(self.failed.values()) + sum(each.total_failed for each in self._expected.values())
 
     def with_more_toys(self, toys: int) -> Self:
         toys = checked_toys(toys)
@@ -124,6 +151,7 @@ class Calculator:
         other.toys = (self.toys or 0) + toys
         for key in other.counts:
             other._add_toys(key, toys)
+        other._expected = {experiment: each.with_more_toys(toys) for experiment, each in self._expected.items()}
         return other
 
     def _add_toys(self, key: Key, toys: int) -> None:
@@ -137,11 +165,18 @@ class Calculator:
         seeds: set[int] = set()
         for by_seed in self.counts.values():
             seeds.update(by_seed)
+        for each in self._expected.values():
+            seeds.update(each._seeds())
         return seeds
 
     def merged(self, other: Self) -> Self:
         if self._subject() != other._subject():
             raise HepfitError("these results are of different models, data or statistics, and cannot be merged")
+        if self.lopsided != other.lopsided:
+            raise HepfitError(
+                "one of these results is the weaker of toys and formulae and the other is of toys alone, "
+                "so they cannot be merged; give both the same `method`"
+            )
         shared = self._seeds() & other._seeds()
         if shared:
             raise HepfitError(
@@ -153,6 +188,8 @@ class Calculator:
         merged._samplers = other._samplers | self._samplers
         for key, by_seed in other.counts.items():
             merged.counts.setdefault(key, {}).update(by_seed)
+        for experiment, each in other._expected.items():
+            merged._expected[experiment] = self.expecting(experiment).merged(each)
         return merged
 
     def point(self, key: Key) -> TestPoint:
@@ -178,9 +215,17 @@ class Calculator:
         chosen.reason = reason
         return chosen
 
+    def with_lopsided(self, *, limit: bool) -> Self:
+        """Where "auto" has chosen toys, with the systematics that call for the weaker of toys and formulae."""
+        if not self.chose_toys:
+            return self
+        other = self.using(self.method)
+        other.lopsided = choice.lopsided(self.hypotheses, limit=limit)
+        return other
+
     def announce(self, toys: float) -> None:
         """Where "auto" has chosen toys, say so, given about how many each hypothesis will need."""
-        if self.chose_toys and not self.counts:
+        if self.chose_toys and not self.total_toys:
             seconds = FITS_A_TOY * toys * self.hypotheses.problem.effort
             self.run.announce(f"using toys, since {self.reason}", seconds)
 

@@ -4,6 +4,9 @@ import math
 
 import numpy as np
 
+from hepfit.errors import listing
+from hepfit.inference.hypothesis_tests.calculators.evidence import evidence_for
+from hepfit.inference.hypothesis_tests.calculators.lopsided import lopsided_systematics
 from hepfit.inference.hypothesis_tests.hypotheses import Hypotheses
 
 ENOUGH_EVENTS = 100.0
@@ -11,26 +14,14 @@ MOST_BEND = 0.12
 
 
 def effective_events(hypotheses: Hypotheses) -> float:
-    """The count of a single bin that would be as skewed as this model's evidence for a signal.
-
-    Each datum is weighted by how much it differs between the background and the signal hypothesis that
-    fits the background best, two sigma away. So side-bands and auxiliary counts enter as far as they matter.
-    """
-    problem, profile = hypotheses.problem, hypotheses.background
-    noise = problem.likelihood.noise
-    background = profile.problem.data.values
-    with_signal = problem.mean(profile.at(hypotheses.resolution).point)
-    variances = noise.variances(0.5 * (background + with_signal))
-    differences = np.abs(np.nan_to_num(with_signal - background))
-    weights = differences / np.where(variances > 0, variances, 1.0)
-
-    # The moments of the weighted sum of the data. Only counts are skewed.
-    variance = float(weights**2 @ variances)
-    third_moments = weights**3 * variances * noise.widths
-    third_moment = float(third_moments[noise.is_count].sum())
+    """The count of a single bin that would be as skewed as this model's evidence for a signal, two sigma away."""
+    evidence = evidence_for(hypotheses, hypotheses.resolution)
+    noise = hypotheses.problem.likelihood.noise
+    third_moments = np.abs(evidence.weights) ** 3 * evidence.variances * noise.widths
+    third_moment = float(third_moments[noise.is_count].sum())  # only counts are skewed
     if third_moment == 0:
         return math.inf
-    return variance**3 / third_moment**2
+    return evidence.variance**3 / third_moment**2
 
 
 def bend(hypotheses: Hypotheses) -> float:
@@ -40,8 +31,16 @@ def bend(hypotheses: Hypotheses) -> float:
     return abs(2 * halfway / all_the_way - 1)
 
 
+def lopsided(hypotheses: Hypotheses, *, limit: bool) -> tuple[str, ...]:
+    """The systematics for which neither toys nor the formulae can be trusted alone."""
+    return lopsided_systematics(hypotheses, limit=limit, few_events=effective_events(hypotheses) < ENOUGH_EVENTS)
+
+
 def doubt(hypotheses: Hypotheses, *, limit: bool) -> str | None:
     """Why the asymptotic formulae cannot be trusted here, if so."""
+    names = lopsided(hypotheses, limit=limit)
+    if names:
+        return f"one-sided or lopsided systematics matter ({listing(names)})"
     events = effective_events(hypotheses)
     if events < ENOUGH_EVENTS:
         return f"the result rests on about {events:.2g} effective events, and the formulae need {ENOUGH_EVENTS:g}"
