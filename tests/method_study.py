@@ -1,12 +1,17 @@
-"""The study behind `method="auto"`: asymptotic and default results against many toys, on a grid of models.
+"""The study behind `method="auto"`: asymptotic and default results against many toys, on a grid of models,
+and against toys in plain numpy on models that are hard though their counts are high.
 
-python tests/method_study.py
+python tests/method_study.py [grid] [hard]
 """
 
 import itertools
+import sys
 import warnings
+from typing import NamedTuple
 
 import numpy as np
+import plain_toys
+from hard_models import HARD_MODELS
 
 import hepfit
 from hepfit import Channel, NormFactor, NormSys, Sample, ShapeSys, Workspace
@@ -15,6 +20,7 @@ from hepfit.inference.hypothesis_tests.hypotheses import Hypotheses
 
 NUISANCES = ("none", "10%", "30%", "control", "bins")
 GRID = list(itertools.product((1, 5, 50), (0.1, 1, 5, 20, 60, 200, 1000), NUISANCES))
+MOST_PLAIN_SIGMAS = 3.0
 
 
 def model(bins, events, nuisance, strength, seed):
@@ -69,8 +75,53 @@ def compare(bins, events, nuisance, seed):
     return line
 
 
-def main():
-    warnings.simplefilter("ignore", hepfit.HepfitWarning)
+class Deviation(NamedTuple):
+    """By how much more a result claims than the plain toys: a limit relatively, a significance in sigma."""
+
+    asymptotic: float
+    default: float
+    is_asymptotic: bool
+    """Whether that is the default."""
+
+
+def _deviation(result, excess):
+    formulae = result.asymptotic or result
+    return Deviation(excess(formulae.observed), excess(result.observed), formulae is result)
+
+
+def hard_limit(model):
+    """On the median data without signal."""
+    data = model.plain.nominal(0.0)
+    result = hepfit.upper_limit(model.workspace(data.counts[0]), progress=False)
+    truth = plain_toys.upper_limit(model.plain, data, (result.asymptotic or result).observed)
+    return _deviation(result, lambda limit: 1 - limit / truth)
+
+
+def hard_significance(model):
+    """On the median data with signal; `None` where the plain toys are too few."""
+    data = model.plain.nominal(1.0)
+    workspace = model.workspace(data.counts[0])
+    if hepfit.significance(workspace, method="asymptotic").observed > MOST_PLAIN_SIGMAS:
+        return None
+    truth = plain_toys.significance(model.plain, data)
+    return _deviation(hepfit.significance(workspace, progress=False), lambda sigmas: sigmas - truth)
+
+
+def print_hard_models():
+    print(
+        "| Family | Test | Models | Left asymptotic | Asymptotic | Default |", "|---|---" + "|--:" * 4 + "|", sep="\n"
+    )
+    for family in ("lopsided", "bound", "thin"):
+        models = [model for model in HARD_MODELS if model.family == family]
+        for name, test, form in (("limit", hard_limit, "+.1%"), ("significance", hard_significance, "+.2f")):
+            found = [deviation for deviation in map(test, models) if deviation]
+            cells = [family, name, str(len(found)), str(sum(each.is_asymptotic for each in found))]
+            for column in ([each.asymptotic for each in found], [each.default for each in found]):
+                cells.append(f"{min(column):{form}} to {max(column):{form}}")
+            print("|", " | ".join(cells), "|", flush=True)
+
+
+def print_grid():
     lines = [compare(*point, seed) for seed, point in enumerate(GRID)]
     print(
         "| Effective events | Models | Asymptotic limit | Default | Asymptotic sigma | Default |",
@@ -89,4 +140,7 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    warnings.simplefilter("ignore", hepfit.HepfitWarning)
+    studies = {"grid": print_grid, "hard": print_hard_models}
+    for study in sys.argv[1:] or studies:
+        studies[study]()

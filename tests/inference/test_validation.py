@@ -4,7 +4,8 @@ import json
 
 import numpy as np
 import pytest
-from method_study import GRID, compare
+from hard_models import HARD_MODELS
+from method_study import GRID, compare, hard_limit, hard_significance
 
 import hepfit
 from hepfit.inference.hypothesis_tests.calculators import points
@@ -21,6 +22,14 @@ def test_defaults_agree_with_many_toys(seed):
     line = compare(*GRID[seed], seed)
     assert np.abs(line["limit"]["default"]).max() < 0.05
     assert line["significance"]["beyond"] or np.abs(line["significance"]["default"]).max() < 0.1
+
+
+@pytest.mark.parametrize("model", HARD_MODELS, ids=[model.name for model in HARD_MODELS])
+def test_defaults_claim_no_more_than_plain_toys_on_hard_models(model):
+    for deviation, tolerance in ((hard_limit(model), 0.05), (hard_significance(model), 0.1)):
+        if deviation:
+            assert deviation.default < tolerance
+            assert deviation.default > -tolerance or not deviation.is_asymptotic
 
 
 @pytest.mark.parametrize("name", MODELS)

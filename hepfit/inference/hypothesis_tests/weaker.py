@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from hepfit.inference.hypothesis_tests.calculators.asymptotic import Levels
-from hepfit.inference.hypothesis_tests.calculators.calculator import Calculator, Key
+from hepfit.inference.hypothesis_tests.calculators.calculator import FIRST_TOYS, Calculator, Key
 from hepfit.inference.hypothesis_tests.calculators.experiments import ExpectedExperiment
-from hepfit.inference.hypothesis_tests.calculators.locating import Target, locate
+from hepfit.inference.hypothesis_tests.calculators.locating import EMPTY_TAIL, Target, locate
 from hepfit.inference.hypothesis_tests.calculators.outcomes import BACKGROUND, Measured, Tails
 from hepfit.inference.hypothesis_tests.cls import log_levels, two_sided_sigmas
 from hepfit.inference.normal import BANDS, MEDIAN, excess_sigmas, log_tail, sigmas
@@ -21,8 +21,8 @@ from hepfit.results import Array
 
 WEAKER_COST = 2
 """About how many times as many toys these results take as those of toys alone."""
-LOWEST_TOY_LIMIT = 0.85
-"""As a fraction of the formulae's limit. If toys exclude this much, it does not matter how much more."""
+CLEARLY = 2.5
+"""So many Monte Carlo errors show which of the two is weaker."""
 
 
 class Claim(NamedTuple):
@@ -35,8 +35,25 @@ class Claim(NamedTuple):
 
 
 def calculators_of_bands(calculator: Calculator) -> list[Calculator]:
-    """For the background-only experiments, from -2 to +2 sigma."""
-    return [calculator.expecting(ExpectedExperiment(0.0, band)) for band in BANDS]
+    """For the background-only experiments, from -2 to +2 sigma.
+
+    The outer ones aim at no precision unless it is asked for: their data can be so rare among toys, or their curves
+    so flat, that they would take most of the time.
+    """
+    calculators = []
+    for band in BANDS:
+        each = calculator.expecting(ExpectedExperiment(0.0, band))
+        if band and not each.toys and not each.precision:
+            each.toys = FIRST_TOYS
+        calculators.append(each)
+    return calculators
+
+
+def _toy_levels(tails: Tails, observed: float | None) -> Levels:
+    """Their logarithms. Data beyond all toys of both hypotheses have a CLs of 0, which leaves the formulae's."""
+    assert observed is not None
+    levels = log_levels(tails, observed)
+    return levels._replace(cls=-math.inf) if levels.cl_b == -math.inf else levels
 
 
 def in_order(bands: Sequence[Claim]) -> list[Claim]:
@@ -63,8 +80,7 @@ def weaker_levels(calculator: Calculator, value: float, by_formulae: Levels, goa
     """The logarithms of the `Levels` that have the higher CLs, and whether that has its precision."""
 
     def weaker(tails: Tails, observed: float | None) -> Levels:
-        assert observed is not None
-        return max(log_levels(tails, observed), by_formulae, key=lambda levels: levels.cls)
+        return max(_toy_levels(tails, observed), by_formulae, key=lambda levels: levels.cls)
 
     goals = Levels(cls=goal, cl_sb=math.inf, cl_b=math.inf)
     return calculator.refined(Key("exclusion", value), weaker, goals)
@@ -76,19 +92,23 @@ def weaker_limit(calculator: Calculator, cl: float, by_formulae: Target) -> Clai
         return Claim(math.inf)
 
     def height(tails: Tails, observed: float | None) -> list[float]:
-        assert observed is not None
-        return [excess_sigmas(log_levels(tails, observed).cls, cl)]
+        return [min(excess_sigmas(_toy_levels(tails, observed).cls, cl), EMPTY_TAIL)]
 
-    lowest = float(f"{LOWEST_TOY_LIMIT * by_formulae.guess:.3g}")  # a round number, which a test point can have
-    found, precise = locate(calculator, "exclusion", height, [by_formulae], relative=True, bounds=(lowest, math.inf))
+    first = Key("exclusion", float(f"{by_formulae.guess:.7g}"))  # it names the stream of toys, so noise must not
+    calculator.draw({first: calculator.toys or FIRST_TOYS})
+    there = calculator.measure(first, height)
+    if there.values[0] >= min(
+        CLEARLY * there.errors[0], EMPTY_TAIL
+    ):  # toys exclude it too, and by how much does not matter
+        return Claim(by_formulae.guess)
+
+    found, precise = locate(calculator, "exclusion", height, [by_formulae], relative=True)
     limit, error = float(found.values[0]), float(found.errors[0])
     if error == math.inf:  # the toys' CLs does not fall
         return Claim(math.inf, 0.0, precise)
-    if limit > by_formulae.guess:
-        return Claim(limit, error, precise)
-    if limit == lowest or limit + 2 * error < by_formulae.guess:
+    if limit + CLEARLY * error < by_formulae.guess:
         return Claim(by_formulae.guess)
-    return Claim(by_formulae.guess, error, precise)
+    return Claim(max(limit, by_formulae.guess), error, precise)
 
 
 def weaker_curve(calculator: Calculator, values: Array, by_formulae: Array) -> Array:
@@ -100,8 +120,7 @@ def weaker_curve(calculator: Calculator, values: Array, by_formulae: Array) -> A
     ratios = []
     for key in keys:
         outcomes = calculator.outcomes(key)
-        assert outcomes.observed is not None
-        toy_sigmas = two_sided_sigmas(log_levels(outcomes, outcomes.observed).cls)
+        toy_sigmas = two_sided_sigmas(_toy_levels(outcomes, outcomes.observed).cls)
         there = np.interp(key.value, values, formula_sigmas)
         ratios.append(toy_sigmas / there if toy_sigmas < there else 1.0)
     weakened = formula_sigmas * np.interp(values, [key.value for key in keys], ratios)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
-from hepfit.errors import FitError, HepfitError, located
+from hepfit.errors import FitError, HepfitError, listing, located
 from hepfit.inference.common_toys import Problems
 from hepfit.inference.hypothesis_tests.calculators.calculator import Calculator, TestOptions
 from hepfit.inference.hypothesis_tests.calculators.choice import doubt
@@ -127,6 +127,15 @@ def _column(records: Sequence[Record], key: str, if_failed: float | list[float])
     return np.array(column, dtype=float)
 
 
+def lopsided_notes(names: Sequence[str]) -> list[str]:
+    """For the table of a scan."""
+    if not names:
+        return []
+    return [
+        f"where one-sided or lopsided systematics matter ({listing(names)}), this is the weaker of toys and formulae"
+    ]
+
+
 class SignalBatch:
     """Models by their place in messages, such as "mass 125". `calculator` is that of the middle one."""
 
@@ -214,6 +223,12 @@ class SignalBatch:
             warnings.append(f"{where}: {message}")
         return warnings
 
+    def _lopsided(self) -> tuple[str, ...]:
+        names = []
+        for record in self.tests + self.limits:
+            names += record.get("lopsided", [])
+        return tuple(dict.fromkeys(names))
+
     def shared_fields(self) -> dict[str, Any]:
         """What the result of any scan says of its limits, and of how it went."""
         records = self.tests + self.limits
@@ -225,6 +240,7 @@ class SignalBatch:
             "limit_errors": self.observed(self.limits, "observed_error"),
             "expected_limits": self.expected(self.limits, "expected"),
             "expected_limit_errors": self.expected(self.limits, "expected_errors"),
+            "lopsided": self._lopsided(),
             "failed_toys": sum(record["failed_toys"] for record in records),
             "seed": self.calculator.seed,
             "valid": all(record["valid"] for record in records),

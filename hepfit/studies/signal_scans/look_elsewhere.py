@@ -1,7 +1,7 @@
 """The global significance of a scan's largest excess, from background-only toys fitted at every mass."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -80,6 +80,12 @@ class LookElsewhere(Result):
     toys_beyond: int
     """Those whose largest q0 reaches the data's. Failed toys are among them."""
     failed_toys: int
+
+    def no_stronger_than_formulae(self) -> "LookElsewhere":
+        """For lopsided systematics, which bias the toys: with Gross-Vitells in their place if that claims less."""
+        if self.by_toys is None or self.by_toys.p_value >= self.gross_vitells.p_value:
+            return self
+        return replace(self, by_toys=replace(self.gross_vitells, method="weaker of toys and Gross-Vitells"))
 
     def rows(self) -> list[list[str]]:
         local = f"{number(self.local_significance, 3)} sigma (p = {number(self.local_p_value, 2)}) at {self.mass:g}"

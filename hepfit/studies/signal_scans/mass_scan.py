@@ -8,15 +8,13 @@ from typing import Unpack
 import numpy as np
 
 from hepfit.errors import HepfitError, located
-from hepfit.execution.run import Run
-from hepfit.inference.common_toys import Problems
 from hepfit.inference.fits.envelope import Envelope
 from hepfit.inference.hypothesis_tests.calculators.calculator import TestOptions
 from hepfit.inference.normal import checked_cl
 from hepfit.inference.toys import checked_toys
 from hepfit.options import checks_options
 from hepfit.results import NO_DATA, Array, Observed, Result, Table, number
-from hepfit.studies.signal_scans.batch import MEDIAN, SignalBatch
+from hepfit.studies.signal_scans.batch import MEDIAN, SignalBatch, lopsided_notes
 from hepfit.studies.signal_scans.look_elsewhere import LookElsewhere, look_elsewhere
 from hepfit.studies.signal_scans.signals import Masses, Signals, models_by_mass
 from hepfit.workspace import Workspace
@@ -50,6 +48,8 @@ class MassScan(Result):
     expected_limit_errors: Array | None
     look_elsewhere: Observed[LookElsewhere | None] = Observed()
     """`None` with `global_toys=0`, for a single mass, or where the hypotheses have different data."""
+    lopsided: tuple[str, ...]
+    """The systematics for which some of these results are the weaker of toys and formulae."""
     failed_toys: int
     seed: int
 
@@ -81,7 +81,7 @@ class MassScan(Result):
             if self.look_elsewhere is not None:
                 for what, text in self.look_elsewhere.rows():
                     title += f"\n  {what}: {text}"
-        return Table(title, rows, [self.label, *self._cells(0)], shown=shown)
+        return Table(title, rows, [self.label, *self._cells(0)], notes=lopsided_notes(self.lopsided), shown=shown)
 
     def _repr_html_(self) -> str:
         return self.table().html().replace("\n  ", "<br>")
@@ -113,14 +113,17 @@ def _projection_notes(workspace: object, signals: Signals | None) -> list[str]:
     ]
 
 
-def _with_global(scan: MassScan, problems: Problems, toys: int | None, run: Run) -> MassScan:
+def _with_global(scan: MassScan, batch: SignalBatch, toys: int | None) -> MassScan:
+    problems = batch.problems
     if not problems.share_data:
         note = "the hypotheses have different data, so no toy serves them all and there is no global significance"
         return replace(scan, warnings=(*scan.warnings, note))
     log_p_values = scan.log10_p_values * math.log(10)
-    found = look_elsewhere(problems, scan.poi, scan.masses, log_p_values, toys, scan.seed, run)
+    found = look_elsewhere(problems, scan.poi, scan.masses, log_p_values, toys, scan.seed, batch.calculator.run)
     notes = found.warnings
     peak = int(np.searchsorted(scan.masses, found.mass))
+    if batch.tests[peak]["lopsided"]:
+        found = found.no_stronger_than_formulae()
     if scan.methods[peak] != "asymptotic" and found.by_toys is None:
         notes += ("Gross-Vitells rests on the asymptotic formulae, which the peak does not use; raise global_toys",)
     failed = scan.failed_toys + found.failed_toys
@@ -179,5 +182,5 @@ def mass_scan(
         **batch.shared_fields(),
     )
     if batch.has_data and len(models) > 1 and global_toys != 0:
-        scan = _with_global(scan, batch.problems, global_toys or batch.calculator.toys, batch.calculator.run)
+        scan = _with_global(scan, batch, global_toys or batch.calculator.toys)
     return scan.announced()

@@ -11,7 +11,7 @@ from hepfit.errors import HepfitError, choose, listing
 from hepfit.inference.hypothesis_tests.calculators.calculator import TestOptions
 from hepfit.inference.normal import checked_cl, sigmas
 from hepfit.results import Array, Observed, Result, Table, number
-from hepfit.studies.signal_scans.batch import MEDIAN, SignalBatch
+from hepfit.studies.signal_scans.batch import MEDIAN, SignalBatch, lopsided_notes
 from hepfit.workspace import Workspace
 
 MOST_SIGMAS = 8.0
@@ -50,6 +50,8 @@ class PatchScan(Result):
     limit_errors: Observed[Array | None] = Observed()
     expected_limits: Array | None
     expected_limit_errors: Array | None
+    lopsided: tuple[str, ...]
+    """The systematics for which some of these results are the weaker of toys and formulae."""
     failed_toys: int
     seed: int
 
@@ -135,7 +137,7 @@ class PatchScan(Result):
             counts = f"{(self.cls < 1 - self.cl).sum()} excluded, {counts}"
         methods = ", ".join(sorted({*self.methods, *self.limit_methods}))
         title = f"{len(rows)} patches at {100 * self.cl:g}% CL: {counts} ({methods})"
-        return Table(title, rows, ["patch", *self.labels, *columns])
+        return Table(title, rows, ["patch", *self.labels, *columns], notes=lopsided_notes(self.lopsided))
 
 
 def _grid_through(values: Array) -> Array:

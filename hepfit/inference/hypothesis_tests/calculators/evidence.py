@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hepfit.inference.fits.profile import Profile
 from hepfit.inference.hypothesis_tests.hypotheses import Hypotheses
 from hepfit.likelihood.base import Minimum
 from hepfit.results import Array
@@ -38,18 +39,26 @@ class Evidence(NamedTuple):
         return float(np.nansum(self.weights[: len(change)] * change)) / math.sqrt(self.variance)
 
 
-def evidence_for(hypotheses: Hypotheses, value: float) -> Evidence:
-    """For this signal strength, which is usually one that lies two sigma from the background."""
-    problem, profile = hypotheses.problem, hypotheses.background
-    fit = profile.at(value)
-    background = profile.problem.data.values
+def evidence_of(hypotheses: Hypotheses, fit: Minimum) -> Evidence:
+    """Given the fit of a signal strength to the background's Asimov data."""
+    problem = hypotheses.problem
+    background = hypotheses.background.problem.data.values
     with_signal = problem.mean(fit.point)
     variances = problem.likelihood.noise.variances(0.5 * (background + with_signal))
     weights = np.nan_to_num(with_signal - background) / np.where(variances > 0, variances, 1.0)
     return Evidence(fit, weights, variances)
 
 
-def two_sigma_evidence(hypotheses: Hypotheses) -> Evidence:
-    """For the signal strength that is exactly two sigma away, so that the signal's normalisation does not enter."""
-    value = hypotheses.background.first_crossing(2.0, 0.0, hypotheses.resolution).position
-    return evidence_for(hypotheses, value if math.isfinite(value) else hypotheses.resolution)
+def two_sigma_evidence(hypotheses: Hypotheses, *, within: float = 0.0) -> Evidence:
+    """For the signal strength that lies two sigma from the background, give or take `within`.
+
+    `resolution` is only a guess at that, which depends on how the signal is normalised.
+    """
+    background = hypotheses.background
+    fit = background.at(hypotheses.resolution)
+    if abs(math.sqrt(background.rise(hypotheses.resolution)) - 2) > within:
+        profile = Profile(background.problem, hypotheses.index, background.best)  # no later fit starts from these
+        end = profile.first_crossing(2.0, 0.0, hypotheses.resolution)
+        if not end.at_bound:
+            fit = profile.at(end.position)
+    return evidence_of(hypotheses, fit)

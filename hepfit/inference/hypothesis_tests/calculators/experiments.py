@@ -1,11 +1,9 @@
 """Expected experiments as data sets of their own, for where the quantiles of toys would mislead."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
-from hepfit.inference.hypothesis_tests.calculators.evidence import two_sigma_evidence
 from hepfit.inference.hypothesis_tests.hypotheses import Hypotheses
 from hepfit.likelihood.base import Mask
 from hepfit.likelihood.problem import Problem
@@ -17,7 +15,7 @@ VANISHED = 1e-6
 
 
 class ExpectedExperiment(NamedTuple):
-    """The Asimov data of a signal strength, moved by `band` standard deviations towards more signal."""
+    """The Asimov data of a signal strength, with `band` times a signal of one sigma added."""
 
     strength: float
     band: int = 0
@@ -27,17 +25,21 @@ class ExpectedExperiment(NamedTuple):
         problem = of_data.problem
         values = problem.mean(of_data.truth(self.strength))
         if self.band:
-            noise = problem.likelihood.noise
-            weights = two_sigma_evidence(of_data).weights
-            steps = weights * noise.variances(values)
-            width = math.sqrt(weights @ steps)
-            if width:  # without any background, all experiments are alike
-                values = values + self.band * steps / width
-            values = np.where(noise.is_count, np.maximum(values, 0.0), values)
+            values = values + self.band * _signal_of_one_sigma(of_data)
+            values = np.where(problem.likelihood.noise.is_count, np.maximum(values, 0.0), values)
         return Hypotheses(problem.with_data(problem.pseudo_data(values)), of_data.poi)
 
 
 MEDIAN_SIGNAL = ExpectedExperiment(strength=1.0)
+
+
+def _signal_of_one_sigma(hypotheses: Hypotheses) -> Array:
+    guess = hypotheses.resolution / 2
+    end = hypotheses.background.first_crossing(1.0, 0.0, guess)
+    without_signal = hypotheses.truth(0.0)
+    with_signal = without_signal.copy()
+    with_signal[hypotheses.index] = guess if end.at_bound else end.position
+    return hypotheses.problem.mean(with_signal) - hypotheses.problem.mean(without_signal)
 
 
 def background_has_vanished(hypotheses: Hypotheses) -> bool:

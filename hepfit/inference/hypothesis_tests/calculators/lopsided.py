@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hepfit.inference.hypothesis_tests.calculators.evidence import Evidence, evidence_for, two_sigma_evidence
+from hepfit.inference.hypothesis_tests.calculators.evidence import Evidence, two_sigma_evidence
 from hepfit.inference.hypothesis_tests.hypotheses import Hypotheses
 from hepfit.likelihood.compiled import CompiledLikelihood
 from hepfit.model.parameter import Poisson
@@ -17,7 +17,7 @@ from hepfit.results import Array
 
 LOPSIDED_RATIO = 2.01
 """A systematic is lopsided if one variation is this many times the other. A log-normal of a factor 2 is not yet."""
-MOST_SHIFT = 0.1
+MOST_SHIFT = 0.08
 """In sigma: how far the lopsided systematics together may shift the evidence for a signal."""
 NEGLIGIBLE_SHIFT = 0.002
 MOST_SHIFT_IN_SCATTER = 1 / 3
@@ -42,13 +42,14 @@ class _Variations(NamedTuple):
         return self.up * self.down > 0 or larger > LOPSIDED_RATIO * smaller
 
 
-def lopsided_systematics(hypotheses: Hypotheses, *, limit: bool, few_events: bool) -> tuple[str, ...]:
+def lopsided_systematics(
+    hypotheses: Hypotheses, evidence: Evidence, *, limit: bool, few_events: bool
+) -> tuple[str, ...]:
     """Their names, the largest first; none if together they are too small to matter.
 
     With few events, many toys have the data's own counts. Far smaller shifts then matter, since they decide on which
     side of the data all those toys fall, unless other systematics scatter them.
     """
-    evidence = evidence_for(hypotheses, hypotheses.resolution)
     most_shift = MOST_SHIFT
     if few_events:
         scatter = math.sqrt(evidence.shares[hypotheses.problem.likelihood.bins :].sum())
