@@ -214,6 +214,13 @@ def test_published_likelihood_expects_what_its_nearly_median_data_give(reference
     assert (limit.expected[2], limit.observed) == approx((115, 107), rel=0.1)
 
 
+@pytest.mark.parametrize("name", ["atlas_ttZ_3l", "atlas_fcnc_tHu"])
+def test_published_likelihoods_at_high_counts_keep_the_formulae(reference, name):
+    ws = hepfit.load(reference / f"pyhf/{name}.json")
+
+    assert [test(ws).reason for test in (hepfit.significance, hepfit.exclusion)] == [None, None]
+
+
 @pytest.mark.parametrize("model", [varied_background("bound", 3, -3, (-1.5, 6)), thin_simulation(1, 4, False)])
 def test_a_limit_near_a_bound_is_that_of_plain_toys(model):
     data = model.plain.nominal(0.0)

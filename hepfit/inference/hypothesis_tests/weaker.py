@@ -23,6 +23,8 @@ WEAKER_COST = 2
 """About how many times as many toys these results take as those of toys alone."""
 CLEARLY = 2.5
 """So many Monte Carlo errors show which of the two is weaker."""
+DECIDING_TOYS = 6 * FIRST_TOYS
+"""How many are spent on showing that toys exclude the formulae's limit, before their own is sought."""
 
 
 class Claim(NamedTuple):
@@ -95,12 +97,14 @@ def weaker_limit(calculator: Calculator, cl: float, by_formulae: Target) -> Clai
         return [min(excess_sigmas(_toy_levels(tails, observed).cls, cl), EMPTY_TAIL)]
 
     first = Key("exclusion", float(f"{by_formulae.guess:.7g}"))  # it names the stream of toys, so noise must not
-    calculator.draw({first: calculator.toys or FIRST_TOYS})
-    there = calculator.measure(first, height)
-    if there.values[0] >= min(
-        CLEARLY * there.errors[0], EMPTY_TAIL
-    ):  # toys exclude it too, and by how much does not matter
-        return Claim(by_formulae.guess)
+    attempts = [calculator.toys] if calculator.toys else [FIRST_TOYS, DECIDING_TOYS]
+    for toys in attempts:
+        calculator.draw({first: toys})
+        there = calculator.measure(first, height)
+        if there.values[0] >= min(CLEARLY * there.errors[0], EMPTY_TAIL):  # toys exclude it too, and that is enough
+            return Claim(by_formulae.guess)
+        if there.values[0] < 0:
+            break
 
     found, precise = locate(calculator, "exclusion", height, [by_formulae], relative=True)
     limit, error = float(found.values[0]), float(found.errors[0])

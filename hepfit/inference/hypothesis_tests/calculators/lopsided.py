@@ -12,6 +12,7 @@ import numpy as np
 from hepfit.inference.hypothesis_tests.calculators.evidence import Evidence, two_sigma_evidence
 from hepfit.inference.hypothesis_tests.hypotheses import Hypotheses
 from hepfit.likelihood.compiled import CompiledLikelihood
+from hepfit.likelihood.valleys.formulas import curved_names
 from hepfit.model.parameter import Poisson
 from hepfit.results import Array
 
@@ -20,6 +21,8 @@ LOPSIDED_RATIO = 2.01
 MOST_SHIFT = 0.08
 """In sigma: how far the lopsided systematics together may shift the evidence for a signal."""
 NEGLIGIBLE_SHIFT = 0.002
+FIRST_LOOK = 0.7
+"""A rough shift below this fraction of the most is not worked out with care."""
 MOST_SHIFT_IN_SCATTER = 1 / 3
 """With few events: the same, in units of the scatter that all constraints give the evidence."""
 
@@ -56,9 +59,9 @@ def lopsided_systematics(
         most_shift = min(most_shift, MOST_SHIFT_IN_SCATTER * scatter)
 
     # A first look needs no further fit, and clears most models.
-    widths = _suspects(hypotheses, evidence)
+    widths = _suspects(hypotheses, evidence, most_shift)
     shifts = _lopsided_shifts(hypotheses, evidence, widths, limit)
-    if _together(shifts) <= most_shift / 2:
+    if _together(shifts) <= FIRST_LOOK * most_shift:
         return ()
 
     evidence = two_sigma_evidence(hypotheses)
@@ -73,7 +76,7 @@ def _together(shifts: dict[str, float]) -> float:
     return max(abs(sum(shifts.values())), math.hypot(*shifts.values()))
 
 
-def _suspects(hypotheses: Hypotheses, evidence: Evidence) -> dict[int, float]:
+def _suspects(hypotheses: Hypotheses, evidence: Evidence, most_shift: float) -> dict[int, float]:
     """The parameters with a Gaussian constraint that could be lopsided, with the widths of their constraints."""
     problem, bounds = hypotheses.problem, hypotheses.bounds
     likelihood = problem.likelihood
@@ -81,17 +84,19 @@ def _suspects(hypotheses: Hypotheses, evidence: Evidence) -> dict[int, float]:
     even_slopes = evidence.fit.even_slopes
     if even_slopes is not None and isinstance(likelihood, CompiledLikelihood):
         is_suspect[:] = False
-        is_suspect[: len(even_slopes)] = np.abs(even_slopes) > NEGLIGIBLE_SHIFT  # a slope is about twice a shift
+        slopes = np.abs(even_slopes)  # each is about twice a shift, which leaves a margin
+        if slopes.sum() > most_shift:
+            is_suspect[: len(slopes)] = slopes > NEGLIGIBLE_SHIFT
         for formula in {sample.size_formula for sample in likelihood.model.samples}:
-            is_suspect[[problem.index[name] for name in formula.names()]] = True
+            is_suspect[[problem.index[name] for name in curved_names(formula)]] = True
 
     to_bound = np.minimum(problem.start - bounds.lower, bounds.upper - problem.start)
+    is_free = ~bounds.holding(hypotheses.index).held
     widths = {}
-    for index, parameter in enumerate(problem.parameters):
+    for index in np.flatnonzero(is_free & (is_suspect | np.isfinite(to_bound))).tolist():
+        parameter = problem.parameters[index]
         constraint = parameter.constraint
         if constraint is None or isinstance(constraint, Poisson) or parameter.name in likelihood.bin_modifiers:
-            continue
-        if bounds.held[index] or index == hypotheses.index:
             continue
         if is_suspect[index] or to_bound[index] < constraint.width:  # a bound cuts one variation short
             widths[index] = constraint.width
