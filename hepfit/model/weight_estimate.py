@@ -2,7 +2,8 @@
 
 A bin's own weight is its variance over its content. Where the weights differ within a bin, that ratio rises with every
 heavy event, so a fit that used it would trust the bins that fluctuate down, and come out low. A bin therefore takes its
-weight from its neighbours, though not from those beyond a step in the weights.
+weight from its neighbours, though not from those beyond a step in the weights, and moves towards its own as far as that
+is measured well enough to do no harm.
 """
 
 import math
@@ -19,6 +20,8 @@ POSSIBLE_STEP, CLEAR_STEP = 2.5, 6.0
 """In sigma: a step lies between two bins that differ by the first, if the stretches beside it differ by the second."""
 PRECISION = 0.1
 """A bin takes so many neighbours that they measure its weight to this part of itself."""
+HARMLESS = 0.2
+"""Bins keep their own weights if, by doing so, they could bias a yield by no more than so many sigma."""
 
 
 def estimated_weights(contents: Array, variances: Array) -> Array:
@@ -29,6 +32,10 @@ def estimated_weights(contents: Array, variances: Array) -> Array:
     weights = np.empty(len(contents))
     for stretch in np.split(np.arange(len(contents)), _steps(contents, variances, scatter)):
         weights[stretch] = _from_neighbours(contents[stretch], variances[stretch], scatter)
+    # The biases of n bins add up to n times one bin's, and their errors only to sqrt(n) times.
+    possible_bias = _noise(contents, variances) * np.sqrt(len(contents) * weights / contents)
+    own_share = np.minimum(HARMLESS / possible_bias, 1.0) ** 2
+    weights += own_share * (variances / contents - weights)
     return weights
 
 
@@ -49,9 +56,21 @@ def _differences(contents: Array, variances: Array) -> Array:
 def _scatter(contents: Array, variances: Array) -> float:
     """The usual size of the differences: about 0 for equal weights, 1 for exponential ones, and more for long tails."""
     usual = np.sort(_differences(contents, variances))[:-2]  # the two largest may be the ends of a window
-    scatter = math.sqrt(np.mean(np.append(usual, 2.0) ** 2))  # the 2 stands in where there are few bins
     # Bins may also differ in earnest, as categories do. The fewer they are, the less their own weights can bias a fit.
-    return min(scatter, max(len(contents) / 4, 1.0))
+    return min(_typical(usual), max(len(contents) / 4, 1.0))
+
+
+def _noise(contents: Array, variances: Array) -> float:
+    """The part of the scatter that is chance. That makes a bin stick out from both neighbours, as no slope does."""
+    differences, rises = _differences(contents, variances), np.diff(variances / contents)
+    spikes = np.where(rises[:-1] * rises[1:] < 0, np.minimum(differences[:-1], differences[1:]), 0.0)
+    usual = np.sort(spikes)[:-1]  # the largest may be a window, or the top of a bump
+    return _typical(math.sqrt(2) * usual)  # each spike makes two differences
+
+
+def _typical(differences: Array) -> float:
+    """Their root mean square. A further one of 2 stands in where there are few."""
+    return math.sqrt(np.mean(np.append(differences, 2.0) ** 2))
 
 
 def _steps(contents: Array, variances: Array, scatter: float) -> NDArray[np.intp]:

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
+from scipy import stats
 
 import hepfit
 from hepfit import HepfitError, Histogram, Workspace
@@ -141,6 +142,25 @@ def test_a_window_with_other_weights_has_the_error_of_its_own_events(bins, windo
         ws = Workspace(data=data, signal=means * is_inside, background=means * ~is_inside)
         errors.append(hepfit.fit(ws)["mu"].error)
     assert np.mean(errors) == pytest.approx(np.sqrt(2 / events[is_inside].sum()), rel=0.06)
+
+
+@pytest.mark.parametrize(("bins", "centre", "width"), [(30, 0.5, 0.04), (30, 0.517, 0.04), (10, 0.5, 0.1)])
+def test_weights_that_rise_smoothly_under_a_peak_give_its_error(bins, centre, width):
+    """Events are kept with the probability 1 / weight, so a bin's variance is its content times its mean weight."""
+
+    def weight(x):
+        return 1 + 9 * np.exp(-0.5 * ((x - centre) / width) ** 2)
+
+    rng, edges, errors = np.random.default_rng(5), np.linspace(0, 1, bins + 1), []
+    background, signal = np.full(bins, 60_000 / bins), 1000 * np.diff(stats.norm.cdf(edges, centre, 0.05))
+    for _ in range(10):
+        x = rng.random(rng.poisson(60_000))
+        x = x[rng.random(len(x)) < 1 / weight(x)]
+        contents, variances = (np.histogram(x, edges, weights=weight(x) ** power)[0] for power in (1, 2))
+        ws = Workspace(data=Histogram(contents, variances=variances), signal=signal, background=background)
+        errors.append(hepfit.fit(ws)["mu"].error)
+    true_variances = background * weight(np.linspace(0, 1, 1000 * bins)).reshape(bins, -1).mean(axis=1)
+    assert np.mean(errors) == pytest.approx(np.sum(signal**2 / true_variances) ** -0.5, rel=0.03)
 
 
 @pytest.mark.parametrize("counts", [[1, 1, 1, 1, 1], [3, 1, 2, 7, 1], [900, 20, 5000, 1, 70]])
