@@ -1,6 +1,7 @@
 """Every public call that takes a model, on every kind of input, against an equivalent that is built another way."""
 
 import inspect
+import pickle
 from functools import cache, partial
 
 import numpy as np
@@ -215,6 +216,80 @@ def test_a_saved_workspace_is_the_same(kind, tmp_path):
         hepfit.save(workspace, tmp_path / "saved.hepfit")
         loaded = hepfit.load(tmp_path / "saved.hepfit")
         assert hepfit.upper_limit(loaded).to_dict() == hepfit.upper_limit(workspace).to_dict()
+
+
+def turn_on():
+    x, totals = np.arange(1.5, 60, 3), np.full(20, 300)
+    return x, np.random.default_rng(3).binomial(totals, 0.9 * stats.norm.cdf(x, 25, 8)), totals
+
+
+def subtracted():
+    on, off = counts(EDGES, 1)[0], falling(EDGES)[0]
+    return hepfit.Histogram(on - off, EDGES, on + off)
+
+
+OWN_FITS = {
+    "binned": lambda: hepfit.binned_fit(counts(EDGES, 1), "exponential"),
+    "weighted": lambda: hepfit.binned_fit(
+        hepfit.Histogram(counts(EDGES, 1)[0], EDGES, 2 * counts(EDGES, 1)[0]), "exponential"
+    ),
+    "subtracted": lambda: hepfit.binned_fit(subtracted(), Shape("gaussian", mass=125, sigma=3), extended=True),
+    "unbinned": lambda: hepfit.unbinned_fit(events(0.1), "exponential", range=(100, 155)),
+    "least squares": lambda: hepfit.least_squares([1, 2, 3, 4], [2.1, 3.9, 6.2, 7.9], 0.1, "a + b * x"),
+    "scatter": lambda: hepfit.least_squares([1, 2, 3, 4], [2.1, 3.9, 6.2, 7.9], None, "a + b * x"),
+    "efficiency": lambda: hepfit.efficiency_fit(*turn_on(), plateau=True),
+    "ratios": lambda: hepfit.efficiency_fit(turn_on()[0], turn_on()[1] / 300, plateau=True),
+}
+FITS = OWN_FITS | {
+    "workspace": lambda: hepfit.fit(binned()),
+    "side-bands": lambda: hepfit.sideband_estimate(binned()).fit,
+    "envelope": lambda: hepfit.fit(hepfit.envelope(binned(), FUNCTIONS)),
+}
+
+
+@pytest.mark.parametrize("kind", FITS)
+def test_a_refit_prints_and_has_the_same_goodness_of_fit(kind):
+    first = FITS[kind]()
+    again = hepfit.fit(hepfit.fit(first))
+    assert str(again.goodness_of_fit) == str(first.goodness_of_fit)
+    assert again.values == pytest.approx(first.values, rel=1e-3)
+    assert "NOT VALID" not in str(again)
+
+
+def unfolded():
+    return hepfit.unfold(np.random.default_rng(1).normal(1.4, 0.4, 300), 0.2, np.linspace(0, 3, 5))
+
+
+def movable_peak(_, size):
+    return Shape("gaussian", mass=125, sigma=3, events=150 * size)
+
+
+RESULTS = FITS | {name: lambda call=call: call(binned()) for name, call in CALLS.items()}
+RESULTS |= {
+    "abcd": lambda: hepfit.abcd(200, 50, 400, a=45),
+    "unfold": unfolded,
+    "binning bias": lambda: unfolded().binning_bias(),
+    "derived": lambda: unfolded().propagate(lambda fractions: fractions[0]),
+    "component": lambda: hepfit.binned_fit(
+        counts(EDGES, 1), {"peak": Shape("gaussian", mass=125, sigma=3), "rest": "exponential"}
+    ).significance("peak"),
+    "optimised luminosity": lambda: hepfit.discovery_luminosity(
+        binned(), target=2, statistic="count", channel="search"
+    ),
+    "look elsewhere": lambda: hepfit.mass_scan(
+        binned(signal=movable_peak), masses=[120, 125], global_toys=100, limits=False, rng=1
+    ),
+}
+
+
+@pytest.mark.parametrize("name", RESULTS)
+def test_a_result_can_be_pickled(name):
+    """As it must be to come back from another process: fresh, and with what it has computed on demand."""
+    result = RESULTS[name]()
+    fresh = pickle.dumps(result)
+    wanted = result.to_dict()
+    for pickled in (fresh, pickle.dumps(result)):
+        assert pickle.loads(pickled).to_dict() == wanted
 
 
 def test_the_best_bins_keep_masked_ones_apart():

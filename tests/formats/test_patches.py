@@ -1,6 +1,7 @@
 """Patches, patch sets and the exclusion contour."""
 
 import json
+import pickle
 
 import numpy as np
 import pyhf
@@ -80,6 +81,11 @@ def test_bad_patches_are_refused(files, tmp_path, patch, message):
     (tmp_path / "p.json").write_text(json.dumps([padding, *patch] if "copies" in message else patch))
     with pytest.raises(HepfitError, match=f"p.json.*{message}"):
         hepfit.load(files[0], patch=tmp_path / "p.json")
+
+
+def test_a_scan_can_be_pickled(files):
+    scan = hepfit.patch_scan(*files, patches=["p_0_0", "p_2_0"])
+    assert pickle.loads(pickle.dumps(scan)).to_dict() == scan.to_dict()
 
 
 def test_scan_and_contours_against_the_gaussian_limit(files):

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property, partial
-from typing import Any, Self, Unpack
+from typing import Any, ClassVar, Self, Unpack
 
 import numpy as np
 
@@ -91,6 +91,8 @@ class Fit(Result, ProblemSource):
     _minimum: Minimum
     _on_bound: Mask
     _goodness: Callable[[], GoodnessOfFit | None]
+    is_of_workspace: ClassVar[bool] = True
+    """If not, it has errors and a goodness of fit of its own kind, which its problem alone does not give."""
 
     @property
     def problem(self) -> Problem:

@@ -22,6 +22,8 @@ def fit(workspace: ProblemSource, *, rng: Any = None, **run: Unpack[RunOptions])
 
     A blinded workspace is fitted in its remaining bins, and a parameter that acts on none of them is held.
     """
+    if isinstance(workspace, Fit) and not workspace.is_of_workspace:
+        return workspace.announced()
     return fit_to_data(problem_of(workspace), seed_of(rng), **run).announced()
 
 

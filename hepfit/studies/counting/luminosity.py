@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import NamedTuple
 
@@ -40,6 +40,33 @@ class Reach(NamedTuple):
     width: float | None = None
 
 
+@dataclass(frozen=True, eq=False)
+class _Projection:
+    """A workspace, and how its expected significance is found."""
+
+    workspace: Workspace
+    statistic: str
+    rule: str
+    optimise: bool
+    channel: str | None
+    centre: float | None
+    widths: Widths | None
+    snap: str
+
+    def reach(self, factor: float) -> Reach:
+        scaled = self.workspace.scale_luminosity(factor)
+        if self.statistic != "count":
+            z = _of_fit(scaled, self.statistic, self.rule)
+            return Reach(z, z)
+        if not self.optimise:
+            count = window_count(scaled)
+            _, found = _of_counts(count.signal or 0.0, count.background, self.rule)
+            return found._replace(window=count.window)
+        windows = windows_of(scaled, self.channel, self.centre, self.widths, self.snap)
+        best, found = _of_counts(windows.signal, windows.background(), self.rule)
+        return found._replace(window=windows.region(best), width=float(windows.widths[best]))
+
+
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class DiscoveryLuminosity(Result):
     factor: float
@@ -53,7 +80,7 @@ class DiscoveryLuminosity(Result):
     window: Region | None
     width: float | None
     """Of an optimised window, as asked for."""
-    _reach: Callable[[float], Reach]
+    _projection: _Projection
 
     @cached_property
     def curve(self) -> tuple[Array, Array]:
@@ -62,7 +89,7 @@ class DiscoveryLuminosity(Result):
         points = 150 if is_sawtooth else 15
         grid = np.linspace(0, 1.3 * max(self.factor, 1), points + 1)
         factors = np.union1d(grid[grid > 0], [1.0, self.factor])
-        return factors, np.array([self._reach(float(factor)).significance for factor in factors])
+        return factors, np.array([self._projection.reach(float(factor)).significance for factor in factors])
 
     def _table(self) -> Table:
         rows = [
@@ -107,21 +134,12 @@ def discovery_luminosity(
     if statistic != "count" and (optimise or expected == "floor"):
         raise HepfitError("a window's options and expected='floor' belong to a count; add statistic='count'")
 
-    @cache
-    def reach(factor: float, rule: str = expected) -> Reach:
-        scaled = workspace.scale_luminosity(factor)
-        if statistic != "count":
-            z = _of_fit(scaled, statistic, rule)
-            return Reach(z, z)
-        if not optimise:
-            count = window_count(scaled)
-            _, found = _of_counts(count.signal or 0.0, count.background, rule)
-            return found._replace(window=count.window)
-        windows = windows_of(scaled, channel, centre, widths, snap)
-        best, found = _of_counts(windows.signal, windows.background(), rule)
-        return found._replace(window=windows.region(best), width=float(windows.widths[best]))
-
-    asimov_now = reach(1.0, "asimov").significance
+    projection = _Projection(workspace, statistic, expected, optimise, channel, centre, widths, snap)
+    reach = cache(projection.reach)
+    if expected == "asimov":
+        asimov_now = reach(1.0).significance
+    else:
+        asimov_now = replace(projection, rule="asimov").reach(1.0).significance
     if asimov_now < 1e-6:
         raise HepfitError(
             "no luminosity gives a discovery: the signal is empty, or free parameters can absorb it entirely; "
@@ -141,7 +159,7 @@ def discovery_luminosity(
         rule=expected,
         window=reach(factor).window,
         width=reach(factor).width,
-        _reach=reach,
+        _projection=projection,
     )
 
 

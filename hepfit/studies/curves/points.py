@@ -71,6 +71,8 @@ def columns(given: Mapping[str, Any]) -> list[Array]:
 class PointsFit(Fit):
     """The fit of a curve to points."""
 
+    is_of_workspace = False
+
     ndof: int
     _curve: PlacedShape
     _measurements: Measurements

@@ -54,6 +54,8 @@ class ComponentSignificance(Result):
 class SpectrumFit(Fit):
     """The fit of a spectrum. Yields and fractions refer to the whole range, also in a fit of side-bands."""
 
+    is_of_workspace = False
+
     extended: bool
     weighted: bool
     range: tuple[float, float]
