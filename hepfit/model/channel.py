@@ -1,7 +1,7 @@
 """A channel: samples and data on one axis, with its regions."""
 
 import copy
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from numbers import Real
@@ -14,11 +14,12 @@ from hepfit.errors import HepfitError, located
 from hepfit.inputs.histograms import numbers
 from hepfit.model.edges import Edges
 from hepfit.model.event_weights import checked_weights, merged
-from hepfit.model.fine_bins import first_edges, resolving, with_cuts
+from hepfit.model.fine_bins import EVEN_BINS, first_edges, resolving, with_cuts
 from hepfit.model.histogram import BinMap, Histogram, SignedHistogram
 from hepfit.model.modifiers import BinFactor, Formula, NormFactor
 from hepfit.model.placed_shape import PlacedShape
 from hepfit.model.region import Region
+from hepfit.model.rounding import Rounding
 from hepfit.model.sample import Sample, checked_name, refuse_repeats
 from hepfit.model.shape import Shape
 from hepfit.model.starts import find_starts
@@ -121,10 +122,13 @@ class Channel:
 
     def _first_edges(self) -> Array:
         """Of an unbinned channel. They owe nothing to earlier ones, which blinded data may have shaped."""
+        return first_edges(self.span, self._ends_of_regions())
+
+    def _ends_of_regions(self) -> list[float]:
         regions = [*self.sidebands, *runs(self.blinded, self.edges)]
         if self.window:
             regions.append(self.window)
-        return first_edges((self.edges[0], self.edges[-1]), [end for region in regions for end in region])
+        return [end for region in regions for end in region]
 
     def _with_shapes_placed(self, edges: Array) -> tuple[Sample, ...]:
         """Starts are found afresh from whatever data the channel has now, so none outlives a blinding."""
@@ -176,6 +180,14 @@ class Channel:
     @property
     def bins(self) -> int:
         return len(self.edges) - 1
+
+    @property
+    def span(self) -> tuple[float, float]:
+        return float(self.edges[0]), float(self.edges[-1])
+
+    @property
+    def shapes(self) -> list[PlacedShape]:
+        return [sample.shape for sample in self.samples if sample.shape]
 
     @property
     def counts(self) -> Array:
@@ -260,13 +272,20 @@ class Channel:
         vars(changed)["data"] = data
         return changed
 
+    def with_shapes(self, change: Callable[[PlacedShape], PlacedShape]) -> "Channel":
+        """With each shape changed. No start is sought anew."""
+        if not self.shapes:
+            return self
+        changed = copy.copy(self)
+        vars(changed)["samples"] = tuple(replace(s, nominal=change(s.shape)) if s.shape else s for s in self.samples)
+        return changed
+
     # The bins of an unbinned channel
 
     def with_edges(self, edges: Array) -> "Channel":
         """An unbinned channel with other bins on the same axis. Its shapes keep their starts."""
-        samples = [replace(s, nominal=replace(s.shape, edges=edges)) if s.shape else s for s in self.samples]
-        changed = copy.copy(self)
-        vars(changed).update(samples=tuple(samples), edges=edges)
+        changed = copy.copy(self.with_shapes(lambda shape: replace(shape, edges=edges)))
+        vars(changed)["edges"] = edges
         if self.event_weights is not None:  # they are the same in all bins
             vars(changed)["event_weights"] = np.full(len(edges) - 1, np.mean(self.event_weights))
         return changed.with_data(self.data)
@@ -283,8 +302,28 @@ class Channel:
         if not self.unbinned:
             return self
         with located(f"channel {self.name!r}"):
-            edges = resolving(self.edges, [sample.shape.starting(values) for sample in self.samples if sample.shape])
+            edges = resolving(self.edges, [shape.starting(values) for shape in self.shapes])
         return self if len(edges) == len(self.edges) else self.with_edges(edges)
+
+    @property
+    def rounding(self) -> Rounding | None:
+        """That of its events, if they are rounded."""
+        if self.data is None or self.data.events is None:
+            return None
+        return Rounding.of(self.data.events)
+
+    def counted_between_values(self, rounding: Rounding) -> Histogram:
+        """Its rounded events, in bins that are about as fine as its own, and end midway between their values."""
+        assert self.data is not None
+        even = rounding.even_edges(self.span, EVEN_BINS)
+        refinements = np.setdiff1d(self.edges, first_edges(self.span, []))
+        cuts = np.append(rounding.moved(refinements), rounding.around(np.array(self._ends_of_regions())))
+        edges = with_cuts(even, cuts)
+        counted = Histogram.of_events(rounding.events, edges, self.data.label, self.data.origins)
+        if not self.blinded.any():
+            return counted
+        # A bin that is blinded in part has one value. If any of its events is left, all are.
+        return counted.without(np.isnan(self.data.refilled(edges).values) & (counted.values == 0))
 
     def binned(self) -> "Channel":
         """With the counts in its bins for data, and no events."""

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from hepfit.model.edges import EDGE_TOLERANCE
 from hepfit.model.placed_shape import PlacedShape
 from hepfit.results import Array
 
@@ -39,7 +40,20 @@ def with_cuts(edges: Array, cuts: Array) -> Array:
 def even_edges_among(edges: Array) -> Array | None:
     """The even edges that these were refined from, if they were."""
     even = first_edges((edges[0], edges[-1]), [])
-    return even if len(edges) > len(even) and len(with_cuts(edges, even)) == len(edges) else None
+    if len(edges) > len(even) and len(with_cuts(edges, even)) == len(edges):
+        return even
+    # Those of rounded events are whole steps wide, and so only about as many.
+    widest = np.diff(edges).max()
+    even = np.append(np.arange(edges[0], edges[-1] - EDGE_TOLERANCE * widest, widest), edges[-1])
+    positions = np.interp(even, edges, np.arange(len(edges)))
+    if EVEN_BINS / 2 < len(even) < len(edges) and np.allclose(positions, np.rint(positions), 0, EDGE_TOLERANCE):
+        return np.asarray(edges[np.rint(positions).astype(np.intp)])
+    return None
+
+
+def regrouped(values: Array, edges: Array, new_edges: Array) -> Array:
+    """A prediction in other bins, as if it were flat across each fine one."""
+    return np.diff(np.interp(new_edges, edges, np.append(0.0, np.cumsum(values))))
 
 
 def resolving(edges: Array, shapes: Sequence[PlacedShape]) -> Array:

@@ -72,19 +72,29 @@ class PlacedShape:
 
     # Its normalisation
 
-    @property
-    def has_stated_yield(self) -> bool:
+    def has_free_yield(self, parameters: Mapping[str, Parameter]) -> bool:
+        if self.yield_name is None:
+            return False
+        events = parameters[self.yield_name]
+        return not events.fixed and not events.constraint
+
+    def has_stated_yield(self, parameters: Mapping[str, Parameter]) -> bool:
         """Whether its yield is a prediction for the axis that it was given on, and not one for whatever is fitted."""
-        is_free = any(p.name == self.yield_name and not p.fixed and not p.constraint for p in self.parameters)
-        return not is_free and not self.source.lacks_position(self.edges)
+        return not self.has_free_yield(parameters) and not self.source.lacks_position(self.edges)
 
     def anchored(self, mass: str | None) -> Self:
         """With an anchor on its present axis, if it has a stated yield."""
-        if not self.has_stated_yield:
+        if not self.has_stated_yield({parameter.name: parameter for parameter in self.parameters}):
             return self
         if mass is not None and self._only_shifts(mass):
             return replace(self, anchor=Anchor(self.span, mass, self.starts[mass]))
         return replace(self, anchor=Anchor(self.span))
+
+    def anchored_for(self, parameters: Mapping[str, Parameter]) -> Self:
+        """For a model's parameters, whose settings may have fixed, constrained or freed its yield."""
+        if not self.has_stated_yield(parameters):
+            return replace(self, anchor=None)
+        return replace(self, anchor=self.anchor or Anchor(self.span))
 
     def _only_shifts(self, mass: str) -> bool:
         """Whether f(x + d, mass + d) = f(x, mass). A mass that sets a width or a height too is no mere position."""
@@ -169,13 +179,11 @@ class PlacedShape:
         )
 
     def mapped(self, bins: BinMap) -> Self:
-        """What is cut off takes a stated yield's events with it. Any other yield is that of the new range."""
+        """What is cut off takes an anchored shape's events with it. Any other yield is that of the new range."""
         moved = replace(self, edges=self.edges[bins.cuts], scale=self.scale * bins.scale)
         if self.anchor or bins.cuts[-1] - bins.cuts[0] == len(self.edges) - 1:
             return moved
-        kept = float(self.fractions()[bins.cuts[0] : bins.cuts[-1]].sum())
         if self.yield_name is not None and self.yield_name in self.guessed:
+            kept = float(self.fractions()[bins.cuts[0] : bins.cuts[-1]].sum())
             return moved.starting({self.yield_name: self.starts[self.yield_name] * kept})
-        if self.has_stated_yield:  # and yet no anchor, as in a workspace that version 0.1 saved
-            return replace(moved, scale=moved.scale * kept)
         return moved

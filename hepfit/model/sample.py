@@ -103,6 +103,10 @@ class Sample:
         return Sample(self.name, self.nominal.mapped(bins), [m.mapped(bins) for m in self.modifiers])
 
 
+class PutBack(Sample):
+    """What was subtracted from a spectrum, and is added to both its data and its prediction for the fit."""
+
+
 def _attach(modifier: Modifier, nominal: Histogram) -> Modifier:
     if not isinstance(modifier, Modifier):
         raise HepfitError(f"{modifier!r:.60} is no modifier; use NormFactor, NormSys, HistoSys and their kin")

@@ -251,5 +251,7 @@ def find_starts(
         if shape.yield_name is None:
             wanted[shape] = events
         elif shape.yield_name in shape.guessed:
+            if shape.anchor:  # its yield may be that of a longer axis
+                events /= float(shape.starting(values).fractions().sum())
             starts[shape.yield_name] = events
     return starts | starts_for_yields(wanted, values | starts, taken=set(starts))

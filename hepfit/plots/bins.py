@@ -18,8 +18,8 @@ from hepfit.likelihood.compiled import CompiledLikelihood
 from hepfit.model.channel import Channel, any_blinded, runs
 from hepfit.model.edges import labels_of
 from hepfit.model.event_weights import merged
-from hepfit.model.fine_bins import even_edges_among
-from hepfit.model.histogram import BinMap
+from hepfit.model.fine_bins import even_edges_among, regrouped
+from hepfit.model.histogram import BinMap, Histogram
 from hepfit.model.region import Region
 from hepfit.plots import histograms, style
 from hepfit.results import Array, number
@@ -57,6 +57,8 @@ class Spectrum:
     """Its name, where there are others."""
     channels: Sequence[str] = ()
     """The bins' names, where each is a channel."""
+    left_out: NDArray[np.bool_] | None = None
+    """Those of the bins of all the model's channels that have no part in what is drawn."""
 
     @property
     def total(self) -> Array:
@@ -90,8 +92,14 @@ def spectrum_of(channels: Sequence[Channel], yields: SampleYields, options: Spec
     name = options.get("channel")
     if name is None and len(channels) > 1:
         return _totals(channels, yields)
-    spectrum = _of_channel(channels, yields, name or channels[0].name)
+    channel, place = find_channel(channels, name or channels[0].name)
+    spectrum = _of_channel(channel, place, yields)
+    if len(channels) > 1:
+        spectrum = replace(spectrum, channel=channel.name)
     rebin = options.get("rebin")
+    rounding = channel.rounding
+    if rounding and isinstance(rebin, int | None):
+        spectrum = _in_bins_of(channel.counted_between_values(rounding), spectrum)
     even = even_edges_among(spectrum.edges)
     if even is not None and isinstance(rebin, int | None):  # the fine bins of an unbinned channel
         spectrum = spectrum.mapped(BinMap.rebinning(spectrum.edges, even))
@@ -99,7 +107,7 @@ def spectrum_of(channels: Sequence[Channel], yields: SampleYields, options: Spec
     x_range = options.get("x_range")
     if x_range is not None:
         spectrum = _zoomed(spectrum, x_range)
-    if rebin is None and even is not None:
+    if rebin is None and (rounding or even is not None):
         rebin = math.ceil(len(spectrum.counts) / (BINS_OF_FEW if spectrum.total.sum() < FEW_EVENTS else BINS_OF_MANY))
     elif rebin is None:
         rebin = math.ceil(len(spectrum.counts) / MOST_BINS)
@@ -109,14 +117,17 @@ def spectrum_of(channels: Sequence[Channel], yields: SampleYields, options: Spec
 def relative_errors(spectrum: Spectrum, likelihood: CompiledLikelihood, point: Array, inverse: Inverse) -> Array:
     """Of the total prediction in each bin shown, with all correlations, those between merged bins too."""
     indices = np.arange(likelihood.bins)
-    ranges = list(pairwise(spectrum.cuts))
-    errors = []
+    if spectrum.left_out is not None:
+        indices[spectrum.left_out] = -1
+    ranges = [(lower, max(upper, lower + 1)) for lower, upper in pairwise(spectrum.cuts)]  # it may lie within one bin
+    prediction = likelihood.predict(point)
+    errors, totals = [], []
     for first in range(0, len(ranges), MOST_BINS):  # in blocks, since only the diagonal is wanted
         block = ranges[first : first + MOST_BINS]
         groups = [(indices >= lower) & (indices < upper) for lower, upper in block]
         errors.append(propagate(BinSums(likelihood, groups), point, inverse).errors)
-    totals = BinMap(spectrum.cuts).values(likelihood.predict(point))
-    return np.asarray(np.concatenate(errors) / np.where(totals != 0, totals, np.inf))
+        totals += [prediction[group].sum() for group in groups]
+    return np.asarray(np.concatenate(errors) / np.where(np.array(totals) != 0, totals, np.inf))
 
 
 def find_channel(channels: Sequence[Channel], name: str) -> tuple[Channel, slice]:
@@ -128,8 +139,7 @@ def find_channel(channels: Sequence[Channel], name: str) -> tuple[Channel, slice
     return channels[index], slice(first, first + channels[index].bins)
 
 
-def _of_channel(channels: Sequence[Channel], yields: SampleYields, name: str) -> Spectrum:
-    channel, place = find_channel(channels, name)
+def _of_channel(channel: Channel, place: slice, yields: SampleYields) -> Spectrum:
     label = channel.label
     if not label and np.array_equal(channel.edges, np.arange(channel.bins + 1)):
         label = "Bin"
@@ -141,7 +151,7 @@ def _of_channel(channels: Sequence[Channel], yields: SampleYields, name: str) ->
         validation.append(Region(channel.edges[0], channel.edges[-1]))
     return Spectrum(
         edges=channel.edges,
-        samples=yields[name],
+        samples=yields[channel.name],
         counts=channel.counts,
         weights=channel.weights,
         cuts=np.arange(place.start, place.stop + 1),
@@ -150,7 +160,19 @@ def _of_channel(channels: Sequence[Channel], yields: SampleYields, name: str) ->
         sidebands=channel.used_sidebands,
         blinded=bool(channel.blinded.any()),
         validation=validation,
-        channel=name if len(channels) > 1 else "",
+    )
+
+
+def _in_bins_of(data: Histogram, fine: Spectrum) -> Spectrum:
+    """The spectrum of an unbinned channel, with its events in these other bins."""
+    fine_cuts = np.searchsorted(fine.edges[1:], data.edges, side="right")
+    return replace(
+        fine,
+        edges=data.edges,
+        samples={name: regrouped(values, fine.edges, data.edges) for name, values in fine.samples.items()},
+        counts=data.values,
+        weights=np.full(len(data), fine.weights.mean()),
+        cuts=fine.cuts[fine_cuts],
     )
 
 
@@ -162,19 +184,20 @@ def _totals(channels: Sequence[Channel], yields: SampleYields) -> Spectrum:
         for name, values in yields[channel.name].items():
             if name not in samples:
                 samples[name] = np.zeros(len(channels))
-            samples[name][index] = np.sum(values)
+            samples[name][index] = np.sum(values[~channel.masked_bins])
         into_one = BinMap(np.array([0, channel.bins]))
         weights.append(merged(channel.weights, channel.counts, into_one))
     edges = np.arange(len(channels) + 1.0)
     return Spectrum(
         edges=edges,
         samples=samples,
-        counts=np.array([channel.counts.sum() for channel in channels]),
+        counts=np.array([channel.counts[~channel.masked_bins].sum() for channel in channels]),
         weights=np.concatenate(weights),
         cuts=np.cumsum([0] + [channel.bins for channel in channels]),
         blinded=any_blinded(channels),
         validation=runs(np.array([channel.masked for channel in channels]), edges),
         channels=[channel.name for channel in channels],
+        left_out=np.concatenate([channel.masked_bins for channel in channels]),
     )
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from hepfit.errors import HepfitError
+from hepfit.model.rounding import Rounding
 from hepfit.plots import style
 from hepfit.plots.spectrum import SIDEBAND, poisson_errors
 from hepfit.plots.style import POINTS
@@ -28,11 +29,15 @@ def draw_spectrum_fit(
     regions = data.regions
     if data.histogram.events is not None:
         bins = bins or 10 * int(np.clip(math.sqrt(len(data.histogram.events)) / 10, 2, 10))
-        data = SpectrumData(data.histogram.refilled(np.linspace(*fit.range, bins + 1)), data.outside)
+        rounding = Rounding.of(data.histogram.events)
+        even = np.linspace(*fit.range, bins + 1)
+        if rounding:
+            even = rounding.even_edges(fit.range, bins)
+        data = SpectrumData(data.histogram.refilled(even), data.outside)
     edges, counts = data.histogram.edges, data.histogram.values
     centres, widths = (edges[1:] + edges[:-1]) / 2, np.diff(edges)
     errors = np.sqrt([data.variances] * 2) if fit.weighted else poisson_errors(counts)
-    width = float(widths.min())
+    width = float(widths[0] if data.is_unbinned else widths.min())
     points = ax.errorbar(centres, counts * width / widths, errors * width / widths, **POINTS)
 
     fine = np.linspace(*fit.range, CURVE_POINTS + 1)

@@ -22,6 +22,7 @@ from hepfit.results import Array, Result, Table, number
 from hepfit.studies.check import mc_variances
 from hepfit.studies.sidebands.background_fit import checked_workspace, has_guessed_starts
 from hepfit.workspace import Workspace
+from hepfit.workspace.shape_yields import anchored
 
 FLOOR = 10.0
 """The fewest effective simulated events of background in a bin, by default."""
@@ -124,7 +125,8 @@ def _sensitivity(workspace: Workspace) -> _Sensitivity:
 
 
 def _binning(bare: Workspace, channel: Channel, bins: BinMap) -> Binning:
-    merged = bare.with_channels(each.mapped(bins) if each is channel else each for each in bare.channels)
+    rebinned = anchored(channel, bare.parameters).mapped(bins)
+    merged = bare.with_channels(rebinned if each is channel else each for each in bare.channels)
     prediction = _prediction(bare, channel)
     background = bins.values(prediction.background)
     variance = bins.variances(prediction.variance)

@@ -15,7 +15,9 @@ from hepfit.likelihood.base import Inverse
 from hepfit.likelihood.problem import ProblemSource, problem_of
 from hepfit.model.channel import Channel
 from hepfit.model.edges import grid_of, labels_of
+from hepfit.model.fine_bins import regrouped
 from hepfit.model.hist_objects import Hist, hist_of
+from hepfit.model.sample import PutBack, Sample
 from hepfit.options import checks_options
 from hepfit.results import Array, Result, Table, number, plain, with_error
 from hepfit.studies.counting.tails import most_likely_mean
@@ -156,23 +158,43 @@ def _significance(count: float, mean: float, error: float) -> float | None:
     return math.copysign(size, count - mean)
 
 
-def _with_data(channel: Channel, samples: list[Yield], background: Yield, total: Yield) -> ChannelYields:
-    observed = channel.counts[~channel.masked_bins].sum()
+def _own_samples(channel: Channel) -> list[Sample]:
+    """Those that the user gave."""
+    return [sample for sample in channel.samples if not isinstance(sample, PutBack)]
+
+
+def _in_bins(part: Yield, edges: Array) -> Yield:
+    """From fine bins, whose errors are those of their neighbours, fully correlated."""
+    values, errors = regrouped(part.values, part.edges, edges), regrouped(part.errors, part.edges, edges)
+    return replace(part, values=values, errors=errors, edges=edges)
+
+
+def _with_data(channel: Channel, parts: list[Yield]) -> ChannelYields:
+    counts, weights = channel.counts, channel.weights
+    for sample in channel.samples:
+        if isinstance(sample, PutBack):
+            counts = counts - sample.histogram.values
+    observed = counts[~channel.masked_bins].sum()
+    rounding = channel.rounding
+    if rounding:
+        counted = channel.counted_between_values(rounding)
+        counts, weights = counted.values, np.full(len(counted), weights.mean())
+        parts = [_in_bins(part, counted.edges) for part in parts]
+    *samples, background, total = parts
     significance = None
-    significances: list[float | None] = [None] * channel.bins
+    significances: list[float | None] = [None] * len(counts)
     if channel.masked:
         # Weighted data are compared in units of one event's weight.
-        weights = channel.weights
         weight = float(np.average(weights, weights=np.abs(total.values) + 1e-100))  # defined with no prediction too
         significance = _significance(observed / weight, total.value / weight, total.error / weight)
-        by_bin = zip(channel.counts / weights, total.values / weights, total.errors / weights, strict=True)
+        by_bin = zip(counts / weights, total.values / weights, total.errors / weights, strict=True)
         significances = [_significance(count, mean, error) for count, mean, error in by_bin]
     return ChannelYields(
-        samples={sample.name: part for sample, part in zip(channel.samples, samples, strict=True)},
+        samples={sample.name: part for sample, part in zip(_own_samples(channel), samples, strict=True)},
         background=background,
         total=total,
         data=plain(observed),
-        counts=tuple(plain(channel.counts)),
+        counts=tuple(plain(counts)),
         masked=channel.masked,
         significance=significance,
         significances=tuple(significances),
@@ -196,15 +218,16 @@ def _yields_at(likelihood: "CompiledLikelihood", point: Array, inverse: Inverse)
     A channel's parts are its samples, its background and its total. Each part has a stretch of that array.
     """
     channels = likelihood.channels
+    own_samples = {channel.name: _own_samples(channel) for channel in channels}
     is_background = {}
     bins_of_parts = []
     first_bin = 0
     for channel in channels:
         is_background[channel.name] = np.array(
-            [sample.parameter_names().isdisjoint(likelihood.pois) for sample in channel.samples]
+            [sample.parameter_names().isdisjoint(likelihood.pois) for sample in own_samples[channel.name]]
         )
         bins = np.arange(first_bin, first_bin + channel.bins)
-        for _ in (*channel.samples, "background", "total"):
+        for _ in (*own_samples[channel.name], "background", "total"):
             bins_of_parts.append(bins)
         first_bin += channel.bins
 
@@ -215,7 +238,7 @@ def _yields_at(likelihood: "CompiledLikelihood", point: Array, inverse: Inverse)
         parameters = dict(zip(likelihood.names, at.tolist(), strict=True))
         stretches = []
         for name, by_sample in likelihood.expected_by_sample(parameters).items():
-            table = np.array(list(by_sample.values()))
+            table = np.array([by_sample[sample.name] for sample in own_samples[name]])
             stretches += [table.ravel(), table[is_background[name]].sum(axis=0), table.sum(axis=0)]
         return np.concatenate(stretches)
 
@@ -233,13 +256,12 @@ def _yields_at(likelihood: "CompiledLikelihood", point: Array, inverse: Inverse)
     for channel in channels:
         edges = _described_edges(channel)
         parts = []
-        for _ in (*channel.samples, "background", "total"):
+        for _ in (*own_samples[channel.name], "background", "total"):
             own = slice(starts[part], starts[part] + channel.bins)
             value, error = float(values[own][counted[own]].sum()), float(total_errors[part])
             parts.append(Yield(value, error, values[own], errors[own], edges, channel.label))
             part += 1
-        *samples, background, total = parts
-        found[channel.name] = _with_data(channel, samples, background, total)
+        found[channel.name] = _with_data(channel, parts)
     return found
 
 

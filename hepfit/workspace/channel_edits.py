@@ -10,6 +10,7 @@ from hepfit.formula.parser import parse
 from hepfit.model.channel import Channel
 from hepfit.model.histogram import BinMap
 from hepfit.model.region import Region
+from hepfit.model.rounding import Rounding
 from hepfit.model.sample import Sample
 from hepfit.model.shape import Shape
 from hepfit.results import Array
@@ -30,6 +31,27 @@ def cut(channel: Channel, ends: Sequence[float]) -> Channel:
         channel = channel.cut_at(region)
         bins = region.bins(channel.edges, "the fit range")
     return channel.mapped(BinMap(np.arange(bins.start, bins.stop + 1)))
+
+
+def counted(channel: Channel) -> Channel:
+    """With counts in place of events: in its fine bins or, if they are rounded, in bins between their values."""
+    rounding = channel.rounding
+    if rounding is None:
+        return channel.binned()
+    data = channel.counted_between_values(rounding)
+    with located(f"channel {channel.name!r}"):
+        window = channel.window and _between_values(channel.window, rounding, data.edges)
+        sidebands = tuple(_between_values(band, rounding, data.edges) for band in channel.sidebands)
+    moved = channel.with_edges(data.edges).with_data(data).binned()
+    return replace(moved, window=window, sidebands=sidebands)
+
+
+def _between_values(region: Region, rounding: Rounding, edges: Array) -> Region:
+    """The region that held the same events before they were rounded."""
+    lower, upper = np.clip(rounding.moved(np.array(region)), edges[0], edges[-1]).tolist()
+    if lower == upper:
+        raise HepfitError(f"the events are rounded to {rounding.step:.3g}, so {region} can hold none; widen it")
+    return Region(lower, upper)
 
 
 def projected(channel: Channel, factor: float) -> Channel:

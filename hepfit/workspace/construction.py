@@ -11,6 +11,7 @@ from hepfit.workspace.blinding import Blind, blinded
 from hepfit.workspace.channel_edits import cut
 from hepfit.workspace.event_form import EventForm
 from hepfit.workspace.notes import flow_notes, weight_notes
+from hepfit.workspace.shape_yields import anchored
 from hepfit.workspace.short_form import SIGNAL_STRENGTH, McStatistics, SpeltOut, spelt_out
 
 
@@ -52,6 +53,9 @@ def build(arguments: Arguments, poi: str | Sequence[str] | None, settings: Setti
     if arguments.blind or isinstance(arguments.blind, list | tuple):
         done = blinded(Model(channels, pois, settings), data, arguments.blind)
         channels, warnings, notes = done.channels, done.warnings, notes + done.notes
+    if any(channel.shapes for channel in channels) and (settings or arguments.fit_range is not None):
+        parameters = Model(channels, pois, settings).parameters
+        channels = [anchored(channel, parameters) for channel in channels]
     if arguments.fit_range is None:
         warnings += flow_notes(channels)
     else:

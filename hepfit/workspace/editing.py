@@ -161,7 +161,7 @@ def with_constraints_kept(old: Model, parts: Parts, names: Iterable[str]) -> Par
             continue
         if (before.constraint and not parameter.constraint) or (before.fixed and not parameter.fixed):
             kept[name] = _settings_of(before)
-    return _configured(parts, kept)
+    return configured(parts, kept)
 
 
 def with_pruned_held(old: Model, parts: Parts, modifiers: Iterable[str]) -> Parts:
@@ -174,7 +174,7 @@ def with_pruned_held(old: Model, parts: Parts, modifiers: Iterable[str]) -> Part
                 for nominal in modifier.parameters():
                     if nominal.constraint:
                         held[nominal.name] = _settings_of(replace(nominal, fixed=True, constraint=None))
-    return _configured(parts, held)
+    return configured(parts, held)
 
 
 def _settings_of(parameter: Parameter) -> dict[str, object]:
@@ -186,7 +186,7 @@ def _settings_of(parameter: Parameter) -> dict[str, object]:
     }
 
 
-def _configured(parts: Parts, changes: Settings) -> Parts:
+def configured(parts: Parts, changes: Settings) -> Parts:
     if not changes:
         return parts
     model = parts.model.configured(parts.model.pois, changes)

@@ -18,7 +18,7 @@ from hepfit.model.parameter import Parameter
 from hepfit.model.sample import Sample
 from hepfit.model.shape import Shape
 from hepfit.results import Array, Displayed, Table
-from hepfit.workspace import channel_edits, construction, editing, pseudo_data
+from hepfit.workspace import channel_edits, construction, editing, pseudo_data, shape_yields
 from hepfit.workspace.blinding import Blind, blinded
 from hepfit.workspace.editing import Names, Parts
 from hepfit.workspace.notes import notes_after_blinding
@@ -213,7 +213,7 @@ class Workspace(Displayed, ProblemSource):
             raise HepfitError(
                 f"{listing(of_one_bin)}: settings of single bins cannot follow new bins; set them afterwards"
             )
-        changed = self.with_channels(map(change, self.channels))
+        changed = self.with_channels(change(shape_yields.anchored(each, self.parameters)) for each in self.channels)
         groups = {group: [per_bin.get(name, name) for name in names] for group, names in self.groups.items()}
         return self.of(*changed._parts._replace(groups=groups))
 
@@ -243,7 +243,8 @@ class Workspace(Displayed, ProblemSource):
         """With a signal of this strength added to the data: its mean or, given `rng`, a Poisson draw of it."""
         self.problem.require_data()
         poi = self.poi or self.problem.names[self.problem.free_index(None)]
-        channels = pseudo_data.injected(self.likelihood, poi, finite(strength, "the strength"), rng)
+        counted = with_events_counted(self) if any(channel.rounding for channel in self.channels) else self
+        channels = pseudo_data.injected(counted.likelihood, poi, finite(strength, "the strength"), rng)
         return self._edited(channels, f"a simulated signal of {poi} = {strength:g} is added to the data")
 
     def asimov(self, values: Mapping[str, float] | None = None, /, **named: float) -> "Workspace":
@@ -257,7 +258,8 @@ class Workspace(Displayed, ProblemSource):
         """A projection: scale every prediction, keep relative uncertainties, and drop the data."""
         if finite(factor, "the luminosity factor") <= 0:
             raise HepfitError(f"the luminosity factor must be positive, not {factor}")
-        return self.with_channels(channel_edits.projected(channel, factor) for channel in self.channels)
+        scaled = self._parts_of([channel_edits.projected(channel, factor) for channel in self.channels], self.settings)
+        return self.of(*shape_yields.with_yields_as_events(scaled, shape_yields.free_yields(scaled.model)))
 
     # Other parameters
 
@@ -274,8 +276,8 @@ class Workspace(Displayed, ProblemSource):
 
     def configure(self, parameters: Settings) -> "Workspace":
         """Change parameters' `start`, `bounds`, `fixed` or `constraint`."""
-        model = self.model.configured(self.pois, parameters)
-        return self.of(model, self.data, editing.extended(self.settings, parameters, model), self.notes, self.groups)
+        parts = shape_yields.with_yields_freed(self._parts, parameters)
+        return self.of(*editing.configured(parts, parameters))
 
     def define(self, formulas: Mapping[str, str] | None = None, /, **named: str) -> "Workspace":
         """Replace parameters by formulas of others, or name new quantities: `ws.define(r_ggH="kappa_t^2")`.
@@ -369,6 +371,16 @@ def _flat(arguments: Sequence[Any]) -> list[Any]:
         else:
             names.append(each)
     return names
+
+
+def with_events_counted(workspace: Workspace) -> Workspace:
+    """With counts in place of the events of its unbinned channels."""
+    channels = []
+    for channel in workspace.channels:
+        if channel.rounding:  # its axis may lose a part of a step at each end
+            channel = shape_yields.anchored(channel, workspace.parameters)
+        channels.append(channel_edits.counted(channel))
+    return workspace.with_channels(channels)
 
 
 def with_common_bins(workspaces: Sequence[Workspace]) -> list[Workspace]:

@@ -284,3 +284,14 @@ def test_bad_requests_are_refused():
         workspace().plot(style="atlas")
     with pytest.raises(hepfit.HepfitError, match="Interval has no figure"):
         hepfit.interval(workspace()).plot()
+
+
+def test_the_totals_of_channels_leave_out_masked_bins():
+    def form(data):
+        background = Sample("b", [100, 100, 100], [HistoSys("x", [150, 110, 100], [50, 90, 100])])
+        return {"data": data, "signal": [0, 10, 0], "background": {"b": background}}
+
+    ax = drawn(hepfit.Workspace({"a": form(np.ma.masked_equal([7, 110, 95], 7)), "b": form([100, 110, 100])}))
+    assert ax.containers[0].lines[0].get_ydata().tolist() == [205, 310]
+    (band,) = histograms_in(ax, translucent=True)
+    assert (band.values, band.baseline) == (pytest.approx([220, 370]), pytest.approx([200, 250]))

@@ -127,3 +127,14 @@ def test_commands_and_the_mask_key(tmp_path, capsys):
     assert (tmp_path / "f.png").exists()
     assert run("check", "c")["findings"][0]["kind"] == "huge variation"
     assert "'cc'" in run("check", ["cc"])
+
+
+def test_a_subtracted_spectrum_shows_its_own_contents():
+    rng, edges = np.random.default_rng(3), np.linspace(0, 10, 21)
+    on = rng.poisson(100 + 60 * np.exp(-0.5 * (np.arange(20) - 10) ** 2 / 4))
+    off = rng.poisson(100, 20)
+    fit = hepfit.binned_fit(hepfit.Histogram(on - off, edges, on + off), "gaussian", extended=True)
+    found = hepfit.yields(fit).postfit["main"]
+    assert list(found.samples) == ["model"]
+    assert (found.data, *found.counts) == pytest.approx([(on - off).sum(), *(on - off)], abs=1e-9)
+    assert (found.total.value, found.total.error) == pytest.approx((fit["events"].value, fit["events"].error), rel=1e-3)

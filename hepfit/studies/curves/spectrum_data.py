@@ -14,7 +14,7 @@ from hepfit.model.event_list import EventList
 from hepfit.model.fine_bins import first_edges
 from hepfit.model.histogram import Histogram, SignedHistogram
 from hepfit.model.region import Region
-from hepfit.model.sample import Sample
+from hepfit.model.sample import PutBack, Sample
 from hepfit.results import Array
 from hepfit.studies.curves.subtraction import VarianceModel
 
@@ -113,7 +113,7 @@ class SpectrumData:
         put_back = np.zeros(len(contents))
         put_back[self.seen] = model.rest / model.weight
         data = SignedHistogram(np.ma.masked_invalid(contents + put_back), edges, np.nan_to_num(self.variances))
-        samples = [*samples, Sample("(subtracted)", (put_back, edges))]
+        samples = [*samples, PutBack("(subtracted)", (put_back, edges))]
         return Channel(MAIN, samples, data, event_weights=np.full(len(contents), model.weight))
 
     @cached_property

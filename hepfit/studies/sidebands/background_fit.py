@@ -14,7 +14,7 @@ from hepfit.likelihood.problem import Problem
 from hepfit.model.sample import Sample
 from hepfit.results import Array
 from hepfit.workspace import Workspace
-from hepfit.workspace.workspace import as_workspace
+from hepfit.workspace.workspace import as_workspace, with_events_counted
 
 if TYPE_CHECKING:
     from hepfit.likelihood.compiled import CompiledLikelihood
@@ -24,10 +24,10 @@ NOTABLE_LEAKAGE = 0.3
 
 
 def checked_workspace(workspace: object) -> Workspace:
-    """The workspace as studies take it: without its masked channels, and with events counted in their fine bins."""
+    """The workspace as studies take it: without its masked channels, and with events counted in bins."""
     workspace = as_workspace(workspace)
     if any(channel.unbinned for channel in workspace.channels):
-        workspace = workspace.with_channels(channel.binned() for channel in workspace.channels)
+        workspace = with_events_counted(workspace)
     masked = [channel.name for channel in workspace.channels if channel.masked]
     if not masked:
         return workspace
