@@ -53,7 +53,8 @@ def even_edges_among(edges: Array) -> Array | None:
 
 def regrouped(values: Array, edges: Array, new_edges: Array) -> Array:
     """A prediction in other bins, as if it were flat across each fine one."""
-    return np.diff(np.interp(new_edges, edges, np.append(0.0, np.cumsum(values))))
+    below_edges = np.append(0.0, np.cumsum(values))
+    return np.asarray(np.diff(np.interp(new_edges, edges, below_edges)))
 
 
 def resolving(edges: Array, shapes: Sequence[PlacedShape]) -> Array:
