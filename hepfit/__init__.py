@@ -9,7 +9,7 @@ from hepfit.inference.diagnostics.breakdown import Breakdown, breakdown
 from hepfit.inference.diagnostics.impacts import Impacts, impacts
 from hepfit.inference.diagnostics.pulls import Correlations, Pulls, correlations, pulls
 from hepfit.inference.fits.envelope import Envelope, EnvelopeFit, envelope
-from hepfit.inference.fits.fit import Estimate, Fit
+from hepfit.inference.fits.fit import Estimate, Fit, OtherMinimum
 from hepfit.inference.fits.fitting import fit
 from hepfit.inference.fits.goodness import GoodnessOfFit
 from hepfit.inference.fits.interval import Interval
@@ -106,6 +106,7 @@ __all__ = [
     "Morph",
     "NormFactor",
     "NormSys",
+    "OtherMinimum",
     "Parameter",
     "PatchScan",
     "Poisson",

@@ -16,6 +16,7 @@ from hard_models import HARD_MODELS
 import hepfit
 from hepfit import Channel, NormFactor, NormSys, Sample, ShapeSys, Workspace
 from hepfit.inference.hypothesis_tests.calculators import choice
+from hepfit.inference.hypothesis_tests.calculators.evidence import evidence_of
 from hepfit.inference.hypothesis_tests.hypotheses import Hypotheses
 
 NUISANCES = ("none", "10%", "30%", "control", "bins")
@@ -65,7 +66,7 @@ def compare(bins, events, nuisance, seed):
         errors = [values / ours[2] - 1 if name == "limit" else values - ours[2] for values in ours[:2]]
         hypotheses = Hypotheses(workspace, None)
         line[name] = {
-            "events": choice.effective_events(hypotheses),
+            "events": evidence_of(hypotheses).events,
             "bend": choice.bend(hypotheses),
             "method": default.method,
             "beyond": name == "significance" and default.method == "asymptotic" and default.reason is not None,

@@ -12,7 +12,8 @@ from hepfit.inference.fits.derived import profile_of
 from hepfit.inference.fits.interval import Interval, interval_of
 from hepfit.inference.fits.profile import Profile, missing_data
 from hepfit.inference.hypothesis_tests.calculators.calculator import Calculator
-from hepfit.inference.hypothesis_tests.calculators.choice import ENOUGH_EVENTS, effective_events
+from hepfit.inference.hypothesis_tests.calculators.choice import ENOUGH_EVENTS
+from hepfit.inference.hypothesis_tests.calculators.evidence import evidence_between, evidence_of
 from hepfit.inference.hypothesis_tests.feldman_cousins import unified_interval
 from hepfit.inference.hypothesis_tests.hypotheses import Hypotheses
 from hepfit.inference.normal import ONE_SIGMA
@@ -81,7 +82,7 @@ def _chosen(problem: Problem, profile: Profile, profiled: Interval, seed: int, r
     try:
         if _fitted_events(profile, profiled) >= ENOUGH_EVENTS or not _is_signal_strength(profile):
             return profiled
-        events = effective_events(Hypotheses(with_data, profiled.name))
+        events = evidence_of(Hypotheses(with_data, profiled.name)).events
     except HepfitError:  # the model has no expected counts, or no test of a signal
         return profiled
     if events >= FEW_EVENTS:
@@ -101,16 +102,9 @@ def _fitted_events(profile: Profile, profiled: Interval) -> float:
     Where these are many both methods agree, and the fits that a test of the background needs can be spared.
     """
     problem = profile.problem
-    at_best = problem.mean(profile.best.point)
-    at_end = problem.mean(profile.at(profiled.upper).point)
-    noise = problem.likelihood.noise
-    variances = noise.variances(0.5 * (at_best + at_end))
-    used = (variances > 0) & ~np.isnan(problem.data.values)
-    weights = np.divide(np.abs(at_end - at_best), variances, out=np.zeros(len(used)), where=used)
-    third_moment = float(np.sum((weights**3 * variances * noise.widths)[noise.is_count]))
-    if third_moment == 0:
-        return math.inf if weights.any() else 0.0
-    return float(weights**2 @ variances) ** 3 / third_moment**2
+    at_best = np.where(np.isnan(problem.data.values), np.nan, problem.mean(profile.best.point))
+    evidence = evidence_between(problem, at_best, profile.at(profiled.upper))
+    return evidence.events if evidence.variance else 0.0
 
 
 def _is_signal_strength(profile: Profile) -> bool:

@@ -198,7 +198,7 @@ def combined(sources: Sequence[Parts]) -> Parts:
     parts = rebuilt(sources, channels, {}, {})
     model = parts.model
     shared = _shared_parameters([source.model for source in sources], model)
-    parts = _configured(parts, _stated_bounds(sources, model))
+    parts = configured(parts, _stated_bounds(sources, model))
     free = [name for name in shared if name not in model.pois and not model.parameters[name].constraint]
     if not free:
         return parts

@@ -18,6 +18,8 @@ from hepfit.likelihood.problem import Problem, ProblemSource
 from hepfit.results import Array, Result, Table, number, plain, with_error
 
 MOST_SHOWN = 12
+MATTERS, ELSEWHERE, MOST_OTHERS = 4.0, 0.5, 5
+"""Other minima are named up to this rise of -2 ln L, if they lie so many errors away, and no more than so many."""
 MOST_IN_JSON = 500
 """`to_dict` leaves out the covariance of more parameters than this."""
 
@@ -37,6 +39,22 @@ class Estimate:
             return f"{number(self.value)} (fixed)"
         text = with_error(self.value, self.error)
         return f"{text} (at a bound)" if self.at_bound else text
+
+
+@dataclass(frozen=True)
+class OtherMinimum:
+    """A higher minimum, or an equally good one."""
+
+    twice_delta_nll: float
+    values: dict[str, float]
+    """Of the parameters of interest; where there are none, of those without a constraint."""
+
+    def __str__(self) -> str:
+        values = ", ".join(f"{name} = {number(value, 3)}" for name, value in self.values.items())
+        return f"{values} (-2 ln L higher by {self.twice_delta_nll:z.2f})"
+
+    def to_dict(self) -> dict[str, object]:
+        return dict(plain(asdict(self)))
 
 
 class Covariance:
@@ -86,6 +104,8 @@ class Fit(Result, ProblemSource):
     at_bound: bool
     reason: str | None
     """Why the fit is not valid."""
+    other_minima: tuple[OtherMinimum, ...]
+    """Those within two sigma of this one that put a parameter of interest elsewhere."""
     _problem: Problem
     _solved: Problem
     _minimum: Minimum
@@ -203,9 +223,26 @@ class Fit(Result, ProblemSource):
             rows.append([name, str(self.interval(name) if name in measured else self[name])])
         count = len(rows)
         shown = count if count <= MOST_SHOWN else min(len(pois) + len(free), MOST_SHOWN)
+        rows += [["other minimum", str(other)] for other in self.other_minima]
         if self.valid and self.goodness_of_fit:
             rows.append(["goodness of fit", str(self.goodness_of_fit)])
-        return Table("Fit", rows, shown={*range(shown), count})
+        return Table("Fit", rows, shown={*range(shown), *range(count, len(rows))})
+
+
+def _other_minima(problem: Problem, best: Minimum) -> tuple[OtherMinimum, ...]:
+    if not best.others or best.inverse is None or best.reaches is None:
+        return ()
+    free = [name for name, is_free in zip(problem.names, problem.unconstrained, strict=True) if is_free]
+    names = problem.pois or [name for name in free if name not in problem.likelihood.bin_modifiers]
+    indices = [problem.index[name] for name in names]
+    errors = np.fmax(np.sqrt(best.inverse.variances), best.reaches)[indices]
+    places, found = [best.point[indices]], []
+    for other in best.others:
+        rise, place = other.twice_nll - best.twice_nll, other.point[indices]
+        if rise < MATTERS and all(np.any(np.abs(place - known) > ELSEWHERE * errors) for known in places):
+            places.append(place)
+            found.append(OtherMinimum(max(rise, 0.0), dict(zip(names, place.tolist(), strict=True))))
+    return tuple(found[:MOST_OTHERS])
 
 
 def fit_of(problem: Problem, seed: int = 0, **run: Unpack[RunOptions]) -> Fit:
@@ -234,6 +271,7 @@ def fit_of(problem: Problem, seed: int = 0, **run: Unpack[RunOptions]) -> Fit:
         twice_nll=minimum.twice_nll,
         at_bound=at_bound,
         reason=reason,
+        other_minima=() if reason else _other_minima(problem, minimum),
         _problem=problem,
         _solved=problem,
         _minimum=minimum,

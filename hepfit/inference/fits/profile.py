@@ -154,8 +154,18 @@ class Profile:
     def _bound(self, side: float) -> float:
         return float((self.bounds.upper if side > 0 else self.bounds.lower)[self.index])
 
-    def first_crossing(self, sigmas: float, origin: float, guess: float, tolerance: float = TOLERANCE) -> Crossing:
-        """Where the profile, which is lower at the origin, has risen by sigmas^2 on the side of the guess."""
+    def first_crossing(
+        self,
+        sigmas: float,
+        origin: float,
+        guess: float,
+        tolerance: float = TOLERANCE,
+        origin_sigmas: float | None = None,
+    ) -> Crossing:
+        """Where the profile, which is lower at the origin, has risen by sigmas^2 on the side of the guess.
+
+        `origin_sigmas` saves a fit where the height at the origin is known.
+        """
         bound = self._bound(guess - origin)
         if origin == bound:
             return Crossing(origin, at_bound=True)
@@ -163,15 +173,16 @@ class Profile:
         def height(value: float) -> float:
             return math.sqrt(self.rise(value)) - sigmas
 
-        end = crossing(height, origin, height(origin), guess, bound, tolerance)
+        at_origin = height(origin) if origin_sigmas is None else origin_sigmas - sigmas
+        end = crossing(height, origin, at_origin, guess, bound, tolerance)
         if end.at_bound and end.position in self._fits:  # a formula stops just short of a value that it cannot have
             return Crossing(float(self._fits[end.position].point[self.index]), at_bound=True)
         return end
 
-    def last_crossing(self, sigmas: float, origin: float, guess: float) -> Crossing:
+    def last_crossing(self, sigmas: float, origin: float, guess: float, origin_sigmas: float | None = None) -> Crossing:
         """The same, but beyond every valley that lies lower than that."""
         step = guess - origin
-        end = self.first_crossing(sigmas, origin, guess)
+        end = self.first_crossing(sigmas, origin, guess, origin_sigmas=origin_sigmas)
         for _ in range(MOST_PIECES):
             valley = self.lowest_beyond(end.position, step) if math.isfinite(end.position) else None
             if valley is None or self.rise(valley) >= sigmas**2:

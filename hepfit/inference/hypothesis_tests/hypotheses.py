@@ -12,7 +12,7 @@ from hepfit.results import Array
 
 LEAST_SIGMAS = 0.1
 """A signal that never differs from the background by this much cannot be tested."""
-ROUGHLY = 0.02
+ROUGHLY = 0.05
 
 
 class Hypotheses:

@@ -163,7 +163,8 @@ def _interpolated_log_cls(calculator: Calculator, values: Array) -> Array:
 def _asymptotic_limits(hypotheses: Hypotheses, cl: float) -> _PerExperiment:
     """Of the profile statistic."""
     expected = asymptotic.expected_limits(hypotheses, cl)
-    limits = _PerExperiment(expected, asymptotic.observed_limit(hypotheses, cl) if hypotheses.has_observed else None)
+    observed = asymptotic.observed_limit(hypotheses, cl, expected[MEDIAN]) if hypotheses.has_observed else None
+    limits = _PerExperiment(expected, observed)
     if not limits.finite():
         raise hypotheses.nothing_excluded()
     return limits

@@ -8,6 +8,7 @@ from typing import NamedTuple, Unpack
 from hepfit.errors import FitError, HepfitError
 from hepfit.inference.hypothesis_tests.calculators import choice
 from hepfit.inference.hypothesis_tests.calculators.calculator import Calculator, Key, TestOptions
+from hepfit.inference.hypothesis_tests.calculators.exact import MOST_OUTCOMES, likely_data
 from hepfit.inference.hypothesis_tests.calculators.experiments import MEDIAN_SIGNAL, background_has_vanished
 from hepfit.inference.hypothesis_tests.calculators.outcomes import BACKGROUND, SIGNAL, Tails
 from hepfit.inference.hypothesis_tests.hypotheses import Hypotheses, q0
@@ -23,6 +24,8 @@ USUAL_TOYS = 5000
 """About what that precision takes."""
 BEYOND_TOYS = 5.0
 """Above this many sigma, "auto" takes the asymptotic value in place of toys."""
+BEYOND_ANY_TOYS = 100.0
+"""Above this many, an expected significance is never taken from toys."""
 KEY = Key("discovery", 1.0)
 
 
@@ -99,13 +102,13 @@ def _median_and_observed(statistic: str, tails: Tails, observed: float | None) -
     return [median, significance_at(observed)]
 
 
-def _from_distributions(calculator: Calculator, *, refine_expected: bool) -> _Significances:
+def _from_distributions(calculator: Calculator, key: Key) -> _Significances:
     goal = calculator.precision or PRECISION
-    goals = [goal if refine_expected else math.inf]
+    goals = [goal if key == KEY else math.inf]
     if calculator.hypotheses.has_observed:
         goals.append(goal)
     calculator.announce(calculator.toys or USUAL_TOYS)
-    found, precise = calculator.refined(KEY, partial(_median_and_observed, calculator.statistic), goals)
+    found, precise = calculator.refined(key, partial(_median_and_observed, calculator.statistic), goals)
     each = [_Sigmas(float(value), float(error)) for value, error in zip(found.values, found.errors, strict=True)]
     if not calculator.hypotheses.has_observed:
         (expected,) = each
@@ -135,38 +138,48 @@ def _with_asimov_test(calculator: Calculator) -> _Significances:
     return _Significances(expected, _Sigmas(observed.value, observed.error), claim.precise and observed.precise)
 
 
-def _significance(calculator: Calculator) -> Significance:
+def _without_expected_test(calculator: Calculator, key: Key) -> _Significances:
+    """With the expected significance of the formulae."""
+    by_formulae = _by_profile_formulae(calculator.hypotheses)
+    if by_formulae.observed is None:
+        return by_formulae
+    if not calculator.lopsided:
+        return _from_distributions(calculator, key)._replace(expected=by_formulae.expected)
+    claim = weaker_significance(calculator, key, by_formulae.observed.value, calculator.precision or PRECISION)
+    return _Significances(by_formulae.expected, _Sigmas(claim.value, claim.error), claim.precise)
+
+
+def _significance(key: Key, calculator: Calculator) -> Significance:
+    """With another key than the nominal signal's, only the data are tested."""
     hypotheses = calculator.hypotheses
     if hypotheses.has_observed and q0(hypotheses.observed) == math.inf:
         raise FitError(f"the background alone cannot give these data: {hypotheses.observed.at(0.0).failure}")
     by_formulae = None
-    asimov = 0.0
     if calculator.method != "asymptotic":
-        by_formulae = _significance(calculator.using("asymptotic"))
-        asimov = by_formulae.expected or 0.0
+        by_formulae = _significance(KEY, calculator.using("asymptotic"))
 
-    is_beyond_toys = calculator.chose_toys and not calculator.lopsided and asimov > BEYOND_TOYS
     expects_asimov = calculator.method == "asymptotic"
     if calculator.uses_profile_formulae:
         found = _by_profile_formulae(hypotheses)
-    elif is_beyond_toys:
-        found = _from_distributions(calculator, refine_expected=False)._replace(expected=_Sigmas(asimov))
+    elif key != KEY:
+        found = _without_expected_test(calculator, key)
         expects_asimov = True
     elif _tests_asimov_data(calculator):
         found = _with_asimov_test(calculator)
         expects_asimov = True
     else:
-        found = _from_distributions(calculator, refine_expected=True)
+        found = _from_distributions(calculator, key)
 
     fields = shared_fields(calculator, precise=found.precise)
-    if is_beyond_toys:
-        fields["reason"] = f"{calculator.reason}; the expected value, above 5 sigma, is asymptotic"
+    if key != KEY:
+        reasons = [calculator.reason, "the expected value, above 5 sigma, is asymptotic"]
+        fields["reason"] = "; ".join(filter(None, reasons))
     result = Significance(
         expected=found.expected.reported,
         expected_error=found.expected.error,
         asymptotic=by_formulae,
         _expects_asimov=expects_asimov,
-        _compute=_significance,
+        _compute=partial(_significance, key),
         **fields,
     )
     if found.observed is None:
@@ -193,17 +206,36 @@ def significance(workspace: ProblemSource, **options: Unpack[TestOptions]) -> Si
     return significance_of(Calculator(workspace, **options)).announced()
 
 
-def significance_of(calculator: Calculator) -> Significance:
+def _is_signal_too_large(calculator: Calculator) -> bool:
+    """Whether the distribution under the nominal signal is beyond this method."""
+    if calculator.method == "asymptotic" or calculator.statistic == "simple":
+        return False
+    hypotheses = calculator.hypotheses
+    expected = math.sqrt(q0(hypotheses.asimov(1.0)))
+    if not BEYOND_TOYS < expected < math.inf:
+        return False
+    if calculator.method == "exact":
+        return likely_data(hypotheses.problem, calculator.point(KEY), MOST_OUTCOMES) is None
+    return expected > BEYOND_ANY_TOYS or (calculator.chose_toys and not calculator.lopsided)
+
+
+def significance_of(asked: Calculator) -> Significance:
     def doubt() -> str | None:
         try:
-            return choice.doubt(calculator.hypotheses, limit=False)
+            return choice.doubt(asked.hypotheses, limit=False)
         except FitError:
             raise
         except HepfitError:  # no signal is visible at any strength, so every method gives 0 sigma
             return None
 
-    calculator = calculator.decided(doubt, lambda: KEY, point_count=1).with_lopsided(limit=False)
-    if calculator.method == "exact" and calculator.reason and background_has_vanished(calculator.hypotheses):
+    def decided(key: Key) -> Calculator:
+        return asked.decided(doubt, lambda: key, point_count=1).with_lopsided(limit=False)
+
+    key, calculator = KEY, decided(KEY)
+    if _is_signal_too_large(calculator):  # the data's p-value does not depend on it, so a smaller one will do
+        key = Key("discovery", float(f"{calculator.hypotheses.resolution:.2g}"))
+        calculator = decided(key)
+    elif calculator.method == "exact" and calculator.reason and background_has_vanished(calculator.hypotheses):
         # The expected experiment has that background, and so more outcomes than the data.
         expected = calculator.using("auto").expecting(MEDIAN_SIGNAL)
         calculator = calculator.using(expected.decided(doubt, lambda: KEY, point_count=1).method)
@@ -212,8 +244,8 @@ def significance_of(calculator: Calculator) -> Significance:
         asymptotic.reason = (
             f"above 5 sigma, with no exact method, this is the asymptotic value, though {calculator.reason}"
         )
-        result = _significance(asymptotic)
+        result = _significance(KEY, asymptotic)
         deciding = result.observed if result.has() else result.expected
         if deciding is not None and deciding > BEYOND_TOYS:
             return result
-    return _significance(calculator)
+    return _significance(key, calculator)

@@ -11,17 +11,21 @@ import numpy as np
 
 from hepfit.likelihood.base import Bounds
 from hepfit.likelihood.descents import Descents
-from hepfit.likelihood.layout import Link
+from hepfit.likelihood.hessian import Indices
+from hepfit.likelihood.layout import Link, SampleRecord
 from hepfit.likelihood.row_likelihood import RowLikelihood
 from hepfit.likelihood.valleys.guide import Guide, Restart, morph_parts, smooth_abs
 from hepfit.model.dataset import Dataset
 from hepfit.model.modifiers import MORPH_REACH
+from hepfit.results import Array
 
-OPTIMISM = 1.5
+OPTIMISM = 3.0
 """The factor on the gain, for the effects that it leaves out."""
 LEAST_GAIN = 1e-3
-BEYOND = (0.3, 1.5)
-"""How far past the floor fits start, in sigma."""
+STEPS = np.geomspace(0.02, 6.0, 30)
+"""In sigma: the moves among which the floor is looked for."""
+BEYOND = (0.0, 0.7)
+"""How far past the first of those that crosses it fits start."""
 
 
 def floor_guides(bins: RowLikelihood) -> list[Guide]:
@@ -50,6 +54,13 @@ class FloorGuide(Guide):
         self.samples, all_cells = np.concatenate(samples), np.concatenate(cells)
         self.rows = all_cells + (packed.samples["row"] - packed.samples["cell"])[self.samples]
         self.contents, self.roundings = packed.nominal[all_cells], packed.roundings[all_cells]
+        self.shares = np.zeros((bins.size, len(all_cells)))
+        """For each cell, the shares of the rows in which a normalised sample makes up for what the cell gains."""
+        for column, index in enumerate(self.samples.tolist()):
+            sample = SampleRecord._make(packed.samples[index].tolist())
+            if sample.normalised:
+                nominal = packed.nominal[sample.cell : sample.cell + sample.rows]
+                self.shares[sample.row : sample.row + sample.rows, column] = nominal / sample.total
         self.odd, self.even = np.concatenate(parts, axis=1)
         self.rises = np.where(self.odd < 0, -1, 1) * np.maximum(np.abs(self.odd) + self.even, 0.0)
         """How much each parameter adds to each cell on its better side, with the sign of that side."""
@@ -65,8 +76,9 @@ class FloorGuide(Guide):
             is_below = contents < self.roundings
             squares = np.sum(odd**2, axis=1) + 2 * bends @ (odd * even).T + bends**2 @ (even**2).T
             squares = np.where(is_below, np.sum(rises**2, axis=1), squares)
-            excesses = data.bins[:, self.rows] / predicted.rows[:, self.rows] - 1
-            wants = excesses * predicted.sizes[:, self.samples] / self.bins.packed.rows["scale"][self.rows]
+            excesses = np.where(data.bins > 0, data.bins / predicted.rows, 0.0) - ~np.isnan(data.bins)
+            excesses /= self.bins.packed.rows["scale"]
+            wants = (excesses[:, self.rows] - excesses @ self.shares) * predicted.sizes[:, self.samples]
             gains = OPTIMISM * wants**2 * squares / 2 - wants * np.abs(contents)
         lines, cells = np.nonzero((wants > 0) & (gains > LEAST_GAIN))
         if not len(lines):
@@ -74,10 +86,17 @@ class FloorGuide(Guide):
 
         is_below, lengths = is_below[lines, cells, None], np.sqrt(squares[lines, cells, None])
         directions = np.where(is_below, rises[cells], -(odd[cells] + bends[lines] * even[cells])) / lengths
-        distances = np.abs(contents[lines, cells, None]) / lengths
-        # A cell that only one side of a systematic fills stays empty all the way back to the centre.
-        distances += is_below * np.maximum(-np.sum(directions * values[lines], axis=1, keepdims=True), 0.0)
-        lines = np.tile(lines, len(BEYOND))
-        starts = found.points[lines]
-        starts[:, :count] += np.concatenate([directions * (distances + beyond) for beyond in BEYOND])
-        yield Restart(lines, starts, bounds)
+        on_the_way = self._contents(cells, values[lines] + STEPS[:, None, None] * directions).T
+        has_crossed = np.where(is_below, on_the_way > self.roundings[cells, None], on_the_way < 0)
+        reach = np.flatnonzero(has_crossed.any(axis=1))
+        if not len(reach):
+            return
+        distances = STEPS[np.argmax(has_crossed[reach], axis=1), None]
+        starts = np.tile(found.points[lines[reach]], (len(BEYOND), 1))
+        starts[:, :count] += np.concatenate([directions[reach] * (distances + beyond) for beyond in BEYOND])
+        yield Restart(np.tile(lines[reach], len(BEYOND)), starts, bounds)
+
+    def _contents(self, cells: Indices, values: Array) -> Array:
+        """Of each of these cells at its own line of values, without the floor."""
+        rounded, _ = smooth_abs(values, self.sharpnesses)
+        return np.asarray(self.contents[cells] + np.sum(values * self.odd[cells] + rounded * self.even[cells], axis=-1))

@@ -113,6 +113,10 @@ class LineGuide(Guide):
         return np.where(np.isnan(heights), np.inf, heights)
 
 
+def _pairs(parameters: int) -> int:
+    return min(FIRST_PAIRS + FURTHER_PAIRS * (parameters - 1), MOST_PAIRS)
+
+
 @dataclass(frozen=True)
 class ScatterGuide(Guide):
     """It starts in all directions and at all scales, for the valleys that only open as several parameters move."""
@@ -121,12 +125,16 @@ class ScatterGuide(Guide):
     scales: Sequence[Scales]
     follows_the_fit = False
 
+    @property
+    def descents(self) -> float:
+        return 2 * (1 + 2 * _pairs(len(self.scales)))
+
     def restarts(self, bounds: Bounds, found: Descents, data: Dataset) -> Iterator[Restart]:
         free = [scales for scales in self.scales if not bounds.held[scales.parameter]]
         if not free:
             return
         parameters, origins, small, large = map(np.array, zip(*free, strict=True))
-        count = min(FIRST_PAIRS + FURTHER_PAIRS * (len(free) - 1), MOST_PAIRS)
+        count = _pairs(len(free))
         shares = np.linspace(0, 1, count + 1)[1:, None] ** 0.5  # more of them far out, where there is more room
         directions = np.random.default_rng(0).normal(size=(count, len(free)))
         directions /= np.linalg.norm(directions, axis=1, keepdims=True)

@@ -121,6 +121,10 @@ class PeakGuide(Guide):
         for peak, own_events in zip(peaks, events, strict=True):
             self.templates[:, peak.bins] += own_events / sum(events) * peak.moved(name, values)
 
+    @property
+    def descents(self) -> float:
+        return 2 * MOST_TRIES
+
     def restarts(self, bounds: Bounds, found: Descents, data: Dataset) -> Iterator[Restart]:
         parameter, every_line = self.parameter, np.arange(len(data))
         if bounds.held[parameter]:

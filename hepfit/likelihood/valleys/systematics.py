@@ -14,6 +14,7 @@ import numpy as np
 
 from hepfit.likelihood.base import Bounds, Mask
 from hepfit.likelihood.descents import Descents
+from hepfit.likelihood.kernels.evaluation.value import LOG_NORMAL_SHARPNESS
 from hepfit.likelihood.layout import Packed
 from hepfit.likelihood.row_likelihood import RowLikelihood
 from hepfit.likelihood.valleys.guide import LOWER, Guide, Restart, lowest_dips, moving, smooth_abs
@@ -48,11 +49,14 @@ class SystematicsGuide(Guide):
     def __init__(self, packed: Packed, parameters: Sequence[Parameter]) -> None:
         _, count = packed.column_of.shape
         self.curvatures = np.array([p.constraint.width**-2 if p.constraint else 0.0 for p in parameters[:count]])
-        self.sharpnesses = np.ones(count)
-        self.sharpnesses[packed.norms["parameter"][packed.norms["logarithmic"] > 0]] = 2.0
-        np.maximum.at(self.sharpnesses, packed.morphs["parameter"], packed.morphs["sharpness"])
-        self.on_grid, _ = smooth_abs(GRID, self.sharpnesses[:, None])
-        self.harmless = np.maximum(0.9 * self.curvatures / (SHARPEST_BEND * self.sharpnesses), 1e-6)
+        self.sharpnesses = np.ones((2, count))
+        """Of each parameter's morphs, and of its factors. h is taken to be the lower of what the two give."""
+        of_morphs, of_factors = self.sharpnesses
+        np.maximum.at(of_morphs, packed.morphs["parameter"], packed.morphs["sharpness"])
+        of_factors[:] = of_morphs
+        of_factors[packed.norms["parameter"][packed.norms["logarithmic"] > 0]] = LOG_NORMAL_SHARPNESS
+        self.on_grid, _ = smooth_abs(GRID, self.sharpnesses[:, :, None])
+        self.harmless = np.maximum(0.9 * self.curvatures / (SHARPEST_BEND * self.sharpnesses.max(axis=0)), 1e-6)
         """For each parameter, the even slope up to which h has one minimum."""
 
     def restarts(self, bounds: Bounds, found: Descents, data: Dataset) -> Iterator[Restart]:
@@ -75,9 +79,9 @@ class SystematicsGuide(Guide):
             return
         fitted, even = found.points[lines, parameters, None], found.even_slopes[lines, parameters, None]
         moves = GRID - fitted
-        at_fit, slopes = smooth_abs(fitted, self.sharpnesses[parameters, None])
+        at_fit, slopes = smooth_abs(fitted, self.sharpnesses[:, parameters, None])
         heights = self.curvatures[parameters, None] * moves**2 / 2  # at the fit, h and its slope are 0
-        heights += even * (self.on_grid[parameters] - at_fit - slopes * moves)
+        heights += np.min(even * (self.on_grid[:, parameters] - at_fit - slopes * moves), axis=0)
         heights[(bounds.lower[parameters, None] > GRID) | (bounds.upper[parameters, None] < GRID)] = np.inf
         is_elsewhere = np.abs(GRID - np.clip(fitted, GRID[0], GRID[-1])) > SAME_VALLEY
         margins = np.minimum(MARGIN * np.abs(even), MOST_MARGIN) * moves**2

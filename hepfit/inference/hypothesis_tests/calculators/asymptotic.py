@@ -68,25 +68,25 @@ def expected_limits(hypotheses: Hypotheses, cl: float) -> list[float]:
             limits.append(math.inf)
             continue
         guess = later.value + (target - later.root) * (later.value - earlier.value) / (later.root - earlier.root)
-        limit = hypotheses.background.last_crossing(target, start.value, guess).position
+        limit = hypotheses.background.last_crossing(target, start.value, guess, start.root).position
         limits.append(limit)
         earlier, later = start, _Milestone(limit, target)
         start = later
     return limits
 
 
-def observed_limit(hypotheses: Hypotheses, cl: float) -> float:
-    """Where the data's CLs last falls to 1 - cl."""
+def observed_limit(hypotheses: Hypotheses, cl: float, median: float) -> float:
+    """Where the data's CLs last falls to 1 - cl. `median` is the expected limit, which sets the scale."""
 
     def height(value: float) -> float:
         log_cls = observed_log_levels(hypotheses, value).cls if value else 0.0
         return excess_sigmas(log_cls, cl)
 
-    origin = hypotheses.observed.estimate
+    origin, step = hypotheses.observed.estimate, median if median < math.inf else hypotheses.resolution
     if height(origin) >= 0:
         origin = 0.0
     for _ in range(MOST_PIECES):
-        limit = crossing(height, origin, height(origin), origin + hypotheses.resolution, math.inf).position
+        limit = crossing(height, origin, height(origin), origin + step, math.inf).position
         if limit == math.inf:
             break
         # CLs rises again where the signal once more looks like the data, or like the background.

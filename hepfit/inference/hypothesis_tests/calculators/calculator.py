@@ -11,6 +11,7 @@ from hepfit.errors import HepfitError, choose
 from hepfit.execution.run import Run, RunOptions
 from hepfit.inference.hypothesis_tests.calculators import choice, points
 from hepfit.inference.hypothesis_tests.calculators.asymptotic import Gaussians
+from hepfit.inference.hypothesis_tests.calculators.evidence import evidence_of
 from hepfit.inference.hypothesis_tests.calculators.exact import exact_outcomes, likely_data
 from hepfit.inference.hypothesis_tests.calculators.experiments import ExpectedExperiment
 from hepfit.inference.hypothesis_tests.calculators.outcomes import Measured, Outcomes, Quantities
@@ -220,7 +221,7 @@ class Calculator:
         if not self.chose_toys:
             return self
         other = self.using(self.method)
-        other.lopsided = choice.lopsided(self.hypotheses, limit=limit)
+        other.lopsided = choice.lopsided(self.hypotheses, evidence_of(self.hypotheses), limit=limit)
         return other
 
     def announce(self, toys: float) -> None:

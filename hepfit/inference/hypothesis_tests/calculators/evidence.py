@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hepfit.inference.fits.profile import Profile
 from hepfit.inference.hypothesis_tests.hypotheses import Hypotheses
 from hepfit.likelihood.base import Minimum
+from hepfit.likelihood.problem import Problem
 from hepfit.results import Array
 
 
@@ -23,6 +23,8 @@ class Evidence(NamedTuple):
     weights: Array
     variances: Array
     """Of the data, halfway between the two."""
+    event_weights: Array
+    """Of each count, and 0 for any other datum."""
 
     @property
     def variance(self) -> float:
@@ -34,31 +36,26 @@ class Evidence(NamedTuple):
         """What each datum contributes to that, as a fraction."""
         return self.weights**2 * self.variances / self.variance
 
+    @property
+    def events(self) -> float:
+        """The effective events: the count of a single bin that would be as skewed as the sum."""
+        third_moment = float(np.sum(np.abs(self.weights) ** 3 * self.variances * self.event_weights))
+        return self.variance**3 / third_moment**2 if third_moment else math.inf
+
     def sigmas(self, change: Array) -> float:
         """How far the sum moves if the bins change by this much, in its standard deviations."""
         return float(np.nansum(self.weights[: len(change)] * change)) / math.sqrt(self.variance)
 
 
-def evidence_of(hypotheses: Hypotheses, fit: Minimum) -> Evidence:
-    """Given the fit of a signal strength to the background's Asimov data."""
-    problem = hypotheses.problem
-    background = hypotheses.background.problem.data.values
-    with_signal = problem.mean(fit.point)
-    variances = problem.likelihood.noise.variances(0.5 * (background + with_signal))
-    weights = np.nan_to_num(with_signal - background) / np.where(variances > 0, variances, 1.0)
-    return Evidence(fit, weights, variances)
+def evidence_between(problem: Problem, data: Array, fit: Minimum) -> Evidence:
+    """For telling the mean data of a fit from these mean data."""
+    noise, with_signal = problem.likelihood.noise, problem.mean(fit.point)
+    variances = noise.variances(0.5 * (data + with_signal))
+    weights = np.nan_to_num(with_signal - data) / np.where(variances > 0, variances, 1.0)
+    return Evidence(fit, weights, variances, np.where(noise.is_count, noise.widths, 0.0))
 
 
-def two_sigma_evidence(hypotheses: Hypotheses, *, within: float = 0.0) -> Evidence:
-    """For the signal strength that lies two sigma from the background, give or take `within`.
-
-    `resolution` is only a guess at that, which depends on how the signal is normalised.
-    """
+def evidence_of(hypotheses: Hypotheses) -> Evidence:
+    """For the signal that lies two sigma from the background's Asimov data."""
     background = hypotheses.background
-    fit = background.at(hypotheses.resolution)
-    if abs(math.sqrt(background.rise(hypotheses.resolution)) - 2) > within:
-        profile = Profile(background.problem, hypotheses.index, background.best)  # no later fit starts from these
-        end = profile.first_crossing(2.0, 0.0, hypotheses.resolution)
-        if not end.at_bound:
-            fit = profile.at(end.position)
-    return evidence_of(hypotheses, fit)
+    return evidence_between(hypotheses.problem, background.problem.data.values, background.at(hypotheses.resolution))

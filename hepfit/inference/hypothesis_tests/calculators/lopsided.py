@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hepfit.inference.hypothesis_tests.calculators.evidence import Evidence, two_sigma_evidence
+from hepfit.inference.hypothesis_tests.calculators.evidence import Evidence
 from hepfit.inference.hypothesis_tests.hypotheses import Hypotheses
 from hepfit.likelihood.compiled import CompiledLikelihood
 from hepfit.likelihood.valleys.formulas import curved_names
@@ -64,7 +64,6 @@ def lopsided_systematics(
     if _together(shifts) <= FIRST_LOOK * most_shift:
         return ()
 
-    evidence = two_sigma_evidence(hypotheses)
     shifts = _lopsided_shifts(hypotheses, evidence, _as_constrained(hypotheses, evidence, widths), limit)
     if _together(shifts) <= most_shift:
         return ()
