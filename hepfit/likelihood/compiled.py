@@ -226,7 +226,7 @@ class CompiledLikelihood(Likelihood):
 
     @cached_property
     def effort(self) -> float:
-        """A gradient's microseconds, by a fit to timings of models of many sizes, times the gradients of a search."""
+        """A gradient's microseconds, by a fit to timings of models of many sizes, times the gradients of a descent."""
         if not self.binned.has_derivatives:
             return FunctionLikelihood.EFFORT
         packed = self.packed
@@ -234,8 +234,7 @@ class CompiledLikelihood(Likelihood):
         tapes = packed.tapes[packed.tapes["parameters"] > 0]
         gradient = 1 + operations / 1000
         gradient += (tapes["points"] * (10 + tapes["gradient_stop"] / 2)).sum() / 1000
-        descent = float(gradient * (8 + np.sqrt(len(self.names))) + len(self.names) ** 2 / 500) * 1e-6
-        return descent * (1 + sum(guide.descents for guide in self.guides))
+        return float(gradient * (8 + np.sqrt(len(self.names))) + len(self.names) ** 2 / 500) * 1e-6
 
 
 def _accuracy(rows: Sequence[Rows], level: int) -> float:

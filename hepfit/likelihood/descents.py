@@ -47,8 +47,8 @@ class Descents(NamedTuple):
         found = cls(points, twice_nll, np.zeros(len(minima), dtype=bool), np.zeros((len(minima), globals_)))
         for line, minimum in enumerate(minima):
             found.failed[line] = minimum.failure is not None
-            if isinstance(minimum, Collapse):  # any true minimum is better
-                found.twice_nll[line] = np.nan
+            if isinstance(minimum, Collapse):  # it falls without end, so no other valley mends it
+                found.twice_nll[line] = -np.inf
             if minimum.even_slopes is not None:
                 found.even_slopes[line] = minimum.even_slopes
         return found

@@ -69,7 +69,7 @@ class TiedLikelihood(CompiledLikelihood):
         start[self._widths] = best.point[self._widths]
         if not bounds.held[self._values].any():
             found = super().minimise(bounds, start, data, errors=errors)
-            return replace(found, others=(*others, *found.others))
+            return replace(found, others=(*others, *found.others), is_alone=found.is_alone and not others)
 
         found = self._tightened(bounds, start, best.point, data, errors)
         if found.twice_nll == math.inf:

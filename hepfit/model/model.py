@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hepfit.errors import HepfitError, choose, listing, located, suggestion
+from hepfit.formula.linearity import curved_names
 from hepfit.formula.text import text_of
 from hepfit.formula.tree import Node
 from hepfit.model.channel import Channel, Data
@@ -99,6 +100,11 @@ class Model:
     @property
     def starts(self) -> dict[str, float]:
         return {name: parameter.start for name, parameter in self.parameters.items()}
+
+    @property
+    def curved_parameters(self) -> set[str]:
+        """Those that some sample's size is not linear in."""
+        return set().union(*map(curved_names, {sample.size_formula for sample in self.samples}))
 
     def nominal(self, channel: Channel) -> dict[str, Array]:
         """Each sample's bins before any modifier; a shape's at the starts."""

@@ -27,7 +27,9 @@ def test_goodness_of_fit(case):
     [(model, name) for model, pinned in PINNED.items() for name in pinned["impacts"]],
 )
 def test_impacts(reference, model, name):
-    impact, shifts = hepfit.impacts(hepfit.load(reference / "pyhf" / model))[name], PINNED[model]["impacts"][name]
+    workspace = hepfit.load(reference / "pyhf" / model)
+    stated = {workspace.poi: {"bounds": tuple(workspace.parameters[workspace.poi].bounds)}}  # cabinetry keeps them
+    impact, shifts = hepfit.impacts(workspace.configure(stated))[name], PINNED[model]["impacts"][name]
     found = [impact.postfit_up, impact.postfit_down, impact.prefit_up, impact.prefit_down]
     assert found == pytest.approx(shifts, abs=0.01 * np.abs(shifts).max())
 

@@ -37,9 +37,11 @@ class Part:
 
     def without(self, other: "Part") -> "Part":
         """The difference in quadrature, or 0 where the other is the larger."""
-        down = math.sqrt(max(self.down**2 - other.down**2, 0.0))
-        up = math.sqrt(max(self.up**2 - other.up**2, 0.0))
-        return Part(down, up)
+        return Part(_less(self.down, other.down), _less(self.up, other.up))
+
+
+def _less(error: float, other: float) -> float:
+    return math.sqrt(error**2 - other**2) if error > other else 0.0
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)

@@ -15,6 +15,7 @@ from hepfit.inference.fits.goodness import GoodnessOfFit, goodness_of_fit
 from hepfit.inference.fits.interval import Interval, interval_of
 from hepfit.likelihood.base import Inverse, Likelihood, Mask, Minimum
 from hepfit.likelihood.problem import Problem, ProblemSource
+from hepfit.options import methods_check_options
 from hepfit.results import Array, Result, Table, number, plain, with_error
 
 MOST_SHOWN = 12
@@ -41,6 +42,7 @@ class Estimate:
         return f"{text} (at a bound)" if self.at_bound else text
 
 
+@methods_check_options
 @dataclass(frozen=True)
 class OtherMinimum:
     """A higher minimum, or an equally good one."""

@@ -13,6 +13,7 @@ from hepfit.results import Array
 LEAST_SIGMAS = 0.1
 """A signal that never differs from the background by this much cannot be tested."""
 ROUGHLY = 0.05
+ABSURD_SIGMAS, ABSURD_FACTOR = 1000.0, 10.0
 
 
 class Hypotheses:
@@ -68,12 +69,22 @@ class Hypotheses:
         """The point that stands for a signal strength: the fit to the data there, or with no data the start."""
         if not self.problem.has_data:
             return self.problem.start_with(self.index, value)
+        if value and self._is_absurd(value):
+            point = self.truth(0.0).copy()
+            point[self.index] = value
+            return point
         fit = self.observed.at(value)
         if fit.twice_nll == math.inf:  # events where this hypothesis predicts none say nothing of the other parameters
             impossible = (self.problem.asimov(fit.point).bins == 0) & (self.problem.counts > 0)
             data = self.problem.data.only(~impossible)
             fit = self._bounded.holding(self.index).with_data(data).minimise(fit.point)
         return fit.required(f"the fit at {self.poi} = {value:.6g}").point
+
+    def _is_absurd(self, value: float) -> bool:
+        """Whether the data lie so far below this signal that a fit there would only wreck the other parameters."""
+        problem = self.problem
+        reach = problem.likelihood.reach(self.index, problem.start_with(self.index, 0.0), problem.data)
+        return value > ABSURD_SIGMAS * reach and value > ABSURD_FACTOR * self.observed.estimate
 
     def asimov(self, value: float) -> Profile:
         """The profile on the mean data of a signal strength."""

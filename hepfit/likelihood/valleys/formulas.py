@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hepfit.formula.tree import Node
 from hepfit.likelihood.base import Bounds
 from hepfit.likelihood.descents import Descents
 from hepfit.likelihood.layout import Task
@@ -26,22 +25,8 @@ FIRST_PAIRS, FURTHER_PAIRS, MOST_PAIRS = 3, 8, 32
 
 
 def formula_guides(bins: RowLikelihood) -> list[Guide]:
-    formulas = {sample.size_formula for sample in bins.model.samples}
-    curved = set().union(*map(curved_names, formulas))
-    scales = _scales_of(bins, sorted(bins.owner.index[name] for name in curved))
+    scales = _scales_of(bins, sorted(bins.owner.index[name] for name in bins.model.curved_parameters))
     return [LineGuide(bins, scales), ScatterGuide(bins, scales)] if scales else []
-
-
-def curved_names(formula: Node) -> set[str]:
-    """Those that it is not linear in. A product or quotient of different names, as in A = B * C / D, has none."""
-    if formula.operation in ("add", "subtract", "negative"):
-        return set().union(*map(curved_names, formula.arguments))
-    if formula.operation in ("multiply", "divide"):
-        first, second = formula.arguments
-        curved = curved_names(first) | curved_names(second) | set(first.names()).intersection(second.names())
-        is_plain = formula.operation == "multiply" or second.operation == "name"
-        return curved if is_plain else curved | set(second.names())
-    return set(formula.names()) if formula.arguments else set()
 
 
 class Scales(NamedTuple):
@@ -113,10 +98,6 @@ class LineGuide(Guide):
         return np.where(np.isnan(heights), np.inf, heights)
 
 
-def _pairs(parameters: int) -> int:
-    return min(FIRST_PAIRS + FURTHER_PAIRS * (parameters - 1), MOST_PAIRS)
-
-
 @dataclass(frozen=True)
 class ScatterGuide(Guide):
     """It starts in all directions and at all scales, for the valleys that only open as several parameters move."""
@@ -125,16 +106,12 @@ class ScatterGuide(Guide):
     scales: Sequence[Scales]
     follows_the_fit = False
 
-    @property
-    def descents(self) -> float:
-        return 2 * (1 + 2 * _pairs(len(self.scales)))
-
     def restarts(self, bounds: Bounds, found: Descents, data: Dataset) -> Iterator[Restart]:
         free = [scales for scales in self.scales if not bounds.held[scales.parameter]]
         if not free:
             return
         parameters, origins, small, large = map(np.array, zip(*free, strict=True))
-        count = _pairs(len(free))
+        count = min(FIRST_PAIRS + FURTHER_PAIRS * (len(free) - 1), MOST_PAIRS)
         shares = np.linspace(0, 1, count + 1)[1:, None] ** 0.5  # more of them far out, where there is more room
         directions = np.random.default_rng(0).normal(size=(count, len(free)))
         directions /= np.linalg.norm(directions, axis=1, keepdims=True)

@@ -37,11 +37,6 @@ class Guide(ABC):
     follows_the_fit = True
     """Whether its starts depend on the minimum that it is shown. If not, it is asked only once."""
 
-    @property
-    def descents(self) -> float:
-        """Roughly how many it adds to each fit, for estimates of time."""
-        return 0.0
-
     @abstractmethod
     def restarts(self, bounds: Bounds, found: Descents, data: Dataset) -> Iterator[Restart]: ...
 

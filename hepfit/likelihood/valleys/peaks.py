@@ -16,7 +16,7 @@ from hepfit.likelihood.descents import Descents
 from hepfit.likelihood.engine import Predictions
 from hepfit.likelihood.row_likelihood import RowLikelihood
 from hepfit.likelihood.valleys.guide import Guide, Restart, lowest_dips, moving
-from hepfit.model.dataset import Dataset
+from hepfit.model.dataset import NO_EVENT, Dataset
 from hepfit.model.landmarks import written_positions
 from hepfit.model.measurements import MeasuredChannel
 from hepfit.model.parameter import Parameter
@@ -121,10 +121,6 @@ class PeakGuide(Guide):
         for peak, own_events in zip(peaks, events, strict=True):
             self.templates[:, peak.bins] += own_events / sum(events) * peak.moved(name, values)
 
-    @property
-    def descents(self) -> float:
-        return 2 * MOST_TRIES
-
     def restarts(self, bounds: Bounds, found: Descents, data: Dataset) -> Iterator[Restart]:
         parameter, every_line = self.parameter, np.arange(len(data))
         if bounds.held[parameter]:
@@ -132,10 +128,10 @@ class PeakGuide(Guide):
         distances = np.abs(self.values - found.points[:, [parameter]]) / (self.values[1] - self.values[0])
         predicted, own_places = self.bins.engine.predict(found.points), np.argmin(distances, axis=1)
         events = np.sum([peak.events(predicted) for peak in self.peaks], axis=0)[:, None]
-        significances, errors = self._bumps(predicted.rows, events * self.templates[own_places], data)
+        significances, per_event = self._bumps(predicted.rows, events * self.templates[own_places], data)
 
         # What the peak gains at each place: with the events that it has, and as a bump or a dip of the best size
-        sizes = events / errors
+        sizes = events * per_event
         all_gains = [sizes * (2 * significances - sizes) - self.penalties]
         if (self.bins.owner.unconstrained & ~bounds.held)[self.scaling].any():
             for sign in (1, -1):
@@ -151,11 +147,11 @@ class PeakGuide(Guide):
             yield moving(parameter, found.points, lines, self.values[columns], bounds.holding(parameter))
 
     def _bumps(self, predicted: Array, own_peaks: Array, data: Dataset) -> tuple[Array, Array]:
-        """For each line of data and each place: z, and the error on the events of a peak there."""
+        """For each line of data and each place: z, and the sigmas that each event of a peak there is worth."""
         with np.errstate(all="ignore"):
             excess = data.bins - predicted + own_peaks
-            is_used = np.isfinite(excess) & (predicted > 0)
+            is_used = np.isfinite(excess) & (predicted > NO_EVENT)
             weights = np.where(is_used, 1 / (predicted * self.bins.packed.rows["scale"]), 0.0)
-            errors = 1 / np.sqrt(weights @ self.templates.T**2)
-            significances = errors * (np.where(is_used, excess * weights, 0.0) @ self.templates.T)
-        return np.where(np.isfinite(significances), significances, 0.0), errors
+            per_event = np.sqrt(weights @ self.templates.T**2)
+            significances = np.where(is_used, excess * weights, 0.0) @ self.templates.T / per_event
+        return np.where(np.isfinite(significances), significances, 0.0), per_event

@@ -108,7 +108,9 @@ def _released(
     is_at_fence = is_at_fence | (points <= fence.lower) & (fence.lower > bounds.lower)
     is_at_fence |= (points >= fence.upper) & (fence.upper < bounds.upper)
     is_stopped = np.asarray(is_at_fence.any(axis=1))
-    kept = np.flatnonzero(~(is_stopped & (followed.twice_nll > heights[restart.lines] + restart.slack)))
+    with np.errstate(invalid="ignore"):
+        is_hopeless = is_stopped & (followed.twice_nll - heights[restart.lines] > restart.slack)
+    kept = np.flatnonzero(~is_hopeless)
     lines, ends, is_stopped = restart.lines[kept], followed.lines(kept), is_stopped[kept]
     if is_stopped.any():
         ends.put(is_stopped, descend_from_afar(likelihood, bounds, ends.points[is_stopped], data[lines[is_stopped]]))

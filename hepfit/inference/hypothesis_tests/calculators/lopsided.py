@@ -11,8 +11,6 @@ import numpy as np
 
 from hepfit.inference.hypothesis_tests.calculators.evidence import Evidence
 from hepfit.inference.hypothesis_tests.hypotheses import Hypotheses
-from hepfit.likelihood.compiled import CompiledLikelihood
-from hepfit.likelihood.valleys.formulas import curved_names
 from hepfit.model.parameter import Poisson
 from hepfit.results import Array
 
@@ -81,13 +79,12 @@ def _suspects(hypotheses: Hypotheses, evidence: Evidence, most_shift: float) -> 
     likelihood = problem.likelihood
     is_suspect = np.ones(len(problem.names), dtype=bool)
     even_slopes = evidence.fit.even_slopes
-    if even_slopes is not None and isinstance(likelihood, CompiledLikelihood):
+    if even_slopes is not None:
         is_suspect[:] = False
         slopes = np.abs(even_slopes)  # each is about twice a shift, which leaves a margin
         if slopes.sum() > most_shift:
             is_suspect[: len(slopes)] = slopes > NEGLIGIBLE_SHIFT
-        for formula in {sample.size_formula for sample in likelihood.model.samples}:
-            is_suspect[[problem.index[name] for name in curved_names(formula)]] = True
+        is_suspect[[problem.index[name] for name in problem.of_channels().model.curved_parameters]] = True
 
     to_bound = np.minimum(problem.start - bounds.lower, bounds.upper - problem.start)
     is_free = ~bounds.holding(hypotheses.index).held

@@ -27,8 +27,8 @@ CREEP = 100
 """A fit that gains less than `NOISE` a step over this many steps is on the floor of a flat valley."""
 NEAR = 0.5
 """Below this expected gain in -ln L the exact Hessian is used."""
-NOISE = 1e-6
-"""A gain below this that no line search can realise is rounding noise."""
+NOISE, RELATIVE_NOISE = 1e-6, 1e-13
+"""A gain below these that no line search can realise is rounding noise."""
 CAREFUL_TOLERANCE, QUICK_TOLERANCE = 1e-10, 2e-8
 LEAST_PRESSURE = 1e-9
 """On a bound, per sigma of the parameter. Less is rounding noise."""
@@ -170,8 +170,13 @@ def _accept(search: Search, point: Array) -> None:
 
 
 @kernel
+def _is_noise(progress: ProgressRecord) -> bool:
+    return bool(abs(progress.gain) < NOISE + RELATIVE_NOISE * abs(progress.height))
+
+
+@kernel
 def _is_at_rest(progress: ProgressRecord) -> bool:
-    return bool(abs(progress.gain) < NOISE and progress.violation == 0.0)
+    return bool(_is_noise(progress) and progress.violation == 0.0)
 
 
 @kernel
@@ -197,7 +202,7 @@ def _try_again(progress: ProgressRecord) -> bool:
             return False
     progress.stale = True
     # The gain chooses the next Hessian: Fisher's if the exact one has just failed, and else the exact one.
-    exact_has_failed = progress.near and not abs(progress.gain) < NOISE
+    exact_has_failed = progress.near and not _is_noise(progress)
     progress.gain = math.inf if exact_has_failed else 0.0
     return True
 
@@ -237,7 +242,7 @@ def descend(
         h = shared if progress.borrowed else own
         progress.fresh = _needs_new_hessian(search, h, batch, point)
         if progress.fresh:
-            progress.near = progress.gain < NEAR
+            progress.near = progress.gain < NEAR or _is_noise(progress)
             exact = progress.near and progress.ridge == RIDGE
             h = own
             progress.exact = refresh(model, state, search, h, batch, point, data, progress.floor, exact, progress.ridge)

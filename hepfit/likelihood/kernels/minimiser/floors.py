@@ -30,7 +30,7 @@ def leave_out_negative_rows(model: Packed, state: State, search: Search, data: A
     set_scaled(search.data, 1.0, data)
     is_any_below = False
     for r in range(len(model.rows)):
-        if model.rows[r].floored and data[r] == 0.0 and state.expected[r] < 0.0:
+        if model.rows[r].floored and data[r] == 0.0 and state.expected[r] < -ZERO_YIELD * model.rows[r].size:
             search.data[r], is_any_below = math.nan, True
     return is_any_below
 
