@@ -17,7 +17,9 @@ SECANT_STEPS = 5
 STEEPEST = 30
 """At a root, the function is within this many tolerances of zero. Otherwise it has jumped across."""
 FARTHEST = 1e15
-"""The search gives up this many times further from the origin than the guess, or this many times nearer."""
+"""The search gives up this many times further from the origin than the guess."""
+NEAREST = 1e-7
+"""A function that has not come down to zero at this share of the guess jumps at the origin."""
 
 LAST_LEAP = 1e4
 """Where a function has levelled off, it is tried once more, this many times further out."""
@@ -29,7 +31,7 @@ Condition = Callable[[Array], ArrayLike]
 class Crossing(NamedTuple):
     position: float
     at_bound: bool
-    """The function stayed negative up to a bound, or up to where it becomes infinite."""
+    """The function stayed negative up to a bound, or up to where it becomes infinite or jumps at once."""
 
 
 class _Probe(NamedTuple):
@@ -88,7 +90,9 @@ def crossing(
 
         if above.distance == math.inf:
             distance = _further(probe.distance, aim)
-        elif above.distance - below.distance <= jump * above.distance or above.distance < scale / FARTHEST:
+        elif above.distance < NEAREST * scale and below.distance == 0:
+            return Crossing(origin, at_bound=True)
+        elif above.distance - below.distance <= jump * above.distance:
             return Crossing(origin + side * below.distance, at_bound=above.height == math.inf)
         else:
             must_halve = step > SECANT_STEPS and step % 2 == 1
@@ -104,7 +108,7 @@ def _has_levelled_off(start: _Probe, previous: _Probe, probe: _Probe, scale: flo
         return False
     behind = probe.height - start.height
     ahead = -probe.height
-    return probe.height - previous.height < 0.05 * min(behind, ahead)
+    return probe.height - previous.height < max(0.05 * min(behind, ahead), TOLERANCE)
 
 
 def _far_beyond(function: Callable[[float], float], origin: float, side: float, probe: _Probe) -> _Probe:

@@ -74,6 +74,8 @@ class Minimum:
     twice_nll: float
     """Infinite where no allowed point exists."""
     failure: str | None = None
+    is_at_wall: bool = False
+    """Of a failure: whether it has stalled where the yield of an empty bin reaches zero."""
     walls: tuple[tuple[int, str], ...] = ()
     """Bins whose yield has reached zero: the parameter that is stopped most by each, and its name."""
     inverse: Inverse | None = None
@@ -155,7 +157,7 @@ class Likelihood(ABC):
 
     def reach(self, index: int, point: Array, data: Dataset) -> float:
         """Roughly how far a parameter alone can rise from this point for one sigma, in whatever unit it has."""
-        return 1.0
+        return 0.1 * max(abs(point[index]), 1.0)
 
     def idle(self, point: Array, bins: Mask) -> list[int]:
         """The parameters without a constraint that are known to have no effect on these bins, at this point."""

@@ -160,14 +160,15 @@ class CompiledLikelihood(Likelihood):
         before, moved = self.predict(point), point.copy()
         variances = self.noise.variances(self.mean(point))[: self.bins] + self.noise.widths[: self.bins] ** 2
         move = abs(self.start[index] - point[index]) or 1.0
-        for _ in range(3):  # once is enough for a prediction that is linear
+        sigmas = 0.0
+        for _ in range(3):  # twice is enough for a prediction that is linear
             moved[index] = point[index] + move
             changes = np.where(np.isnan(data.bins), 0.0, self.predict(moved) - before)
             sigmas = np.sqrt(np.sum(changes**2 / variances))
             if 0.3 < sigmas < 3 or not 0 <= sigmas < np.inf:
                 break
             move /= sigmas or ROUNDED_AWAY
-        return float(move)
+        return float(move) if sigmas else super().reach(index, point, data)
 
     def idle(self, point: Array, bins: Mask) -> list[int]:
         if not self.binned.has_derivatives:

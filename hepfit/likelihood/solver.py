@@ -24,6 +24,7 @@ FLAT = 1e-11
 """Below this eigenvalue of the scaled Fisher information, the data do not determine a direction."""
 DEGENERATE_SHARE = 1e-4
 """A parameter with more than this share in such a direction is degenerate."""
+NEAR_WALL = 1e-5
 BARRIER_COUNTS = (1e-2, 1e-4, 1e-6, 1e-8)
 MOST_SADDLES = 20
 KICK = 0.1
@@ -62,12 +63,10 @@ class Solver:
             fit = self._descend(start)
             if not fit.is_at_rest:
                 fit = self._rescue(fit, start)
-            if fit.status is Status.STALLED and self.rows.walls(self.data).any():
-                fit = self._behind_barriers(fit)
             if fit.status is Status.FLAT and not self._stopped_rows():
                 fit = self._leave_saddle(fit)
             if not fit.is_at_rest:
-                return Minimum(fit.point, 2 * fit.height, self._reason(fit))
+                return Minimum(fit.point, 2 * fit.height, self._reason(fit), is_at_wall=self._is_at_wall(fit.point))
             if errors:
                 return self._with_errors(fit)
             return Minimum(fit.point, 2 * fit.height, even_slopes=fit.even_slopes)
@@ -82,29 +81,38 @@ class Solver:
         return self.engine.search.multipliers.nonzero()[0].tolist()
 
     def _rescue(self, fit: _Descent, start: Array) -> _Descent:
-        """Start again from the model's own start, and at last from where MIGRAD gets to."""
+        """Start again from the model's own start, and at last behind barriers or from where MIGRAD gets to."""
         own_start = np.where(self.bounds.held, start, self.likelihood.start)
         again = self._descend(own_start)
         if again.is_at_rest or min(again.height, fit.height) == np.inf:
             return again
-        reached = again.point if again.height < fit.height else fit.point
+        lower = again if again.height < fit.height else fit
+        if self._is_at_wall(lower.point):  # MIGRAD knows of none
+            behind = self._behind_barriers(lower.point)
+            return behind if behind.is_at_rest else lower
+        reached = lower.point
         if len(start) <= MAX_DENSE:
             evaluate = self.rows.value_and_gradient
             minuit = to_minuit(self.likelihood, lambda point: evaluate(point, self.data), self.bounds, reached)
             reached = np.array(minuit.migrad().values)
         return self._descend(reached)
 
-    def _behind_barriers(self, stalled: _Descent) -> _Descent:
+    def _is_at_wall(self, point: Array) -> bool:
+        """Whether some row without events, that could hold some, has next to no prediction."""
+        sizes = self.rows.packed.rows["size"]
+        expected = self.rows.predict(point)
+        return bool(np.any(self.rows.walls(self.data) & (expected != 0) & (expected < NEAR_WALL * sizes)))
+
+    def _behind_barriers(self, point: Array) -> _Descent:
         """Where walls bend too sharply to follow, ever smaller counts in the empty rows keep the fit off them."""
-        rows, data, fit = self.rows.packed.rows, self.data.copy(), stalled
-        self.rows.value(stalled.point, data)
+        rows, data = self.rows.packed.rows, self.data.copy()
+        self.rows.value(point, data)
         is_below_floor = (rows["floored"] > 0) & (self.engine.state.expected < 0)
         walls = np.flatnonzero(self.rows.walls(data) & ~is_below_floor & (self.engine.state.expected != 0))
         for count in BARRIER_COUNTS:
             data[walls] = count * np.minimum(rows["size"][walls], 1.0)
-            fit = Solver(self.rows, self.bounds, data)._descend(fit.point)
-        if fit.status is Status.STALLED:
-            return stalled
+            fit = Solver(self.rows, self.bounds, data)._descend(point)
+            point = fit.point
         return fit
 
     def _leave_saddle(self, fit: _Descent) -> _Descent:

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from scipy import special, stats
 from oracles.many_starts import random_model
+from scipy import special, stats
 
 import hepfit
 from hepfit import Channel, Formula, HistoSys, NormFactor, Sample, Shape, StatError, Workspace

@@ -98,5 +98,6 @@ def interval_of(profile: Profile, cl: float = ONE_SIGMA) -> Interval:
         lower_at_bound=lower.at_bound,
         upper_at_bound=upper.at_bound,
         _gaps=tuple(profile.gaps(sigmas, lower.position, upper.position)),
-        warnings=tuple(_warning(profile.name, side, end.position) for side, end in ends.items() if end.at_bound),
+        warnings=tuple(_warning(profile.name, side, end.position) for side, end in ends.items() if end.at_bound)
+        + profile.unsettled(),
     )

@@ -20,6 +20,7 @@ PROBES, NEARLY_PARABOLIC = 25, 1.3
 """An interval is probed for gaps at so many places, if it is this many times as long as its curvature suggests."""
 ON_THE_EDGE = 1e-3
 """In sigma. A place this near to an interval's level counts neither as in it nor as in a gap."""
+FAR_ABOVE = 25.0
 MOST_PIECES = 50
 """Of an interval, to each side. A periodic parameter without bounds would have no end of them."""
 
@@ -66,9 +67,7 @@ class Profile:
         variance = best.inverse.variances[self.index] if best.inverse else 0.0
         if 0 < variance < math.inf and not best.walls and self.index not in best.degenerate:
             return math.sqrt(variance)
-        if best.reaches is not None and 0 < best.reaches[self.index] < math.inf:
-            return float(best.reaches[self.index])
-        return 0.1 * max(abs(self.estimate), 1.0)
+        return self.problem.likelihood.reach(self.index, best.point, self.problem.data)
 
     def _improve(self, fit: Minimum) -> None:
         allowed = self.bounds.lower[self.index] <= fit.point[self.index] <= self.bounds.upper[self.index]
@@ -89,16 +88,29 @@ class Profile:
         return start
 
     def at(self, value: float) -> Minimum:
-        """The fit with the parameter held. Where the value is forbidden, its `twice_nll` is infinite."""
+        """The fit with the parameter held. Where the value is forbidden, its `twice_nll` is infinite.
+
+        One that stalls against an empty bin stands as far as it got; see `unsettled`.
+        """
         if value not in self._fits:
             if self._best and value == self._best.point[self.index]:
                 return self._best
             fit = self._holding.minimise(self._start(value))
-            if fit.twice_nll != math.inf:
+            if fit.twice_nll != math.inf and not fit.is_at_wall:
                 fit.required(f"the fit at {self.name} = {value:.6g}")
             self._fits[value] = fit
             self._improve(fit)
         return self._fits[value]
+
+    def unsettled(self) -> tuple[str, ...]:
+        """The warning of fits that have stalled low enough to matter."""
+        stalled = [value for value, fit in self._fits.items() if fit.is_at_wall and self.rise(value) < FAR_ABOVE]
+        if not stalled:
+            return ()
+        return (
+            f"the fit at {self.name} = {stalled[0]:.3g} stalls where an empty bin's yield reaches zero, so the profile "
+            "may be too high there; merge that bin with a neighbour",
+        )
 
     def prefetch(self, values: Array) -> None:
         """Fit a few of these values with care, from the best fit outwards, and those between them in quick batches."""

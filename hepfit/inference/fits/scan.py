@@ -96,7 +96,7 @@ def scan(
         values=axes[0] if len(axes) == 1 else tuple(axes),
         twice_delta_nll=heights - min(best.twice_nll, heights.min()),
         best=tuple(float(best.point[profile.index]) for profile in profiles),
-        warnings=missing_data(problem),
+        warnings=missing_data(problem) + profiles[0].unsettled(),
         _profiles=profiles,
     ).announced()
 
@@ -138,16 +138,17 @@ def _axis(profile: Profile, values: Any, dimensions: int, points: int | None) ->
 
 
 def _range(profile: Profile, sigmas: float) -> tuple[float, float]:
-    """Where the profile stays lower than this to one side, that side is shown as far as the other."""
-    lower, upper = (end.position for end in profile.ends(sigmas))
-    reaches = [abs(end - profile.estimate) for end in (lower, upper) if math.isfinite(end)]
-    if not any(reaches):
+    """A side on which the profile never rises so far is scaled from its one-sigma end, or else from the other side."""
+    reaches = np.abs([end.position - profile.estimate for end in profile.ends(sigmas)])
+    if np.isinf(reaches).any():
+        at_one_sigma = np.abs([end.position - profile.estimate for end in profile.ends(1.0)])
+        reaches = np.where(np.isinf(reaches), sigmas * at_one_sigma, reaches)
+    longest = reaches[np.isfinite(reaches)].max(initial=0.0)
+    if longest == 0:
         raise HepfitError(f"the data do not limit {profile.name!r}, so its scan has no range; give `values`")
-    if lower == -math.inf:
-        lower = profile.estimate - max(reaches)
-    if upper == math.inf:
-        upper = profile.estimate + max(reaches)
-    return lower, upper
+    below, above = np.where(np.isinf(reaches), longest, reaches).tolist()
+    lower, upper = profile.bounds.lower[profile.index], profile.bounds.upper[profile.index]
+    return max(profile.estimate - below, lower), min(profile.estimate + above, upper)
 
 
 class Patch(NamedTuple):

@@ -12,7 +12,7 @@ from hepfit.likelihood.kernels.minimiser.step import ZERO_YIELD
 from hepfit.likelihood.layout import Packed, Search, State
 from hepfit.results import Array
 
-KINK_FORCE = 1.0 + 1e-6
+KINK_FORCE = 1.001
 """As a share of the cost's slope, with room for rounding."""
 
 
