@@ -24,7 +24,8 @@ FLAT = 1e-11
 """Below this eigenvalue of the scaled Fisher information, the data do not determine a direction."""
 DEGENERATE_SHARE = 1e-4
 """A parameter with more than this share in such a direction is degenerate."""
-NEAR_WALL = 1e-5
+NEAR_WALL, RUN_AWAY = 1e-5, 1e30
+"""As a share of a row's size, and as a height."""
 BARRIER_COUNTS = (1e-2, 1e-4, 1e-6, 1e-8)
 MOST_SADDLES = 20
 KICK = 0.1
@@ -66,7 +67,7 @@ class Solver:
             if fit.status is Status.FLAT and not self._stopped_rows():
                 fit = self._leave_saddle(fit)
             if not fit.is_at_rest:
-                return Minimum(fit.point, 2 * fit.height, self._reason(fit), is_at_wall=self._is_at_wall(fit.point))
+                return Minimum(fit.point, 2 * fit.height, self._reason(fit), is_at_wall=self._is_at_wall(fit))
             if errors:
                 return self._with_errors(fit)
             return Minimum(fit.point, 2 * fit.height, even_slopes=fit.even_slopes)
@@ -87,7 +88,7 @@ class Solver:
         if again.is_at_rest or min(again.height, fit.height) == np.inf:
             return again
         lower = again if again.height < fit.height else fit
-        if self._is_at_wall(lower.point):  # MIGRAD knows of none
+        if self._is_at_wall(lower):  # MIGRAD knows of none
             behind = self._behind_barriers(lower.point)
             return behind if behind.is_at_rest else lower
         reached = lower.point
@@ -97,11 +98,12 @@ class Solver:
             reached = np.array(minuit.migrad().values)
         return self._descend(reached)
 
-    def _is_at_wall(self, point: Array) -> bool:
-        """Whether some row without events, that could hold some, has next to no prediction."""
-        sizes = self.rows.packed.rows["size"]
-        expected = self.rows.predict(point)
-        return bool(np.any(self.rows.walls(self.data) & (expected != 0) & (expected < NEAR_WALL * sizes)))
+    def _is_at_wall(self, fit: _Descent) -> bool:
+        """Whether it has ended beside a wall, or has run away from one that leaves it no room."""
+        walls, expected = self.rows.walls(self.data), self.rows.predict(fit.point)
+        can_be_filled = (expected != 0) | (self.rows.rounding_noise() > 0)
+        is_beside = can_be_filled & (expected < NEAR_WALL * np.maximum(self.rows.packed.rows["size"], 1.0))
+        return bool(np.any(walls & is_beside) or (walls.any() and RUN_AWAY < fit.height < np.inf))
 
     def _behind_barriers(self, point: Array) -> _Descent:
         """Where walls bend too sharply to follow, ever smaller counts in the empty rows keep the fit off them."""

@@ -112,7 +112,9 @@ def _by_freezing(fit: Fit, target: int) -> tuple[Part, PartOf]:
 
     def error_holding(held: list[int]) -> Part:
         problem = fit.solved.holding(*(index for index in held if index != target))
-        best = problem.minimise(fit.point, errors=True).required("the fit with parameters held")
+        best = problem.minimise(fit.point, errors=True)
+        if not best.is_at_wall:  # it starts at its minimum, so there it has nowhere to go
+            best.required("the fit with parameters held")
         return Part(*interval_of(Profile(problem, target, best)).errors)
 
     total = error_holding([])
