@@ -75,7 +75,9 @@ class FloorGuide(Guide):
             contents = self.contents + values @ self.odd.T + rounded @ self.even.T
             is_below = contents < self.roundings
             squares = np.sum(odd**2, axis=1) + 2 * bends @ (odd * even).T + bends**2 @ (even**2).T
-            squares = np.where(is_below, np.sum(rises**2, axis=1), squares)
+            # A cell that only one side of a systematic fills has no slope on the other.
+            has_no_slope = is_below & (np.sum(rises**2, axis=1) > squares)
+            squares = np.where(has_no_slope, np.sum(rises**2, axis=1), squares)
             excesses = np.where(data.bins > 0, data.bins / predicted.rows, 0.0) - ~np.isnan(data.bins)
             excesses /= self.bins.packed.rows["scale"]
             wants = (excesses[:, self.rows] - excesses @ self.shares) * predicted.sizes[:, self.samples]
@@ -85,7 +87,8 @@ class FloorGuide(Guide):
             return
 
         is_below, lengths = is_below[lines, cells, None], np.sqrt(squares[lines, cells, None])
-        directions = np.where(is_below, rises[cells], -(odd[cells] + bends[lines] * even[cells])) / lengths
+        slopes = np.where(has_no_slope[lines, cells, None], rises[cells], odd[cells] + bends[lines] * even[cells])
+        directions = np.where(is_below, slopes, -slopes) / lengths
         on_the_way = self._contents(cells, values[lines] + STEPS[:, None, None] * directions).T
         has_crossed = np.where(is_below, on_the_way > self.roundings[cells, None], on_the_way < 0)
         reach = np.flatnonzero(has_crossed.any(axis=1))

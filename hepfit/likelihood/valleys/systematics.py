@@ -24,8 +24,10 @@ from hepfit.results import Array
 
 SHARPEST_BEND = 3.75
 """Of smooth_abs. Unless the even slope times this outweighs the constraint's curvature, h has one minimum."""
-MARGIN, MOST_MARGIN = 0.03, 0.1
-"""Effects also multiply. So a valley is tried if h, over the squared move, is below this share of the even slope."""
+OPTIMISM = 1.5
+"""Effects also multiply, so a negative even slope is taken to be this many times as steep."""
+MARGIN = 0.02
+"""For the same reason a valley is tried even if h is higher there by this much."""
 GRID = np.linspace(-3.0, 3.0, 61)
 SAME_VALLEY = 0.15
 """A minimum on the grid that is this near to the fit is the fit's own."""
@@ -43,6 +45,10 @@ def systematics_guides(bins: RowLikelihood) -> list[Guide]:
     return [SystematicsGuide(bins.packed, bins.owner.parameters)]
 
 
+def _steeper(even_slopes: Array) -> Array:
+    return np.minimum(even_slopes, OPTIMISM * even_slopes)
+
+
 class SystematicsGuide(Guide):
     is_of_systematics = True
 
@@ -56,7 +62,7 @@ class SystematicsGuide(Guide):
         of_factors[:] = of_morphs
         of_factors[packed.norms["parameter"][packed.norms["logarithmic"] > 0]] = LOG_NORMAL_SHARPNESS
         self.on_grid, _ = smooth_abs(GRID, self.sharpnesses[:, :, None])
-        self.harmless = np.maximum(0.9 * self.curvatures / (SHARPEST_BEND * self.sharpnesses.max(axis=0)), 1e-6)
+        self.harmless = np.maximum(self.curvatures / (SHARPEST_BEND * self.sharpnesses.max(axis=0)), 1e-6)
         """For each parameter, the even slope up to which h has one minimum."""
 
     def restarts(self, bounds: Bounds, found: Descents, data: Dataset) -> Iterator[Restart]:
@@ -71,21 +77,20 @@ class SystematicsGuide(Guide):
 
     def _bent(self, bounds: Bounds, found: Descents) -> Mask:
         """For each line and parameter, whether h can have two minima."""
-        return np.asarray((np.abs(found.even_slopes) > self.harmless) & ~bounds.held[: len(self.harmless)])
+        return np.asarray((np.abs(_steeper(found.even_slopes)) > self.harmless) & ~bounds.held[: len(self.harmless)])
 
     def _other_sides(self, bounds: Bounds, found: Descents, is_bent: Mask) -> Iterator[Restart]:
         lines, parameters = np.nonzero(is_bent)
         if not len(lines):
             return
-        fitted, even = found.points[lines, parameters, None], found.even_slopes[lines, parameters, None]
+        fitted, even = found.points[lines, parameters, None], _steeper(found.even_slopes[lines, parameters, None])
         moves = GRID - fitted
         at_fit, slopes = smooth_abs(fitted, self.sharpnesses[:, parameters, None])
         heights = self.curvatures[parameters, None] * moves**2 / 2  # at the fit, h and its slope are 0
         heights += np.min(even * (self.on_grid[:, parameters] - at_fit - slopes * moves), axis=0)
         heights[(bounds.lower[parameters, None] > GRID) | (bounds.upper[parameters, None] < GRID)] = np.inf
         is_elsewhere = np.abs(GRID - np.clip(fitted, GRID[0], GRID[-1])) > SAME_VALLEY
-        margins = np.minimum(MARGIN * np.abs(even), MOST_MARGIN) * moves**2
-        tries, columns = lowest_dips(heights, is_elsewhere & (heights < margins), most=2)
+        tries, columns = lowest_dips(heights, is_elsewhere & (heights < MARGIN), most=2)
 
         # A start across the centre is kept on its side of it.
         lines, parameters, values = lines[tries], parameters[tries], GRID[columns]
