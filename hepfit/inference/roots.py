@@ -58,7 +58,7 @@ def crossing(
     """
     side = math.copysign(1.0, bound - origin)
     reach = abs(bound - origin)
-    scale = abs(guess - origin)
+    scale = min(abs(guess - origin), reach)
     start = _Probe(0.0, height)
     below = start
     above = _Probe(math.inf, 0.0)  # at infinity until the crossing is bracketed

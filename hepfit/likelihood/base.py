@@ -129,6 +129,8 @@ class Likelihood(ABC):
         self.unconstrained = np.array([p.constraint is None for p in self.parameters], dtype=bool)
         self.bin_modifiers: Mapping[str, str] = {}
         """For each parameter that belongs to a bin, the name of its modifier."""
+        self.curved: set[str] = set()
+        """The parameters that some sample's size is not linear in."""
 
     @abstractmethod
     def minimise(self, bounds: Bounds, start: Array, data: Dataset, *, errors: bool = False) -> Minimum:
@@ -154,6 +156,10 @@ class Likelihood(ABC):
     def asimov_minimum(self, bounds: Bounds, point: Array, data: Dataset) -> Minimum:
         """The fit to the mean data of this point."""
         return Minimum(point, 0.0)
+
+    def ridges(self, index: int, bounds: Bounds, point: Array, data: Dataset) -> list[float]:
+        """Values of a parameter at which its profile may peak between two valleys."""
+        return []
 
     def reach(self, index: int, point: Array, data: Dataset) -> float:
         """Roughly how far a parameter alone can rise from this point for one sigma, in whatever unit it has."""

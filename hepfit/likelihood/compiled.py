@@ -49,6 +49,7 @@ class CompiledLikelihood(Likelihood):
         observed = Dataset.observed(channels, model.parameters.values()).only(~masked)
         super().__init__(model.parameters.values(), model.pois, observed)
         self.model, self.masked, self.bin_modifiers = model, masked, model.bin_modifiers
+        self.curved = model.curved_parameters
         free = {name for name, is_free in zip(self.names, self.unconstrained, strict=True) if is_free}
         self.binned = RowLikelihood.accurate_at(
             self, model, [Rows.of(channel, free) for channel in channels], self.start, ACCURACY
@@ -198,6 +199,9 @@ class CompiledLikelihood(Likelihood):
     def guides(self) -> list[Guide]:
         """To its other valleys."""
         return guides_of(self.binned)
+
+    def ridges(self, index: int, bounds: Bounds, point: Array, data: Dataset) -> list[float]:
+        return [place for guide in self.guides for place in guide.ridges(index, bounds, point, data)]
 
     @property
     def is_nearly_linear(self) -> bool:

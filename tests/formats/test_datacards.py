@@ -419,3 +419,12 @@ def test_a_product_through_many_formulas(load, quiet, formula):
 def test_an_argument_keeps_together(load):
     ws = load(COUNTING + "k extArg 3\nf rateParam a s @0-1 k\ng rateParam b bg 9/@0-x[0]^2+f*@1^2 f,MH", mass=-2)
     assert yields(ws)[1] == pytest.approx(1000 * (9 / 2 - 2**2 + 2 * 4))
+
+
+@pytest.mark.filterwarnings("ignore::hepfit.HepfitWarning")
+def test_a_rate_parameter_of_an_empty_control_region_cannot_absorb_the_signal(tmp_path):
+    """Without events, CLs is exp(-signal)."""
+    path = tmp_path / "card.txt"
+    columns = "bin sr sr cr\nprocess s b b\nprocess 0 1 1\nrate 3 1 2\n"
+    path.write_text(f"imax 2\njmax 1\nkmax *\nbin sr cr\nobservation 0 0\n{columns}k rateParam * b 1\n")
+    assert hepfit.upper_limit(hepfit.load(path)).observed == pytest.approx(-np.log(0.05) / 3, rel=2e-3)

@@ -39,10 +39,22 @@ def settings_of(card: Card, pois: Sequence[str]) -> dict[str, ParameterSettings]
                     "rename one"
                 )
     free = {name: changes for name, changes in card.free.items() if name not in pois}
+    for name in _scaling_a_whole_channel(card).intersection(free):
+        if free[name]["bounds"] == (None, None) and (free[name]["start"] or 0) > 0:
+            free[name] = free[name] | ParameterSettings(bounds=(0.0, None))
     settings = {**free, **settings, **card.constrained}
     for name in card.frozen:
         settings[name] = settings.get(name, {}) | ParameterSettings(fixed=True)
     return settings
+
+
+def _scaling_a_whole_channel(card: Card) -> set[str]:
+    """Such rateParams cannot be negative. Events there would see to that, but an empty channel would let them."""
+    factors: dict[str, set[str]] = {}
+    for column in card.rates:
+        own = set(card.rate_parameters.get(column, ()))
+        factors[column.channel] = factors.get(column.channel, own) & own
+    return set().union(*factors.values())
 
 
 def _settings(nuisance: Nuisance) -> ParameterSettings:

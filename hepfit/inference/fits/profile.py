@@ -1,6 +1,7 @@
 """The profile likelihood of one parameter."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import pairwise
 
@@ -20,9 +21,17 @@ PROBES, NEARLY_PARABOLIC = 25, 1.3
 """An interval is probed for gaps at so many places, if it is this many times as long as its curvature suggests."""
 ON_THE_EDGE = 1e-3
 """In sigma. A place this near to an interval's level counts neither as in it nor as in a gap."""
+NARROWEST_VALLEY = 1e-3
+"""A guess, as a share of its place."""
+EDGE_SEARCHES = 3
 FAR_ABOVE = 25.0
 MOST_PIECES = 50
 """Of an interval, to each side. A periodic parameter without bounds would have no end of them."""
+
+
+def guess_beyond(valley: float, step: float) -> float:
+    """Where another valley may end, if the first one ended after this step. One far out is seldom as narrow."""
+    return valley + math.copysign(max(abs(step), NARROWEST_VALLEY * abs(valley)), step)
 
 
 def missing_data(problem: Problem) -> tuple[str, ...]:
@@ -199,7 +208,7 @@ class Profile:
             valley = self.lowest_beyond(end.position, step) if math.isfinite(end.position) else None
             if valley is None or self.rise(valley) >= sigmas**2:
                 break
-            end = self.first_crossing(sigmas, valley, valley + step)
+            end = self.first_crossing(sigmas, valley, guess_beyond(valley, step))
         return end
 
     def ends(self, sigmas: float) -> tuple[Crossing, Crossing]:
@@ -216,7 +225,8 @@ class Profile:
         if self.is_one_valley:
             return []
         known = [self.estimate, *self._fits, *(float(other.point[self.index]) for other in self.best.others)]
-        places = sorted({place for place in known if lower < place < upper})
+        known += self.problem.likelihood.ridges(self.index, self.bounds, self.best.point, self.problem.data)
+        places = sorted({place for place in known if lower <= place <= upper})
         if not places:
             return []
         lower, upper = (
@@ -234,7 +244,14 @@ class Profile:
         for before, after in pairwise(inside):
             between = outside[(outside > before) & (outside < after)].tolist()
             if between:
-                start = crossing(height, before, height(before), between[0], between[0])
-                stop = crossing(height, after, height(after), between[-1], between[-1])
-                gaps.append((start.position, stop.position))
+                gaps.append((_edge(height, before, between[0]), _edge(height, after, between[-1])))
         return gaps
+
+
+def _edge(height: Callable[[float], float], inside: float, outside: float) -> float:
+    """A search is precise only to a share of its length, so one from very far out is repeated from where it ends."""
+    for _ in range(EDGE_SEARCHES):
+        inside = crossing(height, inside, height(inside), outside, outside).position
+        if height(inside) > -ON_THE_EDGE:
+            break
+    return inside

@@ -6,8 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from hepfit.errors import HepfitError, listing, warn
-from hepfit.inference.fits.profile import Profile
+from hepfit.inference.fits.profile import LOWER_MINIMUM, Profile
 from hepfit.likelihood.problem import ProblemSource, problem_of
+from hepfit.model.parameter import AssumedBounds
 from hepfit.results import Array
 
 LEAST_SIGMAS = 0.1
@@ -29,7 +30,13 @@ class Hypotheses:
         self.problem = problem
         self.index = problem.free_index(poi)
         self.poi = problem.names[self.index]
-        self._bounded = problem if own_bounds else problem.bounding(self.index, 0.0, math.inf)
+        self.is_curved = self.poi in problem.likelihood.curved
+        self.highest = math.inf
+        """The end of its range. Only a curved parameter keeps its own, as an angle must."""
+        is_stated = not isinstance(problem.parameters[self.index].bounds, AssumedBounds)
+        if self.is_curved and is_stated and problem.bounds.upper[self.index] > 0:
+            self.highest = float(problem.bounds.upper[self.index])
+        self._bounded = problem if own_bounds else problem.bounding(self.index, 0.0, self.highest)
         self.bounds = self._bounded.bounds
         self.observed = Profile(self._bounded, self.index)
         self.has_observed = problem.is_complete
@@ -37,6 +44,11 @@ class Hypotheses:
     @property
     def has_nuisance_parameters(self) -> bool:
         return bool(np.count_nonzero(~self.bounds.held) > 1)
+
+    @property
+    def fits_a_deficit(self) -> bool:
+        """Whether the best fit is above zero and yet may predict less than the background, as with interference."""
+        return self.is_curved and q0(self.observed) > LOWER_MINIMUM
 
     def _signal_parameters(self) -> list[str]:
         """The free parameters without a constraint that act only where there is a signal, such as its mass."""
@@ -111,11 +123,13 @@ class Hypotheses:
             "absorb it entirely; check the signal, or constrain or fix those parameters"
         )
 
+    def why_unlimited(self) -> str:
+        if self.highest < math.inf:
+            return f"the upper bound of {self.poi!r}, {self.highest:g}, is not excluded; raise it if you can"
+        return "other parameters can absorb the signal, however large; constrain or fix them"
+
     def nothing_excluded(self) -> HepfitError:
-        return HepfitError(
-            f"no value of {self.poi!r} is excluded, however large: other parameters can absorb the signal; "
-            "constrain or fix them"
-        )
+        return HepfitError(f"{self.poi!r} has no upper limit: {self.why_unlimited()}")
 
 
 def q0(profile: Profile) -> float:

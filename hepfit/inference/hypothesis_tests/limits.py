@@ -180,14 +180,14 @@ def _solved_limits(calculator: Calculator, cl: float, guesses: _PerExperiment) -
     def height(experiment: int, value: float) -> float:
         return excess_sigmas(logs_at(value)[experiment], cl)
 
-    depth = -central_sigmas(cl)
+    depth, highest = -central_sigmas(cl), calculator.hypotheses.highest
     limits = []
     for experiment, guess in enumerate(guesses.flat()):
         if guess == math.inf:
             limits.append(guess)
             continue
-        found = crossing(partial(height, experiment), 0.0, depth, guess, math.inf, EXACT_PRECISION, EXACT_PRECISION)
-        limits.append(found.position)
+        found = crossing(partial(height, experiment), 0.0, depth, guess, highest, EXACT_PRECISION, EXACT_PRECISION)
+        limits.append(found.position if found.position < highest else math.inf)
     return _PerExperiment.from_flat(limits)
 
 
@@ -268,7 +268,7 @@ def _upper_limit(cl: float, calculator: Calculator) -> UpperLimit:
     if not limits.finite():
         raise calculator.hypotheses.nothing_excluded()
     if math.inf in limits.flat():
-        warnings.append(f"some limits are infinite: other parameters can absorb any {calculator.hypotheses.poi!r}")
+        warnings.append(f"some limits are infinite: {calculator.hypotheses.why_unlimited()}")
 
     by_formulae = None
     if calculator.method != "asymptotic":

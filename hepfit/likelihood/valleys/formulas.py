@@ -18,14 +18,16 @@ SIZES = np.geomspace(1e-30, 1e30, 181)
 """The moves among which a parameter's scales are looked for."""
 LINE_POINTS, BELOW_SMALL, BEYOND_LARGE = 40, 30.0, 100.0
 """A line has so many points to each side of the fit, and reaches beyond a parameter's scales by these factors."""
-MOST_DIPS = 3
+EVEN_POINTS = 120
+"""Between two bounds it also has so many evenly spaced ones, for a formula that repeats."""
+MOST_DIPS = 12
 
 FIRST_PAIRS, FURTHER_PAIRS, MOST_PAIRS = 3, 8, 32
 """Of opposite starts: for one parameter, for each further one, and in all."""
 
 
 def formula_guides(bins: RowLikelihood) -> list[Guide]:
-    scales = _scales_of(bins, sorted(bins.owner.index[name] for name in bins.model.curved_parameters))
+    scales = _scales_of(bins, sorted(bins.owner.index[name] for name in bins.owner.curved))
     return [LineGuide(bins, scales), ScatterGuide(bins, scales)] if scales else []
 
 
@@ -69,33 +71,60 @@ def _scales_from(bins: RowLikelihood, parameter: int, origin: Array) -> Scales |
     return Scales(parameter, float(origin[parameter]), float(small), float(large))
 
 
+def _line(scales: Scales, bounds: Bounds, points: Array) -> Array:
+    """For each point, a parameter's values in rising order: dense around its own, and around the origin.
+
+    Those beyond a bound or met before are NaN, and come last.
+    """
+    parameter, origin, small, large = scales
+    lower, upper = bounds.lower[parameter], bounds.upper[parameter]
+    moves = np.geomspace(small / BELOW_SMALL, large * BEYOND_LARGE, LINE_POINTS)
+    moves = np.concatenate([-moves, [0.0], moves])
+    shared = origin + moves
+    if np.isfinite(upper - lower):
+        shared = np.concatenate([shared, np.linspace(lower, upper, EVEN_POINTS)])
+    values = np.hstack([points[:, [parameter]] + moves, np.tile(shared, (len(points), 1))])
+    values = np.sort(np.clip(values, lower, upper), axis=1)
+    values[:, 1:][np.diff(values) == 0] = np.nan
+    values = np.sort(values, axis=1)
+    return values[:, ~np.isnan(values).all(axis=0)]
+
+
 @dataclass(frozen=True)
 class LineGuide(Guide):
-    """It looks along each parameter, to both sides of the fit, with all others where they are."""
+    """It looks along each parameter, to both sides, with all others where they are."""
 
     bins: RowLikelihood
     scales: Sequence[Scales]
 
     def restarts(self, bounds: Bounds, found: Descents, data: Dataset) -> Iterator[Restart]:
-        for parameter, _, small, large in self.scales:
+        for scales in self.scales:
+            parameter = scales.parameter
             if bounds.held[parameter]:
                 continue
-            moves = np.geomspace(small / BELOW_SMALL, large * BEYOND_LARGE, LINE_POINTS)
-            fitted = found.points[:, [parameter]]
-            values = fitted + np.concatenate([-moves[::-1], [0.0], moves])
-            values = np.clip(values, bounds.lower[parameter], bounds.upper[parameter])
+            values = _line(scales, bounds, found.points)
             heights = self._heights(parameter, found.points, values, data)
-            heights[np.insert(np.diff(values) == 0, LINE_POINTS, False, axis=1)] = np.inf  # a bound counts once
-            lines, columns = lowest_dips(heights, values != fitted, MOST_DIPS)
+            lines, columns = lowest_dips(heights, values != found.points[:, [parameter]], MOST_DIPS)
             if len(lines):
                 yield moving(parameter, found.points, lines, values[lines, columns], bounds.holding(parameter))
+
+    def ridges(self, parameter: int, bounds: Bounds, point: Array, data: Dataset) -> list[float]:
+        places: list[float] = []
+        for scales in self.scales:
+            if scales.parameter == parameter:
+                values = _line(scales, bounds, point[None])
+                heights = self._heights(parameter, point[None], values, data.repeated(1))
+                is_forbidden = np.isinf(heights)
+                places += values[:, 1:][is_forbidden[:, 1:] & ~is_forbidden[:, :-1]].tolist()
+                places += values[lowest_dips(-heights, ~is_forbidden, MOST_DIPS)].tolist()
+        return places
 
     def _heights(self, parameter: int, points: Array, values: Array, data: Dataset) -> Array:
         """-ln L at each point's line of values. The kernel goes round the lines of data in turn."""
         moved = np.tile(points, (values.shape[1], 1))
         moved[:, parameter] = values.T.ravel()
         heights = self.bins.engine.evaluate(Task.VALUE, moved, data.values).values.reshape(-1, len(points)).T
-        return np.where(np.isnan(heights), np.inf, heights)
+        return np.where(np.isnan(heights + values), np.inf, heights)
 
 
 @dataclass(frozen=True)

@@ -44,6 +44,10 @@ class Guide(ABC):
         """After a first descent, which had these `heights` to beat. Some valleys open only to two moves together."""
         return iter(())
 
+    def ridges(self, parameter: int, bounds: Bounds, point: Array, data: Dataset) -> list[float]:
+        """The values of a parameter at which -ln L peaks between its valleys, with all others at this point."""
+        return []
+
 
 def moving(parameter: int, points: Array, lines: Indices, values: Array, fence: Bounds) -> Restart:
     """From these lines' points, with one parameter at other values."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hepfit.inference.fits.profile import MOST_PIECES
+from hepfit.inference.fits.profile import MOST_PIECES, guess_beyond
 from hepfit.inference.hypothesis_tests.calculators.outcomes import TINY
 from hepfit.inference.hypothesis_tests.calculators.points import TestPoint
 from hepfit.inference.hypothesis_tests.calculators.statistic import Linear
@@ -33,7 +33,7 @@ def observed_log_levels(hypotheses: Hypotheses, value: float) -> Levels:
     if q == math.inf or q_asimov == math.inf:
         return Levels(cls=-math.inf, cl_sb=-math.inf, cl_b=0.0)
     root_asimov = math.sqrt(q_asimov)
-    if q <= q_asimov or q_asimov < 1e-12:
+    if q <= q_asimov or q_asimov < 1e-12 or hypotheses.fits_a_deficit:
         log_cl_sb = log_tail(math.sqrt(q))
         log_cl_b = log_tail(math.sqrt(q) - root_asimov)
     else:
@@ -69,6 +69,8 @@ def expected_limits(hypotheses: Hypotheses, cl: float) -> list[float]:
             continue
         guess = later.value + (target - later.root) * (later.value - earlier.value) / (later.root - earlier.root)
         limit = hypotheses.background.last_crossing(target, start.value, guess, start.root).position
+        if limit == hypotheses.highest:
+            limit = math.inf
         limits.append(limit)
         earlier, later = start, _Milestone(limit, target)
         start = later
@@ -86,9 +88,9 @@ def observed_limit(hypotheses: Hypotheses, cl: float, median: float) -> float:
     if height(origin) >= 0:
         origin = 0.0
     for _ in range(MOST_PIECES):
-        limit = crossing(height, origin, height(origin), origin + step, math.inf).position
-        if limit == math.inf:
-            break
+        limit = crossing(height, origin, height(origin), guess_beyond(origin, step), hypotheses.highest).position
+        if limit == hypotheses.highest:
+            return math.inf
         # CLs rises again where the signal once more looks like the data, or like the background.
         valleys = [profile.lowest_beyond(limit, +1) for profile in (hypotheses.observed, hypotheses.background)]
         allowed = [valley for valley in valleys if valley is not None and height(valley) < 0]

@@ -84,7 +84,7 @@ def _suspects(hypotheses: Hypotheses, evidence: Evidence, most_shift: float) -> 
         slopes = np.abs(even_slopes)  # each is about twice a shift, which leaves a margin
         if slopes.sum() > most_shift:
             is_suspect[: len(slopes)] = slopes > NEGLIGIBLE_SHIFT
-        is_suspect[[problem.index[name] for name in problem.of_channels().model.curved_parameters]] = True
+        is_suspect[[problem.index[name] for name in problem.of_channels().curved]] = True
 
     to_bound = np.minimum(problem.start - bounds.lower, bounds.upper - problem.start)
     is_free = ~bounds.holding(hypotheses.index).held
