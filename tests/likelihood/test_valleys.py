@@ -6,7 +6,7 @@ from oracles.many_starts import random_model
 from scipy import special, stats
 
 import hepfit
-from hepfit import Channel, Formula, HistoSys, NormFactor, Sample, Shape, StatError, Workspace
+from hepfit import Channel, Formula, HistoSys, NormFactor, NormSys, Sample, Shape, StatError, Workspace
 
 pytestmark = pytest.mark.filterwarnings("ignore::hepfit.HepfitWarning")
 
@@ -74,6 +74,16 @@ def test_the_better_side_of_a_one_sided_systematic_counts():
     assert hepfit.significance(excess, method="asymptotic").observed == pytest.approx(4.179, abs=0.02)
     interval = hepfit.interval(with_histosys([535, 317], [15, 60], [500, 250], ([542, 244], [492, 192])), cl=0.95)
     assert (interval.lower, interval.upper) == pytest.approx((0.541, 3.144), abs=0.02)
+
+
+@pytest.mark.parametrize("others", [2.0, 4.0, 5.0, 10.0])
+def test_an_empty_bin_can_be_fitted_at_its_wall(others):
+    """On a grid of the two systematics. The wall lies beyond one sigma, where the size is 3^b."""
+    wild = Sample("wild", [0.5], [HistoSys("a", [1.0], [0.0]), NormSys("b", 3.0, 1 / 3)])
+    fit = hepfit.fit(Workspace([Channel("region", [wild, Sample("others", [others])], data=[0])]))
+    a, b = np.meshgrid(np.linspace(-5, 1, 1500), np.linspace(-2, 4, 1500))
+    events = others + 3**b * (0.5 + 0.5 * a)
+    assert fit.twice_nll == pytest.approx(np.min((a**2 + b**2 + 2 * events)[events >= 0]), abs=0.02)
 
 
 def test_a_convex_model_has_no_guide():

@@ -20,6 +20,7 @@ from hepfit.likelihood.valleys.guide import LOWER, Guide, Restart
 from hepfit.likelihood.valleys.peaks import peak_guides
 from hepfit.likelihood.valleys.strengths import strength_guides
 from hepfit.likelihood.valleys.systematics import systematics_guides
+from hepfit.likelihood.valleys.walls import wall_guides
 from hepfit.model.dataset import Dataset
 from hepfit.results import Array
 
@@ -36,7 +37,7 @@ HIGHEST_OTHER = 30.0
 def guides_of(bins: RowLikelihood) -> list[Guide]:
     if not bins.has_derivatives:
         return []
-    kinds = systematics_guides, floor_guides, strength_guides, formula_guides, peak_guides
+    kinds = systematics_guides, floor_guides, wall_guides, strength_guides, formula_guides, peak_guides
     return [guide for kind in kinds for guide in kind(bins)]
 
 
