@@ -5,21 +5,24 @@ a fit has no minimum: it fails, or a bound stops it.
 """
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from hepfit.likelihood.base import Bounds, Minimum
-from hepfit.likelihood.row_likelihood import RowLikelihood
 from hepfit.likelihood.rows import EventRows
 from hepfit.model.fine_bins import EVEN_BINS
 from hepfit.model.placed_shape import PlacedShape
+
+if TYPE_CHECKING:
+    from hepfit.likelihood.row_likelihood import RowLikelihood
 
 
 class Collapse(Minimum):
     """The end of such a fit. Its -2 ln L cannot be compared with that of a true minimum."""
 
 
-def collapse_of(found: Minimum, likelihood: RowLikelihood, bounds: Bounds) -> Collapse | None:
+def collapse_of(found: Minimum, likelihood: "RowLikelihood", bounds: Bounds) -> Collapse | None:
     """The same fit with a failure that names the peak, if one has collapsed."""
     if not likelihood.has_events:
         return None

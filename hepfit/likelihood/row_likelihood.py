@@ -122,7 +122,8 @@ class RowLikelihood:
         state, samples = self.engine.state, self.packed.samples
         has_morphs = np.repeat(samples["morphs"] > 0, samples["rows"])
         unmorphed = np.where(has_morphs, self.packed.nominal, state.shapes)
-        cells = np.abs(np.repeat(state.sizes, samples["rows"]) * unmorphed)
+        with np.errstate(over="ignore", invalid="ignore"):  # as where a fit has run away
+            cells = np.abs(np.repeat(state.sizes, samples["rows"]) * unmorphed)
         return np.asarray(NEGLIGIBLE_COUNT * np.bincount(self._rows_of_cells, cells, self.size))
 
     @cached_property

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 TIGHTNESS = 100.0
 """At the best fit, a formula is tied so many times more tightly than the data measure it."""
 MOST_RESCALINGS = 60
+SAME_VALUE = 1e-9
+"""A change below this share of that on the other side is rounding, as at a bound."""
 
 
 def profile_of(problem: Problem, name: str | None, best: Minimum | None = None) -> Profile:
@@ -92,5 +94,6 @@ def _spread(formula: tree.Node, problem: Problem, best: Array, nearby: list[tupl
     centre, shifts = problem.value_of(formula, best), []
     for ends in nearby:
         sides = [abs(problem.value_of(formula, end) - centre) for end in ends]
-        shifts.append(min((side for side in sides if 0 < side < np.inf), default=0.0))
+        sides = [side for side in sides if side < np.inf]
+        shifts.append(min((side for side in sides if side > SAME_VALUE * max(sides)), default=0.0))
     return math.hypot(*shifts)

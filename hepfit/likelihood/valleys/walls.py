@@ -34,7 +34,7 @@ def wall_guides(bins: RowLikelihood) -> list[Guide]:
         own = norms[samples["norm"][index] :][: samples["norms"][index]]
         log_slopes = np.bincount(own["parameter"], (own["log_hi"] - own["log_lo"]) / 2, bins.packed.column_of.shape[1])
         if np.linalg.norm(log_slopes) > LOOSE_SIZE:
-            guides.append(WallGuide(bins, index, log_slopes))
+            guides.append(WallGuide(bins, index, log_slopes.astype(float)))
     return guides
 
 
