@@ -428,3 +428,14 @@ def test_a_rate_parameter_of_an_empty_control_region_cannot_absorb_the_signal(tm
     columns = "bin sr sr cr\nprocess s b b\nprocess 0 1 1\nrate 3 1 2\n"
     path.write_text(f"imax 2\njmax 1\nkmax *\nbin sr cr\nobservation 0 0\n{columns}k rateParam * b 1\n")
     assert hepfit.upper_limit(hepfit.load(path)).observed == pytest.approx(-np.log(0.05) / 3, rel=2e-3)
+
+
+def test_a_negative_background_does_not_open_a_valley_at_a_huge_signal(tmp_path):
+    """k = -13.5 and r = 7250 would fit both counts as exactly as k = 1 and r = 0 do."""
+    path = tmp_path / "card.txt"
+    columns = "bin sr sr cr cr\nprocess s b s b\nprocess 0 1 0 1\nrate 5 200 1 500\n"
+    factors = "k rateParam cr b 1\nf rateParam sr b (2-@0^2) k\n"
+    path.write_text(f"imax 2\njmax 1\nkmax *\nbin sr cr\nobservation 200 500\n{columns}{factors}")
+    workspace = hepfit.load(path)
+    assert workspace.parameters["k"].bounds == (0, np.inf)
+    assert hepfit.upper_limit(workspace, method="asymptotic").observed < 20

@@ -39,7 +39,7 @@ def settings_of(card: Card, pois: Sequence[str]) -> dict[str, ParameterSettings]
                     "rename one"
                 )
     free = {name: changes for name, changes in card.free.items() if name not in pois}
-    for name in _scaling_a_whole_channel(card).intersection(free):
+    for name in _never_negative(card).intersection(free):
         if free[name]["bounds"] == (None, None) and (free[name]["start"] or 0) > 0:
             free[name] = free[name] | ParameterSettings(bounds=(0.0, None))
     settings = {**free, **settings, **card.constrained}
@@ -48,13 +48,20 @@ def settings_of(card: Card, pois: Sequence[str]) -> dict[str, ParameterSettings]
     return settings
 
 
-def _scaling_a_whole_channel(card: Card) -> set[str]:
-    """Such rateParams cannot be negative. Events there would see to that, but an empty channel would let them."""
-    factors: dict[str, set[str]] = {}
+def _never_negative(card: Card) -> set[str]:
+    """The rateParams whose negative side holds only valleys in which a negative background cancels the signal.
+
+    They scale a whole channel, which may have no events to stop them; or they scale a background and enter a formula.
+    """
+    arguments = {name for expression in card.expressions.values() for name in expression.arguments}
+    of_backgrounds: set[str] = set()
+    of_channels: dict[str, set[str]] = {}
     for column in card.rates:
         own = set(card.rate_parameters.get(column, ()))
-        factors[column.channel] = factors.get(column.channel, own) & own
-    return set().union(*factors.values())
+        of_channels[column.channel] = of_channels.get(column.channel, own) & own
+        if not card.is_signal[column.process]:
+            of_backgrounds |= own
+    return (of_backgrounds & arguments).union(*of_channels.values())
 
 
 def _settings(nuisance: Nuisance) -> ParameterSettings:
