@@ -115,7 +115,8 @@ def _is_signal_strength(profile: Profile) -> bool:
     def prediction(value: float) -> Array:
         return np.nan_to_num(problem.asimov(problem.start_with(profile.index, value)).bins)
 
-    background = prediction(0.0)
-    signal = prediction(step) - background
-    doubled = prediction(2 * step) - background
-    return bool(signal.sum() > 0 and np.allclose(doubled, 2 * signal, rtol=0, atol=ROUNDING * signal.max()))
+    with np.errstate(over="ignore", invalid="ignore"):  # an exponent's step may be huge
+        background = prediction(0.0)
+        signal = prediction(step) - background
+        excess = prediction(2 * step) - background - 2 * signal
+        return bool(signal.sum() > 0 and np.all(np.abs(excess) <= ROUNDING * signal.max()))
