@@ -78,10 +78,6 @@ def crossing(
             if unbounded and _has_levelled_off(start, previous, probe, scale):
                 above = _far_beyond(function, origin, side, probe)
                 if above.height < 0:
-                    if above.height - probe.height > max(probe.height - height, TOLERANCE):  # the guess was tiny
-                        return crossing(
-                            function, origin, height, origin + side * above.distance, bound, tolerance, jump
-                        )
                     return Crossing(bound, at_bound=True)
             below = probe
         else:
