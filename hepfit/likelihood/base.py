@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hepfit.errors import FitError, HepfitError, choose
 from hepfit.likelihood.sampling import SamplingDistribution
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class Bounds(NamedTuple):
-    """Where a fit may go. A held parameter stays at its start."""
+    """Where a fit may go. A held parameter stays at its start. In a batch, each line may have limits of its own."""
 
     lower: Array
     upper: Array
@@ -36,6 +37,11 @@ class Bounds(NamedTuple):
         bounds = Bounds(self.lower.copy(), self.upper.copy(), self.held)
         bounds.lower[index], bounds.upper[index] = lower, upper
         return bounds
+
+    def lines(self, chosen: int | NDArray[np.intp] | Mask) -> "Bounds":
+        if self.lower.ndim == 1:
+            return self
+        return Bounds(self.lower[chosen], self.upper[chosen], self.held)
 
     def inside(self, points: Array) -> Array:
         """A copy of the points, with the parameters that are not held moved within their bounds."""
@@ -88,7 +94,9 @@ class Minimum:
     is_alone: bool = True
     """Whether the likelihood gave no sign of another valley."""
     even_slopes: Array | None = None
-    """What the search over valleys reads that sign from; see `valleys.systematics`."""
+    """See `kernels.evaluation.even_parts`."""
+    dips: Array | None = None
+    """Where its systematics may have another valley; see `kernels.evaluation.dips`."""
 
     @property
     def height(self) -> float:

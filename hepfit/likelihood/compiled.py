@@ -22,7 +22,7 @@ from hepfit.likelihood.row_likelihood import RowLikelihood
 from hepfit.likelihood.rows import EventRows, Rows
 from hepfit.likelihood.sampling import SamplingDistribution
 from hepfit.likelihood.valleys.guide import Guide
-from hepfit.likelihood.valleys.search import guides_of, lowest_minimum, search
+from hepfit.likelihood.valleys.search import ValleySearch, guides_of, lowest_minimum
 from hepfit.model.channel import Channel, Data
 from hepfit.model.dataset import ChannelEvents, Dataset
 from hepfit.model.measurements import MeasuredChannel
@@ -192,7 +192,7 @@ class CompiledLikelihood(Likelihood):
 
     def minimise_many(self, bounds: Bounds, starts: Array, data: Dataset, origin: Array) -> tuple[Array, Array]:
         best = descend_quickly(self, bounds, np.broadcast_to(starts, (len(data), len(self.names))), data, origin)
-        search(self, bounds, best, data)
+        ValleySearch(self, bounds, origin).improve(best, data)
         return best.points, best.heights
 
     @cached_property

@@ -11,6 +11,7 @@ import numpy as np
 
 from hepfit.likelihood.base import Bounds, Mask, Minimum
 from hepfit.likelihood.collapse import Collapse, collapse_of
+from hepfit.likelihood.engine import Reference, Rivals
 from hepfit.likelihood.hessian import Indices
 from hepfit.likelihood.layout import FitBatch, Status
 from hepfit.model.dataset import Dataset
@@ -34,23 +35,23 @@ class Descents(NamedTuple):
     twice_nll: Array
     """Infinite where no allowed point was found."""
     failed: Mask
-    even_slopes: Array
+    dips: Array
 
     @classmethod
     def of_batch(cls, batch: FitBatch) -> Self:
-        return cls(batch.points, 2 * batch.values, batch.statuses > Status.FLAT.value, batch.even_slopes)
+        return cls(batch.points, 2 * batch.values, batch.statuses > Status.FLAT.value, batch.dips)
 
     @classmethod
     def of_minima(cls, likelihood: "CompiledLikelihood", minima: Sequence[Minimum]) -> Self:
         _, globals_ = likelihood.packed.column_of.shape
         points, twice_nll = np.array([each.point for each in minima]), np.array([each.twice_nll for each in minima])
-        found = cls(points, twice_nll, np.zeros(len(minima), dtype=bool), np.zeros((len(minima), globals_)))
+        found = cls(points, twice_nll, np.zeros(len(minima), dtype=bool), np.full((len(minima), globals_, 2), np.nan))
         for line, minimum in enumerate(minima):
             found.failed[line] = minimum.failure is not None
             if isinstance(minimum, Collapse):  # it falls without end, so no other valley mends it
                 found.twice_nll[line] = -np.inf
-            if minimum.even_slopes is not None:
-                found.even_slopes[line] = minimum.even_slopes
+            if minimum.dips is not None:
+                found.dips[line] = minimum.dips
         return found
 
     @classmethod
@@ -63,10 +64,10 @@ class Descents(NamedTuple):
         return np.where(self.failed & (self.twice_nll < np.inf), np.nan, self.twice_nll)
 
     def lines(self, chosen: Indices | Mask) -> "Descents":
-        return Descents(self.points[chosen], self.twice_nll[chosen], self.failed[chosen], self.even_slopes[chosen])
+        return Descents(self.points[chosen], self.twice_nll[chosen], self.failed[chosen], self.dips[chosen])
 
     def put(self, lines: Indices | Mask, others: "Descents") -> None:
-        self.points[lines], self.twice_nll[lines], self.failed[lines], self.even_slopes[lines] = others
+        self.points[lines], self.twice_nll[lines], self.failed[lines], self.dips[lines] = others
 
 
 def descend(
@@ -122,23 +123,34 @@ def descend_quickly(
     rows = likelihood.rows_at(origin)
     if data.events or rows.is_local or not rows.has_derivatives:  # each of these fits needs its check
         return _one_by_one(likelihood, bounds, starts, data)
-    reference = np.empty(0)
     if likelihood.is_nearly_linear:  # elsewhere another point's curvature could pass for convergence
-        reference = np.concatenate([likelihood.typical_data(data, origin), origin])
-    found = Descents.of_batch(rows.engine.minimise(bounds, starts, data.values, reference))
+        reference = Reference(bounds, origin, likelihood.typical_data(data, origin))
+        found = Descents.of_batch(rows.engine.minimise_quickly(bounds, starts, data.values, reference))
+    else:
+        found = Descents.of_batch(rows.engine.minimise(bounds, starts, data.values))
     failed = np.flatnonzero(found.failed)
     if len(failed):
         found.put(failed, _one_by_one(likelihood, bounds, starts[failed], data[failed]))
     return found
 
 
-def descend_from_afar(likelihood: "CompiledLikelihood", bounds: Bounds, starts: Array, data: Dataset) -> Descents:
+def descend_from_afar(
+    likelihood: "CompiledLikelihood",
+    bounds: Bounds,
+    starts: Array,
+    data: Dataset,
+    reference: Reference,
+    rivals: Rivals,
+) -> Descents:
     """From starts that may lie anywhere. Little is done about a failure."""
     if data.events or likelihood.binned.is_local:
         return _one_by_one(likelihood, bounds, starts, data)
-    return Descents.of_batch(likelihood.binned.engine.minimise(bounds, starts, data.values))
+    engine = likelihood.binned.engine
+    if not likelihood.is_nearly_linear:
+        return Descents.of_batch(engine.minimise(bounds, starts, data.values))
+    return Descents.of_batch(engine.minimise_quickly(bounds, starts, data.values, reference, rivals))
 
 
 def _one_by_one(likelihood: "CompiledLikelihood", bounds: Bounds, starts: Array, data: Dataset) -> Descents:
-    minima = [descend(likelihood, bounds, start, data[line]) for line, start in enumerate(starts)]
+    minima = [descend(likelihood, bounds.lines(line), start, data[line]) for line, start in enumerate(starts)]
     return Descents.of_minima(likelihood, minima)

@@ -45,6 +45,24 @@ class Predictions(NamedTuple):
     """Of the samples."""
 
 
+class Reference(NamedTuple):
+    """Where to take the curvature that quick fits start with."""
+
+    bounds: Bounds
+    point: Array
+    data: Array
+
+
+class Rivals(NamedTuple):
+    """For each fit, a minimum that it has to beat. One that clearly will not is left unfinished."""
+
+    points: Array
+    twice_nll: Array
+
+
+NO_RIVALS = Rivals(_NO_LINES, _NOTHING)
+
+
 class Engine(threading.local):
     """A packed model with scratch arrays, of which each thread gets its own."""
 
@@ -57,6 +75,7 @@ class Engine(threading.local):
         self.search = _new_search(len(model.rows), len(model.constraints), self._parameters)
         self.own = _new_curvature(model, self._globals, self._parameters)
         self.shared = _new_curvature(model, self._globals, self._parameters)
+        self._shared_key = b""
         self.patience = int(np.clip(self._globals // PARAMETERS_PER_GRADIENT, LEAST_PATIENCE, MOST_PATIENCE))
         """How many steps one Hessian may serve."""
 
@@ -65,27 +84,43 @@ class Engine(threading.local):
 
     def evaluate(self, task: Task, points: Array, data: Array) -> FitBatch:
         """The value of -ln L, and what else the task asks for, at one or more points."""
-        batch = self._batch(_NO_BOUNDS, np.array(points, dtype=float, ndmin=2, order="C"), data, _NOTHING)
+        batch = self._batch(_NO_BOUNDS, np.array(points, dtype=float, ndmin=2, order="C"), data)
         return self._call(task, batch)
 
     def predict(self, points: Array) -> Predictions:
         rows = len(self.model.rows)
-        batch = self._batch(_NO_BOUNDS, np.array(points, order="C"), np.full(len(self.state.slopes), np.nan), _NOTHING)
+        batch = self._batch(_NO_BOUNDS, np.array(points, order="C"), np.full(len(self.state.slopes), np.nan))
         batch = batch._replace(predictions=np.empty((len(points), rows + len(self.model.samples))))
         lines = self._call(Task.VALUE, batch).predictions
         return Predictions(lines[:, :rows], lines[:, rows:])
 
-    def minimise(self, bounds: Bounds, starts: Array, data: Array, reference: Array = _NOTHING) -> FitBatch:
-        """A fit from each start. With a reference they are quick ones, which share its curvature."""
-        return self._call(
-            Task.MINIMISE, self._batch(bounds, np.ascontiguousarray(bounds.inside(starts)), data, reference)
-        )
+    def minimise(self, bounds: Bounds, starts: Array, data: Array) -> FitBatch:
+        """A careful fit from each start."""
+        return self._call(Task.MINIMISE, self._batch(bounds, np.ascontiguousarray(bounds.inside(starts)), data))
+
+    def minimise_quickly(
+        self, bounds: Bounds, starts: Array, data: Array, reference: Reference, rivals: Rivals = NO_RIVALS
+    ) -> FitBatch:
+        """The same, but all start with one curvature, and none checks its end with another."""
+        task = Task.MINIMISE_QUICKLY if self._share(reference) else Task.MINIMISE
+        batch = self._batch(bounds, np.ascontiguousarray(bounds.inside(starts)), data)
+        return self._call(task, batch._replace(rivals=rivals.points, rival_values=rivals.twice_nll / 2))
+
+    def _share(self, reference: Reference) -> bool:
+        """Put its curvature into `shared`, unless it is there. Returns whether it has one."""
+        key = b"".join(part.tobytes() for part in (*reference.bounds, reference.point, reference.data))
+        if key != self._shared_key:
+            self._shared_key = b""
+            batch = self._batch(reference.bounds, np.array(reference.point, ndmin=2), reference.data)
+            if np.isfinite(self._call(Task.SHARE, batch).values[0]):
+                self._shared_key = key
+        return key == self._shared_key
 
     def invert_locals(self, width: int) -> Array:
         """The local parameters' lines of the last careful fit's inverse Hessian; see the kernel."""
         lines = np.zeros((self._parameters - self._globals, self._globals + width))
         if width:
-            self._call(Task.INVERT, _new_batch(_NO_BOUNDS, lines, _NO_LINES, _NOTHING, fits=0, globals_=0))
+            self._call(Task.INVERT, _new_batch(_NO_BOUNDS, lines, _NO_LINES, fits=0, globals_=0))
         return lines
 
     def row_gradient(self, index: int) -> Array:
@@ -100,11 +135,11 @@ class Engine(threading.local):
         gradient[local] = self.state.local_jacobian[local]
         return gradient
 
-    def _batch(self, bounds: Bounds, points: Array, data: Array, reference: Array) -> FitBatch:
+    def _batch(self, bounds: Bounds, points: Array, data: Array) -> FitBatch:
         data = np.array(data, dtype=float, ndmin=2, order="C")
         if points.shape[1] != self._parameters or data.shape[1] != len(self.state.slopes):
             raise HepfitError(f"points need {self._parameters} numbers and data {len(self.state.slopes)}")
-        return _new_batch(bounds, points, data, reference, len(points), self._globals)
+        return _new_batch(bounds, points, data, len(points), self._globals)
 
     def _call(self, task: Task, batch: FitBatch) -> FitBatch:
         with single_thread:
@@ -112,19 +147,21 @@ class Engine(threading.local):
         return batch
 
 
-def _new_batch(bounds: Bounds, points: Array, data: Array, reference: Array, fits: int, globals_: int) -> FitBatch:
+def _new_batch(bounds: Bounds, points: Array, data: Array, fits: int, globals_: int) -> FitBatch:
     """Every array must be a writable, contiguous one: any other kind would compile the kernels anew."""
     return FitBatch(
         data=data,
         points=points,
-        lower=np.array(bounds.lower),
-        upper=np.array(bounds.upper),
+        lower=np.array(bounds.lower, ndmin=2, order="C"),
+        upper=np.array(bounds.upper, ndmin=2, order="C"),
         held=np.array(bounds.held),
-        reference=np.array(reference),
+        rivals=_NO_LINES,
+        rival_values=_NOTHING,
         values=np.empty(fits),
         gradients=np.empty((fits, points.shape[1])),
         statuses=np.empty(fits, dtype=np.int64),
         even_slopes=np.zeros((fits, globals_)),
+        dips=np.empty((fits, globals_, 2)),
         predictions=_NO_LINES,
     )
 
@@ -153,7 +190,7 @@ def _new_state(model: Packed, parameters: int) -> State:
         morph_slopes=np.empty(2 * len(model.morphs)),
         morph_gains=np.ones(cells),
         morph_bends=np.zeros(cells),
-        even_slopes=np.empty(width),
+        morph_turns=np.empty(len(model.morphs)),
         total_slopes=np.empty(width),
         jacobian=np.empty(sum(jacobian_sizes)),
         local_jacobian=np.empty(parameters),
@@ -170,6 +207,10 @@ def _new_search(rows: int, constraints: int, parameters: int) -> Search:
     return Search(
         progress=for_kernels(np.zeros(1, dtype=PROGRESS)),
         data=np.empty(rows + constraints),
+        lower=np.empty(parameters),
+        upper=np.empty(parameters),
+        held=np.zeros(parameters, dtype=np.bool_),
+        rival=np.empty(parameters),
         slope=np.zeros(parameters),
         step=np.zeros(parameters),
         trial=np.zeros(parameters),

@@ -21,6 +21,8 @@ from hepfit.model.dataset import Mask
 from hepfit.results import Array
 
 Integers = NDArray[np.int64]
+Index = np.uint32
+"""For the innermost loops. A signed index is checked at each use, since it might count from the end."""
 Records = NDArray[np.void]
 """An array of one of the records below. In a kernel, an element has that record's fields as attributes."""
 
@@ -57,7 +59,9 @@ class Task(IntEnum):
     HESSIAN = 2
     FISHER = 3
     MINIMISE = 4
-    INVERT = 5  # the last careful fit's `invert_locals`, into the batch's points
+    SHARE = 5  # factorise the curvature that quick fits start with
+    MINIMISE_QUICKLY = 6
+    INVERT = 7  # the last careful fit's `invert_locals`, into the batch's points
 
 
 class Status(IntEnum):
@@ -112,8 +116,8 @@ class SampleRecord(NamedTuple):
 class NormRecord(NamedTuple):
     """A normsys factor f(a), which is hi at a = 1 and lo at a = -1. Between, f = 1 + c1 a + ... + c6 a^6."""
 
-    parameter: int
-    column: int
+    parameter: Index
+    column: Index
     logarithmic: int  # whether ln f is a morph instead, as in Combine
     log_hi: float
     log_lo: float
@@ -126,9 +130,17 @@ class NormRecord(NamedTuple):
 
 
 class MorphRecord(NamedTuple):
-    parameter: int
-    column: int
+    parameter: Index
+    column: Index
     sharpness: float
+
+
+class BendRecord(NamedTuple):
+    """What tells whether a global parameter can have several valleys."""
+
+    curvature: float  # of its constraint
+    morph_sharpness: float  # the greatest of its morphs
+    factor_sharpness: float
 
 
 class ShiftRecord(NamedTuple):
@@ -194,11 +206,13 @@ class ProgressRecord:
     tolerance: float
     patience: int  # how many steps one Hessian may serve
     careful: bool  # whether the fit must end on its own exact Hessian
+    rival_height: float  # see `kernels.minimiser.rival`
     # The point
     height: float  # -ln L
     earlier_height: float  # some steps ago
     violation: float  # the penalty for negative predictions
     near: bool  # whether the minimum is close enough for the exact Hessian
+    farthest: float  # the greatest distance from the rival so far
     # The Hessian
     borrowed: bool  # whether it is the one that a batch shares
     exact: bool  # or else Fisher's
@@ -217,7 +231,7 @@ class ProgressRecord:
 
 def _dtype_of(record: type) -> np.dtype[np.void]:
     """Whole numbers and enums take 64 bits."""
-    formats = {float: "f8", bool: "?"}
+    formats = {float: "f8", bool: "?", Index: "u4"}
     return np.dtype([(name, formats.get(kind, "i8")) for name, kind in get_type_hints(record).items()], align=True)
 
 
@@ -225,6 +239,7 @@ CHANNEL = _dtype_of(ChannelRecord)
 SAMPLE = _dtype_of(SampleRecord)
 NORM = _dtype_of(NormRecord)
 MORPH = _dtype_of(MorphRecord)
+BEND = _dtype_of(BendRecord)
 SHIFT = _dtype_of(ShiftRecord)
 SHARE = _dtype_of(ShareRecord)
 ROW = _dtype_of(RowRecord)
@@ -234,6 +249,8 @@ PROGRESS = _dtype_of(ProgressRecord)
 
 ABSENT = -1
 """In place of the index of something that is not there."""
+LOG_NORMAL_SHARPNESS = 2.0
+"""Combine rounds ln f within half a sigma."""
 BLOCK = 128
 """How many points an instruction works on at once."""
 
@@ -245,7 +262,7 @@ class Packed(NamedTuple):
     samples: Records
     rows: Records
     constraints: Records
-    columns: Integers
+    columns: NDArray[Index]
     """Each channel's global parameters, in rising order."""
     column_of: Integers
     """For each channel and global parameter, its column."""
@@ -254,6 +271,7 @@ class Packed(NamedTuple):
     morphs: Records
     morph_blocks: Array
     """For each row of a sample: its morphs' odd parts, then their even parts."""
+    bends: Records
     roundings: Array
     """For each cell: over how much its floor is rounded."""
     factors: Integers
@@ -295,10 +313,10 @@ class State(NamedTuple):
     """For each cell: its shape's derivative by the sum of its morphs, at a fixed normalisation."""
     morph_bends: Array
     """The second derivative."""
-    even_slopes: Array
-    """For each morph of the sample at hand: the slope of smooth_abs."""
+    morph_turns: Array
+    """For each morph: the slope of smooth_abs."""
     total_slopes: Array
-    """And the relative change of the sample's total that the normalisation undoes."""
+    """For each morph of the sample at hand: the relative change of the total that the normalisation undoes."""
     jacobian: Array
     """For each channel: lines of derivatives by its columns; see `kernels.places`."""
     local_jacobian: Array
@@ -336,6 +354,10 @@ class Search(NamedTuple):
     """One `PROGRESS` record."""
     data: Array
     """Those of the fit at hand, less the rows that lie below their floor."""
+    lower: Array
+    upper: Array
+    held: Mask
+    rival: Array
     slope: Array
     """The gradient at the current point."""
     step: Array
@@ -368,19 +390,22 @@ class Search(NamedTuple):
 
 
 class FitBatch(NamedTuple):
-    """Fits to do, and their results. `data` has a line for each fit, or one for all."""
+    """Fits to do, and their results. The data and the bounds have a line for each fit, or one for all."""
 
     data: Array
     points: Array
     lower: Array
     upper: Array
     held: Mask
-    reference: Array
-    """Data, then a point: where to take one curvature for all fits to start with. May be empty."""
+    rivals: Array
+    """For each fit, a known minimum that it has to beat. May be empty."""
+    rival_values: Array
     values: Array
     gradients: Array
     statuses: Integers
     even_slopes: Array
     """At each minimum, by global parameter; see `kernels.evaluation.even_parts`."""
+    dips: Array
+    """Likewise; see `kernels.evaluation.dips`."""
     predictions: Array
     """At each point: those of the rows, and then the sizes of the samples. May be empty."""

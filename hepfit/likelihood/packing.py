@@ -1,7 +1,7 @@
 """Packing a model into the arrays of `layout`."""
 
 from collections.abc import Mapping, Sequence
-from itertools import chain
+from itertools import chain, islice
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -14,6 +14,7 @@ from hepfit.formula.tape import INSTRUCTION, column, lower
 from hepfit.likelihood import layout
 from hepfit.likelihood.layout import (
     ABSENT,
+    LOG_NORMAL_SHARPNESS,
     ChannelRecord,
     ConstraintRecord,
     Cost,
@@ -99,7 +100,7 @@ class _Packer:
         self.norms = _GrowingArray(layout.NORM)
         self.morphs = _GrowingArray(layout.MORPH)
         self.code = _GrowingArray(INSTRUCTION)
-        self.columns = _GrowingArray(np.dtype(np.int64))
+        self.columns = _GrowingArray(np.dtype(layout.Index))
         self.factors = _GrowingArray(np.dtype(np.int64))
         self.tape_indices = _GrowingArray(np.dtype(np.int64))
         self.nominal = _GrowingArray(np.dtype(np.float64))
@@ -337,8 +338,17 @@ class _Packer:
         self.tapes.append(record)
         return len(self.tapes) - 1
 
+    def bends(self, norms: Records, morphs: Records) -> Records:
+        bends = np.ones(self.globals, dtype=layout.BEND)
+        globals_ = islice(self.model.parameters.values(), self.globals)
+        bends["curvature"] = [p.constraint.width**-2 if p.constraint else 0.0 for p in globals_]
+        np.maximum.at(bends["morph_sharpness"], morphs["parameter"], morphs["sharpness"])
+        bends["factor_sharpness"] = bends["morph_sharpness"]
+        bends["factor_sharpness"][norms["parameter"][norms["logarithmic"] > 0]] = LOG_NORMAL_SHARPNESS
+        return bends
+
     def finish(self) -> Packed:
-        norms = self.norms.joined()
+        norms, morphs = self.norms.joined(), self.morphs.joined()
         _interpolate(norms, np.array(self.norm_highs, dtype=float), np.array(self.norm_lows, dtype=float))
         constraints = []
         for index, parameter in enumerate(self.model.parameters.values()):
@@ -353,8 +363,9 @@ class _Packer:
             column_of=np.array(self.column_of),
             nominal=self.nominal.joined(),
             norms=norms,
-            morphs=self.morphs.joined(),
+            morphs=morphs,
             morph_blocks=self.morph_blocks.joined(),
+            bends=self.bends(norms, morphs),
             roundings=self.roundings.joined(),
             factors=self.factors.joined(),
             shifts=np.array(self.shifts, dtype=layout.SHIFT),

@@ -46,6 +46,7 @@ class _Descent(NamedTuple):
     gradient: Array
     status: Status
     even_slopes: Array
+    dips: Array
 
     @property
     def is_at_rest(self) -> bool:
@@ -70,12 +71,13 @@ class Solver:
                 return Minimum(fit.point, 2 * fit.height, self._reason(fit), is_at_wall=self._is_at_wall(fit))
             if errors:
                 return self._with_errors(fit)
-            return Minimum(fit.point, 2 * fit.height, even_slopes=fit.even_slopes)
+            return Minimum(fit.point, 2 * fit.height, even_slopes=fit.even_slopes, dips=fit.dips)
 
     def _descend(self, start: Array) -> _Descent:
         batch = self.engine.minimise(self.bounds, start[None], self.data[None])
         status = Status(int(batch.statuses[0]))
-        return _Descent(batch.points[0], float(batch.values[0]), batch.gradients[0], status, batch.even_slopes[0])
+        point, height = batch.points[0], float(batch.values[0])
+        return _Descent(point, height, batch.gradients[0], status, batch.even_slopes[0], batch.dips[0])
 
     def _stopped_rows(self) -> list[int]:
         """Those whose prediction the last fit holds at zero."""
@@ -161,6 +163,7 @@ class Solver:
             degenerate=degenerate,
             reaches=reaches,
             even_slopes=fit.even_slopes,
+            dips=fit.dips,
         )
 
     def _degenerate(self, fit: _Descent, inverse: BlockInverse, is_at_wall: bool) -> tuple[int, ...]:

@@ -10,7 +10,7 @@ import pytest
 import hepfit
 from hepfit.inference.hypothesis_tests.calculators import points
 from hepfit.inference.hypothesis_tests.hypotheses import Hypotheses
-from hepfit.likelihood.descents import descend_from_afar
+from hepfit.likelihood.descents import Descents
 
 pytestmark = [pytest.mark.validation, pytest.mark.filterwarnings("ignore::hepfit.HepfitWarning")]
 
@@ -57,7 +57,8 @@ def toy_faults(hypotheses, count, starts_a_toy):
             failures += int(np.isnan(heights).sum())
             for _ in range(starts_a_toy):
                 starts = np.where(bounds.held, fitted, fitted + 1.5 * widths * rng.normal(size=fitted.shape))
-                gains.append(np.nan_to_num(heights - descend_from_afar(likelihood, bounds, starts, data).heights))
+                ends = Descents.of_batch(likelihood.binned.engine.minimise(bounds, starts, data.values))
+                gains.append(np.nan_to_num(heights - ends.heights))
     return failures, np.concatenate(gains)
 
 

@@ -30,8 +30,10 @@ def _routine(library: str, name: str, arguments: int) -> types.ExternalFunction:
 
 _dsyr2k = _routine("blas", "dsyr2k", 12)
 _dsyrk = _routine("blas", "dsyrk", 10)
+_dgemv = _routine("blas", "dgemv", 11)
+_dtrsv = _routine("blas", "dtrsv", 8)
 _dpotrf = _routine("lapack", "dpotrf", 5)
-_U, _N = ord("U"), ord("N")
+_U, _N, _T = ord("U"), ord("N"), ord("T")
 
 
 def _by_reference(typing_context: "Context", value: types.Type) -> tuple["Signature", Callable[..., ir.Value]]:
@@ -72,6 +74,34 @@ def cholesky(matrix: Array, size: int) -> None:
     """Factorise in place. Where that fails, a diagonal element is left that is not positive."""
     if size > 0:
         _dpotrf(_ref(_U), _ref(size), matrix.ctypes, _ref(size), _ref(0))
+
+
+@uncompiled_as(plain_algebra.solve_factored)
+@kernel
+def solve_factored(factor: Array, x: Array) -> None:
+    """x <- (F F')^-1 x, for the lower triangle F."""
+    if len(factor) > 0:
+        n = _ref(len(factor))
+        _dtrsv(_ref(_U), _ref(_T), _ref(_N), n, factor.ctypes, n, x.ctypes, _ref(1))
+        _dtrsv(_ref(_U), _ref(_N), _ref(_N), n, factor.ctypes, n, x.ctypes, _ref(1))
+
+
+@uncompiled_as(plain_algebra.add_lines)
+@kernel
+def add_lines(target: Array, scale: float, weights: Array, matrix: Array) -> None:
+    """target += scale * M' weights, for an M with a line for each weight."""
+    if len(target) > 0:
+        n, lines, one = _ref(len(target)), _ref(len(weights)), _ref(1)
+        _dgemv(_ref(_N), n, lines, _ref(scale), matrix.ctypes, n, weights.ctypes, one, _ref(1.0), target.ctypes, one)
+
+
+@uncompiled_as(plain_algebra.add_dots)
+@kernel
+def add_dots(target: Array, scale: float, matrix: Array, vector: Array) -> None:
+    """target += scale * M vector, for an M with a line for each element of the target."""
+    if len(vector) > 0:
+        n, lines, one = _ref(len(vector)), _ref(len(target)), _ref(1)
+        _dgemv(_ref(_T), n, lines, _ref(scale), matrix.ctypes, n, vector.ctypes, one, _ref(1.0), target.ctypes, one)
 
 
 @kernel

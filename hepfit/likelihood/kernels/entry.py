@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from hepfit.likelihood.kernels.algebra import clear, set_scaled
-from hepfit.likelihood.kernels.compiler import entry_point, kernel
+from hepfit.likelihood.kernels.compiler import entry_point, kernel, step_of_kernel
 from hepfit.likelihood.kernels.evaluation.curvature import curvature
+from hepfit.likelihood.kernels.evaluation.dips import find_dips
 from hepfit.likelihood.kernels.evaluation.even_parts import even_slopes
 from hepfit.likelihood.kernels.evaluation.value import gradient, value
 from hepfit.likelihood.kernels.minimiser.descent import RIDGE, begin, descend, refresh
@@ -30,6 +31,13 @@ def _floored_value(model: Packed, state: State, search: Search, point: Array, da
     return height
 
 
+@step_of_kernel
+def _set_bounds(search: Search, batch: FitBatch, i: int) -> None:
+    lower, upper = batch.lower[i % len(batch.lower)], batch.upper[i % len(batch.upper)]
+    for j in range(len(lower)):
+        search.lower[j], search.upper[j], search.held[j] = lower[j], upper[j], batch.held[j]
+
+
 @kernel
 def _fit(
     model: Packed,
@@ -44,6 +52,11 @@ def _fit(
 ) -> None:
     """Descend from the batch's point i to the nearest minimum."""
     data, point = batch.data[i % len(batch.data)], batch.points[i]
+    _set_bounds(search, batch, i)
+    search.progress[0].rival_height = math.inf
+    if len(batch.rivals):
+        search.progress[0].rival_height = batch.rival_values[i]
+        set_scaled(search.rival, 1.0, batch.rivals[i])
     set_scaled(search.data, 1.0, data)
     if has_empty_floor(model, data):
         _floored_value(model, state, search, point, data)
@@ -51,7 +64,7 @@ def _fit(
     for _ in range(MOST_CHANGES):
         for softness in SOFTNESSES:
             begin(search, softness, patience, sharing and softness == 0.0)
-            height, status = descend(model, state, search, own, shared, batch, point, search.data)
+            height, status = descend(model, state, search, own, shared, point, search.data)
             if softness == 0.0 and status != Status.INFEASIBLE:
                 break
         if not change_sides(model, state, search, data, status > Status.FLAT):
@@ -60,6 +73,7 @@ def _fit(
     batch.values[i], batch.statuses[i] = height, status
     set_scaled(batch.gradients[i], 1.0, search.slope)
     even_slopes(model, state, batch.even_slopes[i])
+    find_dips(model, search, point, batch.even_slopes[i], batch.dips[i])
 
 
 @entry_point
@@ -77,20 +91,17 @@ def run(
     if task == Task.INVERT:
         invert_locals(model, own, batch.points)
         return
-    sharing = len(batch.reference) > 0
     clear(search.multipliers)
     clear(search.penalties)
-    if sharing:
-        data_size = len(state.slopes)
-        data, point = batch.reference[:data_size], batch.reference[data_size:]
-        sharing = abs(value(model, state, point, data, 0.0)) < math.inf
-        if sharing:
-            refresh(model, state, search, shared, batch, point, data, 0.0, np.bool_(False), RIDGE)
-
     for i in range(len(batch.points)):
         data, point = batch.data[i % len(batch.data)], batch.points[i]
-        if task == Task.MINIMISE:
-            _fit(model, state, search, own, shared, batch, i, patience, sharing)
+        if task == Task.MINIMISE or task == Task.MINIMISE_QUICKLY:
+            _fit(model, state, search, own, shared, batch, i, patience, task == Task.MINIMISE_QUICKLY)
+        elif task == Task.SHARE:
+            _set_bounds(search, batch, i)
+            batch.values[i] = value(model, state, point, data, 0.0)
+            if abs(batch.values[i]) < math.inf:
+                refresh(model, state, search, shared, point, data, 0.0, np.bool_(False), RIDGE)
         else:
             batch.values[i] = _floored_value(model, state, search, point, data)
             if len(batch.predictions):

@@ -21,3 +21,16 @@ def negative_square(x: Array, lines: int, size: int, out: Array) -> None:
 def cholesky(matrix: Array, size: int) -> None:
     if size > 0:
         matrix[:], _ = lapack.dpotrf(matrix, lower=True, clean=False)
+
+
+def solve_factored(factor: Array, x: Array) -> None:
+    if len(factor) > 0:
+        x[: len(factor)], _ = lapack.dpotrs(factor, x[: len(factor)], lower=True)
+
+
+def add_lines(target: Array, scale: float, weights: Array, matrix: Array) -> None:
+    target += scale * weights @ _matrix(matrix, len(weights), len(target))
+
+
+def add_dots(target: Array, scale: float, matrix: Array, vector: Array) -> None:
+    target += scale * _matrix(matrix, len(target), len(vector)) @ vector

@@ -37,9 +37,7 @@ class FloorGuide(Guide):
 
     def __init__(self, bins: RowLikelihood) -> None:
         self.bins, packed = bins, bins.packed
-        _, count = packed.column_of.shape
-        self.sharpnesses = np.ones(count)
-        np.maximum.at(self.sharpnesses, packed.morphs["parameter"], packed.morphs["sharpness"])
+        self.sharpnesses = packed.bends["morph_sharpness"]
 
         # The cells that their morphs can empty
         samples, cells, parts = [], [], []

@@ -25,8 +25,8 @@ class Restart(NamedTuple):
     starts: Array
     fence: Bounds
     """Narrower bounds for a first descent, which might otherwise just roll back."""
-    moved: int | None = None
-    """The parameter that has moved, if it is only one."""
+    moved: Indices | None = None
+    """For each start, the parameter that has moved, if it is only one."""
     slack: float = math.inf
     """A descent that the fence stops goes on without it, unless its -2 ln L is higher than the fit's by over this."""
 
@@ -53,7 +53,7 @@ def moving(parameter: int, points: Array, lines: Indices, values: Array, fence: 
     """From these lines' points, with one parameter at other values."""
     starts = points[lines]
     starts[:, parameter] = values
-    return Restart(lines, starts, fence, parameter)
+    return Restart(lines, starts, fence)
 
 
 def lowest_dips(heights: Array, allowed: Mask, most: int) -> tuple[Indices, Indices]:
@@ -69,8 +69,9 @@ def lowest_dips(heights: Array, allowed: Mask, most: int) -> tuple[Indices, Indi
 
 def smooth_abs(values: Array, sharpness: float | Array) -> tuple[Array, Array]:
     """As in the kernels, with its slope."""
-    a = np.clip(values * sharpness, -1.0, 1.0)
-    return a * values * (15 - 10 * a**2 + 3 * a**4) / 8, a * (15 - 20 * a**2 + 9 * a**4) / 4
+    a = np.minimum(np.maximum(values * sharpness, -1.0), 1.0)
+    s = a * a
+    return a * values * (1.875 + s * (0.375 * s - 1.25)), a * (3.75 + s * (2.25 * s - 5.0))
 
 
 def morph_parts(packed: Packed, index: int) -> Array:

@@ -5,13 +5,14 @@ in other valleys. Wherever one of those leads lower, they are asked again. A mod
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from hepfit.likelihood.base import Bounds, Minimum
 from hepfit.likelihood.descents import Descents, descend, descend_from_afar
+from hepfit.likelihood.engine import NO_RIVALS, Reference, Rivals
 from hepfit.likelihood.hessian import Indices
 from hepfit.likelihood.row_likelihood import RowLikelihood
 from hepfit.likelihood.valleys.floors import floor_guides
@@ -48,8 +49,9 @@ def lowest_minimum(
     found = descend(likelihood, bounds, start, data, errors)
     if not likelihood.guides:
         return found
-    first, best = Descents.of_minima(likelihood, [found]), Descents.of_minima(likelihood, [found])
-    further = search(likelihood, bounds, best, data.repeated(1))
+    best = Descents.of_minima(likelihood, [found])
+    first = best.lines(np.arange(1))
+    further = ValleySearch(likelihood, bounds, found.point, finds_others=errors).improve(best, data.repeated(1))
     if not further and likelihood.is_nearly_linear:  # then no valley opens to a held parameter either
         return found
     if not np.array_equal(best.points, first.points, equal_nan=True):
@@ -57,65 +59,71 @@ def lowest_minimum(
     return replace(found, others=_other_minima(found, [first, *further]), is_alone=False)
 
 
-def search(likelihood: "CompiledLikelihood", bounds: Bounds, best: Descents, data: Dataset) -> list[Descents]:
-    """Put the lowest minimum of each line of data into `best`. Returns the ends of all further descents."""
-    further: list[Descents] = []
-    guides, unsettled = likelihood.guides, np.arange(len(data))
-    found, own_data = best, data
-    for _ in range(MOST_ROUNDS):
-        tries = []
-        for guide in guides:
-            for restart in guide.restarts(bounds, found, own_data):
-                tries += _ends(likelihood, guide, restart, bounds, found.twice_nll, own_data)
-        if not tries:
-            break
-        lines = unsettled[np.concatenate([own_lines for own_lines, _ in tries])]
-        ends = Descents.joined([each for _, each in tries])
-        further.append(ends)
-        unsettled = _keep_lower(best, lines, ends)
-        if not len(unsettled):
-            break
-        guides = [guide for guide in guides if guide.follows_the_fit]
-        found, own_data = best.lines(unsettled), data[unsettled]
-    return further
+@dataclass(frozen=True)
+class ValleySearch:
+    """For data that were drawn at `origin`."""
 
+    likelihood: "CompiledLikelihood"
+    bounds: Bounds
+    origin: Array
+    finds_others: bool = False
+    """Whether a descent is followed to its end even if it is clear that it will not be the lowest."""
 
-def _ends(
-    likelihood: "CompiledLikelihood", guide: Guide, restart: Restart, bounds: Bounds, heights: Array, data: Dataset
-) -> list[tuple[Indices, Descents]]:
-    """The lines of a restart and of the moves that follow it, and their minima. `heights` are those to beat."""
-    own_data = data[restart.lines]
-    followed = descend_from_afar(likelihood, restart.fence, restart.starts, own_data)
-    ends = [_released(likelihood, restart, followed, bounds, heights, data)]
-    for second in guide.second_moves(restart, followed, heights[restart.lines]):
-        again = descend_from_afar(likelihood, second.fence, second.starts, own_data[second.lines])
-        ends.append(
-            _released(likelihood, second._replace(lines=restart.lines[second.lines]), again, bounds, heights, data)
-        )
-    return ends
+    def improve(self, best: Descents, data: Dataset) -> list[Descents]:
+        """Put the lowest minimum of each line of data into `best`. Returns the ends of all further descents."""
+        further: list[Descents] = []
+        guides, unsettled = self.likelihood.guides, np.arange(len(data))
+        found, own_data = best, data
+        for _ in range(MOST_ROUNDS):
+            tries = []
+            for guide in guides:
+                for restart in guide.restarts(self.bounds, found, own_data):
+                    tries += self._ends(guide, restart, found, own_data)
+            if not tries:
+                break
+            lines = unsettled[np.concatenate([own_lines for own_lines, _ in tries])]
+            ends = Descents.joined([each for _, each in tries])
+            further.append(ends)
+            unsettled = _keep_lower(best, lines, ends)
+            if not len(unsettled):
+                break
+            guides = [guide for guide in guides if guide.follows_the_fit]
+            found, own_data = best.lines(unsettled), data[unsettled]
+        return further
 
+    def _ends(self, guide: Guide, restart: Restart, found: Descents, data: Dataset) -> list[tuple[Indices, Descents]]:
+        """The lines of a restart and of the moves that follow it, and their minima."""
+        followed = self._descend(restart, found, data)
+        ends = [self._released(restart, followed, found, data)]
+        for move in guide.second_moves(restart, followed, found.twice_nll[restart.lines]):
+            second = move._replace(lines=restart.lines[move.lines])
+            ends.append(self._released(second, self._descend(second, found, data), found, data))
+        return ends
 
-def _released(
-    likelihood: "CompiledLikelihood",
-    restart: Restart,
-    followed: Descents,
-    bounds: Bounds,
-    heights: Array,
-    data: Dataset,
-) -> tuple[Indices, Descents]:
-    """The minima without the fence."""
-    fence, points = restart.fence, followed.points
-    is_at_fence = fence.held & ~bounds.held
-    is_at_fence = is_at_fence | (points <= fence.lower) & (fence.lower > bounds.lower)
-    is_at_fence |= (points >= fence.upper) & (fence.upper < bounds.upper)
-    is_stopped = np.asarray(is_at_fence.any(axis=1))
-    with np.errstate(invalid="ignore"):
-        is_hopeless = is_stopped & (followed.twice_nll - heights[restart.lines] > restart.slack)
-    kept = np.flatnonzero(~is_hopeless)
-    lines, ends, is_stopped = restart.lines[kept], followed.lines(kept), is_stopped[kept]
-    if is_stopped.any():
-        ends.put(is_stopped, descend_from_afar(likelihood, bounds, ends.points[is_stopped], data[lines[is_stopped]]))
-    return lines, ends
+    def _descend(self, restart: Restart, found: Descents, data: Dataset) -> Descents:
+        lines, starts, fence = restart.lines, restart.starts, restart.fence
+        bounds = self.bounds._replace(held=fence.held)
+        reference = Reference(bounds, self.origin, self.likelihood.typical_data(data, self.origin))
+        rivals = NO_RIVALS if self.finds_others else Rivals(found.points[lines], found.heights[lines])
+        return descend_from_afar(self.likelihood, fence, starts, data[lines], reference, rivals)
+
+    def _released(
+        self, restart: Restart, followed: Descents, found: Descents, data: Dataset
+    ) -> tuple[Indices, Descents]:
+        """The minima without the fence."""
+        bounds, fence, points = self.bounds, restart.fence, followed.points
+        is_at_fence = fence.held & ~bounds.held
+        is_at_fence = is_at_fence | (points <= fence.lower) & (fence.lower > bounds.lower)
+        is_at_fence |= (points >= fence.upper) & (fence.upper < bounds.upper)
+        is_stopped = np.asarray(is_at_fence.any(axis=1))
+        with np.errstate(invalid="ignore"):
+            is_too_high = is_stopped & (followed.twice_nll - found.twice_nll[restart.lines] > restart.slack)
+        kept = np.flatnonzero(~is_too_high)
+        lines, ends, is_stopped = restart.lines[kept], followed.lines(kept), is_stopped[kept]
+        if is_stopped.any():
+            onward = Restart(lines[is_stopped], ends.points[is_stopped], bounds)
+            ends.put(is_stopped, self._descend(onward, found, data))
+        return lines, ends
 
 
 def _keep_lower(best: Descents, lines: Indices, ends: Descents) -> Indices:

@@ -21,7 +21,7 @@ from hepfit.likelihood.kernels.evaluation.morphs import (
     smooth_abs,
 )
 from hepfit.likelihood.kernels.evaluation.tapes import run_tapes
-from hepfit.likelihood.kernels.evaluation.value import LOG_NORMAL_SHARPNESS, norm_polynomial, other_factors, shape_slope
+from hepfit.likelihood.kernels.evaluation.value import norm_polynomial, other_factors, shape_slope
 from hepfit.likelihood.kernels.places import (
     block_line,
     coupling_line,
@@ -30,7 +30,7 @@ from hepfit.likelihood.kernels.places import (
     size_line,
     spread_line,
 )
-from hepfit.likelihood.layout import ABSENT, Curvature, Integers, Link, Packed, State
+from hepfit.likelihood.layout import ABSENT, LOG_NORMAL_SHARPNESS, Curvature, Integers, Link, Packed, State
 from hepfit.results import Array
 
 WALL = 1e5
@@ -302,7 +302,7 @@ def curvature(
         for s in range(channel.sample, channel.sample + channel.samples):
             sample = model.samples[s]
             _set_size_gradient(model, state, c, s)
-            prepare_morph_jacobian(model, state, point, s)
+            prepare_morph_jacobian(model, state, s)
             for b in range(sample.rows):
                 _add_cell(model, state, c, s, b)
                 _add_bin_factors(model, state, out, point, c, s, b, exact)

@@ -6,8 +6,6 @@ For a normalised sample c = T / sum_b u_b, with T its nominal total, and for any
 G_b = c du_b / dm_b, the shape's derivative is G_b dm_b - shape_b r, where r = sum_b G_b dm_b / T, or else 0.
 """
 
-import math
-
 import numpy as np
 
 from hepfit.likelihood.kernels.algebra import add_scaled, clear, dot, set_scaled
@@ -22,9 +20,7 @@ def smooth_abs(value: float, sharpness: float) -> tuple[float, float, float]:
 
     A morph is nominal + a * odd + smooth_abs(a) * even. A greater sharpness narrows the rounded range.
     """
-    a = value * sharpness
-    if abs(a) >= 1.0:
-        return abs(value), math.copysign(1.0, a), 0.0
+    a = min(max(value * sharpness, -1.0), 1.0)
     s = a * a
     second = 3.75 + s * (11.25 * s - 15.0)
     return a * value * (1.875 + s * (0.375 * s - 1.25)), a * (3.75 + s * (2.25 * s - 5.0)), second * sharpness
@@ -46,11 +42,12 @@ def morph(model: Packed, state: State, point: Array, s: int) -> None:
     """A sample's shape and, if it has a link, the gains and their derivatives."""
     sample = model.samples[s]
     count, cells = sample.morphs, slice(sample.cell, sample.cell + sample.rows)
-    weights = state.morph_weights[: 2 * count]
+    weights, morphs = state.morph_weights[: 2 * count], model.morphs[sample.morph :]
+    evens, turns = weights[count:], state.morph_turns[sample.morph :]
     for j in range(count):
-        own = model.morphs[sample.morph + j]
+        own = morphs[j]
         weights[j] = point[own.parameter]
-        weights[count + j] = smooth_abs(weights[j], own.sharpness)[0]
+        evens[j], turns[j], _ = smooth_abs(weights[j], own.sharpness)
     nominal, shapes = model.nominal[cells], state.shapes[cells]
     if sample.link == Link.PLAIN:
         for b in range(len(shapes)):
@@ -83,7 +80,7 @@ def _mean_slope(model: Packed, state: State, s: int) -> float:
 
 
 @step_of_kernel
-def add_morph_gradient(model: Packed, state: State, point: Array, s: int, out: Array) -> None:
+def add_morph_gradient(model: Packed, state: State, s: int, out: Array) -> None:
     """size sum_b (w_b - W) G_b dm_b. The sums over the odd and the even parts stay in `state.morph_slopes`."""
     sample = model.samples[s]
     count, mean = sample.morphs, _mean_slope(model, state, s)
@@ -93,28 +90,25 @@ def add_morph_gradient(model: Packed, state: State, point: Array, s: int, out: A
         slope = state.slopes[sample.row + b] * state.cell_factors[sample.cell + b]
         gain = state.morph_gains[sample.cell + b]
         add_scaled(sums, (slope - mean) * gain, model.morph_blocks[sample.morph_block + 2 * count * b :])
+    morphs, turns = model.morphs[sample.morph :], state.morph_turns[sample.morph :]
+    even_sums, size = sums[count:], state.sizes[s]
     for j in range(count):
-        own = model.morphs[sample.morph + j]
-        even_slope = smooth_abs(point[own.parameter], own.sharpness)[1]
-        out[own.parameter] += state.sizes[s] * (sums[j] + even_slope * sums[count + j])
+        out[morphs[j].parameter] += size * (sums[j] + turns[j] * even_sums[j])
 
 
 @step_of_kernel
-def prepare_morph_jacobian(model: Packed, state: State, point: Array, s: int) -> None:
-    """Each morph's slope of smooth_abs, and its r."""
+def prepare_morph_jacobian(model: Packed, state: State, s: int) -> None:
+    """Each morph's r."""
     sample = model.samples[s]
     count = sample.morphs
-    even_slopes, total_slopes = state.even_slopes[:count], state.total_slopes[:count]
-    for j in range(count):
-        own = model.morphs[sample.morph + j]
-        even_slopes[j] = smooth_abs(point[own.parameter], own.sharpness)[1]
+    turns, total_slopes = state.morph_turns[sample.morph :], state.total_slopes[:count]
     clear(total_slopes)
     if sample.normalised:
         for b in range(sample.rows):
             block = model.morph_blocks[sample.morph_block + 2 * count * b :]
             share = state.morph_gains[sample.cell + b] / sample.total
             for j in range(count):
-                total_slopes[j] += share * (block[j] + even_slopes[j] * block[count + j])
+                total_slopes[j] += share * (block[j] + turns[j] * block[count + j])
 
 
 @step_of_kernel
@@ -125,8 +119,9 @@ def add_morph_jacobian(model: Packed, state: State, s: int, b: int, line: Array)
     morphs = model.morphs[sample.morph : sample.morph + count]
     odd = model.morph_blocks[sample.morph_block + 2 * count * b :]
     even, gain = odd[count:], size * state.morph_gains[sample.cell + b]
+    turns = state.morph_turns[sample.morph :]
     for j in range(len(morphs)):
-        line[morphs[j].column] += gain * (odd[j] + state.even_slopes[j] * even[j])
+        line[morphs[j].column] += gain * (odd[j] + turns[j] * even[j])
     if sample.normalised:
         cell = size * state.shapes[sample.cell + b]
         for j in range(len(morphs)):
@@ -142,6 +137,7 @@ def add_link_curvature(model: Packed, state: State, dense: Array, s: int) -> Non
     sample = model.samples[s]
     count, size, mean = sample.morphs, state.sizes[s], _mean_slope(model, state, s)
     morphs, vector = model.morphs[sample.morph : sample.morph + count], state.morph_weights[:count]
+    turns = state.morph_turns[sample.morph :]
     for b in range(sample.rows):
         slope = state.slopes[sample.row + b] * state.cell_factors[sample.cell + b]
         bend = size * (slope - mean) * state.morph_bends[sample.cell + b]
@@ -149,14 +145,14 @@ def add_link_curvature(model: Packed, state: State, dense: Array, s: int) -> Non
             continue
         block = model.morph_blocks[sample.morph_block + 2 * count * b :]
         for j in range(count):
-            vector[j] = block[j] + state.even_slopes[j] * block[count + j]
+            vector[j] = block[j] + turns[j] * block[count + j]
             line = dense[morphs[j].parameter]
             for i in range(j + 1):
                 line[morphs[i].parameter] += bend * vector[j] * vector[i]
     if sample.normalised:
         sums, total_slopes = state.morph_slopes[2 * sample.morph :], state.total_slopes
         for j in range(count):
-            vector[j] = size * (sums[j] + state.even_slopes[j] * sums[count + j])
+            vector[j] = size * (sums[j] + turns[j] * sums[count + j])
             line = dense[morphs[j].parameter]
             for i in range(j + 1):
                 line[morphs[i].parameter] -= vector[j] * total_slopes[i] + vector[i] * total_slopes[j]

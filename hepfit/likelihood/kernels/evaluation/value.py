@@ -9,11 +9,8 @@ from hepfit.likelihood.kernels.compiler import kernel, step_of_kernel
 from hepfit.likelihood.kernels.evaluation.costs import cost
 from hepfit.likelihood.kernels.evaluation.morphs import add_morph_gradient, morph, smooth_abs
 from hepfit.likelihood.kernels.evaluation.tapes import run_tapes
-from hepfit.likelihood.layout import ABSENT, Integers, Link, NormRecord, Packed, State
+from hepfit.likelihood.layout import ABSENT, LOG_NORMAL_SHARPNESS, Integers, Link, NormRecord, Packed, State
 from hepfit.results import Array
-
-LOG_NORMAL_SHARPNESS = 2.0
-"""Combine rounds ln f within half a sigma."""
 
 
 @kernel
@@ -201,7 +198,7 @@ def gradient(model: Packed, state: State, point: Array, out: Array) -> None:
         sample = model.samples[s]
         _add_size_gradient(model, state, s, out)
         if sample.morphs:
-            add_morph_gradient(model, state, point, s, out)
+            add_morph_gradient(model, state, s, out)
         if sample.shape != ABSENT:
             tape = model.tapes[sample.shape]
             for j in range(tape.parameters):

@@ -16,8 +16,9 @@ from hepfit.likelihood.kernels.evaluation.curvature import curvature
 from hepfit.likelihood.kernels.evaluation.value import gradient, value
 from hepfit.likelihood.kernels.minimiser.factor import factorise
 from hepfit.likelihood.kernels.minimiser.line_search import line_search, move, violation_of
+from hepfit.likelihood.kernels.minimiser.rival import has_rolled_back, is_hopeless
 from hepfit.likelihood.kernels.minimiser.step import ZERO_YIELD, find_step
-from hepfit.likelihood.layout import Cost, Curvature, FitBatch, Packed, ProgressRecord, Search, State, Status
+from hepfit.likelihood.layout import Cost, Curvature, Packed, ProgressRecord, Search, State, Status
 from hepfit.results import Array
 
 MAX_STEPS = 3000
@@ -37,11 +38,11 @@ FIRST_PENALTY = 2.0
 
 
 @step_of_kernel
-def _pin(h: Curvature, batch: FitBatch, point: Array, pressure: Array) -> None:
+def _pin(search: Search, h: Curvature, point: Array, pressure: Array) -> None:
     for i in range(len(point)):
-        h.pinned[i] = batch.held[i]
-        if point[i] <= batch.lower[i] or point[i] >= batch.upper[i]:
-            outwards = pressure[i] if point[i] <= batch.lower[i] else -pressure[i]
+        h.pinned[i] = search.held[i]
+        if point[i] <= search.lower[i] or point[i] >= search.upper[i]:
+            outwards = pressure[i] if point[i] <= search.lower[i] else -pressure[i]
             h.pinned[i] |= outwards > LEAST_PRESSURE * math.sqrt(abs(h.diagonal[i]))
 
 
@@ -51,7 +52,6 @@ def refresh(
     state: State,
     search: Search,
     h: Curvature,
-    batch: FitBatch,
     point: Array,
     data: Array,
     floor: float,
@@ -68,7 +68,7 @@ def refresh(
     gradient(model, state, point, pressure)
     while True:
         curvature(model, state, h, point, data, floor, bool(exact), search.multipliers)
-        _pin(h, batch, point, pressure)
+        _pin(search, h, point, pressure)
         if factorise(model, state, h, 0.0 if exact else ridge) or ridge > 1.0:
             return bool(exact)
         if not exact:
@@ -84,7 +84,7 @@ def begin(search: Search, floor: float, patience: int, borrowed: bool) -> None:
     progress.borrowed, progress.careful, progress.stale = borrowed, not borrowed, not borrowed
     progress.tolerance = QUICK_TOLERANCE if borrowed else CAREFUL_TOLERANCE
     progress.walled, progress.was_walled, progress.exact, progress.near = False, False, False, False
-    progress.pairs, progress.age, progress.failures = 0, 0, 0
+    progress.pairs, progress.age, progress.failures, progress.farthest = 0, 0, 0, 0.0
     progress.gain, progress.earlier_height, progress.ridge = math.inf, math.inf, RIDGE
     clear(search.multipliers)
 
@@ -98,14 +98,15 @@ def _watch_for_creep(progress: ProgressRecord) -> None:
 
 
 @step_of_kernel
-def _needs_new_hessian(search: Search, h: Curvature, batch: FitBatch, point: Array) -> bool:
+def _needs_new_hessian(search: Search, h: Curvature, point: Array) -> bool:
     progress = search.progress[0]
     if progress.stale or progress.walled or progress.was_walled:  # one that was taken at a wall is stiff across it
         return True
     for i in range(len(point)):
-        if h.pinned[i] and not batch.held[i]:
-            pulls_inwards = search.slope[i] < 0.0 if point[i] <= batch.lower[i] else search.slope[i] > 0.0
-            if pulls_inwards:
+        if h.pinned[i] and not search.held[i]:
+            bound = search.lower[i] if search.slope[i] > 0.0 else search.upper[i]
+            is_inside = search.lower[i] < point[i] < search.upper[i]  # a borrowed one was pinned at another point
+            if is_inside or (search.slope[i] != 0.0 and point[i] != bound):
                 return True
     if progress.near and not progress.exact:  # the exact one was not positive definite, and would fail again
         return bool(progress.age >= len(search.history))
@@ -113,18 +114,18 @@ def _needs_new_hessian(search: Search, h: Curvature, batch: FitBatch, point: Arr
 
 
 @step_of_kernel
-def _set_margins(state: State, search: Search, h: Curvature, batch: FitBatch, point: Array) -> None:
+def _set_margins(state: State, search: Search, h: Curvature, point: Array) -> None:
     """How far the step may go towards each bound and, with a fresh Hessian, towards each wall."""
     size, fresh = len(point), search.progress[0].fresh
     for i in range(size):
         # A local parameter is so weakly coupled that, once it presses on its bound, the step need not solve for it.
         is_local = i >= len(h.dense)
-        presses = not fresh and is_local and point[i] <= batch.lower[i] and search.slope[i] > 0.0
+        presses = not fresh and is_local and point[i] <= search.lower[i] and search.slope[i] > 0.0
         search.resting[i] = h.pinned[i] or presses
         if search.resting[i]:
             search.margins[i], search.margins[size + i] = math.inf, math.inf
         else:
-            search.margins[i], search.margins[size + i] = point[i] - batch.lower[i], batch.upper[i] - point[i]
+            search.margins[i], search.margins[size + i] = point[i] - search.lower[i], search.upper[i] - point[i]
     if fresh:
         for row in range(len(state.expected)):
             search.margins[2 * size + row] = state.expected[row] if search.penalties[row] > 0.0 else math.inf
@@ -214,7 +215,6 @@ def descend(
     search: Search,
     own: Curvature,
     shared: Curvature,
-    batch: FitBatch,
     point: Array,
     data: Array,
 ) -> tuple[float, int]:
@@ -240,16 +240,16 @@ def descend(
 
         # The Hessian H
         h = shared if progress.borrowed else own
-        progress.fresh = _needs_new_hessian(search, h, batch, point)
+        progress.fresh = _needs_new_hessian(search, h, point)
         if progress.fresh:
             progress.near = progress.gain < NEAR or _is_noise(progress)
             exact = progress.near and progress.ridge == RIDGE
             h = own
-            progress.exact = refresh(model, state, search, h, batch, point, data, progress.floor, exact, progress.ridge)
+            progress.exact = refresh(model, state, search, h, point, data, progress.floor, exact, progress.ridge)
             progress.borrowed, progress.stale, progress.pairs, progress.age = False, False, 0, 0
 
         # The step s: the minimum of g.s + s.H s / 2 within the bounds and walls
-        _set_margins(state, search, h, batch, point)
+        _set_margins(state, search, h, point)
         find_step(model, state, search, h)
         progress.age += 1 + progress.active // 2
         progress.was_walled, progress.walled = progress.walled, False
@@ -260,14 +260,19 @@ def descend(
         if not abs(progress.gain) < math.inf:
             break
 
-        if not _is_negligible(progress) and line_search(model, state, search, h, batch, point, data):
+        if has_rolled_back(search, h, point):
+            set_scaled(point, 1.0, search.rival)
+            return progress.rival_height, Status.CONVERGED.value
+        if is_hopeless(progress):
+            return progress.height, Status.CONVERGED.value
+        if not _is_negligible(progress) and line_search(model, state, search, h, point, data):
             gradient(model, state, search.trial, search.trial_slope)
             _accept(search, point)
             continue
 
         progress.failures += 1
         if _is_quick_minimum(progress):  # the last step is too small to test, but it sharpens the point for free
-            move(batch, point, 1.0, search.step, search.trial)
+            move(search, point, 1.0)
             set_scaled(point, 1.0, search.trial)
             return progress.height - 0.5 * progress.gain, Status.CONVERGED.value
         if _is_checked_minimum(progress):

@@ -7,7 +7,17 @@ K holds the rows' blocks, D the dense one, and C their coupling:
 
 import math
 
-from hepfit.likelihood.kernels.algebra import add_scaled, cholesky, clear, dot, negative_square, set_scaled
+from hepfit.likelihood.kernels.algebra import (
+    add_dots,
+    add_lines,
+    add_scaled,
+    cholesky,
+    clear,
+    dot,
+    negative_square,
+    set_scaled,
+    solve_factored,
+)
 from hepfit.likelihood.kernels.compiler import kernel, step_of_kernel
 from hepfit.likelihood.kernels.evaluation.curvature import add_block
 from hepfit.likelihood.kernels.places import block_line, coupling_line
@@ -89,25 +99,15 @@ def factorise(model: Packed, state: State, h: Curvature, ridge: float) -> bool:
 @step_of_kernel
 def _eliminate_locals(model: Packed, h: Curvature, channel: ChannelRecord, x: Array, by_column: Array) -> None:
     """x_local <- L^-1 x_local, and then x_global <- x_global - C' x_local."""
-    clear(by_column)
     for r in range(channel.row, channel.row + channel.rows):
         row = model.rows[r]
         for j in range(row.locals):
             p, line = row.local + j, h.blocks[block_line(row, j) :]
             x[p] = (x[p] - dot(line[:j], x[row.local :])) / line[j]
-            add_scaled(by_column, x[p], h.coupling[coupling_line(channel, p) :])
+    clear(by_column)
+    add_lines(by_column, 1.0, x[channel.local : channel.local + channel.locals], h.coupling[channel.coupling :])
     for i in range(len(by_column)):
         x[model.columns[channel.column + i]] -= by_column[i]
-
-
-@step_of_kernel
-def _solve_dense(factor: Array, x: Array) -> None:
-    """x_global <- (F F')^-1 x_global for the lower triangle F, by substituting forwards and then backwards."""
-    for i in range(len(factor)):
-        x[i] = (x[i] - dot(x[:i], factor[i])) / factor[i, i]
-    for i in range(len(factor) - 1, -1, -1):
-        x[i] /= factor[i, i]
-        add_scaled(x[:i], -x[i], factor[i])
 
 
 @step_of_kernel
@@ -115,11 +115,12 @@ def _restore_locals(model: Packed, h: Curvature, channel: ChannelRecord, x: Arra
     """x_local <- L'^-1 (x_local - C x_global)."""
     for i in range(len(by_column)):
         by_column[i] = x[model.columns[channel.column + i]]
+    add_dots(x[channel.local : channel.local + channel.locals], -1.0, h.coupling[channel.coupling :], by_column)
     for r in range(channel.row, channel.row + channel.rows):
         row = model.rows[r]
         for j in range(row.locals - 1, -1, -1):
             p, line = row.local + j, h.blocks[block_line(row, j) :]
-            x[p] = (x[p] - dot(by_column, h.coupling[coupling_line(channel, p) :])) / line[j]
+            x[p] /= line[j]
             add_scaled(x[row.local : p], -x[p], line)
 
 
@@ -132,7 +133,7 @@ def solve(model: Packed, state: State, h: Curvature, x: Array) -> None:
     for channel in model.channels:
         if channel.locals:
             _eliminate_locals(model, h, channel, x, state.by_column[: channel.columns])
-    _solve_dense(h.dense, x)
+    solve_factored(h.dense, x)
     for channel in model.channels:
         if channel.locals:
             _restore_locals(model, h, channel, x, state.by_column[: channel.columns])

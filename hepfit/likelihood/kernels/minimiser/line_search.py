@@ -4,7 +4,7 @@ from hepfit.likelihood.kernels.algebra import set_scaled
 from hepfit.likelihood.kernels.compiler import kernel, step_of_kernel
 from hepfit.likelihood.kernels.evaluation.value import value
 from hepfit.likelihood.kernels.minimiser.step import ZERO_YIELD, find_step
-from hepfit.likelihood.layout import Curvature, FitBatch, Packed, Search, State
+from hepfit.likelihood.layout import Curvature, Packed, Search, State
 from hepfit.results import Array
 
 SUFFICIENT = 1e-4
@@ -25,17 +25,18 @@ def violation_of(model: Packed, state: State, search: Search) -> float:
     return total
 
 
-@kernel
-def move(batch: FitBatch, point: Array, length: float, step: Array, trial: Array) -> None:
+@step_of_kernel
+def move(search: Search, point: Array, length: float) -> None:
     """trial = point + length * step, within the bounds, and exactly on one that it reaches."""
+    step, trial = search.step, search.trial
     for i in range(len(point)):
         moved, slack = point[i] + length * step[i], 1e-12 * abs(step[i])
-        if batch.held[i]:
+        if search.held[i]:
             trial[i] = point[i]
-        elif moved <= batch.lower[i] + slack:
-            trial[i] = batch.lower[i]
+        elif moved <= search.lower[i] + slack:
+            trial[i] = search.lower[i]
         else:
-            trial[i] = batch.upper[i] if moved >= batch.upper[i] - slack else moved
+            trial[i] = search.upper[i] if moved >= search.upper[i] - slack else moved
 
 
 @kernel
@@ -60,9 +61,7 @@ def _aim_again(model: Packed, state: State, search: Search, h: Curvature) -> Non
 
 
 @step_of_kernel
-def line_search(
-    model: Packed, state: State, search: Search, h: Curvature, batch: FitBatch, point: Array, data: Array
-) -> bool:
+def line_search(model: Packed, state: State, search: Search, h: Curvature, point: Array, data: Array) -> bool:
     """Find a better point along the step, or return False. It is left in `search.trial`, and its height is noted."""
     progress = search.progress[0]
     merit, gain = progress.height + progress.violation, progress.gain
@@ -71,7 +70,7 @@ def line_search(
     may_double = True
     may_correct = progress.walled
     while True:
-        move(batch, point, length, search.step, search.trial)
+        move(search, point, length)
         height = value(model, state, search.trial, data, progress.floor)
         violation = violation_of(model, state, search)
         drop = merit - height - violation
