@@ -3,6 +3,7 @@
 import json
 import math
 from collections import Counter
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from hepfit.errors import HepfitError
 
 MOST_BYTES = 256 * 2**20
 MOST_LEVELS = 64
+_CONTAINERS = frozenset({dict, list})
 
 JsonObject = dict[str, Any]
 """An object of a JSON file, whose values its reader has yet to check."""
@@ -37,15 +39,10 @@ def parse(content: bytes) -> Any:
 
 
 def _is_too_deep(value: object) -> bool:
-    level: list[list[object] | JsonObject] = [[value]]
+    level: list[Any] = [[value]]
     for _ in range(MOST_LEVELS + 1):
-        below: list[list[object] | JsonObject] = []
-        for parent in level:
-            children = parent.values() if isinstance(parent, dict) else parent
-            for child in children:
-                if isinstance(child, (dict, list)):
-                    below.append(child)
-        level = below
+        children = chain.from_iterable(parent.values() if type(parent) is dict else parent for parent in level)
+        level = [child for child in children if type(child) in _CONTAINERS]
     return bool(level)
 
 

@@ -148,6 +148,8 @@ class HistoSys(Systematic):
     """What the two were made from; by default, what they are given as."""
 
     def attached(self, nominal: Histogram) -> Self:
+        if self.origins is not None and _are_contents(self.hi, nominal) and _are_contents(self.lo, nominal):
+            return self
         (hi, hi_origins), (lo, lo_origins) = _contents(self.hi, nominal), _contents(self.lo, nominal)
         origins = hi_origins + lo_origins if self.origins is None else self.origins
         attached = object.__new__(type(self))  # quicker than `replace`, for models with very many
@@ -282,6 +284,12 @@ def _poisson_bounds(count: float, sigmas: float) -> tuple[float, float]:
 
     tail = float(special.ndtr(-sigmas))
     return float(special.gammaincinv(count, tail) / count), float(special.gammainccinv(count + 1, tail) / count)
+
+
+def _are_contents(source: Any, nominal: Histogram) -> bool:
+    """Whether it is what `_contents` would make of it: an array that nobody can change, with a number for each bin."""
+    is_private = type(source) is np.ndarray and source.base is None and not source.flags.writeable
+    return is_private and source.dtype == np.float64 and source.shape == nominal.values.shape
 
 
 def _contents(source: Any, nominal: Histogram) -> tuple[Array, tuple[Origin, ...]]:
