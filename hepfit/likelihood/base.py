@@ -144,6 +144,10 @@ class Likelihood(ABC):
     def minimise(self, bounds: Bounds, start: Array, data: Dataset, *, errors: bool = False) -> Minimum:
         """The minimum of -2 ln L within the bounds."""
 
+    def minimise_near(self, bounds: Bounds, start: Array, data: Dataset, known: Array) -> Minimum:
+        """The same, where a minimum with about the same curvature is known."""
+        return self.minimise(bounds, start, data)
+
     def minimise_many(self, bounds: Bounds, starts: Array, data: Dataset, origin: Array) -> tuple[Array, Array]:
         """Points and values of the minima for a batch of data drawn at `origin`. A failure's value is NaN."""
         starts = np.broadcast_to(starts, (len(data), len(self.names)))

@@ -12,10 +12,10 @@ import numpy as np
 
 from hepfit.errors import HepfitError, listing
 from hepfit.likelihood.base import Bounds, Likelihood, Mask, Minimum
-from hepfit.likelihood.descents import NEGLIGIBLE_ERROR, descend_quickly
+from hepfit.likelihood.descents import NEGLIGIBLE_ERROR, descend, descend_near, descend_quickly
 from hepfit.likelihood.function import FunctionLikelihood
 from hepfit.likelihood.kernels.evaluation.costs import EMPTY_FLOOR
-from hepfit.likelihood.layout import Cost, Packed, Task
+from hepfit.likelihood.layout import Cost, Packed, Reference, Task
 from hepfit.likelihood.minuit import to_minuit
 from hepfit.likelihood.problem import Problem
 from hepfit.likelihood.row_likelihood import RowLikelihood
@@ -33,6 +33,7 @@ from hepfit.options import methods_check_options
 from hepfit.results import Array
 
 BEST_ACCURACY = 1e-13
+MANY_FITS = 8
 ROUNDED_AWAY = 1e-12
 """A change of the prediction that is lost in rounding is taken to be so many sigma."""
 
@@ -66,7 +67,7 @@ class CompiledLikelihood(Likelihood):
             self.bounds.held[self.unconstrained & ~np.isin(self.names, list(used))] = True
         self._can_draw = bool((self.packed.rows["cost"] != Cost.BINOMIAL.value).all())
         self._last_origin = b"", self.observed.values
-        """Batches come in runs with one origin: its bytes, and its mean data."""
+        """Batches come in runs with one origin: its bytes, and its typical data."""
         self._last_events: tuple[tuple[ChannelEvents, ...], RowLikelihood] = (), self.binned
         """The events that were last fitted, and their rows."""
 
@@ -188,7 +189,14 @@ class CompiledLikelihood(Likelihood):
     # Its minima
 
     def minimise(self, bounds: Bounds, start: Array, data: Dataset, *, errors: bool = False) -> Minimum:
-        return lowest_minimum(self, bounds, start, data, errors)
+        first = descend(self, bounds, start, data, errors)
+        return lowest_minimum(ValleySearch(self, bounds, first.point, errors), first, data)
+
+    def minimise_near(self, bounds: Bounds, start: Array, data: Dataset, known: Array) -> Minimum:
+        if self.binned.nodes or not self.is_nearly_linear:
+            return self.minimise(bounds, start, data)
+        first = descend_near(self, bounds, start, data, known)
+        return lowest_minimum(ValleySearch(self, bounds, known), first, data)
 
     def minimise_many(self, bounds: Bounds, starts: Array, data: Dataset, origin: Array) -> tuple[Array, Array]:
         best = descend_quickly(self, bounds, np.broadcast_to(starts, (len(data), len(self.names))), data, origin)
@@ -203,23 +211,24 @@ class CompiledLikelihood(Likelihood):
     def ridges(self, index: int, bounds: Bounds, point: Array, data: Dataset) -> list[float]:
         return [place for guide in self.guides for place in guide.ridges(index, bounds, point, data)]
 
-    @property
+    @cached_property
     def is_nearly_linear(self) -> bool:
         """Whether no parameter moves a peak far, or enters a formula in a curved way."""
         return all(guide.is_of_systematics for guide in self.guides)
 
-    def typical_data(self, batch: Dataset, origin: Array) -> Array:
-        """The data whose curvature all fits of a batch start with."""
-        first = batch[0].values
+    def reference(self, bounds: Bounds, origin: Array, data: Dataset) -> Reference:
+        """For fits of these data, or of a batch of them, that end near the origin."""
+        lines = np.atleast_2d(data.values)
+        first, is_for_many = lines[0], np.array([len(lines) >= MANY_FITS])
         if not self._can_draw:
-            return first
-        known, mean = self._last_origin
+            return Reference(origin, first, *bounds, is_for_many)
+        known, typical = self._last_origin
         if known != origin.tobytes():
-            _, mean = self._last_origin = origin.tobytes(), self.mean(origin)
-        is_nearly_empty = self.noise.is_count & (
-            mean < EMPTY_FLOOR * self.noise.widths
-        )  # its curvature is far too high
-        return np.where(np.isnan(first), np.nan, np.where(is_nearly_empty, 0.0, mean))
+            typical = self.mean(origin)
+            is_nearly_empty = self.noise.is_count & (typical < EMPTY_FLOOR * self.noise.widths)
+            typical[is_nearly_empty] = 0.0  # its curvature is far too high
+            self._last_origin = origin.tobytes(), typical
+        return Reference(origin, np.where(np.isnan(first), np.nan, typical), *bounds, is_for_many)
 
     @cached_property
     def fingerprint(self) -> str:

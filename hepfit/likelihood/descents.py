@@ -11,9 +11,9 @@ import numpy as np
 
 from hepfit.likelihood.base import Bounds, Mask, Minimum
 from hepfit.likelihood.collapse import Collapse, collapse_of
-from hepfit.likelihood.engine import Reference, Rivals
+from hepfit.likelihood.engine import Rivals
 from hepfit.likelihood.hessian import Indices
-from hepfit.likelihood.layout import FitBatch, Status
+from hepfit.likelihood.layout import FitBatch, Reference, Status
 from hepfit.model.dataset import Dataset
 from hepfit.results import Array
 
@@ -116,6 +116,17 @@ def _checked_descent(
     return replace(found, failure=reason, inverse=None)
 
 
+def descend_near(
+    likelihood: "CompiledLikelihood", bounds: Bounds, start: Array, data: Dataset, known: Array
+) -> Minimum:
+    """One quick fit of a model without shapes, with the curvature of a known minimum. If it fails, a careful one."""
+    reference = likelihood.reference(bounds, known, data)
+    batch = likelihood.binned.engine.minimise_quickly(bounds, start[None], data.values, reference)
+    if batch.statuses[0] != Status.CONVERGED.value:
+        return descend(likelihood, bounds, start, data)
+    return Minimum(batch.points[0], 2 * float(batch.values[0]), even_slopes=batch.even_slopes[0], dips=batch.dips[0])
+
+
 def descend_quickly(
     likelihood: "CompiledLikelihood", bounds: Bounds, starts: Array, data: Dataset, origin: Array
 ) -> Descents:
@@ -124,7 +135,7 @@ def descend_quickly(
     if data.events or rows.is_local or not rows.has_derivatives:  # each of these fits needs its check
         return _one_by_one(likelihood, bounds, starts, data)
     if likelihood.is_nearly_linear:  # elsewhere another point's curvature could pass for convergence
-        reference = Reference(bounds, origin, likelihood.typical_data(data, origin))
+        reference = likelihood.reference(bounds, origin, data)
         found = Descents.of_batch(rows.engine.minimise_quickly(bounds, starts, data.values, reference))
     else:
         found = Descents.of_batch(rows.engine.minimise(bounds, starts, data.values))

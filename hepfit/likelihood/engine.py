@@ -17,6 +17,7 @@ from hepfit.likelihood.layout import (
     Curvature,
     FitBatch,
     Packed,
+    Reference,
     RowRecord,
     Search,
     State,
@@ -35,6 +36,7 @@ LEAST_PATIENCE, MOST_PATIENCE = 6, HISTORY - 5
 _NOTHING = np.empty(0)
 _NO_LINES = np.empty((0, 0))
 _NO_BOUNDS = Bounds(lower=_NOTHING, upper=_NOTHING, held=np.empty(0, dtype=bool))
+_NO_REFERENCE = Reference(_NOTHING, _NOTHING, *_NO_BOUNDS, _NO_BOUNDS.held)
 
 
 class Predictions(NamedTuple):
@@ -43,14 +45,6 @@ class Predictions(NamedTuple):
     rows: Array
     sizes: Array
     """Of the samples."""
-
-
-class Reference(NamedTuple):
-    """Where to take the curvature that quick fits start with."""
-
-    bounds: Bounds
-    point: Array
-    data: Array
 
 
 class Rivals(NamedTuple):
@@ -75,7 +69,8 @@ class Engine(threading.local):
         self.search = _new_search(len(model.rows), len(model.constraints), self._parameters)
         self.own = _new_curvature(model, self._globals, self._parameters)
         self.shared = _new_curvature(model, self._globals, self._parameters)
-        self._shared_key = b""
+        self._last_reference = b""
+        """The bytes of the one whose curvature is in `shared`."""
         self.patience = int(np.clip(self._globals // PARAMETERS_PER_GRADIENT, LEAST_PATIENCE, MOST_PATIENCE))
         """How many steps one Hessian may serve."""
 
@@ -102,19 +97,16 @@ class Engine(threading.local):
         self, bounds: Bounds, starts: Array, data: Array, reference: Reference, rivals: Rivals = NO_RIVALS
     ) -> FitBatch:
         """The same, but all start with one curvature, and none checks its end with another."""
-        task = Task.MINIMISE_QUICKLY if self._share(reference) else Task.MINIMISE
-        batch = self._batch(bounds, np.ascontiguousarray(bounds.inside(starts)), data)
-        return self._call(task, batch._replace(rivals=rivals.points, rival_values=rivals.twice_nll / 2))
-
-    def _share(self, reference: Reference) -> bool:
-        """Put its curvature into `shared`, unless it is there. Returns whether it has one."""
-        key = b"".join(part.tobytes() for part in (*reference.bounds, reference.point, reference.data))
-        if key != self._shared_key:
-            self._shared_key = b""
-            batch = self._batch(reference.bounds, np.array(reference.point, ndmin=2), reference.data)
-            if np.isfinite(self._call(Task.SHARE, batch).values[0]):
-                self._shared_key = key
-        return key == self._shared_key
+        key = b"".join(part.tobytes() for part in reference)
+        batch = self._batch(bounds, np.ascontiguousarray(bounds.inside(starts)), data)._replace(
+            reference=_NO_REFERENCE if key == self._last_reference else Reference._make(map(np.array, reference)),
+            rivals=rivals.points,
+            rival_values=rivals.twice_nll / 2,
+        )
+        self._last_reference = b""  # in case it is interrupted
+        self._call(Task.MINIMISE_QUICKLY, batch)
+        self._last_reference = key
+        return batch
 
     def invert_locals(self, width: int) -> Array:
         """The local parameters' lines of the last careful fit's inverse Hessian; see the kernel."""
@@ -155,6 +147,7 @@ def _new_batch(bounds: Bounds, points: Array, data: Array, fits: int, globals_: 
         lower=np.array(bounds.lower, ndmin=2, order="C"),
         upper=np.array(bounds.upper, ndmin=2, order="C"),
         held=np.array(bounds.held),
+        reference=_NO_REFERENCE,
         rivals=_NO_LINES,
         rival_values=_NOTHING,
         values=np.empty(fits),
@@ -199,6 +192,7 @@ def _new_state(model: Packed, parameters: int) -> State:
         size_gradient=np.empty(width),
         cell_gradient=np.empty(width),
         by_column=np.empty(width),
+        by_global=np.empty(len(model.bends)),
     )
 
 
@@ -238,4 +232,5 @@ def _new_curvature(model: Packed, globals_: int, parameters: int) -> Curvature:
         blocks=np.empty((model.rows["locals"] ** 2).sum()),
         pinned=np.zeros(parameters, dtype=np.bool_),
         diagonal=np.empty(parameters),
+        is_inverted=np.zeros(1, dtype=np.bool_),
     )

@@ -23,6 +23,7 @@ from hepfit.results import Array
 Integers = NDArray[np.int64]
 Index = np.uint32
 """For the innermost loops. A signed index is checked at each use, since it might count from the end."""
+Columns = NDArray[Index]
 Records = NDArray[np.void]
 """An array of one of the records below. In a kernel, an element has that record's fields as attributes."""
 
@@ -59,9 +60,8 @@ class Task(IntEnum):
     HESSIAN = 2
     FISHER = 3
     MINIMISE = 4
-    SHARE = 5  # factorise the curvature that quick fits start with
-    MINIMISE_QUICKLY = 6
-    INVERT = 7  # the last careful fit's `invert_locals`, into the batch's points
+    MINIMISE_QUICKLY = 5  # each fit starts with the curvature of the last reference
+    INVERT = 6  # the last careful fit's `invert_locals`, into the batch's points
 
 
 class Status(IntEnum):
@@ -214,6 +214,7 @@ class ProgressRecord:
     near: bool  # whether the minimum is close enough for the exact Hessian
     farthest: float  # the greatest distance from the rival so far
     # The Hessian
+    can_borrow: bool  # whether the last reference had one
     borrowed: bool  # whether it is the one that a batch shares
     exact: bool  # or else Fisher's
     fresh: bool  # whether it was taken at this very point
@@ -227,6 +228,7 @@ class ProgressRecord:
     walled: bool  # whether it meets a wall: a prediction of zero in a row without events
     was_walled: bool  # the same for the step before
     failures: int  # steps in a row that gained nothing
+    hopeless: int  # steps in a row that promised too little to beat the rival
 
 
 def _dtype_of(record: type) -> np.dtype[np.void]:
@@ -262,7 +264,7 @@ class Packed(NamedTuple):
     samples: Records
     rows: Records
     constraints: Records
-    columns: NDArray[Index]
+    columns: Columns
     """Each channel's global parameters, in rising order."""
     column_of: Integers
     """For each channel and global parameter, its column."""
@@ -331,6 +333,7 @@ class State(NamedTuple):
     """The same for size * shape in the cell at hand."""
     by_column: Array
     """One channel's share of the vector that is being solved for."""
+    by_global: Array
 
 
 class Curvature(NamedTuple):
@@ -345,6 +348,8 @@ class Curvature(NamedTuple):
     pinned: Mask
     """Parameters left out of the factor: held, or pressed against a bound."""
     diagonal: Array
+    is_inverted: Mask
+    """One flag: whether `dense` has gone on from its factor to its inverse, with which a solve is quicker."""
 
 
 class Search(NamedTuple):
@@ -389,6 +394,18 @@ class Search(NamedTuple):
     reliefs: Array
 
 
+class Reference(NamedTuple):
+    """Where to take the curvature that quick fits start with."""
+
+    point: Array
+    data: Array
+    lower: Array
+    upper: Array
+    held: Mask
+    is_for_many: Mask
+    """One flag: whether there are enough fits to repay inverting it."""
+
+
 class FitBatch(NamedTuple):
     """Fits to do, and their results. The data and the bounds have a line for each fit, or one for all."""
 
@@ -397,6 +414,8 @@ class FitBatch(NamedTuple):
     lower: Array
     upper: Array
     held: Mask
+    reference: Reference
+    """Empty to keep the last one."""
     rivals: Array
     """For each fit, a known minimum that it has to beat. May be empty."""
     rival_values: Array

@@ -130,6 +130,9 @@ class TiedLikelihood(CompiledLikelihood):
             point[widths] /= TIGHTER
         return Minimum(found.point, math.inf, failure="the formula cannot have this value")
 
+    def minimise_near(self, bounds: Bounds, start: Array, data: Dataset, known: Array) -> Minimum:
+        return Likelihood.minimise_near(self, bounds, start, data, known)
+
     def minimise_many(self, bounds: Bounds, starts: Array, data: Dataset, origin: Array) -> tuple[Array, Array]:
         return Likelihood.minimise_many(self, bounds, starts, data, origin)
 

@@ -32,6 +32,8 @@ ZOOMS, FINEST = 12, 1e-7
 """How often the bins of events may be quartered for the search, and to which share of the axis."""
 UNEVEN = 25.0
 """The chi-squared of a bin's quarters, for three degrees of freedom, above which it is split."""
+LEAST_AMPLITUDE = 1e-3
+"""A yield starts at no less than this share of the events."""
 AS_GOOD = 0.01
 """A later fit must be better than an earlier one by this, to be taken."""
 SHORT_FIT: dict[str, Any] = {"max_nfev": 40, "ftol": 1e-6, "diff_step": 1e-6}
@@ -216,42 +218,60 @@ def find_starts(
         known: a further prediction of a known size.
         weight: of one event.
     """
-    edges, contents = data.edges, data.values
-    if data.events is not None:
-        edges, contents = _zoomed(data, data.events)
-    counts = np.maximum(contents / weight, 0.0)
-    filled = np.flatnonzero(counts > 0)
-    if data.events is not None and len(filled):
-        # A threshold must start beyond the outermost event, and not only within its bin. So the next bin gets a count.
-        counts[[index for index in (filled[0] - 1, filled[-1] + 1) if 0 <= index < len(counts)]] += 1.0
+    edges, counts = _counts_to_fit(data, weight)
     shapes = [replace(shape, edges=edges) for shape in shapes]
     search = _Search(shapes, templates, np.broadcast_to(known, len(counts)) / weight, counts)
     if not search.counts.any():
         return {}
+    with np.errstate(all="ignore"):
+        best = _best_fit(search, shapes, counts, of_events=data.events is not None)
+        values = search.with_first_signs(best.values)
+    starts = {name: values[name] for name in search.free}
+    events = weight * np.maximum(best.amplitudes, LEAST_AMPLITUDE * search.counts.sum())
+    return _with_yields(starts, values, shapes, events.tolist())
+
+
+def _counts_to_fit(data: Histogram, weight: float) -> tuple[Array, Array]:
+    """Edges, and the numbers of events between them."""
+    if data.events is None:
+        return data.edges, np.maximum(data.values / weight, 0.0)
+    edges, contents = _zoomed(data, data.events)
+    counts = np.maximum(contents / weight, 0.0)
+    filled = np.flatnonzero(counts > 0)
+    if len(filled):
+        # A threshold must start beyond the outermost event, and not only within its bin. So the next bin gets a count.
+        counts[[index for index in (filled[0] - 1, filled[-1] + 1) if 0 <= index < len(counts)]] += 1.0
+    return edges, counts
+
+
+def _best_fit(search: _Search, shapes: Sequence[PlacedShape], counts: Array, of_events: bool) -> _RoughFit:
+    """From the shapes' own starts and, for those that are hard to start, from others. Of equal fits, the first."""
     values = {name: start for shape in shapes for name, start in shape.starts.items()}
     hard = [shape for shape in shapes if not shape.source.is_built_in or FAMILIES[shape.source.function].searched]
     searched = [name for name in search.free if any(name in shape.starts for shape in hard)]
-    with np.errstate(all="ignore"):
-        fits = [search.descend(values, list(search.free))]
-        if searched:
-            fits += search.from_elsewhere(values, searched)
-        if data.events is not None and len(searched) > 1 and not all(shape.source.is_built_in for shape in hard):
-            smooth = [shape for shape in shapes if shape not in hard]
-            spike = search.best_spike(_fitted_alone(smooth, counts, values), searched)
-            if spike.cost < min(fit.cost for fit in fits):
-                fits.append(search.descend(spike.values, list(search.free)))
-        least = min(fit.cost for fit in fits)
-        best = next(fit for fit in fits if fit.cost <= least + AS_GOOD)
-        values = search.with_first_signs(best.values)
-    starts = {name: values[name] for name in search.free}
-    least_amplitude = 1e-3 * float(search.counts.sum())
-    wanted = {}
-    for shape, amplitude in zip(shapes, best.amplitudes.tolist(), strict=False):
-        events = weight * max(amplitude, least_amplitude) / shape.scale
+    fits = [search.descend(values, list(search.free))]
+    if searched:
+        fits += search.from_elsewhere(values, searched)
+    if of_events and len(searched) > 1 and not all(shape.source.is_built_in for shape in hard):
+        smooth = [shape for shape in shapes if shape not in hard]
+        spike = search.best_spike(_fitted_alone(smooth, counts, values), searched)
+        if spike.cost < min(fit.cost for fit in fits):
+            fits.append(search.descend(spike.values, list(search.free)))
+    least = min(fit.cost for fit in fits)
+    return next(fit for fit in fits if fit.cost <= least + AS_GOOD)
+
+
+def _with_yields(
+    starts: dict[str, float], values: dict[str, float], shapes: Sequence[PlacedShape], events: Sequence[float]
+) -> dict[str, float]:
+    """The starts, and those of the yields that give each shape its events at these values."""
+    starts, wanted = dict(starts), {}
+    for shape, own_events in zip(shapes, events, strict=False):
+        amount = own_events / shape.scale
         if shape.yield_name is None:
-            wanted[shape] = events
+            wanted[shape] = amount
         elif shape.yield_name in shape.guessed:
             if shape.anchor:  # its yield may be that of a longer axis
-                events /= float(shape.starting(values).fractions().sum())
-            starts[shape.yield_name] = events
+                amount /= float(shape.starting(values).fractions().sum())
+            starts[shape.yield_name] = amount
     return starts | starts_for_yields(wanted, values | starts, taken=set(starts))

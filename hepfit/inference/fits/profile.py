@@ -14,6 +14,8 @@ from hepfit.results import Array
 
 STRIDE = 10
 """Of the values of a scan, one in so many is fitted with care."""
+NEAR = 0.5
+"""Two values have about the same curvature if they are this near, as a share of their distance from the best fit."""
 FURTHEST_EXTRAPOLATION = 1.5
 LOWER_MINIMUM = 1e-4
 """A profile point this far below the best fit shows that the best fit was a local minimum."""
@@ -49,6 +51,7 @@ class Profile:
         self._holding = problem.holding(index)
         self._best = best
         self._fits: dict[float, Minimum] = {}
+        self._careful: list[float] = []
 
     def of_problem(self, problem: Problem, best: Minimum | None = None) -> "Profile":
         """Of the same parameter, in a problem that has it too."""
@@ -96,6 +99,18 @@ class Profile:
         start[self.index] = value
         return start
 
+    def _held_fit(self, value: float) -> Minimum:
+        """With care, unless it is near one that was."""
+        holding, start = self._holding, self._start(value)
+        if self._best and self._careful:
+            nearest = min(self._careful, key=lambda other: abs(other - value))
+            if abs(nearest - value) < NEAR * abs(value - self.estimate):
+                return holding.likelihood.minimise_near(holding.bounds, start, holding.data, self._fits[nearest].point)
+        fit = holding.minimise(start)
+        if not fit.failure:
+            self._careful.append(value)
+        return fit
+
     def at(self, value: float) -> Minimum:
         """The fit with the parameter held. Where the value is forbidden, its `twice_nll` is infinite.
 
@@ -104,7 +119,7 @@ class Profile:
         if value not in self._fits:
             if self._best and value == self._best.point[self.index]:
                 return self._best
-            fit = self._holding.minimise(self._start(value))
+            fit = self._held_fit(value)
             if fit.twice_nll != math.inf and not fit.is_at_wall:
                 fit.required(f"the fit at {self.name} = {value:.6g}")
             self._fits[value] = fit

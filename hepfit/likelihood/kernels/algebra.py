@@ -15,7 +15,7 @@ from numba.extending import get_cython_function_address, intrinsic
 from threadpoolctl import ThreadpoolController
 
 from hepfit.likelihood.kernels import plain_algebra
-from hepfit.likelihood.kernels.compiler import kernel, uncompiled_as
+from hepfit.likelihood.kernels.compiler import kernel, step_of_kernel, uncompiled_as
 from hepfit.results import Array
 
 if TYPE_CHECKING:
@@ -33,6 +33,8 @@ _dsyrk = _routine("blas", "dsyrk", 10)
 _dgemv = _routine("blas", "dgemv", 11)
 _dtrsv = _routine("blas", "dtrsv", 8)
 _dpotrf = _routine("lapack", "dpotrf", 5)
+_dsymv = _routine("blas", "dsymv", 10)
+_dpotri = _routine("lapack", "dpotri", 5)
 _U, _N, _T = ord("U"), ord("N"), ord("T")
 
 
@@ -86,6 +88,24 @@ def solve_factored(factor: Array, x: Array) -> None:
         _dtrsv(_ref(_U), _ref(_N), _ref(_N), n, factor.ctypes, n, x.ctypes, _ref(1))
 
 
+@uncompiled_as(plain_algebra.invert_factored)
+@kernel
+def invert_factored(factor: Array) -> None:
+    """F <- (F F')^-1, lower triangle."""
+    if len(factor) > 0:
+        _dpotri(_ref(_U), _ref(len(factor)), factor.ctypes, _ref(len(factor)), _ref(0))
+
+
+@uncompiled_as(plain_algebra.multiply)
+@kernel
+def multiply(matrix: Array, x: Array, spare: Array) -> None:
+    """x <- M x, for the symmetric M with this lower triangle."""
+    if len(matrix) > 0:
+        n, one = _ref(len(matrix)), _ref(1)
+        set_scaled(spare, 1.0, x)
+        _dsymv(_ref(_U), n, _ref(1.0), matrix.ctypes, n, spare.ctypes, one, _ref(0.0), x.ctypes, one)
+
+
 @uncompiled_as(plain_algebra.add_lines)
 @kernel
 def add_lines(target: Array, scale: float, weights: Array, matrix: Array) -> None:
@@ -113,7 +133,7 @@ def dot(a: Array, b: Array) -> float:
     return total
 
 
-@kernel
+@step_of_kernel
 def add_scaled(target: Array, scale: float, source: Array) -> None:
     """target += scale * source, over the length of target."""
     for i in range(len(target)):

@@ -48,6 +48,11 @@ def step_of_kernel(function: Function) -> Function:
     return cast(Function, numba.njit(function, no_cpython_wrapper=True, forceinline=True, **_OPTIONS))
 
 
+def part_of_kernel(function: Function) -> Function:
+    """A kernel with one caller, which is not compiled on its own: each that is optimises all that it calls again."""
+    return cast(Function, numba.njit(function, no_cpython_wrapper=True, inline="always", **_OPTIONS))
+
+
 def uncompiled_as(plain: Function) -> Callable[[Function], Function]:
     """For a kernel that Python cannot run: what takes its place when nothing is compiled."""
     return lambda compiled: compiled if COMPILED else plain

@@ -5,15 +5,16 @@ import math
 import numpy as np
 
 from hepfit.likelihood.kernels.algebra import clear, set_scaled
-from hepfit.likelihood.kernels.compiler import entry_point, kernel, step_of_kernel
+from hepfit.likelihood.kernels.compiler import entry_point, kernel, part_of_kernel, step_of_kernel
 from hepfit.likelihood.kernels.evaluation.curvature import curvature
 from hepfit.likelihood.kernels.evaluation.dips import find_dips
 from hepfit.likelihood.kernels.evaluation.even_parts import even_slopes
 from hepfit.likelihood.kernels.evaluation.value import gradient, value
 from hepfit.likelihood.kernels.minimiser.descent import RIDGE, begin, descend, refresh
-from hepfit.likelihood.kernels.minimiser.factor import invert_locals
+from hepfit.likelihood.kernels.minimiser.factor import invert_globals, invert_locals
 from hepfit.likelihood.kernels.minimiser.floors import change_sides, has_empty_floor, leave_out_negative_rows
 from hepfit.likelihood.layout import Curvature, FitBatch, Packed, Search, State, Status, Task
+from hepfit.model.dataset import Mask
 from hepfit.results import Array
 
 SOFTNESSES = (0.0, 1e-1, 0.0, 1e-3, 0.0, 1e-6, 0.0)
@@ -32,13 +33,12 @@ def _floored_value(model: Packed, state: State, search: Search, point: Array, da
 
 
 @step_of_kernel
-def _set_bounds(search: Search, batch: FitBatch, i: int) -> None:
-    lower, upper = batch.lower[i % len(batch.lower)], batch.upper[i % len(batch.upper)]
-    for j in range(len(lower)):
-        search.lower[j], search.upper[j], search.held[j] = lower[j], upper[j], batch.held[j]
+def _set_bounds(search: Search, lower: Array, upper: Array, held: Mask) -> None:
+    for i in range(len(held)):
+        search.lower[i], search.upper[i], search.held[i] = lower[i], upper[i], held[i]
 
 
-@kernel
+@part_of_kernel
 def _fit(
     model: Packed,
     state: State,
@@ -52,7 +52,7 @@ def _fit(
 ) -> None:
     """Descend from the batch's point i to the nearest minimum."""
     data, point = batch.data[i % len(batch.data)], batch.points[i]
-    _set_bounds(search, batch, i)
+    _set_bounds(search, batch.lower[i % len(batch.lower)], batch.upper[i % len(batch.upper)], batch.held)
     search.progress[0].rival_height = math.inf
     if len(batch.rivals):
         search.progress[0].rival_height = batch.rival_values[i]
@@ -93,15 +93,20 @@ def run(
         return
     clear(search.multipliers)
     clear(search.penalties)
+    reference, progress = batch.reference, search.progress[0]
+    if len(reference.point):
+        _set_bounds(search, reference.lower, reference.upper, reference.held)
+        progress.can_borrow = abs(value(model, state, reference.point, reference.data, 0.0)) < math.inf
+        if progress.can_borrow:
+            refresh(model, state, search, shared, reference.point, reference.data, 0.0, np.bool_(False), RIDGE)
+            if reference.is_for_many[0]:
+                invert_globals(shared)
+
     for i in range(len(batch.points)):
         data, point = batch.data[i % len(batch.data)], batch.points[i]
         if task == Task.MINIMISE or task == Task.MINIMISE_QUICKLY:
-            _fit(model, state, search, own, shared, batch, i, patience, task == Task.MINIMISE_QUICKLY)
-        elif task == Task.SHARE:
-            _set_bounds(search, batch, i)
-            batch.values[i] = value(model, state, point, data, 0.0)
-            if abs(batch.values[i]) < math.inf:
-                refresh(model, state, search, shared, point, data, 0.0, np.bool_(False), RIDGE)
+            sharing = task == Task.MINIMISE_QUICKLY and progress.can_borrow
+            _fit(model, state, search, own, shared, batch, i, patience, sharing)
         else:
             batch.values[i] = _floored_value(model, state, search, point, data)
             if len(batch.predictions):

@@ -1,6 +1,6 @@
 """What `algebra` asks of BLAS and LAPACK, for kernels that run uncompiled."""
 
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from hepfit.results import Array
 
@@ -26,6 +26,16 @@ def cholesky(matrix: Array, size: int) -> None:
 def solve_factored(factor: Array, x: Array) -> None:
     if len(factor) > 0:
         x[: len(factor)], _ = lapack.dpotrs(factor, x[: len(factor)], lower=True)
+
+
+def invert_factored(factor: Array) -> None:
+    if len(factor) > 0:
+        factor[:], _ = lapack.dpotri(factor, lower=True)
+
+
+def multiply(matrix: Array, x: Array, spare: Array) -> None:
+    if len(matrix) > 0:
+        x[: len(matrix)] = blas.dsymv(1.0, matrix, x[: len(matrix)], lower=True)
 
 
 def add_lines(target: Array, scale: float, weights: Array, matrix: Array) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 
 from hepfit.likelihood.base import Bounds, Minimum
 from hepfit.likelihood.descents import Descents, descend, descend_from_afar
-from hepfit.likelihood.engine import NO_RIVALS, Reference, Rivals
+from hepfit.likelihood.engine import NO_RIVALS, Rivals
 from hepfit.likelihood.hessian import Indices
 from hepfit.likelihood.row_likelihood import RowLikelihood
 from hepfit.likelihood.valleys.floors import floor_guides
@@ -42,20 +42,18 @@ def guides_of(bins: RowLikelihood) -> list[Guide]:
     return [guide for kind in kinds for guide in kind(bins)]
 
 
-def lowest_minimum(
-    likelihood: "CompiledLikelihood", bounds: Bounds, start: Array, data: Dataset, errors: bool
-) -> Minimum:
-    """Of one data set, with the others that were met."""
-    found = descend(likelihood, bounds, start, data, errors)
+def lowest_minimum(search: "ValleySearch", found: Minimum, data: Dataset) -> Minimum:
+    """Of one data set, from the end of its first descent, and with the others that were met."""
+    likelihood = search.likelihood
     if not likelihood.guides:
         return found
     best = Descents.of_minima(likelihood, [found])
-    first = best.lines(np.arange(1))
-    further = ValleySearch(likelihood, bounds, found.point, finds_others=errors).improve(best, data.repeated(1))
+    further = search.improve(best, data.repeated(1))
     if not further and likelihood.is_nearly_linear:  # then no valley opens to a held parameter either
         return found
+    first = Descents.of_minima(likelihood, [found])
     if not np.array_equal(best.points, first.points, equal_nan=True):
-        found = descend(likelihood, bounds, best.points[0], data, errors)
+        found = descend(likelihood, search.bounds, best.points[0], data, search.errors)
     return replace(found, others=_other_minima(found, [first, *further]), is_alone=False)
 
 
@@ -66,8 +64,8 @@ class ValleySearch:
     likelihood: "CompiledLikelihood"
     bounds: Bounds
     origin: Array
-    finds_others: bool = False
-    """Whether a descent is followed to its end even if it is clear that it will not be the lowest."""
+    errors: bool = False
+    """Whether the fit is to have errors. It then reports the other minima too, so no descent is given up."""
 
     def improve(self, best: Descents, data: Dataset) -> list[Descents]:
         """Put the lowest minimum of each line of data into `best`. Returns the ends of all further descents."""
@@ -103,8 +101,8 @@ class ValleySearch:
     def _descend(self, restart: Restart, found: Descents, data: Dataset) -> Descents:
         lines, starts, fence = restart.lines, restart.starts, restart.fence
         bounds = self.bounds._replace(held=fence.held)
-        reference = Reference(bounds, self.origin, self.likelihood.typical_data(data, self.origin))
-        rivals = NO_RIVALS if self.finds_others else Rivals(found.points[lines], found.heights[lines])
+        reference = self.likelihood.reference(bounds, self.origin, data)
+        rivals = NO_RIVALS if self.errors else Rivals(found.points[lines], found.heights[lines])
         return descend_from_afar(self.likelihood, fence, starts, data[lines], reference, rivals)
 
     def _released(

@@ -284,17 +284,21 @@ def _family_fits(
     return fits
 
 
-def comparison_of(
-    workspace: Workspace, functions: Functions, region: str, level: float, seed: int
-) -> FunctionComparison:
-    """The result, without issuing its warnings."""
-    listed = checked_functions(functions)
+def _require_events(workspace: Workspace, region: str) -> None:
     if region == "sidebands":
         with located("functions are compared on the side-bands, unless region='all'"):
             if not counts_of(workspace)[sideband_bins(workspace)].any():
                 raise HepfitError("the side-bands hold no events, so they tell no functions apart; widen them")
     elif all(channel.data is None for channel in workspace.channels):
         raise HepfitError("the workspace has no data to compare functions on; give it some")
+
+
+def comparison_of(
+    workspace: Workspace, functions: Functions, region: str, level: float, seed: int
+) -> FunctionComparison:
+    """The result, without issuing its warnings."""
+    listed = checked_functions(functions)
+    _require_events(workspace, region)
     named = {function.name for function in listed if not function.is_whole_family}
     families: dict[str, list[ListedFunction]] = {}
     for function in listed:

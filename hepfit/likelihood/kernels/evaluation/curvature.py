@@ -30,7 +30,7 @@ from hepfit.likelihood.kernels.places import (
     size_line,
     spread_line,
 )
-from hepfit.likelihood.layout import ABSENT, LOG_NORMAL_SHARPNESS, Curvature, Integers, Link, Packed, State
+from hepfit.likelihood.layout import ABSENT, LOG_NORMAL_SHARPNESS, Columns, Curvature, Link, Packed, State
 from hepfit.results import Array
 
 WALL = 1e5
@@ -38,7 +38,7 @@ WALL = 1e5
 
 
 @kernel
-def add_block(dense: Array, columns: Integers, block: Array) -> None:
+def add_block(dense: Array, columns: Columns, block: Array) -> None:
     """Add a channel's lower triangle to the global one."""
     for i in range(len(columns)):
         target, source = dense[columns[i]], block[i * len(columns) :]

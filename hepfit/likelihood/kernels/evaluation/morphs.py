@@ -45,9 +45,9 @@ def morph(model: Packed, state: State, point: Array, s: int) -> None:
     weights, morphs = state.morph_weights[: 2 * count], model.morphs[sample.morph :]
     evens, turns = weights[count:], state.morph_turns[sample.morph :]
     for j in range(count):
-        own = morphs[j]
-        weights[j] = point[own.parameter]
-        evens[j], turns[j], _ = smooth_abs(weights[j], own.sharpness)
+        weights[j] = point[morphs[j].parameter]
+    for j in range(count):  # on its own, this loop is vectorised
+        evens[j], turns[j], _ = smooth_abs(weights[j], morphs[j].sharpness)
     nominal, shapes = model.nominal[cells], state.shapes[cells]
     if sample.link == Link.PLAIN:
         for b in range(len(shapes)):
@@ -86,10 +86,14 @@ def add_morph_gradient(model: Packed, state: State, s: int, out: Array) -> None:
     count, mean = sample.morphs, _mean_slope(model, state, s)
     sums = state.morph_slopes[2 * sample.morph : 2 * (sample.morph + count)]
     clear(sums)
+    slopes, factors, gains = (
+        state.slopes[sample.row :],
+        state.cell_factors[sample.cell :],
+        state.morph_gains[sample.cell :],
+    )
     for b in range(sample.rows):
-        slope = state.slopes[sample.row + b] * state.cell_factors[sample.cell + b]
-        gain = state.morph_gains[sample.cell + b]
-        add_scaled(sums, (slope - mean) * gain, model.morph_blocks[sample.morph_block + 2 * count * b :])
+        block = model.morph_blocks[sample.morph_block + 2 * count * b :]
+        add_scaled(sums, (slopes[b] * factors[b] - mean) * gains[b], block)
     morphs, turns = model.morphs[sample.morph :], state.morph_turns[sample.morph :]
     even_sums, size = sums[count:], state.sizes[s]
     for j in range(count):

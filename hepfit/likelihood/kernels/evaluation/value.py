@@ -25,11 +25,13 @@ def other_factors(parameters: Integers, point: Array, first: int, second: int) -
 
 @step_of_kernel
 def norm_polynomial(n: NormRecord, a: float) -> tuple[float, float, float]:
-    """A normsys factor between -1 and 1, and its two derivatives."""
-    f = 1.0 + a * (n.c1 + a * (n.c2 + a * (n.c3 + a * (n.c4 + a * (n.c5 + a * n.c6)))))
-    first = n.c1 + a * (2 * n.c2 + a * (3 * n.c3 + a * (4 * n.c4 + a * (5 * n.c5 + a * 6 * n.c6))))
-    second = 2 * n.c2 + a * (6 * n.c3 + a * (12 * n.c4 + a * (20 * n.c5 + a * 30 * n.c6)))
-    return f, first, second
+    """A normsys factor between -1 and 1, and its two derivatives, by Horner's scheme."""
+    f, first = n.c6 * a + n.c5, n.c6
+    f, first, half_second = f * a + n.c4, first * a + f, first
+    f, first, half_second = f * a + n.c3, first * a + f, half_second * a + first
+    f, first, half_second = f * a + n.c2, first * a + f, half_second * a + first
+    f, first, half_second = f * a + n.c1, first * a + f, half_second * a + first
+    return f * a + 1.0, first * a + f, 2 * (half_second * a + first)
 
 
 @step_of_kernel
@@ -179,10 +181,11 @@ def _add_size_gradient(model: Packed, state: State, s: int, out: Array) -> None:
 def _add_bin_factor_gradient(model: Packed, state: State, point: Array, s: int, out: Array) -> None:
     """size sum_b w_b shape_b d factors_b."""
     sample, size = model.samples[s], state.sizes[s]
+    slopes, shapes = state.slopes[sample.row :], state.shapes[sample.cell :]
     for b in range(sample.rows):
         start = sample.factor + b * sample.factors
         parameters = model.factors[start : start + sample.factors]
-        slope = state.slopes[sample.row + b] * size * state.shapes[sample.cell + b]
+        slope = slopes[b] * size * shapes[b]
         for j in range(len(parameters)):
             if parameters[j] != ABSENT:
                 out[parameters[j]] += slope * other_factors(parameters, point, j, ABSENT)

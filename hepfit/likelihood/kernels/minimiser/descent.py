@@ -84,7 +84,8 @@ def begin(search: Search, floor: float, patience: int, borrowed: bool) -> None:
     progress.borrowed, progress.careful, progress.stale = borrowed, not borrowed, not borrowed
     progress.tolerance = QUICK_TOLERANCE if borrowed else CAREFUL_TOLERANCE
     progress.walled, progress.was_walled, progress.exact, progress.near = False, False, False, False
-    progress.pairs, progress.age, progress.failures, progress.farthest = 0, 0, 0, 0.0
+    progress.pairs, progress.age, progress.failures = 0, 0, 0
+    progress.farthest, progress.hopeless = 0.0, 0
     progress.gain, progress.earlier_height, progress.ridge = math.inf, math.inf, RIDGE
     clear(search.multipliers)
 
@@ -251,7 +252,7 @@ def descend(
         # The step s: the minimum of g.s + s.H s / 2 within the bounds and walls
         _set_margins(state, search, h, point)
         find_step(model, state, search, h)
-        progress.age += 1 + progress.active // 2
+        progress.age += max(progress.active, 1)
         progress.was_walled, progress.walled = progress.walled, False
         if progress.fresh:
             _note_walls(search)

@@ -14,6 +14,8 @@ from hepfit.likelihood.kernels.algebra import (
     cholesky,
     clear,
     dot,
+    invert_factored,
+    multiply,
     negative_square,
     set_scaled,
     solve_factored,
@@ -71,6 +73,7 @@ def _factorise_row(h: Curvature, channel: ChannelRecord, row: RowRecord, ridge: 
 @kernel
 def factorise(model: Packed, state: State, h: Curvature, ridge: float) -> bool:
     """Factorise H + ridge * diag(H) without the pinned parameters. False if it is not positive definite."""
+    h.is_inverted[0] = False
     if not _set_diagonal(h, ridge):
         return False
 
@@ -94,6 +97,13 @@ def factorise(model: Packed, state: State, h: Curvature, ridge: float) -> bool:
     for i in range(len(h.dense)):
         definite &= h.dense[i, i] > math.sqrt(SINGULAR * h.diagonal[i])
     return definite
+
+
+@step_of_kernel
+def invert_globals(h: Curvature) -> None:
+    """After `factorise`. Only `solve` can use it then."""
+    invert_factored(h.dense)
+    h.is_inverted[0] = True
 
 
 @step_of_kernel
@@ -133,7 +143,10 @@ def solve(model: Packed, state: State, h: Curvature, x: Array) -> None:
     for channel in model.channels:
         if channel.locals:
             _eliminate_locals(model, h, channel, x, state.by_column[: channel.columns])
-    solve_factored(h.dense, x)
+    if h.is_inverted[0]:
+        multiply(h.dense, x, state.by_global)
+    else:
+        solve_factored(h.dense, x)
     for channel in model.channels:
         if channel.locals:
             _restore_locals(model, h, channel, x, state.by_column[: channel.columns])

@@ -1,7 +1,7 @@
 """How far to go along a step. The merit of a point is -ln L, plus a penalty for negative predictions."""
 
 from hepfit.likelihood.kernels.algebra import set_scaled
-from hepfit.likelihood.kernels.compiler import kernel, step_of_kernel
+from hepfit.likelihood.kernels.compiler import kernel, part_of_kernel, step_of_kernel
 from hepfit.likelihood.kernels.evaluation.value import value
 from hepfit.likelihood.kernels.minimiser.step import ZERO_YIELD, find_step
 from hepfit.likelihood.layout import Curvature, Packed, Search, State
@@ -48,7 +48,7 @@ def _shorter(length: float, gain: float, drop: float) -> float:
     return length * 0.2
 
 
-@kernel
+@part_of_kernel
 def _aim_again(model: Packed, state: State, search: Search, h: Curvature) -> None:
     """A second-order correction: the walls have bent along the step, so move each by what it has missed."""
     progress, size = search.progress[0], len(search.step)
@@ -60,7 +60,7 @@ def _aim_again(model: Packed, state: State, search: Search, h: Curvature) -> Non
     find_step(model, state, search, h)
 
 
-@step_of_kernel
+@part_of_kernel
 def line_search(model: Packed, state: State, search: Search, h: Curvature, point: Array, data: Array) -> bool:
     """Find a better point along the step, or return False. It is left in `search.trial`, and its height is noted."""
     progress = search.progress[0]
