@@ -6,22 +6,15 @@ What a value means is checked by the workspace that it is given to; see `buildin
 from collections import defaultdict
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
+from pydantic import Field, ValidationError, create_model
 
 from hepfit.config.analysis import PlannedStep
 from hepfit.config.document import Document, is_numeric, is_within
+from hepfit.config.figure_keys import FigureKeys
+from hepfit.config.section import Pair, Section
 from hepfit.config.steps import STEPS
 from hepfit.errors import suggestion
 from hepfit.inputs.bookings import Place
-from hepfit.results.figure_choices import ExperimentStyle, FigureFormat
-
-Pair = Annotated[list[float], Field(min_length=2, max_length=2)]
-
-
-class Section(BaseModel):
-    """A mapping with fixed keys. Each is optional, and an empty value is the same as none."""
-
-    model_config = ConfigDict(strict=True, extra="forbid", defer_build=True)
 
 
 class ChannelKeys(Section):
@@ -46,13 +39,6 @@ class ParameterKeys(Section):
     bounds: Annotated[list[float | None], Field(min_length=2, max_length=2)] | None = None
     fixed: bool | None = None
     constraint: dict[str, float] | None = None
-
-
-class FigureKeys(Section):
-    formats: list[FigureFormat] | None = None
-    x_range: Pair | None = None
-    log: bool | None = None
-    style: ExperimentStyle | None = None
 
 
 class ConfigKeys(ChannelKeys):

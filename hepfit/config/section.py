@@ -1,0 +1,13 @@
+"""What all mappings of a config have in common."""
+
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Pair = Annotated[list[float], Field(min_length=2, max_length=2)]
+
+
+class Section(BaseModel):
+    """A mapping with fixed keys. Each is optional, and an empty value is the same as none."""
+
+    model_config = ConfigDict(strict=True, extra="forbid", defer_build=True)
