@@ -2,10 +2,14 @@
 
 from hepfit.errors import FitError, HepfitError, HepfitWarning
 from hepfit.files import load
+from hepfit.formats.hepdata import save_hepdata
 from hepfit.formats.json_models import patch_scan
 from hepfit.formats.results import load_results
 from hepfit.formats.saving import save
+from hepfit.formats.spectra import save_spectra
 from hepfit.inference.diagnostics.breakdown import Breakdown, breakdown
+from hepfit.inference.diagnostics.compare_fits import FitComparison, compare_fits
+from hepfit.inference.diagnostics.goodness_tests import GoodnessTests, goodness_tests
 from hepfit.inference.diagnostics.impacts import Impacts, impacts
 from hepfit.inference.diagnostics.pulls import Correlations, Pulls, correlations, pulls
 from hepfit.inference.fits.envelope import Envelope, EnvelopeFit, envelope
@@ -86,11 +90,13 @@ __all__ = [
     "Events",
     "Exclusion",
     "Fit",
+    "FitComparison",
     "FitError",
     "Formula",
     "FunctionComparison",
     "Gaussian",
     "GoodnessOfFit",
+    "GoodnessTests",
     "HepfitError",
     "HepfitWarning",
     "HistoSys",
@@ -137,6 +143,7 @@ __all__ = [
     "breakdown",
     "channel_compatibility",
     "check",
+    "compare_fits",
     "compare_functions",
     "correlations",
     "counting",
@@ -147,6 +154,7 @@ __all__ = [
     "exclusion",
     "feldman_cousins",
     "fit",
+    "goodness_tests",
     "impacts",
     "interval",
     "least_squares",
@@ -159,6 +167,8 @@ __all__ = [
     "pulls",
     "recovery",
     "save",
+    "save_hepdata",
+    "save_spectra",
     "scan",
     "sideband_estimate",
     "significance",

@@ -51,6 +51,60 @@ class _Layer(NamedTuple):
     """Of each quantity by the parameter of its row."""
 
 
+class _Slopes(NamedTuple):
+    """Of quantities that each belong to one row."""
+
+    globals_: Indices
+    """The global parameters that have an error."""
+    by_globals: Array
+    """A line for each of them."""
+    layers: list[_Layer]
+
+
+def _slopes(
+    likelihood: "CompiledLikelihood", point: Array, inverse: Inverse, lines: Callable[[Array], Array], rows: Indices
+) -> _Slopes:
+    errors = np.sqrt(inverse.variances)
+    first_locals, local_counts = likelihood.packed.rows["local"], likelihood.packed.rows["locals"]
+    globals_ = np.flatnonzero(errors[: len(point) - local_counts.sum()] > 0)
+
+    def slopes_by(moved: Indices | int, owners: Indices | int) -> Array:
+        """Of each quantity by its owner, as these parameters move together."""
+        step = np.zeros(len(point))
+        step[moved] = STEP * errors[moved]
+        up, down = likelihood.bounds.inside(np.array([point + step, point - step]))
+        spans = (up - down)[owners]
+        return np.asarray((lines(up) - lines(down)) / np.where(spans > 0, spans, np.inf))
+
+    by_globals = np.empty((len(globals_), len(rows)))
+    for i, parameter in enumerate(globals_.tolist()):
+        by_globals[i] = slopes_by(parameter, parameter)
+    layers = []
+    for rank in range(local_counts.max()):
+        present = local_counts > rank
+        parameters = np.where(present, first_locals + rank, 0)
+        layers.append(_Layer(present, parameters, slopes_by(parameters[present], parameters[rows]) * present[rows]))
+    return _Slopes(globals_, by_globals, layers)
+
+
+def covariance_of(
+    likelihood: "CompiledLikelihood", point: Array, inverse: Inverse, lines: Callable[[Array], Array], rows: Indices
+) -> Array:
+    """J V J' of quantities that each belong to one row, where J are their slopes. See `propagated`."""
+    slopes = _slopes(likelihood, point, inverse, lines, rows)
+    covariance = np.empty((len(rows), len(rows)))
+    for index, row in enumerate(rows):
+        gradient = np.zeros(len(point))
+        gradient[slopes.globals_] = slopes.by_globals[:, index]
+        for layer in slopes.layers:
+            gradient[layer.parameters[row]] += layer.slopes[index]
+        with_parameters = inverse.times(gradient)
+        covariance[index] = with_parameters[slopes.globals_] @ slopes.by_globals
+        for layer in slopes.layers:
+            covariance[index] += with_parameters[layer.parameters[rows]] * layer.slopes
+    return (covariance + covariance.T) / 2
+
+
 def propagated(
     likelihood: "CompiledLikelihood",
     point: Array,
@@ -69,38 +123,21 @@ def propagated(
         rows: The row of each.
         sums: The places at which each sum starts; it runs to the next.
     """
-    errors = np.sqrt(inverse.variances)
-    first_locals, local_counts = likelihood.packed.rows["local"], likelihood.packed.rows["locals"]
-    globals_ = np.flatnonzero(errors[: len(point) - local_counts.sum()] > 0)
-
-    def slopes_by(moved: Indices | int, owners: Indices | int) -> Array:
-        """Of each quantity by its owner, as these parameters move together."""
-        step = np.zeros(len(point))
-        step[moved] = STEP * errors[moved]
-        up, down = likelihood.bounds.inside(np.array([point + step, point - step]))
-        spans = (up - down)[owners]
-        return np.asarray((lines(up) - lines(down)) / np.where(spans > 0, spans, np.inf))
+    globals_, global_slopes, layers = _slopes(likelihood, point, inverse, lines, rows)
 
     # g' V g
-    global_slopes = np.empty((len(globals_), len(rows)))
     global_covariances = np.empty((len(globals_), len(point)))
     for i, parameter in enumerate(globals_.tolist()):
-        global_slopes[i] = slopes_by(parameter, parameter)
         global_covariances[i] = _covariances_of(parameter, inverse)
     variances = np.einsum("ij,ij->j", global_slopes, global_covariances[:, globals_] @ global_slopes)
 
     # 2 l' V g + l' V l
-    layers: list[_Layer] = []
-    for rank in range(local_counts.max()):
-        present = local_counts > rank
-        parameters = np.where(present, first_locals + rank, 0)
-        owners = parameters[rows]
-        layer = _Layer(present, parameters, slopes_by(parameters[present], owners) * present[rows])
+    for rank, layer in enumerate(layers):
+        owners = layer.parameters[rows]
         with_globals = (global_covariances[:, owners] * global_slopes).sum(axis=0)
         variances += layer.slopes * (layer.slopes * inverse.variances[owners] + 2 * with_globals)
-        if layers:
-            variances += 2 * layer.slopes * _with_earlier_layers(layer, layers, inverse, rows)
-        layers.append(layer)
+        if rank:
+            variances += 2 * layer.slopes * _with_earlier_layers(layer, layers[:rank], inverse, rows)
 
     sum_variances = []
     for start, stop in zip(sums, [*sums[1:], len(rows)], strict=True):

@@ -58,6 +58,16 @@ def hist_of(
     return result
 
 
+def square_hist_of(edges: Array, matrix: Array, label: str) -> Hist:
+    """A matrix between bins, with their axis twice."""
+    import hist
+
+    axes = [_axis(edges, labels_of(edges), label) for _ in range(2)]
+    result: Hist = hist.Hist(*axes, storage=hist.storage.Weight())
+    result[...] = np.stack([matrix, np.zeros_like(matrix)], axis=-1)
+    return result
+
+
 def _add_flow(result: Hist, flow_bin: tuple[int, ...], content: float) -> None:
     """The variance of what lay outside the axes is not known, and so is NaN."""
     if content == 0:

@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 from hepfit.errors import HepfitError
 from hepfit.model.histogram import EDGE_TOLERANCE, finite
-from hepfit.results import Array
+from hepfit.results import Array, Cell, formatted
+from hepfit.results.cell import from_to
 
 
 class Region(NamedTuple):
@@ -26,7 +27,10 @@ class Region(NamedTuple):
         return region
 
     def __str__(self) -> str:
-        return f"{self.lower:.5g} to {self.upper:.5g}"
+        return str(self.cell())
+
+    def cell(self) -> Cell:
+        return from_to(formatted(self.lower, ".5g"), formatted(self.upper, ".5g"))
 
     def bins(self, edges: Array, what: str = "the region") -> slice:
         """The bins between the edges nearest to the ends. A tie goes outwards."""

@@ -1,20 +1,21 @@
 """A table of text, for terminals, notebooks, papers and spreadsheets."""
 
-import csv
-import io
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from html import escape
 from typing import Self
 
-from hepfit.results.escaping import for_latex, for_spreadsheet
+from hepfit.results.columns import Column, columns_of, csv_of
+from hepfit.results.latex import PAGE_WIDTH, grid_in_latex, note_in_latex, title_in_latex
 
-ROWS_ON_A_PAGE = 45
+SCREEN_WIDTH = 118
+GAP = 2
+"""Between columns, in characters."""
 
 
 @dataclass(frozen=True)
 class Table:
-    """Rows of text under a title, with notes below. Every cell stays text in every rendering."""
+    """Rows of text under a title, with notes below. A `Cell` gives files its numbers, and other text stays text."""
 
     title: str
     rows: Sequence[Sequence[str]]
@@ -22,6 +23,10 @@ class Table:
     notes: Sequence[str] = ()
     shown: Collection[int] | None = None
     """The rows that `text` and `html` show, where a screen has no room for all."""
+    label_columns: int = 0
+    """If it has any, a table too wide for a screen or a page is cut into parts, which each repeat these columns."""
+    rules: Sequence[int] = ()
+    """The rows that have a line above them in LaTeX."""
 
     def full(self) -> Self:
         """The table that shows every row."""
@@ -34,14 +39,40 @@ class Table:
             return rows, ""
         return rows, f"... {len(rows)} of {len(self.rows)} rows are shown"
 
+    def _widths(self) -> list[int]:
+        """Of each column, with the gap after it."""
+        rows = [row for row in (self.header, *self.rows) if row]
+        return [max(len(cell) for cell in column) + GAP for column in zip(*rows, strict=True)]
+
+    def _parts(self, most_width: int) -> list[Self]:
+        """Tables of some of the columns each, which are no wider than this if they can help it."""
+        if not self.label_columns:
+            return [self]
+        widths = self._widths()
+        labels = list(range(self.label_columns))
+        groups = [labels.copy()]
+        for column in range(self.label_columns, len(widths)):
+            width = sum(widths[index] for index in (*groups[-1], column))
+            if width > most_width and groups[-1] != labels:
+                groups.append(labels.copy())
+            groups[-1].append(column)
+        parts = []
+        for group in groups:
+            rows = [[row[index] for index in group] for row in self.rows]
+            parts.append(replace(self, header=[self.header[index] for index in group], rows=rows))
+        return parts
+
     def text(self) -> str:
         body, omitted = self.abridged()
-        rows = [row for row in (self.header, *body) if row]
-        widths = [max(len(cell) for cell in column) for column in zip(*rows, strict=True)]
         lines = [self.title]
-        for row in rows:
-            cells = [cell.ljust(width) for cell, width in zip(row, widths, strict=True)]
-            lines.append("  " + "  ".join(cells).rstrip())
+        for index, part in enumerate(replace(self, rows=body)._parts(SCREEN_WIDTH)):
+            if index:
+                lines.append("")
+            widths = part._widths()
+            for row in (part.header, *part.rows):
+                if row:
+                    cells = [cell.ljust(width) for cell, width in zip(row, widths, strict=True)]
+                    lines.append("  " + "".join(cells).rstrip())
         if omitted:
             lines.append(f"  {omitted}")
         for note in self.notes:
@@ -59,42 +90,23 @@ class Table:
             notes += f"<p><small>&#9888; {escape(note)}</small></p>"
         return f"<div><b>{escape(self.title)}</b><table>{head}<tbody>{body}</tbody></table>{notes}</div>"
 
+    def columns(self) -> list[Column]:
+        """Every row, as labels and unrounded numbers."""
+        return columns_of(self.header, self.rows)
+
     def csv(self) -> str:
-        """The header and every row. An apostrophe leads any cell that a spreadsheet would take for a formula."""
-        file = io.StringIO()
-        writer = csv.writer(file, lineterminator="\n")
-        for row in (self.header, *self.rows):
-            if row:
-                writer.writerow([for_spreadsheet(cell) for cell in row])
-        return file.getvalue()
+        """Labels and unrounded numbers. An apostrophe leads any label that a spreadsheet would take for a formula."""
+        return csv_of(self.columns())
 
     def latex(self) -> str:
         """The title, every row and the notes: a `tabular`, or a `longtable` if it would overrun a page."""
-        is_long = len(self.rows) > ROWS_ON_A_PAGE
-        environment = "longtable" if is_long else "tabular"
-        columns = max(len(row) for row in (self.header, *self.rows)) or 1
-        lines = []
-        if is_long:
-            lines.append(r"% Needs \usepackage{longtable}")
-        lines.append(r"\noindent\textbf{" + for_latex(self.title) + r"}\par\nopagebreak\smallskip\noindent")
-        lines.append(r"\begin{" + environment + "}{" + "l" * columns + "}")
-        lines.append(r"\hline")
-        if self.header:
-            lines += [_latex_row(self.header), r"\hline"]
-        if is_long:
-            lines.append(r"\endhead")
-        lines += [_latex_row(row) for row in self.rows]
-        lines.append(r"\hline")
-        lines.append(r"\end{" + environment + r"}\par")
-        for note in self.notes:
-            lines.append(r"\noindent{\small " + for_latex(note) + r"}\par")
+        lines = [title_in_latex(self.title)]
+        for part in self._parts(PAGE_WIDTH):
+            lines += grid_in_latex(part.header, part.rows, part._widths(), self.rules)
+        lines += [note_in_latex(note) for note in self.notes]
         return "\n".join(lines) + "\n"
 
 
 def _html_row(tag: str, row: Sequence[str]) -> str:
     cells = "".join(f'<{tag} style="text-align:left">{escape(cell)}</{tag}>' for cell in row)
     return f"<tr>{cells}</tr>"
-
-
-def _latex_row(row: Sequence[str]) -> str:
-    return " & ".join(for_latex(cell) for cell in row) + r" \\"

@@ -16,6 +16,7 @@ from hepfit.inference.hypothesis_tests.hypotheses import Hypotheses, q0
 from hepfit.model.channel import Channel
 from hepfit.model.histogram import BinMap, finite
 from hepfit.model.modifiers import BinErrors
+from hepfit.model.region import Region
 from hepfit.model.sample import Sample
 from hepfit.options import checks_options
 from hepfit.results import Array, Result, Table, number
@@ -60,7 +61,7 @@ class Binning(Result):
             signal, background = number(self.signal[index], 3), number(self.background[index], 4)
             events = self.effective_events[index]
             simulated = number(events, 3) if events < math.inf else "-"
-            rows.append([f"{lower:.5g} to {upper:.5g}", signal, background, simulated])
+            rows.append([Region(lower, upper).cell(), signal, background, simulated])
         shown = {*range(ROWS_AT_EACH_END), *range(len(rows) - ROWS_AT_EACH_END, len(rows))}
         title = (
             f"{len(self.signal)} bins: expected {number(self.significance, 3)} sigma "

@@ -10,13 +10,13 @@ import numpy as np
 from hepfit.errors import FitError, HepfitError, choose, listing, suggestion
 from hepfit.inference.diagnostics.pulls import valid_fit
 from hepfit.inference.fits.fit import fit_of
-from hepfit.inference.fits.goodness import chi2_test
+from hepfit.inference.fits.goodness import chi2_cell, chi2_test
 from hepfit.inference.fits.interval import Interval
 from hepfit.likelihood.problem import Problem, ProblemSource, problem_of
 from hepfit.model.channel import data_of
 from hepfit.model.model import Model
 from hepfit.options import checks_options
-from hepfit.results import Result, Table, number
+from hepfit.results import Result, Table
 from hepfit.workspace import Workspace, editing
 
 Groups = Mapping[str, Sequence[str] | str]
@@ -42,10 +42,9 @@ class ChannelCompatibility(Result):
         return self.channels[channel]
 
     def _table(self) -> Table:
-        rows = [[name, str(interval)] for name, interval in self.channels.items()]
-        rows.append(["combined", str(self.combined)])
-        test = f"p = {number(self.p_value, 2)} (chi2 = {self.statistic:.1f} for {self.ndof} degrees of freedom)"
-        rows.append(["compatibility", test])
+        rows = [[name, interval.cell()] for name, interval in self.channels.items()]
+        rows.append(["combined", self.combined.cell()])
+        rows.append(["compatibility", chi2_cell(self.p_value, self.statistic, self.ndof)])
         return Table(f"{self.poi} by channel", rows)
 
 

@@ -2,28 +2,27 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 import numpy as np
 
-from hepfit.errors import choose, listing
+from hepfit.errors import HepfitError, choose, listing
 from hepfit.inference.diagnostics.pulls import LARGE_PULL
 from hepfit.inference.fits.fit import Fit
 from hepfit.inference.fits.fitting import fit
 from hepfit.inference.propagation import prefit_covariance, propagated
-from hepfit.likelihood.base import Inverse
 from hepfit.likelihood.problem import ProblemSource, problem_of
 from hepfit.model.channel import Channel
 from hepfit.model.edges import grid_of, labels_of
 from hepfit.model.fine_bins import regrouped
 from hepfit.model.hist_objects import Hist, hist_of
-from hepfit.model.sample import PutBack, Sample
+from hepfit.model.sample import PutBack
 from hepfit.options import checks_options
-from hepfit.results import Array, Result, Table, number, plain, with_error
+from hepfit.results import Array, Result, Table, formatted, number, phrase, plain, with_error
 from hepfit.studies.counting.tails import most_likely_mean
+from hepfit.studies.spectra import PREDICTIONS, Axis, BinCovariance, Stage, bin_covariance, own_samples
 
-if TYPE_CHECKING:
-    from hepfit.likelihood.compiled import CompiledLikelihood
+STAGE_TITLES = {"prefit": "pre-fit", "postfit": "post-fit"}
 
 
 def _cell(value: float, error: float) -> str:
@@ -43,7 +42,7 @@ class Yield:
     """The axis title."""
 
     def __str__(self) -> str:
-        return _cell(self.value, self.error)
+        return str(_cell(self.value, self.error))
 
     def to_hist(self) -> Hist:
         """A `hist.Hist`, whose variances are the squared errors."""
@@ -72,6 +71,7 @@ class ChannelYields:
     significance: float | None
     """Of a masked channel: by how many sigma its data exceed the total."""
     significances: tuple[float | None, ...]
+    _data_variances: Array = field(repr=False)
 
     def __getitem__(self, sample: str) -> Yield:
         choose("sample", sample, self.samples)
@@ -86,8 +86,13 @@ class ChannelYields:
         errors = np.column_stack([sample.errors for sample in self.samples.values()])
         return hist_of(self.total.edges, values, errors**2, self.total.label, samples=list(self.samples))
 
+    def data_to_hist(self) -> Hist:
+        """A `hist.Hist` of the data. A bin that is blinded, masked or without data holds NaN."""
+        counts = np.array(self.counts, dtype=float)
+        return hist_of(self.total.edges, counts, self._data_variances, self.total.label)
+
     def to_dict(self) -> dict[str, object]:
-        return {name: plain(value) for name, value in vars(self).items()}
+        return {name: plain(value) for name, value in vars(self).items() if not name.startswith("_")}
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -96,52 +101,123 @@ class Yields(Result):
 
     prefit: dict[str, ChannelYields]
     postfit: dict[str, ChannelYields]
+    _stages: dict[str, Stage]
+    _shown: tuple[str, ...]
+    """The stages in the table."""
     _by_bin: bool = False
 
     def by_bin(self) -> "Yields":
         """The same, shown bin by bin."""
         return replace(self, _by_bin=True)
 
+    def by_region(self) -> "Yields":
+        """The same, shown as samples by regions, which is the default."""
+        return replace(self, _by_bin=False)
+
+    def only(self, stage: str) -> "Yields":
+        """The same, with a table of "prefit" or of "postfit" alone."""
+        self._stage(stage)
+        return replace(self, _shown=(stage,))
+
+    @property
+    def stages(self) -> dict[str, dict[str, ChannelYields]]:
+        """The channels of "prefit" and, if there were data, of "postfit"."""
+        both = {"prefit": self.prefit, "postfit": self.postfit}
+        return {stage: both[stage] for stage in self._stages}
+
+    def _stage(self, stage: str) -> Stage:
+        choose("stage", stage, STAGE_TITLES)
+        if stage not in self._stages:
+            raise HepfitError("there are no post-fit yields, since the workspace has no data; ask for 'prefit'")
+        return self._stages[stage]
+
+    def covariance(self, stage: str = "postfit", channel: str | None = None, *, of: str = "total") -> BinCovariance:
+        """Between the bins of a channel, or of all channels, for the "total" prediction or the "background"."""
+        choose("prediction", of, PREDICTIONS)
+        if channel is not None:
+            choose("channel", channel, self.prefit)
+        totals = {name: each.total for name, each in self.prefit.items() if channel in (None, name)}
+        axes = {name: Axis(total.edges, total.label) for name, total in totals.items()}
+        return bin_covariance(self._stage(stage), axes, of)
+
     def _table(self) -> Table:
-        header = ["channel", "sample", "pre-fit"]
-        stages = [self.prefit]
-        if self.postfit:
-            header.append("post-fit")
-            stages.append(self.postfit)
-        rows = []
-        for name, channel in self.prefit.items():
-            title = f"{name} (not fitted)" if channel.masked else name
-            by_stage = [stage[name] for stage in stages]
-            if self._by_bin:
-                for index in range(len(channel.counts)):
-                    rows += _rows(f"{title}, bin {index}", by_stage, index)
-            else:
-                rows += _rows(title, by_stage, None)
-        return Table("Yields", rows, header)
+        stages = {STAGE_TITLES[stage]: self.stages[stage] for stage in self._shown}
+        return _table_by_bin(stages) if self._by_bin else _table_by_region(stages)
 
 
-def _rows(title: str, by_stage: list[ChannelYields], bin_index: int | None) -> list[list[str]]:
-    """Of a channel, or of one of its bins, with a column for each stage."""
-    labels = [*by_stage[0].samples, "total background", "total", "data", "data - total"]
-    columns = [_column(channel, bin_index) for channel in by_stage]
+def heading(name: str, channel: ChannelYields) -> str:
+    return f"{name} (not fitted)" if channel.masked else name
+
+
+def _table_by_region(stages: dict[str, dict[str, ChannelYields]]) -> Table:
+    """Samples by regions, with a block of rows for each stage. The data follow the last."""
     rows: list[list[str]] = []
-    for label, *cells in zip(labels, *columns, strict=True):
-        if cells[-1]:
-            rows.append(["" if rows else title, label, *cells])
-    return rows
+    rules = []
+    for stage, channels in stages.items():
+        columns = [_column(channel, None) for channel in channels.values()]
+        samples = dict.fromkeys(sample for channel in channels.values() for sample in channel.samples)
+        first = len(rows)
+        for sample in samples:
+            rows.append(["", sample, *(column.samples.get(sample, number(None)) for column in columns)])
+        rules += [first, len(rows)]
+        rows.append(["", "total background", *(column.background for column in columns)])
+        rows.append(["", "total", *(column.total for column in columns)])
+        rows[first][0] = stage
+    rules.append(len(rows))
+    rows.append(["observed", "data", *(column.data for column in columns)])
+    if any(column.significance for column in columns):
+        rows.append(["", "data - total", *(column.significance for column in columns)])
+
+    header = ["stage", "sample", *(heading(name, channel) for name, channel in channels.items())]
+    if len(stages) > 1:
+        return Table("Yields", rows, header, label_columns=2, rules=rules[1:])
+    return Table(f"Yields, {stage}", [row[1:] for row in rows], header[1:], label_columns=1, rules=rules[1:])
 
 
-def _column(channel: ChannelYields, bin_index: int | None) -> list[str]:
-    parts = [*channel.samples.values(), channel.background, channel.total]
-    if bin_index is None:
-        cells = [str(part) for part in parts]
-        data, significance = channel.data, channel.significance
-    else:
-        cells = [_cell(part.values[bin_index], part.errors[bin_index]) for part in parts]
+def _table_by_bin(stages: dict[str, dict[str, ChannelYields]]) -> Table:
+    """A block of rows for each bin, with a column for each stage."""
+    rows: list[list[str]] = []
+    for name, channel in next(iter(stages.values())).items():
+        for index in range(len(channel.counts)):
+            columns = [_column(channels[name], index) for channels in stages.values()]
+            first = len(rows)
+            for sample in channel.samples:
+                rows.append(["", sample, *(column.samples[sample] for column in columns)])
+            rows.append(["", "total background", *(column.background for column in columns)])
+            rows.append(["", "total", *(column.total for column in columns)])
+            rows.append(["", "data", *(column.data for column in columns)])
+            if columns[-1].significance:
+                rows.append(["", "data - total", *(column.significance for column in columns)])
+            rows[first][0] = f"{heading(name, channel)}, bin {index}"
+    return Table("Yields", rows, ["channel", "sample", *stages])
+
+
+class _Column(NamedTuple):
+    """The cells of a channel, or of one of its bins."""
+
+    samples: dict[str, str]
+    background: str
+    total: str
+    data: str
+    significance: str
+
+
+def _column(channel: ChannelYields, bin_index: int | None) -> _Column:
+    def cell(part: Yield) -> str:
+        if bin_index is None:
+            return _cell(part.value, part.error)
+        return _cell(part.values[bin_index], part.errors[bin_index])
+
+    data, significance = channel.data, channel.significance
+    if bin_index is not None:
         data, significance = channel.counts[bin_index], channel.significances[bin_index]
-    cells.append(number(data, 6))
-    cells.append("" if significance is None else f"{significance:+.1f} sigma")
-    return cells
+    return _Column(
+        samples={name: cell(part) for name, part in channel.samples.items()},
+        background=cell(channel.background),
+        total=cell(channel.total),
+        data=number(data, 6),
+        significance="" if significance is None else phrase("{} sigma", formatted(significance, "+.1f")),
+    )
 
 
 def _significance(count: float, mean: float, error: float) -> float | None:
@@ -158,11 +234,6 @@ def _significance(count: float, mean: float, error: float) -> float | None:
     return math.copysign(size, count - mean)
 
 
-def _own_samples(channel: Channel) -> list[Sample]:
-    """Those that the user gave."""
-    return [sample for sample in channel.samples if not isinstance(sample, PutBack)]
-
-
 def _in_bins(part: Yield, edges: Array) -> Yield:
     """From fine bins, whose errors are those of their neighbours, fully correlated."""
     values, errors = regrouped(part.values, part.edges, edges), regrouped(part.errors, part.edges, edges)
@@ -171,6 +242,7 @@ def _in_bins(part: Yield, edges: Array) -> Yield:
 
 def _with_data(channel: Channel, parts: list[Yield]) -> ChannelYields:
     counts, weights = channel.counts, channel.weights
+    variances = counts * weights
     for sample in channel.samples:
         if isinstance(sample, PutBack):
             counts = counts - sample.histogram.values
@@ -179,6 +251,7 @@ def _with_data(channel: Channel, parts: list[Yield]) -> ChannelYields:
     if rounding:
         counted = channel.counted_between_values(rounding)
         counts, weights = counted.values, np.full(len(counted), weights.mean())
+        variances = counts * weights
         parts = [_in_bins(part, counted.edges) for part in parts]
     *samples, background, total = parts
     significance = None
@@ -190,7 +263,7 @@ def _with_data(channel: Channel, parts: list[Yield]) -> ChannelYields:
         by_bin = zip(counts / weights, total.values / weights, total.errors / weights, strict=True)
         significances = [_significance(count, mean, error) for count, mean, error in by_bin]
     return ChannelYields(
-        samples={sample.name: part for sample, part in zip(_own_samples(channel), samples, strict=True)},
+        samples={sample.name: part for sample, part in zip(own_samples(channel), samples, strict=True)},
         background=background,
         total=total,
         data=plain(observed),
@@ -198,6 +271,7 @@ def _with_data(channel: Channel, parts: list[Yield]) -> ChannelYields:
         masked=channel.masked,
         significance=significance,
         significances=tuple(significances),
+        _data_variances=variances,
     )
 
 
@@ -212,34 +286,25 @@ def _described_edges(channel: Channel) -> Array:
     return channel.edges
 
 
-def _yields_at(likelihood: "CompiledLikelihood", point: Array, inverse: Inverse) -> dict[str, ChannelYields]:
+def _yields_at(stage: Stage) -> dict[str, ChannelYields]:
     """All are propagated together, in one array.
 
     A channel's parts are its samples, its background and its total. Each part has a stretch of that array.
     """
+    likelihood, point, inverse = stage.likelihood, stage.point, stage.inverse
     channels = likelihood.channels
-    own_samples = {channel.name: _own_samples(channel) for channel in channels}
-    is_background = {}
     bins_of_parts = []
-    first_bin = 0
     for channel in channels:
-        is_background[channel.name] = np.array(
-            [sample.parameter_names().isdisjoint(likelihood.pois) for sample in own_samples[channel.name]]
-        )
-        bins = np.arange(first_bin, first_bin + channel.bins)
-        for _ in (*own_samples[channel.name], "background", "total"):
-            bins_of_parts.append(bins)
-        first_bin += channel.bins
+        for _ in (*own_samples(channel), *PREDICTIONS):
+            bins_of_parts.append(stage.rows[channel.name])
 
     rows = np.concatenate(bins_of_parts)
     counted = ~np.concatenate([channel.masked_bins for channel in channels])[rows]
 
     def all_parts(at: Array) -> Array:
-        parameters = dict(zip(likelihood.names, at.tolist(), strict=True))
         stretches = []
-        for name, by_sample in likelihood.expected_by_sample(parameters).items():
-            table = np.array([by_sample[sample.name] for sample in own_samples[name]])
-            stretches += [table.ravel(), table[is_background[name]].sum(axis=0), table.sum(axis=0)]
+        for prediction in stage.predictions(at).values():
+            stretches += [prediction.samples.ravel(), prediction.background, prediction.total]
         return np.concatenate(stretches)
 
     lengths = [len(bins) for bins in bins_of_parts]
@@ -256,7 +321,7 @@ def _yields_at(likelihood: "CompiledLikelihood", point: Array, inverse: Inverse)
     for channel in channels:
         edges = _described_edges(channel)
         parts = []
-        for _ in (*own_samples[channel.name], "background", "total"):
+        for _ in (*own_samples(channel), *PREDICTIONS):
             own = slice(starts[part], starts[part] + channel.bins)
             value, error = float(values[own][counted[own]].sum()), float(total_errors[part])
             parts.append(Yield(value, error, values[own], errors[own], edges, channel.label))
@@ -273,14 +338,17 @@ def yields(workspace: ProblemSource, *, by_bin: bool = False) -> Yields:
     """
     problem = problem_of(workspace)
     likelihood = problem.of_channels()
-    prefit = _yields_at(likelihood, likelihood.start, prefit_covariance(likelihood))
+    stages = {"prefit": Stage(likelihood, likelihood.start, prefit_covariance(likelihood))}
+    prefit = _yields_at(stages["prefit"])
     if not problem.has_data:
-        return Yields(prefit=prefit, postfit={}, _by_bin=by_bin)
+        return Yields(prefit=prefit, postfit={}, _stages=stages, _shown=tuple(stages), _by_bin=by_bin)
     best = workspace if isinstance(workspace, Fit) else fit(workspace)
-    postfit = _yields_at(likelihood, best.point, best.inverse)
+    stages["postfit"] = Stage(likelihood, best.point, best.inverse)
+    postfit = _yields_at(stages["postfit"])
     far = [name for name, channel in postfit.items() if abs(channel.significance or 0.0) > LARGE_PULL]
     notes: tuple[str, ...] = ()
     if far:
         notes = (f"the data of {listing(far)} are over {LARGE_PULL:g} sigma from their prediction",)
-    found = Yields(prefit=prefit, postfit=postfit, warnings=notes, _by_bin=by_bin).announced()
+    found = Yields(prefit=prefit, postfit=postfit, warnings=notes, _stages=stages, _shown=tuple(stages), _by_bin=by_bin)
+    found.announced()
     return replace(found, warnings=best.warnings + notes)  # the fit has issued its own

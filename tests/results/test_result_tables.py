@@ -40,6 +40,8 @@ KINDS = {
     "binning": lambda ws: hepfit.binning(ws, 2),
     "binning_bias": lambda ws: hepfit.unfold(EVENTS, 2.0, EDGES[::3]).binning_bias(),
     "breakdown": hepfit.breakdown,
+    "channel_compatibility": lambda ws: hepfit.channel_compatibility(ws.combine(ws.rename(channels={"main": "other"}))),
+    "compare_fits": lambda ws: hepfit.compare_fits({"free": ws, "no signal": ws.fix(mu=0)}),
     "compare_functions": lambda ws: hepfit.compare_functions(ws, ["exponential", "power_law"]),
     "correlations": hepfit.correlations,
     "counting": hepfit.counting,
@@ -51,6 +53,7 @@ KINDS = {
     "feldman_cousins": lambda ws: hepfit.feldman_cousins(hepfit.Workspace(data=[3], signal=[1], background=[1])),
     "fit": hepfit.fit,
     "goodness_of_fit": lambda ws: hepfit.fit(ws).goodness_of_fit,
+    "goodness_tests": lambda ws: hepfit.goodness_tests(ws, toys=100),
     "impacts": hepfit.impacts,
     "interval": lambda ws: hepfit.interval(ws, "mu"),
     "least_squares": lambda ws: hepfit.least_squares(X, BACKGROUND, 20.0, lambda x, a: a / x, start={"a": 1e4}),
@@ -67,6 +70,7 @@ KINDS = {
     "unfold": lambda ws: hepfit.unfold(EVENTS, 2.0, EDGES[::3]),
     "upper_limit": lambda ws: hepfit.upper_limit(ws, **QUICK),
     "workspace": lambda ws: ws,
+    "yields": hepfit.yields,
 }
 
 

@@ -20,7 +20,7 @@ from hepfit.inference.fits.interval import interval_of
 from hepfit.inference.fits.profile import Profile
 from hepfit.likelihood.problem import Problem, ProblemSource
 from hepfit.options import checks_options
-from hepfit.results import Result, Table, with_error
+from hepfit.results import Cell, Result, Table, phrase, with_error
 
 BREAKDOWN_METHODS = ("freeze", "global")
 
@@ -64,12 +64,12 @@ class Breakdown(Result):
         parts |= {f"  {name}": part for name, part in self.groups.items()}
         rows = []
         for name, part in parts.items():
-            down = signed(part.down, error, self.at_bound).replace("+", "-")
-            rows.append([name, down, signed(part.up, error, self.at_bound)])
-        measured = f"{self.poi} = {with_error(self.value, self.total.down, self.total.up)}"
+            rows.append([name, signed(part.up, error, self.at_bound), signed(-part.down, error, self.at_bound)])
+        measured = phrase("{poi} = {}", with_error(self.value, self.total.down, self.total.up), poi=self.poi)
         if self.at_bound:
-            measured = f"{self.poi}, which rests on a bound"
-        return Table(f"Error on {measured} ({self.method})", rows, ["source", "down", "up"])
+            measured = Cell(f"{self.poi}, which rests on a bound")
+        title = phrase("Error on {} ({method})", measured, method=self.method)
+        return Table(title, rows, ["source", "up", "down"])
 
 
 def _members(problem: Problem, group: str, patterns: Iterable[str]) -> list[int]:

@@ -73,19 +73,19 @@ class Impacts(Result):
         return iter(self.parameters)
 
     def _table(self) -> Table:
-        def pair(up: float | None, down: float | None) -> str:
-            if up is None or down is None:
-                return "-"
-            return f"{signed(up, self.error, self.at_bound)} {signed(down, self.error, self.at_bound)}"
+        def cell(shift: float | None) -> str:
+            if shift is None:
+                return number(None)
+            return signed(shift, self.error, self.at_bound)
 
         rows = [
-            [p.name, p.describe(), pair(p.postfit_up, p.postfit_down), pair(p.prefit_up, p.prefit_down)]
+            [p.name, p.describe(), cell(p.postfit_up), cell(p.postfit_down), cell(p.prefit_up), cell(p.prefit_down)]
             for p in self.parameters.values()
         ]
         title = f"Impacts on {self.poi} = {number(self.value, 3)} ({self.method})"
         if self.at_bound:
             title = f"Impacts on {self.poi}, which rests on a bound ({self.method})"
-        header = ["parameter", "pull ± constraint", "post-fit up, down", "pre-fit up, down"]
+        header = ["parameter", "pull", "post-fit up", "post-fit down", "pre-fit up", "pre-fit down"]
         return Table(title, rows, header, shown=range(MOST_ROWS))
 
 

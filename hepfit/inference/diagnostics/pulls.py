@@ -15,7 +15,7 @@ from hepfit.likelihood.problem import Problem, ProblemSource, problem_of
 from hepfit.model.histogram import finite
 from hepfit.model.parameter import AssumedBounds, width_at
 from hepfit.options import checks_options
-from hepfit.results import Array, Result, Table, number, plain, with_error
+from hepfit.results import Array, Result, Table, formatted, number, phrase, plain, with_error
 
 MOST_ROWS = 15
 MOST_CORRELATED = 40
@@ -44,7 +44,7 @@ class Pull(Estimate):
 
     def describe(self) -> str:
         if self.pull is None or self.constraint is None:
-            return f"free: {self}"
+            return phrase("free: {free_factor}", free_factor=self.cell())
         return with_error(self.pull, self.constraint)
 
 
@@ -106,7 +106,7 @@ def signed(shift: float, error: float, at_bound: bool) -> str:
         decimals = max(2 - math.floor(math.log10(error)), 0)
     if at_bound and round(shift, decimals) == 0:
         return "(bound)"
-    return f"{shift:+z.{decimals}f}"
+    return formatted(shift, f"+z.{decimals}f")
 
 
 def unit_vector(fit: Fit, index: int) -> Array:
@@ -151,7 +151,7 @@ class Pulls(Result):
 
         ranked = sorted(self.parameters.values(), key=size, reverse=True)
         rows = [[p.name, p.describe(), number(p.significance, 2)] for p in ranked]
-        return Table("Pulls", rows, ["parameter", "pull ± constraint", "significance"], shown=range(MOST_ROWS))
+        return Table("Pulls", rows, ["parameter", "pull", "significance"], shown=range(MOST_ROWS))
 
 
 @checks_options
@@ -179,7 +179,7 @@ class Correlations(Result):
 
     def _table(self) -> Table:
         pairs = sorted(combinations(range(len(self.names)), 2), key=lambda pair: -abs(self.matrix[pair]))
-        rows = [[self.names[i], self.names[j], f"{self.matrix[i, j]:+.2f}"] for i, j in pairs]
+        rows = [[self.names[i], self.names[j], formatted(self.matrix[i, j], "+.2f")] for i, j in pairs]
         return Table("Largest correlations", rows, ["parameter", "with", "correlation"], shown=range(MOST_ROWS))
 
 

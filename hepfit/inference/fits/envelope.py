@@ -21,7 +21,7 @@ from hepfit.model.parameter import Parameter
 from hepfit.model.sample import refuse_repeats
 from hepfit.model.shape import Shape
 from hepfit.options import checks_options
-from hepfit.results import Displayed, Table
+from hepfit.results import Displayed, Table, formatted
 from hepfit.workspace import Workspace, with_common_bins
 
 
@@ -68,7 +68,7 @@ class Envelope(Displayed, ProblemSource):
 
     def table(self) -> Table:
         penalties = self.likelihood.penalties
-        rows = [[name, f"{penalty:g}"] for name, penalty in zip(self.workspaces, penalties, strict=True)]
+        rows = [[name, formatted(penalty, "g")] for name, penalty in zip(self.workspaces, penalties, strict=True)]
         return Table("Envelope", rows, ["model", "penalty"])
 
 

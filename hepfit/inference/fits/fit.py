@@ -16,7 +16,7 @@ from hepfit.inference.fits.interval import Interval, interval_of
 from hepfit.likelihood.base import Inverse, Likelihood, Mask, Minimum
 from hepfit.likelihood.problem import Problem, ProblemSource
 from hepfit.options import methods_check_options
-from hepfit.results import Array, Result, Table, number, plain, with_error
+from hepfit.results import Array, Cell, Result, Table, formatted, number, phrase, plain, with_error
 
 MOST_SHOWN = 12
 MATTERS, ELSEWHERE, MOST_OTHERS = 4.0, 0.5, 5
@@ -36,10 +36,13 @@ class Estimate:
     fixed: bool
 
     def __str__(self) -> str:
+        return str(self.cell())
+
+    def cell(self) -> Cell:
         if self.fixed:
-            return f"{number(self.value)} (fixed)"
+            return phrase("{} (fixed)", number(self.value))
         text = with_error(self.value, self.error)
-        return f"{text} (at a bound)" if self.at_bound else text
+        return phrase("{} (at a bound)", text) if self.at_bound else text
 
 
 @methods_check_options
@@ -52,8 +55,12 @@ class OtherMinimum:
     """Of the parameters of interest; where there are none, of those without a constraint."""
 
     def __str__(self) -> str:
+        return str(self.cell())
+
+    def cell(self) -> Cell:
         values = ", ".join(f"{name} = {number(value, 3)}" for name, value in self.values.items())
-        return f"{values} (-2 ln L higher by {self.twice_delta_nll:z.2f})"
+        rise = formatted(self.twice_delta_nll, "z.2f")
+        return phrase("{values} (-2 ln L higher by {rise})", values=values, rise=rise)
 
     def to_dict(self) -> dict[str, object]:
         return dict(plain(asdict(self)))
@@ -213,21 +220,25 @@ class Fit(Result, ProblemSource):
             "goodness_of_fit": plain(self.goodness_of_fit) if self.valid else None,
         }
 
+    def cell_of(self, name: str) -> Cell:
+        """A parameter as tables show it. One of interest has its profile interval, unless it is on a bound."""
+        estimate = self[name]
+        if name in self._measured() and not estimate.at_bound:
+            return self.interval(name).cell()
+        return estimate.cell()
+
     def _table(self) -> Table:
         """The parameters of interest come first, then the other free factors. Of many, only those are shown."""
         problem = self._solved
         pois = [name for name in self if name in problem.pois]
         free = [name for name in self if name not in pois and problem.unconstrained[problem.index[name]]]
         constrained = [name for name in self if name not in pois and not problem.unconstrained[problem.index[name]]]
-        measured = [name for name in self._measured() if not self[name].at_bound]
-        rows = []
-        for name in (*pois, *free, *constrained):
-            rows.append([name, str(self.interval(name) if name in measured else self[name])])
+        rows = [[name, self.cell_of(name)] for name in (*pois, *free, *constrained)]
         count = len(rows)
         shown = count if count <= MOST_SHOWN else min(len(pois) + len(free), MOST_SHOWN)
-        rows += [["other minimum", str(other)] for other in self.other_minima]
+        rows += [["other minimum", other.cell()] for other in self.other_minima]
         if self.valid and self.goodness_of_fit:
-            rows.append(["goodness of fit", str(self.goodness_of_fit)])
+            rows.append(["goodness of fit", self.goodness_of_fit.cell()])
         return Table("Fit", rows, shown={*range(shown), *range(count, len(rows))})
 
 

@@ -12,7 +12,7 @@ from hepfit.inference.hypothesis_tests.calculators.outcomes import TIE
 from hepfit.inference.toys import Toys, run_toys
 from hepfit.likelihood.base import Minimum
 from hepfit.likelihood.problem import Problem
-from hepfit.results import Array, Result, Table, number, with_error
+from hepfit.results import Array, Cell, Result, Table, formatted, number, phrase, with_error
 
 ENOUGH_EVENTS = 5.0
 TOYS = 4000
@@ -42,17 +42,27 @@ class GoodnessOfFit(Result):
     seed: int | None = None
 
     def __str__(self) -> str:
+        return str(self.cell())
+
+    def cell(self) -> Cell:
         if self.p_value is None:
-            return "not testable: no degrees of freedom"
+            return Cell("not testable: no degrees of freedom")
         chi2 = number(self.chi2_p_value, 2)
         if self.method == "toys":
-            return f"p = {with_error(self.p_value, self.p_value_error)} (toys; chi2 gives {chi2})"
+            p = with_error(self.p_value, self.p_value_error)
+            return phrase("p = {p} (toys; chi2 gives {chi2_p})", p=p, chi2_p=chi2)
+        p = number(self.p_value, 2)
         if self.method == "scaled chi2":
-            return f"p = {number(self.p_value, 2)} (chi2 scaled for thin bins; unscaled it gives {chi2})"
-        return f"p = {number(self.p_value, 2)} (chi2 = {self.deviance:.1f} for {self.ndof} degrees of freedom)"
+            return phrase("p = {p} (chi2 scaled for thin bins; unscaled it gives {chi2_p})", p=p, chi2_p=chi2)
+        return chi2_cell(self.p_value, self.deviance, self.ndof)
 
     def _table(self) -> Table:
-        return Table("Goodness of fit", [["deviance", number(self.deviance)], ["result", str(self)]])
+        return Table("Goodness of fit", [["deviance", number(self.deviance)], ["result", self.cell()]])
+
+
+def chi2_cell(p_value: float | None, chi2: float, ndof: int) -> Cell:
+    template = "p = {p} (chi2 = {chi2} for {ndof} degrees of freedom)"
+    return phrase(template, p=number(p_value, 2), chi2=formatted(chi2, "z.1f"), ndof=number(ndof))
 
 
 def chi2_test(deviance: float, ndof: int) -> GoodnessOfFit:
@@ -111,14 +121,41 @@ def poisson_test(deviance: float, ndof: int, expected: Array) -> GoodnessOfFit:
     return replace(chi2, p_value=p_value, method="scaled chi2")
 
 
+def fitted_mean(problem: Problem, point: Array) -> Array:
+    """What toys are drawn about. A bin without data has none in the toys either."""
+    return np.where(np.isnan(problem.data.values), np.nan, problem.mean(point))
+
+
+def degrees_of_freedom(problem: Problem, mean: Array) -> int:
+    return int(np.sum(mean[: problem.likelihood.bins] > 0)) - problem.free_count
+
+
+def toys_of(problem: Problem, mean: Array, seed: int) -> Toys:
+    """The stream that all tests of a fit share."""
+    return Toys(problem.likelihood.noise, mean, seed, (), problem.effort)
+
+
+def refitted(problem: Problem, point: Array, toys: Array) -> tuple[Array, Array]:
+    """The best point and the deviance of each toy that was drawn at this point."""
+    return problem.likelihood.minimise_many(problem.bounds, point, problem.pseudo_data(toys), point)
+
+
 def _deviances(problem: Problem, point: Array, toys: Array) -> Array:
-    _, deviances = problem.likelihood.minimise_many(problem.bounds, point, problem.pseudo_data(toys), point)
+    _, deviances = refitted(problem, point, toys)
     return deviances
 
 
-def _p_value(deviances: Array, observed: float) -> float:
+def toy_p_value(statistics: Array, observed: float, tie: float = TIE) -> float:
     """The data count as one more toy, and a toy whose fit failed as extreme."""
-    return float((np.sum(~(deviances < observed - TIE)) + 1) / (len(deviances) + 1))
+    return float((np.sum(~(statistics < observed - tie)) + 1) / (len(statistics) + 1))
+
+
+def toy_p_value_error(p_value: float, toys: int) -> float:
+    return math.sqrt(p_value * max(1 - p_value, 1 / toys) / toys)
+
+
+def failure_warnings(failed: int) -> tuple[str, ...]:
+    return (f"the fits of {failed} toys failed; they are counted as extreme",) if failed else ()
 
 
 def _toy_deviances(problem: Problem, best: Minimum, toys: Toys, run: Run) -> Array:
@@ -128,7 +165,7 @@ def _toy_deviances(problem: Problem, best: Minimum, toys: Toys, run: Run) -> Arr
         return np.concatenate(run_toys(tasks, problem, run, "goodness of fit"))
     tenth = len(tasks) // 10
     first = np.concatenate(run_toys(tasks[:tenth], problem, run, "goodness of fit"))
-    if _p_value(first, best.twice_nll) > UNREMARKABLE:
+    if toy_p_value(first, best.twice_nll) > UNREMARKABLE:
         return first
     return np.concatenate([first, *run_toys(tasks[tenth:], problem, run, "goodness of fit")])
 
@@ -138,26 +175,26 @@ def goodness_of_fit(problem: Problem, best: Minimum, seed: int, run: RunOptions)
     if problem.data.events:
         return None
     noise = problem.likelihood.noise
-    mean = np.where(np.isnan(problem.data.values), np.nan, problem.mean(best.point))
+    mean = fitted_mean(problem, best.point)
     expected = mean / noise.widths
     in_bins = expected[: problem.likelihood.bins]
     in_bins = in_bins[in_bins > 0]
-    ndof = len(in_bins) - problem.free_count
+    ndof = degrees_of_freedom(problem, mean)
     if ndof <= 0 or in_bins.min() >= ENOUGH_EVENTS:
         counts = noise.is_count & problem.informative() & (expected > 0)
         return poisson_test(best.twice_nll, ndof, expected[counts])
 
-    deviances = _toy_deviances(problem, best, Toys(noise, mean, seed, (), problem.effort), Run(**run))
+    deviances = _toy_deviances(problem, best, toys_of(problem, mean, seed), Run(**run))
     toys = len(deviances)
     failed = int(np.isnan(deviances).sum())
-    p_value = _p_value(deviances, best.twice_nll)
+    p_value = toy_p_value(deviances, best.twice_nll)
     return replace(
         chi2_test(best.twice_nll, ndof),
         p_value=p_value,
         method="toys",
-        p_value_error=math.sqrt(p_value * max(1 - p_value, 1 / toys) / toys),
+        p_value_error=toy_p_value_error(p_value, toys),
         toys=toys,
         failed_toys=failed,
         seed=seed,
-        warnings=(f"the fits of {failed} toys failed; they are counted as extreme",) if failed else (),
+        warnings=failure_warnings(failed),
     )

@@ -7,7 +7,8 @@ from typing import Any
 
 from hepfit.inference.fits.profile import Profile
 from hepfit.inference.normal import ONE_SIGMA, central_sigmas
-from hepfit.results import Result, Table, number, plain, with_error
+from hepfit.results import Cell, Result, Table, formatted, number, phrase, plain, with_error
+from hepfit.results.cell import from_to
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -52,29 +53,39 @@ class Interval(Result):
         return super().to_dict() | {"pieces": plain(self.pieces)}
 
     def __str__(self) -> str:
+        return str(self.cell())
+
+    def cell(self) -> Cell:
         text = with_error(self.value, *self.errors)
-        for lower, upper in self.pieces:
+        for index, (lower, upper) in enumerate(self.pieces):
             if self._gaps and not lower <= self.value <= upper:
-                text += f", or {number(lower, 3)} to {number(upper, 3)}"
+                name = f"piece {index + 1}"
+                text = phrase("{}, or {" + name + "}", text, **{name: from_to(number(lower, 3), number(upper, 3))})
         return text
 
     def _ends(self) -> str:
-        return f"{_end(self.lower, self.lower_at_bound)} to {_end(self.upper, self.upper_at_bound)}"
+        return from_to(_end(self.lower, self.lower_at_bound), _end(self.upper, self.upper_at_bound))
 
     def _table(self) -> Table:
-        rows = [[self.name, str(self)], ["ends", self._ends()]]
+        rows = [[self.name, self.cell()], ["ends", self._ends()]]
         if self.sampling:
-            errors = f"{number(self.sampling['lower_error'], 2)} and {number(self.sampling['upper_error'], 2)}"
-            rows.append(["their errors", f"{errors}, from {self.sampling['toys']:,} toys"])
+            errors = phrase(
+                "{lower} and {upper}, from {toys} toys",
+                lower=number(self.sampling["lower_error"], 2),
+                upper=number(self.sampling["upper_error"], 2),
+                toys=formatted(self.sampling["toys"], ","),
+            )
+            rows.append(["their errors", errors])
         if self.profile:
-            rows.append(["profile", f"best fit {number(self.profile.value)}, ends {self.profile._ends()}"])
+            profile = phrase("best fit {}, ends {ends}", number(self.profile.value), ends=self.profile._ends())
+            rows.append(["profile", profile])
         if self.reason:
             rows.append(["why", self.reason])
         return Table(f"{100 * self.cl:.4g}% interval ({self.method})", rows)
 
 
 def _end(position: float, at_bound: bool) -> str:
-    return f"{number(position)} (bound)" if at_bound else number(position)
+    return phrase("{} (bound)", number(position)) if at_bound else number(position)
 
 
 def _warning(name: str, side: str, position: float) -> str:

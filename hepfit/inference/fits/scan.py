@@ -18,7 +18,7 @@ from hepfit.inputs.histograms import numbers
 from hepfit.likelihood.base import Minimum
 from hepfit.likelihood.problem import Problem, ProblemSource, problem_of
 from hepfit.options import checks_options
-from hepfit.results import Array, Result, Table, number
+from hepfit.results import Array, Result, Table, number, phrase
 
 MOST_POINTS = 1_000_000
 DEFAULT_POINTS = {1: 41, 2: 21}
@@ -54,10 +54,12 @@ class Scan(Result):
 
     def _table(self) -> Table:
         axes = self.values if len(self.names) == 2 else [self.values]
-        rows = [
-            [interval.name, str(interval), f"{len(axis)} from {number(min(axis))} to {number(max(axis))}"]
-            for interval, axis in zip(self.intervals, axes, strict=True)
-        ]
+        rows = []
+        for interval, axis in zip(self.intervals, axes, strict=True):
+            points = phrase(
+                "{} from {first} to {last}", number(len(axis)), first=number(min(axis)), last=number(max(axis))
+            )
+            rows.append([interval.name, interval.cell(), points])
         return Table("Profile-likelihood scan", rows, ["parameter", "best fit", "points"])
 
 

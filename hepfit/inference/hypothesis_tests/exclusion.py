@@ -20,7 +20,7 @@ from hepfit.inference.normal import MEDIAN
 from hepfit.likelihood.problem import ProblemSource
 from hepfit.model.histogram import finite
 from hepfit.options import checks_options
-from hepfit.results import NO_DATA, Observed, Table, number
+from hepfit.results import NO_DATA, Observed, Table, number, phrase
 
 PRECISION = 0.07
 """The relative precision of CLs that moves a limit by about 2%."""
@@ -57,15 +57,16 @@ class Exclusion(Tested):
     def _table(self) -> Table:
         rows = []
         if self.has("cls"):
-            parts = f"CLs+b {measured(self.cl_sb, self.cl_sb_error)}, CLb {measured(self.cl_b, self.cl_b_error)}"
+            parts = {"CLs+b": measured(self.cl_sb, self.cl_sb_error), "CLb": measured(self.cl_b, self.cl_b_error)}
+            remark = "CLs+b {CLs+b}, CLb {CLb}"
             if self.statistic == "profile" and self._calculator.hypotheses.observed.estimate > self.value:
-                parts += "; q-tilde is 0, as the best fit is higher"
-            rows.append(["CLs", f"{measured(self.cls, self.cls_error)}  ({parts})"])
+                remark += "; q-tilde is 0, as the best fit is higher"
+            rows.append(["CLs", phrase("{}  (" + remark + ")", measured(self.cls, self.cls_error), **parts)])
         rows.append(["expected CLs", self._describe_bands(self.expected, self.expected_errors)])
         if self.asymptotic:
-            text = f"expected {number(self.asymptotic.expected[MEDIAN], 3)}"
+            text = phrase("expected {expected}", expected=number(self.asymptotic.expected[MEDIAN], 3))
             if self.has("cls"):
-                text = f"CLs {number(self.asymptotic.cls, 3)}, {text}"
+                text = phrase("CLs {CLs}, {}", text, CLs=number(self.asymptotic.cls, 3))
             rows.append(["asymptotic", text])
         return Table(f"Test of {self.poi} = {self.value:g}", rows)
 

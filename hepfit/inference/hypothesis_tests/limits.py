@@ -29,7 +29,7 @@ from hepfit.inference.normal import BANDS, MEDIAN, central_sigmas, checked_cl, e
 from hepfit.inference.roots import crossing
 from hepfit.likelihood.problem import ProblemSource
 from hepfit.options import checks_options
-from hepfit.results import NO_DATA, Array, Observed, Table, number
+from hepfit.results import NO_DATA, Array, Observed, Table, number, phrase
 
 PRECISION = 0.02
 EXACT_PRECISION = 1e-3
@@ -114,9 +114,9 @@ class UpperLimit(Tested):
             rows.append(["observed", measured(self.observed, self.observed_error)])
         rows.append(["expected", self._describe_bands(self.expected, self.expected_errors)])
         if self.asymptotic:
-            text = f"expected {number(self.asymptotic.expected[MEDIAN], 3)}"
+            text = phrase("expected {expected}", expected=number(self.asymptotic.expected[MEDIAN], 3))
             if self.has():
-                text = f"observed {number(self.asymptotic.observed, 3)}, {text}"
+                text = phrase("observed {observed}, {}", text, observed=number(self.asymptotic.observed, 3))
             rows.append(["asymptotic", text])
         return Table(f"{100 * self.cl:g}% CLs upper limit on {self.poi}", rows)
 

@@ -17,7 +17,8 @@ from hepfit.inference.hypothesis_tests.weaker import WEAKER_COST, weaker_signifi
 from hepfit.inference.normal import log_tail, sigmas
 from hepfit.likelihood.problem import ProblemSource
 from hepfit.options import checks_options
-from hepfit.results import Observed, Table, number
+from hepfit.results import Observed, Table, number, phrase
+from hepfit.results.rounding import p_value_cell
 
 PRECISION = 0.05
 USUAL_TOYS = 5000
@@ -49,16 +50,18 @@ class Significance(Tested):
     def _table(self) -> Table:
         rows = []
         if self.has():
-            p = number(self.p_value, 2) if self.p_value > 1e-300 else f"10^{self.log10_p_value:.1f}"
+            p = p_value_cell(self.p_value, self.log10_p_value)
             if self.statistic == "profile" and self.observed == 0:
-                p += ", the most that q0 gives"
-            rows.append(["observed", f"{measured(self.observed, self.observed_error)} sigma (p = {p})"])
+                p = phrase("{}, the most that q0 gives", p)
+            rows.append(["observed", phrase("{} sigma (p = {p})", measured(self.observed, self.observed_error), p=p)])
         basis = ", ".join(["Asimov" if self._expects_asimov else "median", *self._basis()])
-        rows.append(["expected", f"{measured(self.expected, self.expected_error)} sigma ({basis})"])
+        rows.append(
+            ["expected", phrase("{} sigma ({basis})", measured(self.expected, self.expected_error), basis=basis)]
+        )
         if self.asymptotic:
-            text = f"expected {number(self.asymptotic.expected, 3)}"
+            text = phrase("expected {expected}", expected=number(self.asymptotic.expected, 3))
             if self.has():
-                text = f"observed {number(self.asymptotic.observed, 3)}, {text}"
+                text = phrase("observed {observed}, {}", text, observed=number(self.asymptotic.observed, 3))
             rows.append(["asymptotic", text])
         return Table("Significance", rows)
 

@@ -6,8 +6,8 @@ from typing import Self, TypedDict, cast
 
 from hepfit.errors import HepfitError
 from hepfit.inference.hypothesis_tests.calculators.calculator import Calculator
-from hepfit.inference.normal import MEDIAN
-from hepfit.results import Result, Table, number, with_error
+from hepfit.inference.normal import BANDS, MEDIAN
+from hepfit.results import Cell, Result, Table, number, phrase, with_error
 
 LOWEST_SIGMAS = -7.5
 """Below this a p-value is 1 but for rounding, and has no significance."""
@@ -54,9 +54,9 @@ class Tested(Result):
         return ["post-fit" if hypotheses.problem.has_data else "pre-fit"]
 
     def _describe_bands(self, values: Sequence[float], errors: Sequence[float]) -> str:
-        low2, low1, _, high1, high2 = (number(value, 3) for value in values)
-        remarks = [f"68%: {low1} to {high1}", f"95%: {low2} to {high2}", *self._basis()]
-        return f"{measured(values[MEDIAN], errors[MEDIAN])}  ({'; '.join(remarks)})"
+        remarks = ["1 sigma: {-1 sigma} to {+1 sigma}", "2 sigma: {-2 sigma} to {+2 sigma}", *self._basis()]
+        template = "{}  (" + "; ".join(remarks) + ")"
+        return phrase(template, measured(values[MEDIAN], errors[MEDIAN]), **band_cells(values))
 
     def _with_toys(self) -> Calculator:
         if self.method != "toys":
@@ -120,8 +120,13 @@ def shared_fields(calculator: Calculator, warnings: Iterable[str] = (), *, preci
     )
 
 
-def measured(value: float | None, error: float) -> str:
-    """A number with its Monte Carlo error, unless that is mere rounding or the number needs an exponent."""
-    if value is not None and error > 1e-9 * abs(value) and abs(value) > 1e-5:
+def band_cells(values: Iterable[float]) -> dict[str, Cell]:
+    """The ends of the bands around a median, by names such as "-2 sigma"."""
+    return {f"{band:+d} sigma": number(value, 3) for band, value in zip(BANDS, values, strict=True) if band}
+
+
+def measured(value: float | None, error: float) -> Cell:
+    """A number with its Monte Carlo error, unless that is mere rounding."""
+    if value is not None and error > 1e-9 * abs(value):
         return with_error(value, error)
     return number(value, 3)

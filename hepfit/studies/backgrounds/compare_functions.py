@@ -17,7 +17,7 @@ from hepfit.model.families import FAMILIES, split_order
 from hepfit.model.histogram import finite
 from hepfit.model.shape import Shape
 from hepfit.options import checks_options
-from hepfit.results import Array, Result, Table, number, with_error
+from hepfit.results import Array, Result, Table, formatted, number, phrase, with_error
 from hepfit.studies.sidebands.background_fit import (
     SidebandFit,
     checked_workspace,
@@ -88,12 +88,12 @@ class FunctionFit(Result):
             return [self.name, self.status, *blanks]
         return [
             self.name,
-            f"{self.deviance:z.1f} / {self.ndof}",
+            phrase("{} / {ndof}", formatted(self.deviance, "z.1f"), ndof=number(self.ndof)),
             number(self.p_value, 2),
             number(self.likelihood_ratio_p_value, 2),
             number(self.f_test_p_value, 2),
-            f"{self.aic:.1f}",
-            f"{self.bic:.1f}",
+            formatted(self.aic, ".1f"),
+            formatted(self.bic, ".1f"),
             self.window_yield,
         ]
 

@@ -16,7 +16,7 @@ from hepfit.inference.toys import checked_toys, seed_of
 from hepfit.likelihood.problem import Problem
 from hepfit.model.shape import Shape
 from hepfit.options import checks_options
-from hepfit.results import Array, Result, Table, with_error
+from hepfit.results import Array, Result, Table, number, phrase, with_error
 from hepfit.studies.backgrounds.cross_fits import STREAM, CrossFits, cross_fits, measures
 from hepfit.studies.backgrounds.toy_pulls import HEADER, PULLS, ToyPulls, fraction_error, pulls_of
 from hepfit.studies.backgrounds.truth import rules_by_model, true_points
@@ -100,9 +100,9 @@ class Recovery(Result):
         if source in self.envelope:
             rows.append(self._row("(envelope)", "", self.envelope[source]))
         if self.ties[generated]:
-            rows.append(self._row("(ties, shared)", f"{self.ties[generated]} toys"))
+            rows.append(self._row("(ties, shared)", phrase("{toys} toys", toys=number(self.ties[generated]))))
         if self.failures[generated]:
-            rows.append(self._row("(failures)", f"{self.failures[generated]} toys"))
+            rows.append(self._row("(failures)", phrase("{toys} toys", toys=number(self.failures[generated]))))
         return rows
 
     def _table(self) -> Table:

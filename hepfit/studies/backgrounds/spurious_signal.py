@@ -14,7 +14,7 @@ from hepfit.model.histogram import Histogram, finite
 from hepfit.model.sample import Sample
 from hepfit.model.shape import Shape
 from hepfit.options import checks_options
-from hepfit.results import Array, Result, Table, number, with_error
+from hepfit.results import Array, Result, Table, formatted, number, phrase, with_error
 from hepfit.studies.linearity import require_linear_signal
 from hepfit.studies.sidebands.background_fit import checked_workspace, with_blind_starts
 from hepfit.studies.signal_scans.signals import Masses, Signals, workspaces_by_mass
@@ -77,13 +77,19 @@ class SpuriousSignal(Result):
         rows = []
         if self.masses is not None:
             scanned = f"{len(self.masses)} from {self.masses[0]:g} to {self.masses[-1]:g}"
-            rows.append(["worst mass", f"{self.mass:g}, of {scanned}"])
-        rows.append(["signal found", f"{with_error(self.value, self.error)} events"])
-        rows.append(["over its error", f"{self.ratio:+z.2f} (tolerance {self.tolerance:g}): {self.verdict}"])
+            rows.append(["worst mass", phrase("{}, of {scanned}", formatted(self.mass, "g"), scanned=scanned)])
+        rows.append(["signal found", phrase("{} events", with_error(self.value, self.error))])
+        ratio = phrase(
+            "{} (tolerance {tolerance}): {verdict}",
+            formatted(self.ratio, "+z.2f"),
+            tolerance=formatted(self.tolerance, "g"),
+            verdict=self.verdict,
+        )
+        rows.append(["over its error", ratio])
         if self.mc_error is None:
             rows.append(["template's noise", "unknown: it has no variances"])
         else:
-            rows.append(["template's noise", f"± {number(self.mc_error, 2)} events"])
+            rows.append(["template's noise", phrase("± {} events", number(self.mc_error, 2))])
         return Table(f"Spurious signal of {self.function}", rows)
 
 

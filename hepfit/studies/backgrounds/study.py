@@ -14,7 +14,7 @@ from hepfit.inference.normal import ONE_SIGMA
 from hepfit.inference.toys import checked_toys, seed_of
 from hepfit.model.families import MASS
 from hepfit.options import checks_options
-from hepfit.results import Result, Table, number, with_error
+from hepfit.results import Result, Table, formatted, number, phrase, with_error
 from hepfit.studies.backgrounds.compare_functions import (
     LEVEL,
     POOR_FIT,
@@ -111,9 +111,9 @@ class BackgroundStudy(Result):
         spurious = self.spurious_signals.get(name)
         if spurious is None:
             return "-"
-        cell = f"{spurious.ratio:+z.2f}"
+        cell = formatted(spurious.ratio, "+z.2f")
         if spurious.passes_within_noise and not spurious.passes:
-            cell += " (noise)"
+            cell = phrase("{} (noise)", cell)
         return cell
 
     def _table(self) -> Table:

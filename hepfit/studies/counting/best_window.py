@@ -9,7 +9,7 @@ from hepfit.errors import HepfitError, choose
 from hepfit.inference.toys import Seed, checked_toys, seed_of
 from hepfit.model.region import Region
 from hepfit.options import checks_options
-from hepfit.results import Array, Result, Table, number
+from hepfit.results import Array, Result, Table, number, phrase
 from hepfit.studies.counting.background import RULES
 from hepfit.studies.counting.experiment import describe_background, in_sigma, significance_of
 from hepfit.studies.counting.window_scan import Widths, windows_of
@@ -63,14 +63,14 @@ class BestWindow(Result):
     def _table(self) -> Table:
         used = number(self.window.upper - self.window.lower)
         asked = number(self.width)
-        width = used if asked == used else f"{used}; {asked} taken to bin edges"
+        width = used if asked == used else phrase("{}; {asked} taken to bin edges", used, asked=asked)
         rows: list[Sequence[str]] = [
-            ["window", f"{self.window} (width {width})"],
+            ["window", phrase("{} (width {width})", self.window.cell(), width=width)],
             ["signal", number(self.signal)],
             ["background", describe_background(self.background, self.background_uncertainty)],
         ]
         if self.look_elsewhere:
-            rows.append(["observed", f"{number(self.events)} events"])
+            rows.append(["observed", phrase("{} events", number(self.events))])
             rows.append(["local", in_sigma(self.local_significance)])
             rows += self.look_elsewhere.table().rows
         else:

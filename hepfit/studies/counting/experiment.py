@@ -12,7 +12,7 @@ from hepfit.inference.roots import crossing
 from hepfit.model.histogram import finite
 from hepfit.model.region import Region
 from hepfit.options import checks_options
-from hepfit.results import Array, Observed, Result, Table, number, with_error
+from hepfit.results import Array, Cell, Observed, Result, Table, number, phrase, with_error
 from hepfit.studies.counting.background import RULES, Background, GaussianBackground, OnOffBackground
 from hepfit.studies.counting.tails import Floats
 from hepfit.studies.counting.yields import Count, window_count
@@ -27,8 +27,8 @@ def significance_of(log_p: Floats) -> float | None:
 
 
 def in_sigma(z: float | None, p: float | None = None) -> str:
-    text = "no significance" if z is None else f"{number(z, 3)} sigma"
-    return text if p is None else f"{text} (p = {number(p, 3)})"
+    text = "no significance" if z is None else phrase("{} sigma", number(z, 3))
+    return text if p is None else phrase("{} (p = {p})", text, p=number(p, 3))
 
 
 def not_negative(value: object, what: str) -> float:
@@ -36,6 +36,10 @@ def not_negative(value: object, what: str) -> float:
     if checked < 0:
         raise HepfitError(f"{what} cannot be negative, as {checked:g} is")
     return checked
+
+
+def _events(count: float | None, significance: str) -> Cell:
+    return phrase("{events} events: {significance}", events=number(count), significance=significance)
 
 
 def describe_background(mean: float, uncertainty: float) -> str:
@@ -80,11 +84,11 @@ class Counting(Result):
         if self.signal is not None:
             expectation = in_sigma(self.expected, self.expected_p_value)
             rows.append(["signal", number(self.signal)])
-            rows.append([f"expected ({self.rule})", f"{number(self.expected_events)} events: {expectation}"])
-        limit = f"expected {number(self.expected_limits[MEDIAN], 3)}"
+            rows.append([f"expected ({self.rule})", _events(self.expected_events, expectation)])
+        limit = phrase("expected {expected}", expected=number(self.expected_limits[MEDIAN], 3))
         if self.has():
-            rows.append(["observed", f"{number(self.events)} events: {in_sigma(self.observed, self.p_value)}"])
-            limit = f"{number(self.upper_limit, 3)} ({limit})"
+            rows.append(["observed", _events(self.events, in_sigma(self.observed, self.p_value))])
+            limit = phrase("{observed} ({})", limit, observed=number(self.upper_limit, 3))
         limited = "the strength" if self.signal else "signal events"
         rows.append([f"{100 * self.cl:g}% CLs limit on {limited}", limit])
         title = f"Count in {self.window}" if self.window else "Count"

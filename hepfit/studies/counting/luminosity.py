@@ -15,7 +15,7 @@ from hepfit.inference.roots import STEEPEST, crossing
 from hepfit.model.histogram import finite
 from hepfit.model.region import Region
 from hepfit.options import checks_options
-from hepfit.results import Array, Result, Table, number
+from hepfit.results import Array, Result, Table, number, phrase
 from hepfit.studies.counting.background import RULES, Background
 from hepfit.studies.counting.experiment import in_sigma, significance_of
 from hepfit.studies.counting.tails import Floats
@@ -93,11 +93,14 @@ class DiscoveryLuminosity(Result):
 
     def _table(self) -> Table:
         rows = [
-            ["now", f"{in_sigma(self.present_significance)} (pre-fit)"],
-            [f"at {number(self.factor, 3)} times the luminosity", in_sigma(self.significance)],
+            ["now", phrase("{} (pre-fit)", in_sigma(self.present_significance))],
+            [
+                phrase("at {luminosity_factor} times the luminosity", luminosity_factor=number(self.factor, 3)),
+                in_sigma(self.significance),
+            ],
         ]
         if self.window:
-            rows.append(["window", str(self.window)])
+            rows.append(["window", self.window.cell()])
         return Table(f"Luminosity for {self.target:g} sigma ({self.statistic}, {self.rule})", rows)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from hepfit.execution.run import Run
 from hepfit.inference.toys import Toys
-from hepfit.results import Array, Result, Table, number, with_error
+from hepfit.results import Array, Result, Table, number, phrase, with_error
 from hepfit.studies.counting.experiment import in_sigma, significance_of
 from hepfit.studies.counting.window_scan import Indices, Windows
 from hepfit.studies.counting.yields import GroupYields
@@ -37,8 +37,8 @@ class WindowLookElsewhere(Result):
 
     def _table(self) -> Table:
         rows = [
-            ["global", f"{in_sigma(self.significance)} (p = {with_error(self.p_value, self.error)})"],
-            ["trials factor", f"{number(self.trials_factor, 2)}, from {self.toys} toys"],
+            ["global", phrase("{} (p = {p})", in_sigma(self.significance), p=with_error(self.p_value, self.error))],
+            ["trials factor", phrase("{}, from {toys} toys", number(self.trials_factor, 2), toys=number(self.toys))],
         ]
         return Table("Look-elsewhere effect", rows)
 

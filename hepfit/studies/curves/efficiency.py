@@ -16,7 +16,7 @@ from hepfit.model.measurements import Measurements, Trials, WeightedTrials
 from hepfit.model.placed_shape import PlacedShape
 from hepfit.model.shape import Shape
 from hepfit.options import checks_options
-from hepfit.results import Array, Result, Table, number
+from hepfit.results import Array, Cell, Result, Table, number, phrase
 from hepfit.studies.curves.curve_form import curve_of
 from hepfit.studies.curves.least_squares import anova_of, fit_with_scatter
 from hepfit.studies.curves.points import CurveBand, PointsFit, fit_points, require_points
@@ -45,10 +45,18 @@ class ConstantTest(Result):
     method: str
 
     def __str__(self) -> str:
-        return f"p = {number(self.p_value, 2)} ({self.method} = {number(self.statistic)})"
+        return str(self.cell())
+
+    def cell(self) -> Cell:
+        return phrase(
+            "p = {p} ({method} = {statistic})",
+            p=number(self.p_value, 2),
+            method=self.method,
+            statistic=number(self.statistic),
+        )
 
     def _table(self) -> Table:
-        return Table("Test against a constant", [["result", str(self)]])
+        return Table("Test against a constant", [["result", self.cell()]])
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -83,7 +91,7 @@ class EfficiencyFit(PointsFit):
         table = super()._table()
         rows = list(table.rows)
         if self.constant_test:
-            rows.append(["against a constant", str(self.constant_test)])
+            rows.append(["against a constant", self.constant_test.cell()])
         notes = self.goodness_of_fit.warnings if self.valid and self.goodness_of_fit else ()
         return Table(f"Efficiency fit ({self.method})", rows, notes=notes)
 

@@ -11,7 +11,7 @@ from hepfit.errors import HepfitError
 from hepfit.model.measurements import Measurements, Points
 from hepfit.model.placed_shape import PlacedShape
 from hepfit.options import checks_options
-from hepfit.results import Result, Table, number
+from hepfit.results import Cell, Result, Table, number, phrase
 from hepfit.studies.curves.curve_form import curve_of
 from hepfit.studies.curves.points import PointsFit, columns, fit_points, require_points
 
@@ -33,10 +33,13 @@ class Anova(Result):
     p_value: float | None
 
     def __str__(self) -> str:
+        return str(self.cell())
+
+    def cell(self) -> Cell:
         if self.f is None:
-            return "not testable: one parameter"
+            return Cell("not testable: one parameter")
         degrees = f"{self.df_regression} and {self.df_residual} degrees of freedom"
-        return f"p = {number(self.p_value, 2)} (F = {number(self.f)} for {degrees})"
+        return phrase("p = {p} (F = {F} for {degrees})", p=number(self.p_value, 2), F=number(self.f), degrees=degrees)
 
     def _table(self) -> Table:
         mean = self.ss_regression / self.df_regression if self.df_regression else None
@@ -111,8 +114,8 @@ class LeastSquaresFit(PointsFit):
     def _table(self) -> Table:
         rows = list(super()._table().rows)
         if self.anova:
-            rows.append(["error of a point", f"{number(self.scatter)} (from the scatter)"])
-            rows.append(["against a constant", str(self.anova)])
+            rows.append(["error of a point", phrase("{} (from the scatter)", number(self.scatter))])
+            rows.append(["against a constant", self.anova.cell()])
         return Table("Least-squares fit", rows)
 
 

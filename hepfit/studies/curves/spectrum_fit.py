@@ -20,7 +20,8 @@ from hepfit.model.channel import sideband_regions
 from hepfit.model.placed_shape import Anchor
 from hepfit.model.shape import EVENTS
 from hepfit.options import checks_options
-from hepfit.results import Array, Result, Table, number
+from hepfit.results import Array, Result, Table, number, phrase
+from hepfit.results.rounding import p_value_cell
 from hepfit.studies.curves.spectrum_data import SpectrumData
 from hepfit.studies.curves.spectrum_form import SpectrumForm
 from hepfit.studies.curves.subtracted_goodness import subtracted_goodness
@@ -45,9 +46,9 @@ class ComponentSignificance(Result):
     method: str = "asymptotic"
 
     def _table(self) -> Table:
-        p = number(self.p_value, 2) if self.p_value > 1e-300 else f"10^{self.log10_p_value:.1f}"
+        p = p_value_cell(self.p_value, self.log10_p_value)
         title = f"{'Local significance' if self.local else 'Significance'} of {self.component!r}"
-        return Table(title, [["observed", f"{number(self.observed, 3)} sigma (p = {p})"]])
+        return Table(title, [["observed", phrase("{} sigma (p = {p})", number(self.observed, 3), p=p)]])
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)

@@ -16,7 +16,7 @@ from hepfit.model.modifiers import Formula, Modifier, NormFactor, ShapeFactor
 from hepfit.model.parameter import Gaussian
 from hepfit.model.sample import Sample
 from hepfit.options import checks_options
-from hepfit.results import NO_DATA, Array, Observed, Result, Table, number
+from hepfit.results import NO_DATA, Array, Observed, Result, Table, formatted, number, phrase
 from hepfit.studies.sidebands.background_fit import NOTABLE_LEAKAGE
 from hepfit.workspace import Workspace
 from hepfit.workspace.short_form import SIGNAL_STRENGTH
@@ -61,11 +61,13 @@ class ABCD(Result):
         return self._workspace
 
     def _table(self) -> Table:
-        rows = [["B C / D", str(self.background)]]
+        rows = [["B C / D", self.background.cell()]]
         if self.other_backgrounds:
             rows.append(["other backgrounds", number(self.other_backgrounds)])
         if self.signal:
-            rows.append(["signal", f"{number(self.signal)}; mu = {self.mu:g} in B, C and D"])
+            rows.append(
+                ["signal", phrase("{}; mu = {mu} in B, C and D", number(self.signal), mu=formatted(self.mu, "g"))]
+            )
         if self.has("observed"):
             rows.append(["observed", number(self.observed)])
         return Table("ABCD estimate of region A", rows)

@@ -18,7 +18,7 @@ from hepfit.model.histogram import BinMap
 from hepfit.model.region import Region
 from hepfit.model.shape import Shape
 from hepfit.options import checks_options
-from hepfit.results import NO_DATA, Array, Observed, Result, Table, number, plain
+from hepfit.results import NO_DATA, Array, Observed, Result, Table, number, phrase, plain
 from hepfit.studies.sidebands.background_fit import (
     SidebandFit,
     backgrounds_of,
@@ -124,18 +124,20 @@ class SidebandEstimate(Result):
 
     def _table(self) -> Table:
         regions = ", ".join(str(region) for region in self.sidebands)
-        rows = [["side-bands", f"{regions}: {number(self.sideband_events)} events"]]
-        in_window = f"background {self.background}"
+        rows = [
+            ["side-bands", phrase("{regions}: {events} events", regions=regions, events=number(self.sideband_events))]
+        ]
+        in_window = phrase("background {background}", background=self.background.cell())
         if self._workspace.pois:
-            rows.append(["signal in them", f"{number(self.leakage, 2)} events"])
-            in_window += f", signal {number(self.signal, 3)}"
+            rows.append(["signal in them", phrase("{} events", number(self.leakage, 2))])
+            in_window = phrase("{}, signal {signal}", in_window, signal=number(self.signal, 3))
         if self.has("observed"):
-            in_window += f", observed {number(self.observed)}"
+            in_window = phrase("{}, observed {observed}", in_window, observed=number(self.observed))
         if self.function:
             rows.append(["function", self.function])
         if self.scale:
-            rows.append([self.scale.name, str(self.scale)])
-        rows.append(["goodness of fit", str(self.goodness_of_fit)])
+            rows.append([self.scale.name, self.scale.cell()])
+        rows.append(["goodness of fit", self.goodness_of_fit.cell()])
         rows.append([f"window {self.window}", in_window])
         return Table("Side-band estimate", rows)
 

@@ -15,7 +15,7 @@ from hepfit.inference.hypothesis_tests.calculators.statistic import Ratio
 from hepfit.inference.hypothesis_tests.hypotheses import Hypotheses, q0
 from hepfit.inference.normal import sigmas
 from hepfit.inference.toys import Toys
-from hepfit.results import Array, Result, Table, number, with_error
+from hepfit.results import Array, Result, Table, formatted, number, phrase, with_error
 
 LEVEL = 0.5
 """The value of q0 whose up-crossings are counted."""
@@ -28,8 +28,6 @@ BLOCK_ENLARGEMENT = 10
 """A block's fits are made mass by mass, so a large block spends less of its time outside the kernel."""
 LARGEST_EXPONENT = 700.0
 """A float cannot hold the exponential of much more."""
-SMALL_P_VALUE = 1e-4
-"""Below this, a p-value and its error are each rounded on their own."""
 OTHER_BACKGROUND = 0.2
 """Backgrounds that differ by this many sigma in some bin are not the same hypothesis."""
 
@@ -49,10 +47,12 @@ class GlobalEstimate(Result):
     """The global p-value over the local one."""
 
     def row(self) -> list[str]:
-        p = with_error(self.p_value, self.error)
-        if self.p_value < SMALL_P_VALUE:
-            p = f"{number(self.p_value, 2)} ± {number(self.error, 1)}"
-        text = f"{number(self.significance, 3)} sigma (p = {p}; trials factor {number(self.trials_factor, 3)})"
+        text = phrase(
+            "{} sigma (p = {p}; trials factor {trials_factor})",
+            number(self.significance, 3),
+            p=with_error(self.p_value, self.error),
+            trials_factor=number(self.trials_factor, 3),
+        )
         return [f"global, {self.method}", text]
 
     def _table(self) -> Table:
@@ -88,12 +88,20 @@ class LookElsewhere(Result):
         return replace(self, by_toys=replace(self.gross_vitells, method="weaker of toys and Gross-Vitells"))
 
     def rows(self) -> list[list[str]]:
-        local = f"{number(self.local_significance, 3)} sigma (p = {number(self.local_p_value, 2)}) at {self.mass:g}"
+        local = phrase(
+            "{} sigma (p = {p}) at {mass}",
+            number(self.local_significance, 3),
+            p=number(self.local_p_value, 2),
+            mass=formatted(self.mass, "g"),
+        )
         if self.by_toys is not None:
             toys = self.by_toys.row()
         else:
-            bound = f"p < {number(self.p_value_below, 2)} at 95% CL"
-            toys = ["global, toys", f"none of {self.toys:,} reaches the data: {bound}"]
+            bound = phrase("p < {p_below} at 95% CL", p_below=number(self.p_value_below, 2))
+            toys = [
+                "global, toys",
+                phrase("none of {toys} reaches the data: {}", bound, toys=formatted(self.toys, ",")),
+            ]
         return [["largest excess, local", local], toys, self.gross_vitells.row()]
 
     def _table(self) -> Table:

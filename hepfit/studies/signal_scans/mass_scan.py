@@ -10,10 +10,11 @@ import numpy as np
 from hepfit.errors import HepfitError, located
 from hepfit.inference.fits.envelope import Envelope
 from hepfit.inference.hypothesis_tests.calculators.calculator import TestOptions
+from hepfit.inference.hypothesis_tests.tested import band_cells
 from hepfit.inference.normal import checked_cl
 from hepfit.inference.toys import checked_toys
 from hepfit.options import checks_options
-from hepfit.results import NO_DATA, Array, Observed, Result, Table, number
+from hepfit.results import NO_DATA, Array, Observed, Result, Table, formatted, number, phrase
 from hepfit.studies.signal_scans.batch import MEDIAN, SignalBatch, lopsided_notes
 from hepfit.studies.signal_scans.look_elsewhere import LookElsewhere, look_elsewhere
 from hepfit.studies.signal_scans.signals import Masses, Signals, models_by_mass
@@ -60,7 +61,7 @@ class MassScan(Result):
     def _cells(self, index: int) -> dict[str, str]:
         """The row of one mass, by heading."""
         has_data = self.has("p_values")
-        cells = {}
+        cells: dict[str, str] = {}
         if has_data:
             cells["p0"] = number(self.p_values[index], 2)
             cells["sigma"] = number(self.significances[index], 3)
@@ -68,11 +69,12 @@ class MassScan(Result):
         if has_data and self.limits is not None:
             cells[f"{100 * self.cl:g}% limit"] = number(self.limits[index], 3)
         if self.expected_limits is not None:
-            cells["expected limit"] = number(self.expected_limits[index, MEDIAN], 3)
+            expected = self.expected_limits[index]
+            cells["expected limit"] = phrase("{}", number(expected[MEDIAN], 3), **band_cells(expected))
         return cells
 
     def _table(self) -> Table:
-        rows = [[f"{mass:g}", *self._cells(index).values()] for index, mass in enumerate(self.masses)]
+        rows = [[formatted(mass, "g"), *self._cells(index).values()] for index, mass in enumerate(self.masses)]
         count = len(rows)
         shown = {*range(0, count, math.ceil(count / MOST_ROWS)), count - 1}
         title = f"Scan of {count} hypotheses ({self.describe(self.methods + self.limit_methods)})"

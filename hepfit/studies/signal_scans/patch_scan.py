@@ -10,7 +10,7 @@ import numpy as np
 from hepfit.errors import HepfitError, choose, listing
 from hepfit.inference.hypothesis_tests.calculators.calculator import TestOptions
 from hepfit.inference.normal import checked_cl, sigmas
-from hepfit.results import Array, Observed, Result, Table, number
+from hepfit.results import Array, Observed, Result, Table, formatted, number
 from hepfit.studies.signal_scans.batch import MEDIAN, SignalBatch, lopsided_notes
 from hepfit.workspace import Workspace
 
@@ -127,7 +127,7 @@ class PatchScan(Result):
         for index, name in enumerate(self.names):
             row = [name]
             for value in self.values[index]:
-                row.append(value if isinstance(value, str) else f"{value:g}")
+                row.append(value if isinstance(value, str) else formatted(value, "g"))
             for column in columns.values():
                 row.append("failed" if math.isnan(column[index]) else number(column[index], 3))
             rows.append(row)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hepfit.errors import listing
-from hepfit.results import Array, Result, Table, number
+from hepfit.results import Array, Result, Table, formatted, number
 from hepfit.studies.unfolding.mixture import MixtureFit
 
 FLAG = 2.0
@@ -33,9 +33,8 @@ class BinningBias(Result):
     def _table(self) -> Table:
         rows = []
         for name, shift, error, z, n_crit in zip(self.bins, self.shift, self.error, self.z, self.n_crit, strict=True):
-            z_cell = "-" if z is None else f"{z:+.1f}"
             n_crit_cell = "-" if n_crit is None else number(round(n_crit))
-            rows.append([name, f"{shift:+.4f}", f"{error:.4f}", z_cell, n_crit_cell])
+            rows.append([name, formatted(shift, "+.4f"), formatted(error, ".4f"), formatted(z, "+.1f"), n_crit_cell])
         return Table("Binning bias: hats less flat bins", rows, ["bin", "shift", "error", "z", "n_crit"])
 
 

@@ -16,7 +16,7 @@ from hepfit.inference.quantities import Function, propagate
 from hepfit.inputs.histograms import numbers
 from hepfit.likelihood.base import DenseInverse
 from hepfit.model.histogram import BinMap
-from hepfit.results import Array, Result, Table, number, with_error
+from hepfit.results import Array, Result, Table, formatted, number, phrase, with_error
 from hepfit.studies.unfolding.bias import BinningBias, compare
 from hepfit.studies.unfolding.components import Components
 from hepfit.studies.unfolding.events import MeasuredEvents
@@ -147,11 +147,11 @@ class Unfolding(Result):
         rows = []
         for index, name in enumerate(self.bins):
             if index in self.upper_limits:
-                fraction = f"< {number(self.upper_limits[index], 2)} (95% CL)"
+                fraction = phrase("< {upper_limit} (95% CL)", upper_limit=number(self.upper_limits[index], 2))
             else:
                 fraction = with_error(self.fractions[index], self.errors[index])
-            support = f"{self.support[index]:.1f}"
+            support = formatted(self.support[index], ".1f")
             if index in self.unsupported:
-                support += " (low)"
+                support = phrase("{} (low)", support)
             rows.append([name, fraction, support])
         return Table("Unfolded spectrum", rows, ["bin", "fraction", "support"])

@@ -1,0 +1,93 @@
+"""Several fits side by side."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from hepfit.errors import FitError, HepfitError, choose, located, matching, shown
+from hepfit.inference.fits.fit import Fit
+from hepfit.inference.fits.fitting import fit_to_data
+from hepfit.likelihood.problem import ProblemSource, problem_of
+from hepfit.options import checks_options
+from hepfit.results import Result, Table, number
+
+MOST_SHOWN = 15
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class FitComparison(Result):
+    """`comparison[name]` is a `Fit`."""
+
+    fits: dict[str, Fit]
+    parameters: tuple[str, ...]
+    """Those of interest, then the other free ones, and then the constrained ones that differ most between the fits."""
+
+    def __getitem__(self, name: str) -> Fit:
+        choose("fit", name, self.fits)
+        return self.fits[name]
+
+    def _table(self) -> Table:
+        fits = self.fits.values()
+        rows = []
+        for name in self.parameters:
+            rows.append([name, *(fit.cell_of(name) if name in fit.solved.index else number(None) for fit in fits)])
+        count = len(rows)
+        p_values = [fit.goodness_of_fit.p_value if fit.goodness_of_fit else None for fit in fits]
+        rows.append(["goodness of fit, p", *(number(p_value, 2) for p_value in p_values)])
+        on_screen = {*range(min(count, MOST_SHOWN)), count}
+        header = ["parameter", *self.fits]
+        return Table("Fits side by side", rows, header, shown=on_screen, label_columns=1, rules=[count])
+
+
+def _valid_fit(source: ProblemSource) -> Fit:
+    fit = source if isinstance(source, Fit) else fit_to_data(problem_of(source))
+    if not fit.valid:
+        raise FitError(f"it is not valid: {fit.reason}")
+    return fit
+
+
+def _ordered(fits: list[Fit]) -> list[str]:
+    """The parameters of all the fits."""
+    pois = [name for fit in fits for name in fit.solved.pois]
+    free = []
+    values: dict[str, list[float]] = {}
+    for fit in fits:
+        for parameter, value in zip(fit.solved.parameters, fit.point.tolist(), strict=True):
+            if parameter.constraint is None:
+                free.append(parameter.name)
+            else:
+                values.setdefault(parameter.name, []).append(value / parameter.constraint.width)
+    constrained = sorted(values, key=lambda name: min(values[name]) - max(values[name]))
+    return list(dict.fromkeys([*pois, *free, *constrained]))
+
+
+@checks_options
+def compare_fits(fits: Mapping[str, ProblemSource], *, parameters: str | Iterable[str] | None = None) -> FitComparison:
+    """The parameters of several workspaces or fits, with a column for each.
+
+    Args:
+        fits: each by the heading of its column.
+        parameters: names or patterns of those to list, in their order. By default, all are.
+    """
+    if not isinstance(fits, Mapping) or not fits:
+        raise HepfitError(f"compare_fits takes workspaces or fits by name, as in {{'nominal': ws}}, not {shown(fits)}")
+    fitted = {}
+    for name, source in fits.items():
+        with located(f"fit {name!r}"):
+            fitted[str(name)] = _valid_fit(source)
+
+    names = _ordered(list(fitted.values()))
+    if parameters is not None:
+        names = _chosen(parameters, names)
+    warnings = tuple(f"{name}: {warning}" for name, fit in fitted.items() for warning in fit.warnings)
+    return FitComparison(fits=fitted, parameters=tuple(names), warnings=warnings).announced()
+
+
+def _chosen(patterns: str | Iterable[str], known: list[str]) -> list[str]:
+    if isinstance(patterns, str) or not isinstance(patterns, Iterable):
+        patterns = [patterns]
+    chosen = []
+    for pattern in patterns:
+        if not isinstance(pattern, str):
+            raise HepfitError(f"parameters must be names or patterns, such as ['mu', 'jet_*'], not {shown(pattern)}")
+        chosen += matching("parameter", pattern, known)
+    return list(dict.fromkeys(chosen))
