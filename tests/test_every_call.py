@@ -39,6 +39,8 @@ TAKE_A_PROBLEM = {
     "breakdown": hepfit.breakdown,
     "channel_compatibility": hepfit.channel_compatibility,
     "yields": hepfit.yields,
+    "goodness_tests": lambda source: hepfit.goodness_tests(source, toys=200),
+    "compare_fits": lambda source: hepfit.compare_fits({"only": source}, parameters="mu"),
 }
 TAKE_A_WORKSPACE = {
     "check": hepfit.check,
@@ -58,7 +60,7 @@ TAKE_A_WORKSPACE = {
 }
 CALLS = TAKE_A_PROBLEM | TAKE_A_WORKSPACE
 TAKE_NO_MODEL = {"abcd", "binned_fit", "unbinned_fit", "least_squares", "efficiency_fit", "unfold"}
-TAKE_FILES = {"load", "load_results", "patch_scan", "save"}
+TAKE_FILES = {"load", "load_results", "patch_scan", "save", "save_hepdata", "save_spectra"}
 
 EDGES = np.linspace(100, 155, 12)
 REGIONS = {"window": (120, 130), "sidebands": [(100, 115), (135, 155)]}
@@ -151,8 +153,8 @@ def pair(kind):
     return KINDS[kind]()
 
 
-OF_ONE_MODEL = ["pulls", "correlations", "impacts", "breakdown", "channel_compatibility", "yields"]
-OF_DATA = ["fit", "interval", "scan", "envelope", *OF_ONE_MODEL[:-1]]
+OF_ONE_MODEL = ["pulls", "correlations", "impacts", "breakdown", "channel_compatibility", "goodness_tests", "yields"]
+OF_DATA = ["fit", "interval", "scan", "envelope", "compare_fits", *OF_ONE_MODEL[:-1]]
 OF_SIDEBANDS = ["sideband_estimate", "compare_functions", "background_study"]
 OF_THE_WINDOW = {
     "likelihood_ratio": "no observed statistic",
@@ -168,6 +170,7 @@ REFUSED = {
     "fit": NO_WORKSPACE,
 }
 del REFUSED["envelope"]["mass_scan"]
+REFUSED["unbinned"]["goodness_tests"] = "give them `bins`"
 
 NOT_ALIKE = {
     "masked bins": {"search_background_events", "second_background_events"},  # a shape's yield is of its whole axis

@@ -6,9 +6,11 @@ from hepfit.results.cell import as_cell
 from hepfit.results.columns import Rows, has_numbers
 
 ROWS_ON_A_PAGE = 45
-PAGE_WIDTH = 92
+ROW_STRETCH = 1.25
+"""It makes room for errors above and below the line, where the page has some to spare."""
+PAGE_WIDTH = 96
 """In characters: about 16 cm of 10-point type."""
-CHARACTERS_IN_AN_EM = 2
+EMS_A_CHARACTER = 0.42
 NARROWEST_PARAGRAPH = 24
 
 
@@ -28,7 +30,9 @@ def grid_in_latex(header: Sequence[str], rows: Rows, widths: Sequence[int], rule
     if is_long:
         lines.append(r"% Needs \usepackage{longtable}")
     opening = r"\begin{" + environment + "}{" + _alignments(header, rows, widths) + "}"
-    lines.append(r"\noindent{\renewcommand{\arraystretch}{1.25}" + opening)
+    if is_long or len(rows) * ROW_STRETCH <= ROWS_ON_A_PAGE:
+        opening = r"\renewcommand{\arraystretch}{" + str(ROW_STRETCH) + "}" + opening
+    lines.append(r"\noindent{" + opening)
     lines.append(r"\hline")
     if header:
         lines += [_row(header), r"\hline"]
@@ -52,7 +56,7 @@ def _alignments(header: Sequence[str], rows: Rows, widths: Sequence[int]) -> str
     excess = sum(widths) - PAGE_WIDTH
     if excess > 0 and max(widths) > NARROWEST_PARAGRAPH:
         characters = max(max(widths) - excess, NARROWEST_PARAGRAPH)
-        alignments[widths.index(max(widths))] = "p{" + str(characters // CHARACTERS_IN_AN_EM) + "em}"
+        alignments[widths.index(max(widths))] = "p{" + str(int(characters * EMS_A_CHARACTER)) + "em}"
     return "".join(alignments) or "l"
 
 

@@ -60,7 +60,7 @@ class Binning(Result):
         for index, (lower, upper) in enumerate(pairwise(self.edges)):
             signal, background = number(self.signal[index], 3), number(self.background[index], 4)
             events = self.effective_events[index]
-            simulated = number(events, 3) if events < math.inf else "-"
+            simulated = number(events if events < math.inf else None, 3)
             rows.append([Region(lower, upper).cell(), signal, background, simulated])
         shown = {*range(ROWS_AT_EACH_END), *range(len(rows) - ROWS_AT_EACH_END, len(rows))}
         title = (

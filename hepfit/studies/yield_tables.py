@@ -166,7 +166,7 @@ def _table_by_region(stages: dict[str, dict[str, ChannelYields]]) -> Table:
     rules.append(len(rows))
     rows.append(["observed", "data", *(column.data for column in columns)])
     if any(column.significance for column in columns):
-        rows.append(["", "data - total", *(column.significance for column in columns)])
+        rows.append(["", "data - total", *(column.significance or number(None) for column in columns)])
 
     header = ["stage", "sample", *(heading(name, channel) for name, channel in channels.items())]
     if len(stages) > 1:

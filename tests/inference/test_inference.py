@@ -8,7 +8,6 @@ from scipy import optimize, stats
 
 import hepfit
 from hepfit import Channel, HepfitError, NormFactor, Sample, Workspace
-from hepfit.results import with_error
 
 
 def deviance(n, mean):
@@ -130,19 +129,6 @@ def test_the_windows_background_carries_its_own_mc_statistics():
             lambda a, end=end: deviance(144, 100 * a) + ((end / (10 * a) - 1) / 0.2) ** 2, bounds=(1, 2)
         )
         assert least.fun == pytest.approx(1, abs=1e-4)
-
-
-@pytest.mark.parametrize(
-    ("numbers", "text"),
-    [
-        ((0.827, 0.119), "0.83 ± 0.12"),
-        ((0.827, 0.367), "0.8 ± 0.4"),
-        ((0.827, 0.0971), "0.83 ± 0.10"),
-        ((1234, 560), "1200 ± 600"),
-    ],
-)
-def test_pdg_rounding(numbers, text):
-    assert with_error(*numbers) == text
 
 
 def test_an_interval_that_the_data_do_not_close():

@@ -1,5 +1,9 @@
 """A workspace and every kind of result show in a notebook as one compact table."""
 
+import csv
+import io
+import re
+from decimal import Decimal
 from html import escape
 from xml.etree import ElementTree
 
@@ -74,6 +78,27 @@ KINDS = {
 }
 
 
+LABELS = {"quantity", "", "bin", "channel", "fitted", "function", "generated", "parameter", "sample", "source"}
+LABELS |= {"stage", "test", "verdict", "with"}
+NUMBER = re.compile(r"\d[\d,]*\.?\d*(?:e[+-]\d+)?")
+WORDS_WITH_DIGITS = r"[12] sigma:|chi2|q0|95% CL|\d+ and \d+ degrees|^100 to 115, 135 to 160|power_law \+[\d.]+"
+
+
+def assert_csv_holds_the_numbers(table):
+    """Each field is a number or a label, and each number on the screen is one of them, rounded."""
+    header, *rows = csv.reader(io.StringIO(table.csv()))
+    in_file = []
+    for row in rows:
+        in_file += [abs(float(field)) for name, field in zip(header, row, strict=True) if field and name not in LABELS]
+    for row in table.rows:
+        if row[0] == "why":
+            continue
+        for text in NUMBER.findall(re.sub(WORDS_WITH_DIGITS, "", " ".join(row[1:]))):
+            printed = Decimal(text.replace(",", ""))
+            last_digit = 10.0 ** printed.normalize().as_tuple().exponent
+            assert any(abs(value - float(printed)) <= 0.51 * last_digit for value in in_file), (row, text)
+
+
 def with_parts(shown):
     """A result, and the results that it holds."""
     if isinstance(shown, Displayed):
@@ -94,4 +119,5 @@ def test_it_shows_as_a_compact_table(kind, quiet):
         widths = [len(row) for row in table.iter("tr")]
         assert 1 <= len(widths) <= MOST_ROWS
         assert len(set(widths)) == 1
+        assert_csv_holds_the_numbers(shown.table())
         assert all(escape(cell) in html for row in shown.table().rows for cell in row)

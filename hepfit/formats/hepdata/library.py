@@ -64,7 +64,10 @@ def validate(folder: Path) -> None:
     from hepdata_validator.full_submission_validator import FullSubmissionValidator
 
     validator = FullSubmissionValidator(autoload_remote_schemas=False)
-    if not validator.validate(directory=str(folder)):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ResourceWarning)  # it leaves the files for Python to close
+        is_valid = validator.validate(directory=str(folder))
+    if not is_valid:
         file, messages = next(iter(validator.get_messages().items()))
         raise HepfitError(
             f"HEPData's validator refuses {Path(file).name} ({messages[0].message:.300}); leave that result out"

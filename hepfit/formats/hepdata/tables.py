@@ -18,8 +18,8 @@ from hepfit.studies.signal_scans.mass_scan import MassScan
 from hepfit.studies.spectra import PREDICTIONS
 from hepfit.studies.yield_tables import STAGE_TITLES, ChannelYields, Yield, Yields, heading
 
-MOST_COVARIANCE_BINS = 250
-"""With more, a covariance's file would come near the 10 MB that HEPData allows."""
+MOST_COVARIANCE_BINS = 100
+"""A covariance has a row for each pair of bins. Validating 10,000 rows takes seconds."""
 
 
 class Axis(NamedTuple):
@@ -156,7 +156,9 @@ def _yields(key: str, yields: Yields) -> list[DataTable]:
     last_stage = list(yields.stages)[-1]
     bins = sum(len(channel.counts) for channel in yields.prefit.values())
     if bins > MOST_COVARIANCE_BINS:
-        warn(f"the covariance of {bins:,} bins is too large for a HEPData table; hepfit.save_spectra writes it")
+        warn(
+            f"HEPData gets no covariance of over {MOST_COVARIANCE_BINS} bins, and there are {bins:,}; use save_spectra"
+        )
         return tables
     for of in PREDICTIONS:
         covariance = yields.covariance(last_stage, of=of)

@@ -17,7 +17,7 @@ from hepfit.model.families import FAMILIES, split_order
 from hepfit.model.histogram import finite
 from hepfit.model.shape import Shape
 from hepfit.options import checks_options
-from hepfit.results import Array, Result, Table, formatted, number, phrase, with_error
+from hepfit.results import Array, Result, Table, formatted, number, with_error
 from hepfit.studies.sidebands.background_fit import (
     SidebandFit,
     checked_workspace,
@@ -33,7 +33,7 @@ POOR_FIT = 0.01
 """A goodness of fit below this rules a function out."""
 PERFECT_FIT = 1e-6
 """A deviance below this leaves no scatter for an F-test."""
-HEADER = ("function", "deviance / ndof", "p(fit)", "p(LR)", "p(F)", "AIC", "BIC", "in the window")
+HEADER = ("function", "deviance", "ndof", "p(fit)", "p(LR)", "p(F)", "AIC", "BIC", "in the window")
 
 Functions = Sequence[str | Shape]
 
@@ -79,16 +79,17 @@ class FunctionFit(Result):
     @property
     def window_yield(self) -> str:
         if self.background is None:
-            return "-"
+            return number(None)
         return with_error(self.background, self.background_error or 0.0)
 
     def cells(self) -> list[str]:
         if not self.valid:
-            blanks = ["-" for _ in HEADER[2:]]
+            blanks = [number(None) for _ in HEADER[2:]]
             return [self.name, self.status, *blanks]
         return [
             self.name,
-            phrase("{} / {ndof}", formatted(self.deviance, "z.1f"), ndof=number(self.ndof)),
+            formatted(self.deviance, "z.1f"),
+            number(self.ndof),
             number(self.p_value, 2),
             number(self.likelihood_ratio_p_value, 2),
             number(self.f_test_p_value, 2),

@@ -67,7 +67,7 @@ class Candidate(Result):
         return not self.faults
 
     def cells(self) -> list[str]:
-        bias = "-" if self.bias is None else with_error(self.bias, self.bias_error or 0.0)
+        bias = number(None) if self.bias is None else with_error(self.bias, self.bias_error or 0.0)
         return [bias, number(self.coverage, 2), ", ".join(self.faults) or "adequate"]
 
     def _table(self) -> Table:
@@ -110,7 +110,7 @@ class BackgroundStudy(Result):
     def _spurious_cell(self, name: str) -> str:
         spurious = self.spurious_signals.get(name)
         if spurious is None:
-            return "-"
+            return number(None)
         cell = formatted(spurious.ratio, "+z.2f")
         if spurious.passes_within_noise and not spurious.passes:
             cell = phrase("{} (noise)", cell)

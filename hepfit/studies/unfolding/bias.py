@@ -33,7 +33,7 @@ class BinningBias(Result):
     def _table(self) -> Table:
         rows = []
         for name, shift, error, z, n_crit in zip(self.bins, self.shift, self.error, self.z, self.n_crit, strict=True):
-            n_crit_cell = "-" if n_crit is None else number(round(n_crit))
+            n_crit_cell = number(None if n_crit is None else round(n_crit))
             rows.append([name, formatted(shift, "+.4f"), formatted(error, ".4f"), formatted(z, "+.1f"), n_crit_cell])
         return Table("Binning bias: hats less flat bins", rows, ["bin", "shift", "error", "z", "n_crit"])
 
