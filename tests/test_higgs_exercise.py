@@ -110,6 +110,7 @@ def test_the_script_gives_every_reference_number(reference, quiet, tmp_path):
             tolerance["abs"] = 1e-3
         right[key] = pytest.approx(entry["recomputed"], **tolerance)
     assert ours == right
+    assert str(answers["scan of mu"].intervals[0]) == "1.28 +0.65 -0.54"
 
     script["save_figure"](answers["best window, floor"], tmp_path / "figures" / "window.png")
     assert (tmp_path / "figures" / "window.png").read_bytes().startswith(b"\x89PNG")

@@ -51,7 +51,7 @@ def columns_of(header: Sequence[str], rows: Rows) -> list[Column]:
         elif index == 0:
             columns.append(TextColumn(heading, _repeated_downwards(cells)))
         else:
-            columns.append(TextColumn(heading, [cell.strip() for cell in cells]))
+            columns.append(TextColumn(heading, cells))
     return columns
 
 

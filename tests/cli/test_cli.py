@@ -287,4 +287,4 @@ def test_a_window_is_shown_with_the_width_of_its_edges(cli):
 
 
 def test_a_yield_without_an_error_is_shown_without_one(cli):
-    assert re.search(r"background +150  ", cli("yields", "c.yaml", config=COUNTS).out)
+    assert re.search(r"background +150\n", cli("yields", "c.yaml", config=COUNTS).out)
