@@ -70,8 +70,10 @@ def choose(what: str, name: object, known: Iterable[str]) -> None:
 
 
 def matching(what: str, pattern: str, known: Collection[str]) -> list[str]:
-    """The names that fit a shell pattern. One that fits none is refused."""
-    found = [name for name in known if name == pattern or fnmatchcase(name, pattern)]
+    """The name itself, or else those that fit it as a shell pattern. One that fits none is refused."""
+    if pattern in known:
+        return [pattern]
+    found = [name for name in known if fnmatchcase(name, pattern)]
     if not found:
         raise HepfitError(f"{pattern!r} matches no {what}; {suggestion(pattern, known)}")
     return found

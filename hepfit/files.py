@@ -47,7 +47,8 @@ def load(
         path: the file. A list of datacards, or `{label: datacard}`, is joined as by Combine's combineCards.py.
         data_dir: the folder that a config's or a datacard's paths are relative to, in place of the file's own.
         measurement: which measurement of pyhf JSON or HistFactory XML (`.xml`) to take; the first by default.
-        mass: what $MASS stands for in a Combine datacard (`.txt`, `.dat`, `.card`, or one of these and `.gz`).
+        mass: what $MASS stands for in a Combine datacard (`.txt`, `.dat`, `.card`, or one of these and `.gz`),
+            or which of a config's `masses` to take.
         mask: a datacard's channels to leave out of fits; wildcards are allowed.
         per_process: give each signal of a datacard its own strength, `r_<process>`, in place of `r`.
         keywords: what a datacard's other $WORDs stand for, as in `{"ERA": "2018"}`.
@@ -161,10 +162,10 @@ def _folder(data_dir: PathLike) -> Path:
     return folder
 
 
-def _config(path: Path, data_dir: Path | None = None, blind: Blind = False) -> Analysis:
+def _config(path: Path, data_dir: Path | None = None, blind: Blind = False, mass: float | None = None) -> Analysis:
     from hepfit.config import building
 
-    return building.read(path, data_dir, blind)
+    return building.read(path, data_dir, blind, mass)
 
 
 def _xml(path: Path, data_dir: Path | None = None, measurement: str | None = None) -> Analysis:
@@ -199,7 +200,7 @@ def _datacard(source: Path | dict[str, Path], **options: Any) -> Analysis:
     return Analysis(workspace, files)
 
 
-CONFIG = Format("a config", _config, ("data_dir",))
+CONFIG = Format("a config", _config, ("data_dir", "mass"))
 JSON = Format("a JSON model", _json, ("measurement", "patch", "patchset"))
 XML = Format("HistFactory XML", _xml, ("data_dir", "measurement"))
 DATACARD = Format("a datacard", _datacard, ("data_dir", "mass", "mask", "per_process", "keywords"))

@@ -17,7 +17,7 @@ DataDir = Annotated[Path | None, typer.Option(metavar="DIR", help="The folder th
 Measurement = Annotated[str | None, typer.Option(help="Which measurement of pyhf JSON; the first by default.")]
 Patch = Annotated[str | None, typer.Option(help="A JSON patch file for pyhf JSON; with --patchset, a patch's name.")]
 Patchset = Annotated[Path | None, typer.Option(metavar="FILE", help="A pyhf patch set.")]
-Mass = Annotated[float | None, typer.Option(help="What $MASS stands for in a datacard.")]
+Mass = Annotated[float | None, typer.Option(help="What $MASS stands for in a datacard, or {mass} in a config.")]
 Mask = Annotated[list[str] | None, typer.Option(metavar="A[,B...]", help="A datacard's channels to leave out of fits.")]
 PerProcess = Annotated[bool, typer.Option("--per-process", help="Give each signal of a datacard its own strength.")]
 Keywords = Annotated[

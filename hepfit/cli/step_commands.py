@@ -17,7 +17,8 @@ from hepfit.config.step_options import PATCH_OPTIONS, Option
 from hepfit.config.steps import STEPS, Step
 from hepfit.errors import HepfitError, located
 from hepfit.formats.json_models import patch_scan
-from hepfit.results import Result
+from hepfit.results import Result, Table
+from hepfit.workspace.workspace import held_values
 
 RUN_PARAMETERS = inspect.signature(run_options).parameters
 """Those of a long command, which say where it runs."""
@@ -42,9 +43,9 @@ def _step_command(name: str, step: Step) -> Callable[..., None]:
             analysis = reading.load(model)
             listed = analysis.options(name)
             options = {**listed, **given}
-            options["fix"] = {**listed.get("fix", {}), **given.get("fix", {})}
+            options["fix"] = held_values(listed.get("fix")) | given.get("fix", {})
             result = analysis.result(name, options, **how)
-            show(_as_text(result, heading(analysis), as_json))
+            show(_as_text(result, analysis.table(name, options, result), heading(analysis), as_json))
             if plot:
                 save_figure(result, analysis, [plot])
         raise exit_for(result.valid)
@@ -66,16 +67,16 @@ def _patch_scan(
     with printing() as show, run_options(**_where_to_run(typed)) as how:
         options.update(how)
         result = patch_scan(background, patchset, measurement=measurement, **options)
-        show(_as_text(result, patchset.name, as_json))
+        show(_as_text(result, result.table(), patchset.name, as_json))
         if plot:
             save_titled(result, patchset.name, {}, [plot])
     raise exit_for(result.valid)
 
 
-def _as_text(result: Result, title: str, as_json: bool) -> str:
+def _as_text(result: Result, table: Table, title: str, as_json: bool) -> str:
     if as_json:
         return json.dumps(result.to_dict(), indent=2)
-    return f"{title}\n\n{result!r}"
+    return f"{title}\n\n{table.text()}"
 
 
 def _declare_options(command: Callable[..., None], options: Iterable[Option], *, long: bool) -> None:

@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Unpack
 
+from hepfit.config.scenario import scenario_of
 from hepfit.config.step_options import FUNCTIONS, METHOD, RNG, checked_seed
 from hepfit.config.steps import STEPS
 from hepfit.errors import HepfitError, located
@@ -13,6 +14,7 @@ from hepfit.execution.run import RunOptions
 from hepfit.inference.fits.envelope import Envelope, envelope
 from hepfit.results import Result, Table
 from hepfit.workspace import Workspace
+from hepfit.workspace.workspace import Held
 
 DEFAULT_SEED = 0
 DETAILS = ("yields", "pulls", "impacts", "correlations", "breakdown")
@@ -61,6 +63,8 @@ class Analysis:
     """Those of the file that were not chosen."""
     method: str | None = None
     """Replaces the method of every test and limit."""
+    by_mass: Mapping[float, Workspace] = field(default_factory=dict)
+    """As `base`, for each of the config's `masses`."""
 
     @property
     def file_name(self) -> str:
@@ -73,18 +77,17 @@ class Analysis:
         return DEFAULT_SEED if seed is None else int(seed)
 
     def workspace(
-        self, rebin: int | Sequence[float] | None = None, fix: Mapping[str, float] | None = None
+        self, rebin: int | Sequence[float] | None = None, fix: Held | None = None, mass: float | None = None
     ) -> Workspace:
         """The workspace that steps run on. `rebin` replaces the config's, and `fix` adds to it."""
-        workspace = self.base
+        workspace = self.base if mass is None else self.by_mass[mass]
         if rebin is None:
             rebin = self.config.get("rebin")
         if rebin is not None:
             workspace = workspace.rebin(rebin)
-        held = dict(self.config.get("fix") or {})
-        held.update(fix or {})
-        if held:
-            workspace = workspace.fix(held)
+        for held in (self.config.get("fix"), fix):
+            if held:
+                workspace = workspace.fix(held)
         return workspace
 
     def steps(self) -> Sequence[PlannedStep]:
@@ -92,7 +95,21 @@ class Analysis:
         if self.listed is not None:
             return self.listed
         workspace = self.workspace()
-        return [PlannedStep(name, {}) for name, step in STEPS.items() if step.by_default(workspace)]
+        names = [name for name, step in STEPS.items() if step.by_default(workspace)]
+        if len(self.by_mass) > 1:
+            names.append("mass_scan")
+        return [PlannedStep(name, {}) for name in names]
+
+    def scans_own_masses(self, name: str, options: Mapping[str, Any]) -> bool:
+        return name == "mass_scan" and bool(self.by_mass) and options.keys().isdisjoint(["signals", "parameter"])
+
+    def table(self, name: str, options: Mapping[str, Any], result: Result) -> Table:
+        """A result's table, whose title says which data and which of several signals it is for."""
+        words = [scenario_of(dict(options)).words]
+        if self.by_mass and name != "mass_scan":
+            words += [f"mass {mass:g}" for mass, workspace in self.by_mass.items() if workspace is self.base]
+        table, said = result.table(), ", ".join(filter(None, words))
+        return replace(table, title=f"{table.title} [{said}]") if said else table
 
     def checked_workspace(self) -> Workspace:
         """The workspace, or the error that every step would meet, such as data where nothing is predicted."""
@@ -115,10 +132,14 @@ class Analysis:
         """Run one step. Only long ones take an executor, a checkpoint and progress."""
         step = STEPS[name]
         options = dict(options)
-        workspace = self.workspace(options.pop("rebin", None), options.pop("fix", None))
-        model: Workspace | Envelope = workspace
-        if FUNCTIONS in step.options:
-            model = _with_functions(workspace, options.pop(FUNCTIONS.name, None))
+        changes = options.pop("rebin", None), options.pop("fix", None)
+        functions = options.pop(FUNCTIONS.name, None) if FUNCTIONS in step.options else None
+        scenario = scenario_of(options)
+        workspace = scenario.applied(self.workspace(*changes))
+        model: object = _with_functions(workspace, functions)
+        if self.scans_own_masses(name, options):
+            others = {mass: scenario.applied_as_to(workspace, self.workspace(*changes, mass)) for mass in self.by_mass}
+            model = {mass: _with_functions(other, functions) for mass, other in others.items()}
         if self.method and METHOD in step.options:
             options["method"] = self.method
         if RNG in step.options:
@@ -136,7 +157,7 @@ class Analysis:
             try:
                 result = self.result(name, options, **how)
                 # A result computes some numbers only when they are read, and that too can fail.
-                outcome = Outcome(name, key, result.table(), result, result.to_dict())
+                outcome = Outcome(name, key, self.table(name, options, result), result, result.to_dict())
             except Exception as error:
                 outcome = Outcome(name, key, Table(f"{key}: FAILED", [], notes=[reason(error)]), error=reason(error))
             yield outcome

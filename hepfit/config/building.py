@@ -1,11 +1,13 @@
 """From a config to an analysis, or to the list of everything that is wrong with it.
 
 The workspace is the judge of what a value means, and it stops at the first fault. So a config that it
-refuses is built up again entry by entry, which finds every faulty entry and with it the line.
+refuses is built up again from its entries, which finds every faulty entry and with it the line.
 """
 
+import os
 import warnings
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,8 @@ import numpy as np
 from hepfit.config.analysis import Analysis, PlannedStep
 from hepfit.config.document import Document, split_at_channel
 from hepfit.config.entries import Entry, entries_of, has_no_axis, may_be_lost, names_in, with_entry
-from hepfit.config.schema import ChannelKeys, validate
+from hepfit.config.masses import Masses, masses_of
+from hepfit.config.schema import validate
 from hepfit.config.secrets import may_be_blinded, refuse_strays, without_counts
 from hepfit.config.sources import Sources
 from hepfit.config.steps import STEPS
@@ -23,39 +26,31 @@ from hepfit.inputs.bookings import Place
 from hepfit.model.histogram import Histogram
 from hepfit.model.region import Region
 from hepfit.model.shape import Shape
-from hepfit.studies.signal_scans.signals import models_by_mass
+from hepfit.studies.signal_scans.signals import Signals, models_by_mass
 from hepfit.workspace import Workspace
 from hepfit.workspace.blinding import Blind
-from hepfit.workspace.short_form import emptied
+from hepfit.workspace.expansion import Expansion
+from hepfit.workspace.short_form import CHANNEL_KEYS, emptied
 
-WORKSPACE_KEYS = (
-    *ChannelKeys.model_fields,
-    "channels",
-    "mc_statistics",
-    "flow",
-    "fit_range",
-    "blind",
-    "poi",
-    "parameters",
-)
+WORKSPACE_KEYS = (*CHANNEL_KEYS, "channels", "mc_statistics", "flow", "fit_range", "blind", "poi", "parameters")
 ONLY_OBSERVED = ("feldman_cousins", "poisson_interval")
 _UNREADABLE = "it is no histogram of finite counts; give 'file.root:name', counts, or [counts, edges]"
 
 
-def read(path: Path, data_dir: Path | None, blind: Blind = False) -> Analysis:
+def read(path: Path, data_dir: Path | None, blind: Blind = False, mass: float | None = None) -> Analysis:
     """The analysis that a config describes. `blind` blinds it, whatever it says."""
     document = Document(path)
     if blind:
         document.data["blind"] = _both(document.data.get("blind"), blind)
     if may_be_blinded(document.data):
         refuse_strays(document)
-    config = validate(document)
+    config, masses = _written_out(document, validate(document), mass)
     sources = Sources(document, data_dir or path.parent, config.get("flow", "drop"))
     config = sources.channel(config, ())
     for name, form in config.get("channels", {}).items():
         config["channels"][name] = sources.channel(form, ("channels", name))
-    config = sources.filled(config)
-    analysis = _build(document, config)
+    config = sources.filled(config, _cache_folder(config.get("cache", True), path.parent))
+    analysis = _build(document, config, masses)
 
     steps: dict[Place, PlannedStep] = config.get("steps", {})
     for place, step in steps.items():
@@ -67,13 +62,30 @@ def read(path: Path, data_dir: Path | None, blind: Blind = False) -> Analysis:
     document.raise_problems()
 
     assert analysis is not None
-    base = analysis.base
-    return Analysis(
-        base=Workspace.of(base.model, base.data, base.settings, (*base.notes, *config["notes"])),
+    return replace(
+        analysis,
         files={path.name: path, **sources.files},
         config=without_counts(document.data) if config.get("blind") else document.data,
         listed=list(steps.values()) if "steps" in config else None,
     )
+
+
+def _written_out(document: Document, config: dict[str, Any], mass: float | None) -> tuple[dict[str, Any], Masses]:
+    masses = masses_of(document, config, mass)
+    expansion = Expansion(config, masses.all, document.report)
+    document.written = expansion.written
+    if masses.all and not expansion.by_mass and not document.faults:
+        document.report(
+            ("masses",) if "masses" in config else (),
+            "it has no use for 'mass', since no signal has {mass} in its files; put that in, or leave it out",
+        )
+    return expansion.form, masses._replace(signals=expansion.by_mass)
+
+
+def _cache_folder(cache: bool | str, beside: Path) -> Path | None:
+    if isinstance(cache, str):
+        return beside / Path(cache).expanduser()
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "hepfit", "histograms").expanduser() if cache else None
 
 
 def _both(written: object, asked: Blind) -> bool | list[object]:
@@ -89,49 +101,85 @@ def _both(written: object, asked: Blind) -> bool | list[object]:
     return parts
 
 
-def _analysis(config: dict[str, Any]) -> Analysis:
-    workspace = Workspace(**{key: config[key] for key in WORKSPACE_KEYS if key in config})
+def _analysis(config: dict[str, Any], masses: Masses) -> Analysis:
+    arguments = {key: config[key] for key in WORKSPACE_KEYS if key in config}
+    vetoes = {"*": config.get("veto")}
+    if "channels" in config:
+        arguments["channels"] = {name: dict(form) for name, form in config["channels"].items()}
+        vetoes |= {name: form.pop("veto", None) for name, form in arguments["channels"].items()}
+    workspace = Workspace(**arguments)
+    for channels, ranges in vetoes.items():
+        if ranges:
+            workspace = workspace.veto(*(ranges if isinstance(ranges[0], list) else [ranges]), channels=channels)
     if config.get("mask"):
         workspace = workspace.mask(config["mask"])
-    analysis = Analysis(workspace, {}, config)
+    groups = {}
+    for group, patterns in config.get("groups", {}).items():
+        names = [name for pattern in names_in(patterns) for name in workspace.named(pattern)]
+        groups[group] = [member for name in names for member in workspace.model.members(name)]
+    notes = (*workspace.notes, *config.get("notes", ()))
+    workspace = Workspace.of(workspace.model, workspace.data, workspace.settings, notes, groups)
+
+    by_mass = {mass: masses.at(mass, workspace) for mass in masses.all}
+    analysis = Analysis(workspace if masses.chosen is None else by_mass[masses.chosen], {}, config, by_mass=by_mass)
     analysis.workspace()  # which refuses a bad `rebin` or `fix`
     return analysis
 
 
-def _build(document: Document, config: dict[str, Any]) -> Analysis | None:
+def _build(document: Document, config: dict[str, Any], masses: Masses) -> Analysis | None:
     """The analysis or, with the problems reported, as much of it as is sound."""
     refusal = None
     if not document.faults:
         try:
-            return _analysis(config)
+            return _analysis(config, masses)
         except HepfitError as error:
             refusal = _message(error)
-    analysis = _build_entry_by_entry(document, config)
+
+    rebuilding = _Rebuilding(document, masses, sound={"flow": config.get("flow", "drop")})
+    entries = list(entries_of(config))
+    withheld = [entry for entry in entries if _is_data(entry)] if may_be_blinded(document.data) else []
+    rebuilding.add(list(_with_data_withheld(document, entries)) if withheld else entries)
+    if not document.faults:  # and so the windows are in place
+        rebuilding.add(withheld)
     if not document.faults:  # no single entry is to blame
         document.report((), refusal)
-    return analysis
+    return rebuilding.analysis
 
 
-def _build_entry_by_entry(document: Document, config: dict[str, Any]) -> Analysis | None:
-    entries = entries_of(config)
-    if may_be_blinded(document.data):
-        entries = _with_data_withheld(document, entries)
-    analysis = None
-    sound = {"flow": config.get("flow", "drop")}
-    for entry in entries:
-        if not _can_be_tried(document, sound, entry):
-            if document.faults:
-                document.report(entry.place, None)
-            continue
-        trial = with_entry(sound, entry.place, entry.value)
+@dataclass
+class _Rebuilding:
+    document: Document
+    masses: Masses
+    sound: dict[str, Any]
+    """The config so far."""
+    analysis: Analysis | None = None
+
+    def add(self, entries: list[Entry]) -> None:
+        """Those that are sound. Entries that fail together are tried in halves."""
+        trial, left_out = self.sound, []
+        for entry in entries:
+            if _can_be_tried(self.document, trial, entry):
+                trial = with_entry(trial, entry.place, entry.value)
+            else:
+                left_out.append(entry)
+        if left_out and len(entries) == 1 and self.document.faults:
+            self.document.report(entries[0].place, None)
+        refusal = None if left_out or not entries else self._refusal(trial)
+        if len(entries) > 1 and (left_out or refusal):
+            self.add(entries[: len(entries) // 2])
+            self.add(entries[len(entries) // 2 :])
+        elif refusal:
+            self.document.report(entries[0].place, refusal)
+
+    def _refusal(self, trial: dict[str, Any]) -> str | None:
+        """If there is none, the trial is the config so far."""
         try:
             with warnings.catch_warnings(action="ignore", category=HepfitWarning):
-                analysis = _analysis(trial)
+                self.analysis = _analysis(trial, self.masses)
         except HepfitError as error:
-            document.report(entry.place, _message(error))
-        else:
-            sound = trial
-    return analysis
+            return _message(error)
+        self.sound = trial
+        return None
 
 
 def _can_be_tried(document: Document, sound: dict[str, Any], entry: Entry) -> bool:
@@ -147,15 +195,17 @@ def _message(error: HepfitError) -> str:
     return str(error).removeprefix("channel 'main': ").removeprefix("data: ")
 
 
-def _with_data_withheld(document: Document, entries: Iterator[Entry]) -> Iterator[Entry]:
-    """Until all else is known to be sound, and so the windows are in place, the data lend only their bins."""
-    withheld = []
+def _is_data(entry: Entry) -> bool:
+    _, keys = split_at_channel(entry.place)
+    return keys == ("data",)
+
+
+def _with_data_withheld(document: Document, entries: list[Entry]) -> Iterator[Entry]:
+    """Until all else is known to be sound, the data lend only their bins."""
     for entry in entries:
-        _, keys = split_at_channel(entry.place)
-        if keys != ("data",):
+        if not _is_data(entry):
             yield entry
             continue
-        withheld.append(entry)
         try:
             data = Histogram.read(entry.value)
         except HepfitError:
@@ -163,14 +213,13 @@ def _with_data_withheld(document: Document, entries: Iterator[Entry]) -> Iterato
             continue
         stand_in = Histogram(np.ones(len(data)), data.edges) if data.events is None else emptied(data)
         yield Entry(entry.place, stand_in, entry.needs)
-    if not document.faults:
-        yield from withheld
 
 
 def _check_step(document: Document, analysis: Analysis, place: Place, step: PlannedStep) -> None:
     """Find what is wrong with a step's options, short of running it."""
     workspace = analysis.workspace()
-    if workspace.blinded and (step.name in ONLY_OBSERVED or step.options.get("by") == "observed"):
+    has_no_data = workspace.blinded and "asimov" not in step.options
+    if has_no_data and (step.name in ONLY_OBSERVED or step.options.get("by") == "observed"):
         document.report(
             place, "it gives only an observed result, and the data are blinded; remove the step, or unblind"
         )
@@ -187,11 +236,14 @@ def _check_step(document: Document, analysis: Analysis, place: Place, step: Plan
             known[name].refuse_if_bad(workspace, value)
         except HepfitError as error:
             document.report((*place, name), _message(error))
+    if "strength" in step.options and "asimov" not in step.options:
+        document.report((*place, "strength"), "it is that of Asimov data; give `asimov` too, as prefit or postfit")
     if step.name == "mass_scan":
-        _check_mass_scan(document, workspace, place, step.options)
+        own = analysis.by_mass if analysis.scans_own_masses(step.name, step.options) else workspace
+        _check_mass_scan(document, own, place, step.options)
 
 
-def _check_mass_scan(document: Document, workspace: Workspace, place: Place, options: dict[str, Any]) -> None:
+def _check_mass_scan(document: Document, workspace: Workspace | Signals, place: Place, options: dict[str, Any]) -> None:
     if not document.sound(place) or may_be_lost(document, names_in(options.get("parameter"))):
         return
     given = {key: options.get(key) for key in ("signals", "masses", "points", "parameter", "poi")}

@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -77,6 +78,8 @@ class Document:
         self._values = 0
         self._problems: list[_Complaint] = []
         self.faults: set[Place] = set()
+        self.written: Callable[[Place], Place] = tuple
+        """Where a value came from, once the config is written out for each channel and sample."""
         with located(str(path)):
             content = read_at_most(path, MAX_BYTES, "keep histograms in ROOT files")
         data = self._parse(content)
@@ -86,6 +89,7 @@ class Document:
 
     def report(self, place: Place, message: str | None) -> None:
         """Note a problem with the value at this place. One that has been told already needs no message."""
+        place = self.written(place)
         self.faults.add(place)
         if message is None:
             return
@@ -108,6 +112,7 @@ class Document:
 
     def sound(self, place: Place) -> bool:
         """Whether no problem has been found at this place, inside it, or with what holds it."""
+        place = self.written(place)
         return not any(is_within(fault, place) or is_within(place, fault) for fault in self.faults)
 
     def raise_problems(self) -> None:

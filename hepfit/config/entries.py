@@ -9,7 +9,7 @@ from hepfit.config.sources import ROLES
 from hepfit.inputs.bookings import Place
 from hepfit.model.families import MASS
 from hepfit.model.shape import Shape
-from hepfit.workspace.short_form import BACKGROUND_SCALE, SIGNAL_STRENGTH
+from hepfit.workspace.short_form import BACKGROUND_SCALE, COMMON_KEYS, SIGNAL_STRENGTH
 
 IMPLIED_NAMES = {
     "signal": ("signal", SIGNAL_STRENGTH, MASS),
@@ -35,14 +35,15 @@ def entries_of(config: dict[str, Any]) -> Iterator[Entry]:
     """Each comes after those that it needs."""
     histograms = _in_all_channels(config, ROLES)
     yield from sorted(histograms, key=lambda entry: isinstance(entry.value, Shape))  # shapes need an axis
-    yield from _in_all_channels(config, ("window", "sidebands", "label", "symmetrise", "prune"))
+    yield from _in_all_channels(config, tuple(key for key in COMMON_KEYS if key != "systematics"))
     yield from _in_all_channels(config, ("systematics",))
     if config.get("blind"):
         yield Entry(("blind",), config["blind"], needs=["window", "signal"])
-    for key in ("mc_statistics", "fit_range", "poi", "parameters", "mask", "rebin", "fix"):
+    yield from _in_all_channels(config, ("veto",))
+    for key in ("mc_statistics", "fit_range", "poi", "parameters", "mask", "groups", "rebin", "fix"):
         if isinstance(config.get(key), dict):
             for name, item in config[key].items():
-                yield Entry((key, name), item, needs=[name])
+                yield Entry((key, name), item, needs=names_in(item) if key == "groups" else [name])
         elif key in config:
             yield Entry((key,), config[key], needs=names_in(config[key]))
 
@@ -100,10 +101,12 @@ def may_be_lost(document: Document, names: list[str]) -> bool:
 
     A faulty entry is in no model, so no model can say which parameters it would have made. Their names hold the
     entry's, with more after a punctuation mark: a shape's parameter, or a bin. A channel's name may stand in front.
+    A pattern could have been meant for any of them.
     """
     for lost in _lost_names(document):
-        derived = re.compile(rf"(^|_){re.escape(lost)}[\W_]")
-        if any(name == lost or derived.search(name) for name in names):
+        stem, is_family, _ = lost.partition("{")
+        derived = re.compile(f"^{re.escape(stem)}" if is_family else rf"(^|_){re.escape(lost)}[\W_]")
+        if any(name == lost or derived.search(name) or {"*", "?"} & set(name) for name in names):
             return True
     return False
 

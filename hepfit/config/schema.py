@@ -6,15 +6,18 @@ What a value means is checked by the workspace that it is given to; see `buildin
 from collections import defaultdict
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, ValidationError, create_model
+from pydantic import Field, FiniteFloat, ValidationError, create_model
 
 from hepfit.config.analysis import PlannedStep
 from hepfit.config.document import Document, is_numeric, is_within
 from hepfit.config.figure_keys import FigureKeys
 from hepfit.config.section import Pair, Section
+from hepfit.config.step_options import FIXED
 from hepfit.config.steps import STEPS
 from hepfit.errors import suggestion
 from hepfit.inputs.bookings import Place
+
+MOST_MASSES = 1000
 
 
 class ChannelKeys(Section):
@@ -31,7 +34,10 @@ class ChannelKeys(Section):
     cut: str | None = None
     luminosity: float | None = None
     symmetrise: bool | None = None
+    smooth: bool | None = None
     prune: Annotated[float, Field(ge=0, lt=1)] | None = None
+    split: bool | None = None
+    veto: list[Pair] | Pair | None = None
 
 
 class ParameterKeys(Section):
@@ -45,6 +51,10 @@ class ConfigKeys(ChannelKeys):
     title: str | None = None
     simulated: bool | None = None
     channels: dict[str, Any] | None = None
+    simulation: dict[str, Any] | None = None
+    masses: Annotated[list[FiniteFloat], Field(min_length=1, max_length=MOST_MASSES)] | None = None
+    mass: FiniteFloat | None = None
+    cache: bool | str | None = None
     mc_statistics: bool | Literal["all"] | None = None
     flow: Literal["drop", "fold"] | None = None
     fit_range: Pair | None = None
@@ -53,7 +63,8 @@ class ConfigKeys(ChannelKeys):
     poi: str | list[str] | None = None
     parameters: dict[str, Any] | None = None
     rebin: int | list[float] | None = None
-    fix: dict[str, float] | None = None
+    groups: dict[str, list[str] | str] | None = None
+    fix: FIXED | None = None
     rng: Annotated[int, Field(ge=0)] | None = None
     steps: list[Any] | None = None
     figures: dict[str, Any] | None = None
@@ -74,7 +85,7 @@ def json_schema() -> dict[str, Any]:
     whole = create_model(
         "hepfit config",
         __base__=ConfigKeys,
-        channels=(dict[str, ChannelKeys] | None, None),
+        channels=(dict[str, ChannelKeys | None] | None, None),
         parameters=(dict[str, ParameterKeys] | None, None),
         figures=(FigureKeys | None, None),
         steps=(list[names | step] | None, None),
@@ -92,7 +103,8 @@ def validate(document: Document) -> dict[str, Any]:
         if key in config:
             config[key] = {name: _section(document, keys, item, (key, name)) for name, item in config[key].items()}
     for name, form in config.get("channels", {}).items():
-        if not form and document.sound(("channels", name)):
+        has_shared_samples = not config.keys().isdisjoint(["data", "signal", "background"])
+        if not form and not has_shared_samples and document.sound(("channels", name)):
             document.report(("channels", name), "it is empty; give it `data`, `signal` and `background`")
     config["figures"] = _section(document, FigureKeys, config.get("figures"), ("figures",))
     if "steps" in config:

@@ -9,7 +9,6 @@ from hepfit.errors import HepfitError
 from hepfit.inputs.bookings import Place
 from hepfit.inputs.events import is_change, is_events
 from hepfit.inputs.histograms import is_numbers
-from hepfit.inputs.patterns import Pattern, is_pattern
 from hepfit.inputs.root import kept_open, split_source
 from hepfit.model.histogram import Histogram
 from hepfit.model.shape import Shape
@@ -41,7 +40,7 @@ class Sources:
         keys = [key for key in form if key in (*ROLES, "systematics")]
         return form | {key: self.resolved(form[key], (*place, key)) for key in keys}
 
-    def filled(self, config: dict[str, Any]) -> dict[str, Any]:
+    def filled(self, config: dict[str, Any], cache: Path | None) -> dict[str, Any]:
         """The config with histograms in place of its events, and with `notes` on them."""
         document = self._document
         # A key that was refused for its type is missing here, which needs no second message.
@@ -50,8 +49,10 @@ class Sources:
         def report(place: Place, message: str) -> None:
             document.report(place, None if lacks_event_key else message)
 
-        events = EventForm(config, self._folder, report, sound=not document.faults, files_only=True)
-        config = events.filled()
+        events = EventForm(
+            config, self._folder, report, sound=not document.faults, files_only=True, written=document.written
+        )
+        config = events.filled(cache=cache)
         for file in events.files:
             if _is_url(file):
                 self.files[file] = None
@@ -75,11 +76,8 @@ class Sources:
             return [self.resolved(item, (*place, index)) for index, item in enumerate(value)]
         if not isinstance(value, str):
             return value
-        if in_systematic:
-            if ":" not in value or place[-1] == "formula":  # a word or a formula, which the workspace judges
-                return value
-            if is_pattern(value):
-                return Pattern(value, self._histogram)
+        if in_systematic and (":" not in value or place[-1] == "formula"):  # a word or a formula, for the workspace
+            return value
         try:
             return self._histogram(value)
         except HepfitError as error:

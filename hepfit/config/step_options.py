@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
+from hepfit.config.scenario import ASIMOV_KINDS
 from hepfit.errors import HepfitError, choose
 from hepfit.inference.hypothesis_tests.calculators.calculator import METHODS, STATISTICS
 from hepfit.inference.hypothesis_tests.exclusion import checked_strength
@@ -74,6 +75,11 @@ def _count_or_edges(words: list[str]) -> int | list[float]:
     return int(words[0]) if len(words) == 1 else _numbers(words)
 
 
+def _held(words: list[str]) -> dict[str, float | None]:
+    values = _assignments([word for word in words if "=" in word])
+    return {word.partition("=")[0].strip(): None for word in words} | values
+
+
 def _assignments(words: list[str]) -> dict[str, float]:
     values = {}
     for word in words:
@@ -97,14 +103,23 @@ def _groups(words: list[str]) -> dict[str, list[str]]:
 REBIN = Option(
     "rebin", int | list[float], "Give how many bins to merge, or the edges to keep.", from_words=_count_or_edges
 )
+FIXED = dict[str, float | None] | list[str]
 FIX = Option(
     "fix",
-    dict[str, float],
-    "Hold parameters, as NAME=VALUE.",
+    FIXED,
+    "Hold parameters, groups or patterns, as NAME=VALUE or at their starts.",
     check_in_workspace=Workspace.fix,
-    from_words=_assignments,
+    from_words=_held,
 )
-COMMON_OPTIONS = (REBIN, FIX)
+ASIMOV = Option(
+    "asimov",
+    str,
+    "Use Asimov data: prefit or postfit.",
+    check=lambda word: choose("kind of Asimov data", word, ASIMOV_KINDS),
+)
+STRENGTH = Option("strength", float, "The signal strength of the Asimov data; 1 by default.")
+BACKGROUND_ONLY = Option("background_only", bool, "Hold the signal strength at 0.")
+COMMON_OPTIONS = (REBIN, FIX, ASIMOV, STRENGTH, BACKGROUND_ONLY)
 """Every step takes these. They make the workspace that it runs on."""
 
 FUNCTIONS = Option(

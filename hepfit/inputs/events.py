@@ -25,7 +25,8 @@ class Events:
         columns: `{name: formula}`, put in place of those names in the variable, all cuts and the weights.
         reweight: a further factor on the weight.
         cross_section, luminosity, generated: scale by `cross_section * luminosity / generated`. `generated` is
-            a number, `"Entries$"`, or a formula that is summed over all events before any cut.
+            a number, `"Entries$"`, a formula that is summed over all events before any cut, or where the files
+            keep that sum: `{"tree": "Runs", "sum": "genEventSumw"}` or `{"histogram": "cutflow", "bin": 1}`.
     """
 
     files: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | Foreign
@@ -38,7 +39,7 @@ class Events:
     reweight: str | float | None = None
     cross_section: float | None = None
     luminosity: float | None = None
-    generated: str | float | None = None
+    generated: str | float | Mapping[str, str | int] | None = None
 
     def __repr__(self) -> str:
         arguments = [f"{key}={without_values(value)}" for key, value in vars(self).items()]

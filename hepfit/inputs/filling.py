@@ -1,8 +1,9 @@
 """Filling many histograms in one pass over each table of events."""
 
 import hashlib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from hepfit.formula.parser import parse_columns
 from hepfit.formula.tree import constant, name
 from hepfit.inputs.bookings import Booked, Fill, Overlap, Place, Role, Source, Term, blaming
 from hepfit.inputs.event_files import EventFile
+from hepfit.inputs.histogram_cache import cache_file, cached, keep
 from hepfit.inputs.memory_tables import MemoryTable
 from hepfit.inputs.tables import Span, TableContents
 from hepfit.inputs.tally import ChunkBinning, Filled, Tally
@@ -104,10 +106,29 @@ class Filling:
 
     # Filling
 
-    def run(self, run: Run) -> None:
-        job = _FillingJob(list(self.sources.values()), self.folds)
+    def run(self, run: Run, cache: Path | None = None) -> None:
+        """The histograms of each file that holds no data are kept in the `cache` folder, and taken from there."""
+        paths = self._cache_files(cache) if cache else {}
+        known = {source: cached(path) for source, path in paths.items()}
+        read = self._read(run, {store: each for store, each in self.sources.items() if not known.get(each)})
+        for source in read.keys() & paths.keys():
+            keep(paths[source], read[source])
+        self._tallies = {source: known.get(source) or read[source] for source in self.sources.values()}
+
+    def _cache_files(self, folder: Path) -> dict[Source, Path]:
+        files = {store: source for store, source in self.sources.items() if isinstance(store, EventFile)}
+        of_data = {file.path for file, source in files.items() if source.holds_data}
+        paths = {}
+        for file, source in files.items():
+            path = None if file.path in of_data else cache_file(folder, file, source, self.folds)
+            if path:
+                paths[source] = path
+        return paths
+
+    def _read(self, run: Run, sources: Mapping[Store, Source]) -> dict[Source, Tally]:
+        job = _FillingJob(list(sources.values()), self.folds)
         tasks: list[_SpanTask] = []
-        for position, (store, source) in enumerate(self.sources.items()):
+        for position, (store, source) in enumerate(sources.items()):
             names = sorted(source.names)
             with blaming(source.place), store.opened(names) as table:
                 for span in table.spans(names):
@@ -118,7 +139,7 @@ class Filling:
         tallies: dict[Source, list[Tally]] = {source: [] for source in job.sources}
         for task, result in zip(tasks, results, strict=True):
             tallies[job.sources[task.source]].append(Tally.unpacked(result))
-        self._tallies = {source: Tally.joined(source, tallies[source]) for source in job.sources}
+        return {source: Tally.joined(source, tallies[source]) for source in job.sources}
 
     # Collecting
 

@@ -1,69 +1,102 @@
-"""Path patterns, such as 'file.root:{sample}_jes_{side}', which name a systematic's histograms."""
+"""Fields in braces, as in 'file.root:{sample}_jes_{side}' or 'btag_B{0..5}', and what they stand for."""
 
+import os
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any, TypeGuard
+from dataclasses import replace
+from typing import Any
 
-from hepfit.errors import HepfitError, choose
-from hepfit.inputs import histograms
+from hepfit.errors import HepfitError
+from hepfit.inputs.events import Events
+from hepfit.inputs.histograms import is_numbers
 
-FIELD = re.compile(r"\{(?P<name>[^{}=]*)(?:=(?P<words>[^{}]*))?\}")
+FIELD = re.compile(r"\{([^{}]*)\}")
+RANGE = re.compile(r"(\d{1,9})\.\.(\d{1,9})")
 SIDES = {"hi": "up", "lo": "down"}
+MOST_MEMBERS = 2000
 
 
-def is_pattern(text: object) -> TypeGuard[str]:
-    return isinstance(text, str) and ":" in text and FIELD.search(text) is not None
+def with_texts(value: Any, change: Callable[[str], str]) -> Any:
+    """With every text in it changed. What has not changed stays the same object, so that blinding still knows it."""
+    if isinstance(value, str | os.PathLike):
+        text = change(os.fspath(value))
+        return value if text == os.fspath(value) else text
+    if isinstance(value, Events):
+        keys = with_texts(vars(value), change)
+        return value if keys is vars(value) else replace(value, **keys)
+    if type(value) is dict:
+        items = {key: item if _is_table(key, item) else with_texts(item, change) for key, item in value.items()}
+        return value if all(items[key] is value[key] for key in value) else items
+    if type(value) in (list, tuple) and not is_numbers(value):
+        parts = [with_texts(item, change) for item in value]
+        return value if all(new is old for new, old in zip(parts, value, strict=True)) else type(value)(parts)
+    return value
 
 
-@dataclass(frozen=True)
-class Pattern:
-    """`{sample}` and `{channel}` stand for their names; `{side}` for up and down, or `{side=Up,Down}` for those."""
-
-    text: str
-    read: Callable[[str], object] = str
-    """What becomes of a path, once it is filled in."""
-
-    def filled(self, names: Mapping[str, str], side: str) -> object:
-        return self.read(FIELD.sub(lambda field: _text_of(field, names, side), self.text))
+def _is_table(key: object, item: object) -> bool:
+    """Whether it holds events in memory, whose texts are data."""
+    items = item if isinstance(item, list | tuple) else [item]
+    return key == "files" and any(isinstance(each, Mapping) for each in items)
 
 
-def _text_of(field: re.Match[str], names: Mapping[str, str], side: str) -> str:
-    choose("field of a path pattern", field["name"], (*names, "side"))
-    if field["words"] is None:
-        return names.get(field["name"], SIDES[side])
-    words = [word.strip() for word in field["words"].split(",")]
-    if field["name"] != "side" or len(words) != 2 or len(set(words)) != 2:
-        raise HepfitError(f"{field.group()} does not name two sides; write it as {{side=Up,Down}}, hi first")
-    hi, lo = words
-    return hi if side == "hi" else lo
+def fields_in(value: object) -> list[str]:
+    """What stands in braces anywhere in it, each once."""
+    found: list[str] = []
+
+    def note(text: str) -> str:
+        found.extend(FIELD.findall(text))
+        return text
+
+    with_texts(value, note)
+    return list(dict.fromkeys(found))
 
 
-def expanded(effect: object, **names: str) -> Any:
-    """A systematic's effect, with its patterns filled in for one sample."""
-    if is_pattern(effect):
-        effect = Pattern(effect)
-    if isinstance(effect, Pattern):
-        if not any(field["name"] == "side" for field in FIELD.finditer(effect.text)):
-            raise HepfitError(
-                f"the pattern {effect.text!r} names one histogram; put {{side}} in it, or give `hi` and `lo`"
-            )
-        return [effect.filled(names, side) for side in SIDES]
-    if isinstance(effect, list | tuple) and len(effect) == 2:
-        return [_filled(source, names, side) for source, side in zip(effect, SIDES, strict=True)]
-    if isinstance(effect, Mapping) and effect.keys() == SIDES.keys():
-        return {side: _filled(source, names, side) for side, source in effect.items()}
-    return effect
+def filled(value: Any, words: Mapping[str, str]) -> Any:
+    """With these fields replaced by their words. Any others stay."""
+    return with_texts(value, lambda text: FIELD.sub(lambda field: words.get(field[1], field[0]), text))
 
 
-def _filled(source: object, names: Mapping[str, str], side: str) -> object:
-    """One side's histogram, which may be a sum of several."""
-    if is_pattern(source):
-        source = Pattern(source)
-    if isinstance(source, Pattern):
-        return source.filled(names, side)
-    if histograms.is_pair(source) or histograms.is_numbers(source):
-        return source
-    if isinstance(source, list | tuple):
-        return [_filled(part, names, side) for part in source]
-    return source
+def side_words(value: object, side: str) -> dict[str, str]:
+    """What its fields stand for on the side "hi" or "lo": `{side}` for up and down, `{side=Up,Down}` for those."""
+    words = {}
+    for field in fields_in(value):
+        name, has_words, given = field.partition("=")
+        if not has_words:
+            if name == "side":
+                words[field] = SIDES[side]
+            continue
+        pair = [word.strip() for word in given.split(",")]
+        if name != "side" or len(pair) != 2 or len(set(pair)) != 2:
+            raise HepfitError(f"{{{field}}} does not name two sides; write it as {{side=Up,Down}}, hi first")
+        words[field] = dict(zip(SIDES, pair, strict=True))[side]
+    return words
+
+
+def choices(value: object) -> list[dict[str, str]]:
+    """Each way to fill in its ranges, such as `{0..5}` or `{01..12}`, and its lists, such as `{JES,JER}`."""
+    ways: list[dict[str, str]] = [{}]
+    for field in fields_in(value):
+        words = _words_of(field)
+        if len(ways) * len(words) > MOST_MEMBERS:
+            raise _too_many()
+        if words:
+            ways = [way | {field: word} for way in ways for word in words]
+    return ways
+
+
+def _words_of(field: str) -> list[str]:
+    if "," in field and "=" not in field:
+        return [word.strip() for word in field.split(",")]
+    ends = RANGE.fullmatch(field)
+    if not ends:
+        return []
+    first, last = int(ends[1]), int(ends[2])
+    if last < first:
+        raise HepfitError(f"{{{field}}} is empty; put the lower end first")
+    if last - first >= MOST_MEMBERS:
+        raise _too_many()
+    return [str(number).zfill(len(ends[1])) for number in range(first, last + 1)]
+
+
+def _too_many() -> HepfitError:
+    return HepfitError(f"its braces make over {MOST_MEMBERS:,} members; make the ranges shorter")

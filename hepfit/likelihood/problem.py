@@ -29,6 +29,10 @@ class ProblemSource(ABC):
     @abstractmethod
     def problem(self) -> "Problem": ...
 
+    def fitted_values(self) -> dict[str, float]:
+        """Those of a valid fit."""
+        raise HepfitError(f"this takes a fit or values by name, not {shown(self)}; give hepfit.fit of it")
+
 
 def problem_of(source: ProblemSource) -> "Problem":
     """The problem of whatever a user has passed. A fit gives back the one that it solved."""

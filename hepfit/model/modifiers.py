@@ -146,8 +146,12 @@ class HistoSys(Systematic):
 
     origins: tuple[Origin, ...] | None = field(default=None, kw_only=True, repr=False)
     """What the two were made from; by default, what they are given as."""
+    noise: Array | None = field(default=None, kw_only=True, repr=False)
+    """The MC error of their differences from the nominal histogram, where it is known. No fit uses it."""
 
     def attached(self, nominal: Histogram) -> Self:
+        if self.noise is not None and np.shape(self.noise) != nominal.values.shape:
+            raise HepfitError(f"the sample has {len(nominal)} bins, so its noise needs as many numbers")
         if self.origins is not None and _are_contents(self.hi, nominal) and _are_contents(self.lo, nominal):
             return self
         (hi, hi_origins), (lo, lo_origins) = _contents(self.hi, nominal), _contents(self.lo, nominal)
@@ -160,7 +164,8 @@ class HistoSys(Systematic):
         return self.hi, self.lo
 
     def mapped(self, bins: BinMap) -> Self:
-        return replace(self, hi=bins.values(self.hi), lo=bins.values(self.lo))
+        noise = None if self.noise is None else np.sqrt(bins.variances(self.noise**2))
+        return replace(self, hi=bins.values(self.hi), lo=bins.values(self.lo), noise=noise)
 
 
 @methods_check_options

@@ -19,10 +19,10 @@ from hepfit.model.modifiers import BinErrors
 from hepfit.model.sample import Sample
 from hepfit.options import checks_options
 from hepfit.results import Array, Result, Table, number
-from hepfit.studies.check import mc_variances
 from hepfit.studies.sidebands.background_fit import checked_workspace, has_guessed_starts
 from hepfit.workspace import Workspace
 from hepfit.workspace.shape_yields import anchored
+from hepfit.workspace.variations import mc_variances
 
 FLOOR = 10.0
 """The fewest effective simulated events of background in a bin, by default."""

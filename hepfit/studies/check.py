@@ -1,6 +1,6 @@
 """Suspect inputs of a model, found without a fit."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import NamedTuple
 
@@ -8,20 +8,24 @@ import numpy as np
 
 from hepfit.likelihood.base import Mask
 from hepfit.model.channel import Channel
-from hepfit.model.modifiers import BinErrors, HistoSys, NormSys
+from hepfit.model.modifiers import HistoSys, NormSys
 from hepfit.model.sample import Sample
 from hepfit.options import checks_options
 from hepfit.results import Array, Result, Table
 from hepfit.workspace import Workspace
+from hepfit.workspace.mc_noise import shape_if_noise
+from hepfit.workspace.variations import Variation, mc_variances
 from hepfit.workspace.workspace import as_workspace
 
-KINDS = ("negative bin", "huge variation", "thin simulation", "one-sided variation", "no effect")
+KINDS = ("negative bin", "huge variation", "MC noise", "thin simulation", "one-sided variation", "no effect")
 HUGE_FACTOR = 2.0
 """A variation is huge if it multiplies or divides a bin by more than this."""
 LEAST_SHIFT = 0.005
 """A variation is one-sided only if both sides move the sample by more than this fraction."""
 FEWEST_EVENTS = 10.0
 """A simulation is thin in a bin with fewer effective events."""
+CONSTRAINED = 0.9
+"""Noise matters if it alone would bring a systematic's error below this."""
 MOST_OF_A_KIND = 3
 """How many findings of each kind a screen shows."""
 
@@ -138,16 +142,22 @@ def _variation_findings(channel: Channel, sample: Sample, total: Array) -> Itera
                 yield Finding(suspect.kind, message, size, channel.name, sample.name, modifier.name, index)
 
 
-def mc_variances(samples: Iterable[Sample], bins: int) -> Array:
-    """The MC variance of the samples' sum: what their modifiers state, or else what their histograms know."""
-    variances = np.zeros(bins)
-    for sample in samples:
-        stated = [modifier.errors**2 for modifier in sample.modifiers if isinstance(modifier, BinErrors)]
-        if stated:
-            variances += sum(stated)
-        elif sample.histogram.variances is not None:
-            variances += sample.histogram.variances
-    return variances
+def _noisy_variations(channel: Channel, sample: Sample, variances: Array) -> Iterator[Finding]:
+    """Shapes that noise alone could have made, and that bins with these variances would constrain all the same."""
+    for modifier in sample.modifiers:
+        if not isinstance(modifier, HistoSys):
+            continue
+        variation = Variation.of_sample(sample, modifier.name)
+        if variation.noise is None:
+            continue
+        shapes = [shape_if_noise(variation.nominal, side, variation.noise) for side in variation.sides]
+        noisy = [shape for shape in shapes if shape is not None]
+        if len(noisy) < len(shapes):
+            continue
+        error = float(1 + np.mean([np.sum(shape**2 / variances) for shape in noisy])) ** -0.5
+        if error < CONSTRAINED:
+            message = f"its shape is only MC noise, yet data would constrain it to about {error:.2f}; smooth it"
+            yield Finding("MC noise", message, 1 - error, channel.name, sample.name, modifier.name)
 
 
 def _thin_simulation(channel: Channel, backgrounds: list[Sample]) -> Iterator[Finding]:
@@ -186,7 +196,9 @@ def _channel_findings(workspace: Workspace, channel: Channel) -> Iterator[Findin
         total += np.abs(sample.histogram.values)
     total[total == 0] = 1.0
     yield from _thin_simulation(channel, [sample for sample in channel.samples if not workspace.is_signal(sample)])
+    variances = total + mc_variances(channel.samples, channel.bins)
     for sample in channel.samples:
+        yield from _noisy_variations(channel, sample, variances)
         yield from _negative_prediction(channel, sample, total)
         yield from _variation_findings(channel, sample, total)
 
@@ -206,7 +218,7 @@ def _idle_parameters(workspace: Workspace) -> Iterator[Finding]:
 
 @checks_options
 def check(workspace: Workspace) -> Check:
-    """Negative bins, huge and one-sided variations, thin simulation and parameters that do nothing. Reads no data."""
+    """Negative bins; huge, noisy and one-sided variations; thin simulation; and idle parameters. It reads no data."""
     workspace = as_workspace(workspace)
     found: list[Finding] = []
     for channel in workspace.channels:

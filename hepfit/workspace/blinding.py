@@ -13,10 +13,11 @@ from hepfit.model.channel import Channel
 from hepfit.model.event_weights import blinded_weights
 from hepfit.model.histogram import BinMap, BlindedHistogram, Histogram
 from hepfit.model.model import Model
-from hepfit.model.modifiers import Factor, HistoSys
+from hepfit.model.modifiers import Factor, HistoSys, Modifier
 from hepfit.model.origins import DataFile, Input, Origin, SharedEvents, in_common
 from hepfit.model.sample import Sample
 from hepfit.results import Array
+from hepfit.workspace.variations import Variation
 
 Blind = bool | str | Sequence[bool | str]
 """`True` for the windows and the sensitive channels, the name of a whole channel, or a list of these."""
@@ -227,10 +228,24 @@ def _without_secrets(sample: Sample, secrets: Mapping[str, _Secret]) -> Sample:
     if not unknown.any():
         return sample
     interpolation = _Interpolation(np.arange(len(unknown) + 1), edges=sample.histogram.edges, unknown=unknown)
-    interpolated = sample.mapped(interpolation)
+    interpolated = _with_whole_variations(sample).mapped(interpolation)
     nominal = replace(interpolated.histogram, flow=(0.0, 0.0), origins=())
     modifiers = [replace(m, origins=()) if isinstance(m, HistoSys) else m for m in interpolated.modifiers]
     return Sample(sample.name, nominal, modifiers)
+
+
+def _with_whole_variations(sample: Sample) -> Sample:
+    """The factor that was split from a varied histogram is a ratio of totals, which would show the blinded bins."""
+    from_histograms = {m.name for m in sample.modifiers if isinstance(m, HistoSys) and m.origins}
+    modifiers: list[Modifier] = []
+    for modifier in sample.modifiers:
+        if modifier.name not in from_histograms:
+            modifiers.append(modifier)
+        elif isinstance(modifier, HistoSys):
+            whole = Variation.of_sample(sample, modifier.name)
+            hi, lo = (whole.nominal + side for side in whole.sides)
+            modifiers.append(replace(modifier, hi=hi, lo=lo, noise=None))
+    return replace(sample, modifiers=modifiers)
 
 
 @dataclass(frozen=True)

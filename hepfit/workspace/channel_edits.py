@@ -33,6 +33,21 @@ def cut(channel: Channel, ends: Sequence[float]) -> Channel:
     return channel.mapped(BinMap(np.arange(bins.start, bins.stop + 1)))
 
 
+def vetoed(channel: Channel, ranges: Sequence[Sequence[float]]) -> Channel:
+    mask = channel.masked_bins.copy()
+    with located(f"channel {channel.name!r}"):
+        if channel.unbinned:
+            raise HepfitError("it is unbinned, and only bins can be vetoed; give it some with rebin")
+        for ends in ranges:
+            mask[Region.of(ends, "a vetoed range").bins(channel.edges, "the vetoed range")] = True
+        if mask.all():
+            raise HepfitError("that would veto all of its bins; mask or prune the channel instead")
+    data = channel.data
+    if data is not None:
+        data = replace(data, values=np.where(mask, np.nan, data.values), masked=mask)
+    return replace(channel, data=data, bin_mask=mask)
+
+
 def counted(channel: Channel) -> Channel:
     """With counts in place of events: in its fine bins or, if they are rounded, in bins between their values."""
     rounding = channel.rounding

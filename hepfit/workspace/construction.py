@@ -1,7 +1,9 @@
 """From the arguments of `Workspace` to its model."""
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from hepfit.errors import HepfitError
@@ -10,6 +12,7 @@ from hepfit.model.model import Model, Settings
 from hepfit.workspace.blinding import Blind, blinded
 from hepfit.workspace.channel_edits import cut
 from hepfit.workspace.event_form import EventForm
+from hepfit.workspace.expansion import Expansion
 from hepfit.workspace.notes import flow_notes, weight_notes
 from hepfit.workspace.shape_yields import anchored
 from hepfit.workspace.short_form import SIGNAL_STRENGTH, McStatistics, SpeltOut, spelt_out
@@ -21,7 +24,7 @@ class Arguments:
 
     channels: object
     single: Mapping[str, object]
-    """The data and samples of a workspace that has one channel."""
+    """The data and samples of the only channel, or of all."""
     common: Mapping[str, object]
     """What all channels of the short form share, unless they say otherwise."""
     filling: Mapping[str, object]
@@ -42,10 +45,17 @@ class Built(NamedTuple):
     notes: list[str]
 
 
-def build(arguments: Arguments, poi: str | Sequence[str] | None, settings: Settings, executor: Any) -> Built:
-    if arguments.channels is not None and _any_given(arguments.single.values()):
-        raise HepfitError("with `channels`, give `data`, `signal` and `background` inside each channel")
-    channels, data, notes = _of_short_form(arguments, executor) if arguments.is_short_form else _of_full_form(arguments)
+def build(
+    arguments: Arguments,
+    poi: str | Sequence[str] | None,
+    settings: Settings,
+    executor: Any,
+    cache: str | os.PathLike[str] | None,
+) -> Built:
+    if arguments.is_short_form:
+        channels, data, notes = _of_short_form(arguments, executor, cache)
+    else:
+        channels, data, notes = _of_full_form(arguments)
     if not channels:
         raise HepfitError("`channels` must be a list of one or more Channel objects")
     pois = _pois(poi, channels)
@@ -70,11 +80,12 @@ def _any_given(values: Iterable[object]) -> bool:
     return any(value is not None for value in values)
 
 
-def _of_short_form(arguments: Arguments, executor: Any) -> SpeltOut:
+def _of_short_form(arguments: Arguments, executor: Any, cache: str | os.PathLike[str] | None) -> SpeltOut:
     options = {"flow": arguments.flow, "blind": arguments.blind, "fit_range": arguments.fit_range}
     written = {**arguments.single, **arguments.common, **arguments.filling, "channels": arguments.channels}
-    events = EventForm(written | options)
-    form = events.filled(executor)
+    expansion = Expansion(written | options)
+    events = EventForm(expansion.form, written=expansion.written)
+    form = events.filled(executor, None if cache is None else Path(cache).expanduser())
     forms = {MAIN: {role: form[role] for role in arguments.single}} if arguments.channels is None else form["channels"]
     common = {key: form[key] for key in arguments.common}
     result = spelt_out(forms, common, arguments.mc_statistics, arguments.flow, withhold_data=bool(arguments.blind))
@@ -82,6 +93,8 @@ def _of_short_form(arguments: Arguments, executor: Any) -> SpeltOut:
 
 
 def _of_full_form(arguments: Arguments) -> SpeltOut:
+    if _any_given(arguments.single.values()):
+        raise HepfitError("with Channel objects, give the data and the samples inside each channel")
     of_short_form = [*arguments.common.values(), *arguments.filling.values(), arguments.mc_statistics]
     if _any_given(of_short_form) or arguments.flow != "drop":
         raise HepfitError("with Channel objects, regions belong to a Channel and systematics to a Sample")

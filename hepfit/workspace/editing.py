@@ -1,15 +1,17 @@
 """Renaming, pruning and joining models, with their settings and groups carried along."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from hepfit.errors import HepfitError, choose, listing, warn
+from hepfit.formula import tree
 from hepfit.formula.tree import Node
 from hepfit.model.channel import Channel, Data, data_of
 from hepfit.model.definitions import Definitions, derived, with_definitions
 from hepfit.model.model import Model, Settings
-from hepfit.model.modifiers import Formula, Modifier
+from hepfit.model.modifiers import Formula, Lumi, Modifier, NormSys
 from hepfit.model.parameter import AssumedBounds, Parameter
 from hepfit.model.sample import Sample, checked_name
 
@@ -194,6 +196,7 @@ def configured(parts: Parts, changes: Settings) -> Parts:
 
 
 def combined(sources: Sequence[Parts]) -> Parts:
+    sources = _with_one_luminosity(sources)
     channels = [channel for source in sources for channel in source.channels]
     parts = rebuilt(sources, channels, {}, {})
     model = parts.model
@@ -205,6 +208,46 @@ def combined(sources: Sequence[Parts]) -> Parts:
     note = f"the workspaces share the free parameters {listing(free)}; `rename` them if they should not"
     warn(note)
     return parts._replace(notes=(*parts.notes, note))
+
+
+def _with_one_luminosity(sources: Sequence[Parts]) -> list[Parts]:
+    """A published luminosity is a factor about 1, and the short form's a systematic about 0. The first one stays."""
+    published: dict[str, tuple[Lumi, Parts]] = {}
+    for source in sources:
+        for sample in source.model.samples:
+            for modifier in sample.modifiers:
+                if isinstance(modifier, Lumi) and not source.model.parameters[modifier.name].fixed:
+                    published.setdefault(modifier.name, (modifier, source))
+    joined = list(sources)
+    for lumi, source in published.values():
+        joined = [_with_luminosity(each, lumi, source.model.parameters[lumi.name]) for each in joined]
+    return joined
+
+
+def _with_luminosity(parts: Parts, lumi: Lumi, parameter: Parameter) -> Parts:
+    """Each symmetric factor of this name follows the luminosity's parameter, sigma for sigma."""
+    constraint, own = parameter.constraint, parts.model.parameters.get(lumi.name)
+    if constraint is None or own != NormSys(lumi.name, 1.0, 1.0).parameters()[0]:
+        return parts
+
+    def following(modifier: Modifier) -> Modifier:
+        if lumi.name not in modifier.names():
+            return modifier
+        if not isinstance(modifier, NormSys) or not math.isclose(modifier.hi + modifier.lo, 2.0):
+            raise HepfitError(
+                f"{lumi.name!r} is a published luminosity, which only a plain relative uncertainty can follow; "
+                "give one, or `rename` the systematic"
+            )
+        slope = (modifier.hi - 1) / constraint.width
+        if math.isclose(slope, 1.0) and constraint.centre == 1:
+            return lumi
+        return Formula.of(1 + slope * (tree.name(lumi.name) - constraint.centre))
+
+    channels = []
+    for channel in parts.channels:
+        samples = [replace(sample, modifiers=list(map(following, sample.modifiers))) for sample in channel.samples]
+        channels.append(replace(channel, samples=tuple(samples)))
+    return configured(rebuilt([parts], channels, {}, {}), {lumi.name: _settings_of(parameter)})
 
 
 def _stated_bounds(sources: Sequence[Parts], whole: Model) -> Settings:

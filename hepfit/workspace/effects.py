@@ -1,17 +1,18 @@
 """A systematic's effect in the short form, as a modifier of one sample."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from hepfit.errors import HepfitError, choose, listing, located, suggestion, warn
-from hepfit.model.histogram import Histogram
-from hepfit.model.modifiers import Formula, HistoSys, NormFactor, NormSys
-from hepfit.workspace.variations import Treated, treated
+from hepfit.model.histogram import Histogram, finite, require
+from hepfit.model.modifiers import Formula, HistoSys, Modifier, NormFactor, NormSys
+from hepfit.workspace.variations import TREATMENTS, Treatment, Variation, combined, noise_between, prepared
 
 SIDES = ("hi", "lo")
-TREATMENTS = ("symmetrise", "prune")
 OTHER_SIDES = ("up", "down", "dn", "high", "low")
 SUSPECT_FACTOR, IMPLAUSIBLE_FACTOR = 5.0, 20.0
 
@@ -21,13 +22,6 @@ class Varied:
     """One side of a systematic, filled from events, by channel and sample."""
 
     sources: dict[tuple[str, str], Any]
-
-
-class Treatment(NamedTuple):
-    """What is done to the systematics of a channel, unless one says otherwise."""
-
-    symmetrise: object
-    prune: object
 
 
 def names_samples(effects: Any) -> bool:
@@ -67,29 +61,58 @@ def _check_samples(name: str, effects: Mapping[str, object], samples: Sequence[s
         )
 
 
-def modifier_of(name: str, effect: Any, nominal: object, treatment: Treatment, flow: str) -> Treated:
-    """From a relative uncertainty; hi and lo, as factors or as histograms; a formula; or "free"."""
-    if isinstance(effect, str) and effect == "free":
-        return Treated(NormFactor(name))
-    if isinstance(effect, Mapping) and set(effect) == {"formula"}:
-        return Treated(Formula(effect["formula"]))
-    effect = _with_named_sides(effect)
-    symmetrise, prune = treatment
+class Modifiers(NamedTuple):
+    modifiers: list[Modifier]
+    done: list[str]
+    """What was done to them."""
+
+
+def modifiers_of(name: str, effect: Any, nominal: object, treatment: Treatment, flow: str) -> Modifiers:
+    """From a relative uncertainty; hi and lo, as factors or as histograms; a set of those; a formula; or "free"."""
     if isinstance(effect, Mapping):
-        symmetrise, prune = effect.get("symmetrise", symmetrise), effect.get("prune", prune)
-    if not isinstance(symmetrise, bool | None):
-        raise HepfitError(f"`symmetrise` is true or false, not {symmetrise!r:.60}")
-    sides = _sides(effect, may_lack_one=bool(symmetrise))
-    kind: type[NormSys | HistoSys]
-    if all(isinstance(side, Real) for side in sides.values()):
-        kind = NormSys
-        _check_factors(name, sides)
+        treatment = treatment.updated(effect)
+        effect = effect.get("effect", effect)
+    if isinstance(effect, str) and effect == "free":
+        return Modifiers([NormFactor(name)], [])
+    if isinstance(effect, Mapping) and set(effect) == {"formula"}:
+        return Modifiers([Formula(effect["formula"])], [])
+
+    is_set = isinstance(effect, Mapping) and "combine" in effect
+    effects = effect["members"] if is_set else [effect]
+    members = [_sides(_with_named_sides(each), may_lack_one=is_set or treatment.symmetrise) for each in effects]
+    are_factors = all(isinstance(side, Real) for sides in members for side in sides.values())
+    if are_factors:
+        variations = [_of_factors(name, sides) for sides in members]
+        treatment = replace(treatment, split=True)
     else:
-        kind = HistoSys
-        sides = {key: side if _is_counts(side) else Histogram.read(side, flow=flow) for key, side in sides.items()}
-    if not symmetrise and prune is None:
-        return Treated(kind(name, **sides))
-    return treated(kind, name, sides, nominal, bool(symmetrise), prune)
+        variations = [_of_histograms(name, sides, nominal, flow) for sides in members]
+    variation = combined(variations, effect["combine"]) if is_set else variations[0]
+    done = prepared(variation, treatment)
+    if are_factors and done.shape:  # one is not positive, which a NormSys refuses
+        hi, lo = (1 + side.item() for side in done.shape.sides)
+        return Modifiers([NormSys(name, hi, lo)], done.done)
+    if are_factors and done.factors and not done.done and not is_set:  # as they were written, to the last digit
+        return Modifiers([NormSys(name, **members[0])], [])
+    return Modifiers(done.modifiers(NormSys(name, 1.0, 1.0), HistoSys(name, None, None)), done.done)
+
+
+def _of_factors(name: str, sides: Mapping[str, float]) -> Variation:
+    _check_factors(name, {side: finite(factor, side) for side, factor in sides.items()})
+    return Variation.of_factors(sides.get("hi"), sides.get("lo"))
+
+
+def _of_histograms(name: str, sides: Mapping[str, Any], nominal: object, flow: str) -> Variation:
+    if not isinstance(nominal, Histogram):
+        raise HepfitError("a shape cannot be morphed by histograms; constrain one of its parameters")
+    read = {key: side if _is_counts(side) else Histogram.read(side, flow=flow) for key, side in sides.items()}
+    given = list(read.values())
+    morph = HistoSys(name, given[0], given[-1]).attached(nominal)
+    for contents in morph.arrays():
+        require(np.isfinite(contents), contents, "contents must be finite; mend the input")
+    up = morph.hi - nominal.values if "hi" in sides else None
+    down = morph.lo - nominal.values if "lo" in sides else None
+    noise = noise_between(nominal, [side for side in read.values() if isinstance(side, Histogram)])
+    return Variation(nominal.values, up, down, noise, morph.origins or ())
 
 
 def _with_named_sides(effect: object) -> object:
@@ -108,6 +131,10 @@ def _with_named_sides(effect: object) -> object:
 def _sides(effect: object, may_lack_one: bool) -> dict[str, Any]:
     if isinstance(effect, Mapping) and _has_sides(effect) and (may_lack_one or effect.keys() >= set(SIDES)):
         return {key: effect[key] for key in SIDES if key in effect}
+    if isinstance(effect, Mapping) and _has_sides(effect):
+        raise HepfitError(
+            "it has only one side; give both `hi` and `lo`, put {side} in it, or mirror it with `symmetrise`"
+        )
     if isinstance(effect, Mapping) and effect:
         given = f"a mapping of {listing(effect)}"
     elif isinstance(effect, list | tuple):

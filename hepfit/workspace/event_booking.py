@@ -1,20 +1,22 @@
 """From the keys of one `Events`, with those of its channel and of a variation, to a booked histogram."""
 
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from numbers import Real
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from hepfit.errors import HepfitError, listing
+from hepfit.errors import HepfitError, choose, listing
 from hepfit.formula.tree import constant
 from hepfit.inputs.bookings import Booked, Fill, Place, Role, blaming, spelled
 from hepfit.inputs.event_files import EventFile, matching_files
 from hepfit.inputs.events import patterns_and_tables, without_values
 from hepfit.inputs.filling import Filling, Store
 from hepfit.inputs.memory_tables import MemoryTable, identity_of
+from hepfit.model.histogram import Histogram
 from hepfit.model.region import Region
 from hepfit.workspace.event_histograms import BookedEvents, GeneratedSum
 from hepfit.workspace.event_values import Given, Written, edges_of, positive, region_of, term_of
@@ -55,11 +57,14 @@ class _FilledAxis(NamedTuple):
 class Booking:
     """Finds the tables that events name, and books their histograms in a filling."""
 
-    def __init__(self, filling: Filling, folder: Path, files_only: bool) -> None:
+    def __init__(self, filling: Filling, folder: Path, files_only: bool, written: Callable[[Place], Place]) -> None:
+        self._written = written
         self._filling = filling
         self._folder = folder
         self._files_only = files_only
         self._tables: dict[Hashable, MemoryTable] = {}
+        self._sums: dict[Hashable, GeneratedSum] = {}
+        self._histograms: dict[str, Histogram] = {}
         self.files: dict[str, list[str]] = {}
         """Those that each path, glob or URL names."""
         self.replaced_columns: dict[Place, ReplacedColumn] = {}
@@ -78,7 +83,7 @@ class Booking:
                 fill = self._with_columns(fill, keys["columns"], stores[0])
         parts = self._book_in_stores(given, fill)
 
-        has_fixed_number = "generated" in own and not isinstance(own["generated"].value, str)
+        has_fixed_number = "generated" in own and isinstance(own["generated"].value, Real)
         if has_fixed_number and "files" in change and "generated" not in change:
             with blaming(change["files"].place):
                 raise HepfitError("other files have their own number of generated events; give `generated` here too")
@@ -88,6 +93,11 @@ class Booking:
 
         scale = _expected_events(given)
         generated = given["generated"]
+        if isinstance(generated.value, Mapping) and "histogram" in generated.value:
+            return BookedEvents(parts, fill, scale / self._stored_sum(generated, stores), None)
+        if isinstance(generated.value, Mapping):
+            tree, formula = _keys_of_generated(generated, "tree", "sum")
+            return BookedEvents(parts, fill, scale, self._book_generated(formula, given | {"tree": tree}))
         if not isinstance(generated.value, str):
             return BookedEvents(parts, fill, scale / positive(generated), None)
         # Another tree of the same files holds the same generated events, though it may keep other ones.
@@ -103,14 +113,21 @@ class Booking:
             names = fill.names()
             formulas = {}
             for name, text in columns.items():
-                column = self.replaced_columns.setdefault((*place, name), ReplacedColumn())
+                column = self.replaced_columns.setdefault(self._written((*place, name)), ReplacedColumn())
                 column.is_used |= name in names
                 column.names_in_use |= names
                 formulas[name] = term_of(Written(text, (*place, name))).formula
             return fill.substituted(formulas)
 
     def _book_generated(self, generated: Written, counted: Given) -> GeneratedSum:
-        """The sum is booked as a histogram of the constant 1, in one bin around it."""
+        """Once for all the histograms of a sample."""
+        key = str(generated.value), *self._stores_of(counted)
+        if key not in self._sums:
+            self._sums[key] = self._book_sum(generated, counted)
+        return self._sums[key]
+
+    def _book_sum(self, generated: Written, counted: Given) -> GeneratedSum:
+        """As a histogram of the constant 1, in one bin around it."""
         term = term_of(generated)
         one = replace(term, formula=constant(1))
         names = term.formula.names()
@@ -123,6 +140,21 @@ class Booking:
                 raise HepfitError("write a number without quotes, Entries$, or a formula of columns")
         fill = Fill(role, channel="", variable=one, edges=(0.0, 2.0), cuts=(), weights=(weight,))
         return GeneratedSum(self._book_in_stores(counted, fill), term.place)
+
+    def _stored_sum(self, generated: Written, stores: Sequence[Store]) -> float:
+        """Of one bin of a histogram that each file has."""
+        name, which_bin = _keys_of_generated(generated, "histogram", "bin")
+        total = 0.0
+        for store in stores:
+            with blaming(name.place):
+                if not isinstance(store, EventFile):
+                    raise HepfitError(f"{store.title} holds no histogram; give `generated` as a number")
+                path = f"{store.path}:{name.value}"
+                if path not in self._histograms:
+                    self._histograms[path] = Histogram.read(path)
+            with blaming(which_bin.place):
+                total += _content(self._histograms[path], which_bin.value)
+        return positive(Written(total, generated.place))
 
     def _book_in_stores(self, given: Given, fill: Fill) -> list[Booked]:
         blamed = given.get("tree", given["files"])
@@ -160,7 +192,7 @@ class Booking:
             raise HepfitError("`files` must be a path or a list of paths, not a mapping; name a tree with `tree`")
         identity = identity_of(table)
         if identity not in self._tables:
-            self._tables[identity] = MemoryTable.of(table, f"the table at {spelled(place[:-1])}")
+            self._tables[identity] = MemoryTable.of(table, f"the table at {spelled(self._written(place)[:-1])}")
         return self._tables[identity]
 
 
@@ -169,6 +201,24 @@ def _refuse_repeats(stores: Sequence[Store]) -> None:
         if count > 1:
             what = f"the file {store.title}" if isinstance(store, EventFile) else store.title
             raise HepfitError(f"{what} is named twice, which would count its events twice; name it once")
+
+
+def _keys_of_generated(generated: Written, first: str, second: str) -> tuple[Written, Written]:
+    keys, place = generated
+    if not isinstance(keys, Mapping) or set(keys) != {first, second}:
+        with blaming(place):
+            raise HepfitError("write it as {tree: Runs, sum: genEventSumw}, or as {histogram: cutflow, bin: 1}")
+    return Written(keys[first], (*place, first)), Written(keys[second], (*place, second))
+
+
+def _content(histogram: Histogram, which: object) -> float:
+    """Of the bin with this label, or with this number as ROOT counts, from 1."""
+    if isinstance(which, str):
+        choose("label of a bin", which, histogram.labels)
+        return float(histogram.values[histogram.labels.index(which)])
+    if type(which) is not int or not 1 <= which <= len(histogram):
+        raise HepfitError(f"give a bin's label, or its number from 1 to {len(histogram)}, not {which!r:.60}")
+    return float(histogram.values[which - 1])
 
 
 def _expected_events(given: Given) -> float:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from hepfit.errors import HepfitError, suggestion, warn
 from hepfit.execution.run import Run
-from hepfit.inputs.bookings import Place, PlacedError, Role, blaming, spelled
+from hepfit.inputs.bookings import Place, PlacedError, Role, blaming
 from hepfit.inputs.events import Events, is_change, is_events
 from hepfit.inputs.filling import Filling
 from hepfit.model.channel import MAIN
@@ -21,6 +21,7 @@ from hepfit.workspace.event_booking import Booking, ChannelSettings, fit_range_o
 from hepfit.workspace.event_histograms import BookedEvents, BookedUnbinned, FilledHistograms
 from hepfit.workspace.event_notes import notes_of
 from hepfit.workspace.event_values import Given, Written, count_events, given_keys, replaced
+from hepfit.workspace.expansion import refuse
 from hepfit.workspace.short_form import EVENT_KEYS, samples_by_name
 
 if TYPE_CHECKING:
@@ -34,32 +35,30 @@ class _Unfilled:
     """Stands for events that could not be booked."""
 
 
-def _refuse(place: Place, message: str) -> None:
-    raise HepfitError(f"{spelled(place)}: {message}")
-
-
 class EventForm:
     """Replaces the events in a short form, or in a config, by histograms.
 
     `report(place, message)` is told each fault. If it returns, `None` stands for what could not be filled.
     No event is read after a fault, or if the form is known not to be `sound`. With `files_only`, as for a config,
-    whose text is shown in reports, tables in memory are refused.
+    whose text is shown in reports, tables in memory are refused. `written` tells where a value came from.
     """
 
     def __init__(
         self,
         form: Mapping[str, Any],
         folder: Path = Path(),
-        report: Callable[[Place, str], None] = _refuse,
+        report: Callable[[Place, str], None] = refuse,
         sound: bool = True,
         files_only: bool = False,
+        written: Callable[[Place], Place] = tuple,
     ) -> None:
         self._form = dict(form)
         self._report = report
+        self._written = written
         self._sound = sound
         self._blind = bool(form.get("blind"))
         self._filling = Filling(folds=form.get("flow") == "fold")
-        self._booking = Booking(self._filling, folder, files_only)
+        self._booking = Booking(self._filling, folder, files_only, written)
         self._channels: dict[str, Place] = {MAIN: TOP_LEVEL}
         """Where each channel is written."""
         channels = form.get("channels")
@@ -76,7 +75,7 @@ class EventForm:
             found += files
         return found
 
-    def filled(self, executor: "Executor | Client | None" = None) -> dict[str, Any]:
+    def filled(self, executor: "Executor | Client | None" = None, cache: Path | None = None) -> dict[str, Any]:
         form = self._booked_level(TOP_LEVEL)
         if isinstance(form.get("channels"), dict):
             booked = {name: self._booked_level(level) for name, level in self._channels.items()}
@@ -86,7 +85,7 @@ class EventForm:
             return form
         if self._sound:
             with self._checking(TOP_LEVEL):
-                self._read_events(executor)
+                self._read_events(executor, cache)
         for note in self.notes:
             warn(note)
         return self._with_histograms(form)
@@ -99,7 +98,7 @@ class EventForm:
                 yield
         except PlacedError as error:
             self._sound = False
-            self._report(error.place, str(error))
+            self._report(self._written(error.place), str(error))
 
     # Booking
 
@@ -253,9 +252,9 @@ class EventForm:
 
     # Filling
 
-    def _read_events(self, executor: "Executor | Client | None") -> None:
+    def _read_events(self, executor: "Executor | Client | None", cache: Path | None) -> None:
         try:
-            self._filling.run(Run(executor))
+            self._filling.run(Run(executor), cache)
         except HepfitError as error:
             if self._blind:
                 error.args = (_without_rows_and_cells(str(error)),)

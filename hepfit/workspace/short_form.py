@@ -8,7 +8,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from hepfit.errors import HepfitError, choose, located
-from hepfit.inputs import patterns, root
+from hepfit.inputs import root
+from hepfit.inputs.bookings import Place
 from hepfit.inputs.events import is_events
 from hepfit.model.channel import MAIN, Channel, Data, sideband_regions
 from hepfit.model.event_list import EventList
@@ -19,7 +20,9 @@ from hepfit.model.modifiers import BinErrors, Formula, Modifier, NormFactor, Nor
 from hepfit.model.placed_shape import PlacedShape
 from hepfit.model.sample import Sample
 from hepfit.model.shape import EVENTS, FORMULA, Shape
-from hepfit.workspace.effects import TREATMENTS, Treatment, Varied, check_systematics, modifier_of, names_samples
+from hepfit.workspace.effects import Varied, check_systematics, modifiers_of, names_samples
+from hepfit.workspace.event_values import replaced
+from hepfit.workspace.variations import Treatment, done_notes
 
 SIGNAL_STRENGTH = "mu"
 BACKGROUND_SCALE = "alpha"
@@ -27,7 +30,9 @@ SIGNAL_STATISTICS = "gamma_signal"
 NOTABLE_STATISTICS = 0.05
 """The signal's MC statistics are mentioned once they make its size this uncertain."""
 EVENT_KEYS = ("variable", "bins", "edges", "cut", "luminosity")
-CHANNEL_KEYS = ("data", "signal", "background", "window", "sidebands", "systematics", "label", *TREATMENTS)
+COMMON_KEYS = ("window", "sidebands", "systematics", "label", "symmetrise", "smooth", "prune", "split")
+"""They stand in a channel, or at the top level for all."""
+CHANNEL_KEYS = ("data", "signal", "background", *COMMON_KEYS)
 
 Form = Mapping[str, Any]
 """The keys of one channel, or those that all share."""
@@ -56,8 +61,8 @@ def spelt_out(
     has_sidebands = any(sideband_regions({**common, **form}.get("sidebands")) for form in forms.values())
     reader = _Reader(common, mc_statistics, flow, has_sidebands, withhold_data)
     channels = [reader.channel(name, form) for name, form in forms.items()]
-    channels = _with_constraints_of_pruned(channels, {name for name, _ in reader.done})
-    notes = [f"systematic {name!r} is {what} for {', '.join(where)}" for (name, what), where in reader.done.items()]
+    channels = _with_constraints_of_pruned(channels, reader.dropped)
+    notes = done_notes(reader.done)
     error = 0.0 if mc_statistics is False else _left_out_signal_error(channels)
     if error > NOTABLE_STATISTICS:
         notes.append(
@@ -128,8 +133,10 @@ class _Reader:
         self.common, self.mc_statistics, self.flow = common, mc_statistics, flow
         self.has_sidebands, self.withhold_data = has_sidebands, withhold_data
         self.data: dict[str, Histogram] = {}
-        self.done: dict[tuple[str, str], list[str]] = {}
-        """For a systematic and what was done to it, the samples."""
+        self.done: dict[str, list[str]] = {}
+        """For each thing that was done to variations, those."""
+        self.dropped: set[str] = set()
+        """The systematics of which nothing is left on some sample."""
 
     def channel(self, name: str, own: Form) -> Channel:
         form = {**self.common, **own}
@@ -158,19 +165,20 @@ class _Reader:
             if is_shape(source):
                 source = shape_of(source)
             nominal = source if isinstance(source, Shape | PlacedShape) else Histogram.read(source, flow=self.flow)
-            treatment = Treatment(*(own.get(key, self.common.get(key)) for key in TREATMENTS))
+            treatment = Treatment().updated(self.common).updated(own)
             for form in (self.common, own):
                 for systematic, effects in (form.get("systematics") or {}).items():
                     if names_samples(effects) and name not in effects:
                         continue
                     with located(f"systematic {systematic!r}"):
                         effect = _effect_on(channel, name, effects)
-                        modifier, done = modifier_of(systematic, effect, nominal, treatment, self.flow)
-                    if modifier:
-                        modifiers.append(modifier)
-                    if done:
+                        made = modifiers_of(systematic, effect, nominal, treatment, self.flow)
+                    modifiers += made.modifiers
+                    if not made.modifiers:
+                        self.dropped.add(systematic)
+                    for what in made.done:
                         place = name if channel == MAIN else f"{channel}/{name}"
-                        self.done.setdefault((systematic, done), []).append(place)
+                        self.done.setdefault(what, []).append(f"{systematic} on {place}")
         return Sample(name, nominal, modifiers)
 
     def _with_signal_statistics(self, sample: Sample) -> Sample:
@@ -196,11 +204,12 @@ class _Reader:
 
 
 def _effect_on(channel: str, sample: str, effects: Any) -> object:
-    """A systematic's effect on one sample, with its patterns filled in."""
-    effect = patterns.expanded(effects[sample] if names_samples(effects) else effects, channel=channel, sample=sample)
-    if not isinstance(effect, Mapping):
-        return effect
-    return {key: side.sources[channel, sample] if isinstance(side, Varied) else side for key, side in effect.items()}
+    """A systematic's effect on one sample."""
+
+    def own(value: object, place: Place) -> object:
+        return value.sources[channel, sample] if isinstance(value, Varied) else value
+
+    return replaced(effects[sample] if names_samples(effects) else effects, (), own)
 
 
 def _as_signal(sample: Sample) -> Sample:

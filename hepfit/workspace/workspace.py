@@ -1,5 +1,6 @@
 """The workspace: channels, regions and their likelihood."""
 
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -8,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hepfit.errors import HepfitError, listing, shown, warn
+from hepfit.errors import HepfitError, listing, matching, shown, warn
 from hepfit.likelihood.problem import Problem, ProblemSource
 from hepfit.model.channel import Channel, Data, any_blinded, data_of
 from hepfit.model.definitions import with_definitions
 from hepfit.model.histogram import finite
 from hepfit.model.model import Model, Settings
+from hepfit.model.modifiers import Systematic
 from hepfit.model.parameter import Parameter
 from hepfit.model.sample import Sample
 from hepfit.model.shape import Shape
@@ -22,11 +24,26 @@ from hepfit.workspace import channel_edits, construction, editing, pseudo_data, 
 from hepfit.workspace.blinding import Blind, blinded
 from hepfit.workspace.editing import Names, Parts
 from hepfit.workspace.notes import notes_after_blinding
+from hepfit.workspace.preparing import Patterns, Preparation, chosen
 from hepfit.workspace.short_form import McStatistics
 from hepfit.workspace.summary import summary_dict, summary_table
 
 if TYPE_CHECKING:
     from hepfit.likelihood.compiled import CompiledLikelihood
+
+Held = str | Sequence[str] | Mapping[str, float | None]
+"""Parameters to hold, with values or without."""
+
+
+def held_values(held: Held | None) -> dict[str, float | None]:
+    if isinstance(held, Mapping):
+        return dict(held)
+    if held is None:
+        return {}
+    names = [held] if isinstance(held, str) else held
+    if not isinstance(names, list | tuple | set) or not all(isinstance(name, str) for name in names):
+        raise HepfitError(f"fix takes names, or names with values as in fix({{'alpha': 1.0}}), not {shown(held)}")
+    return dict.fromkeys(names)
 
 
 class Workspace(Displayed, ProblemSource):
@@ -35,7 +52,7 @@ class Workspace(Displayed, ProblemSource):
     The short form takes `data`, `signal` and `background`: each a histogram (see `Histogram.read`),
     the last two also `{name: histogram}`. `mu` scales the signal, and declaring `sidebands` frees
     `alpha`, one scale on the backgrounds that have no free factor of their own. For several channels,
-    `channels` is `{name: {"data": ..., "signal": ..., ...}}`.
+    `channels` is `{name: {"data": ..., "signal": ..., ...}}`; what is given beside it belongs to them all.
 
     The full form takes `channels` as a list of `Channel` objects, and `poi`.
 
@@ -52,7 +69,10 @@ class Workspace(Displayed, ProblemSource):
         poi: the parameter of interest, or several.
         parameters: `{name: {"start": ..., "bounds": ..., "fixed": ..., "constraint": ...}}`.
         variable, bins, edges, cut, luminosity: how `Events` are filled; `bins` is `(number, lower, upper)`.
-        symmetrise, prune: symmetrise systematics; drop those that move no bin of a sample by over this fraction.
+        simulation: the keys of `Events`, such as `weight`, that all those of signal and background have by default.
+        symmetrise, smooth, prune: do so to every systematic; `prune` is the fraction by which some bin must move.
+        split: `False` keeps a variation by histograms as one morph, where it would be a normalisation and a shape.
+        cache: a folder in which histograms of simulated events are kept.
         executor: where events are read; on threads by default.
     """
 
@@ -86,8 +106,12 @@ class Workspace(Displayed, ProblemSource):
         edges: Sequence[float] | Array | None = None,
         cut: str | None = None,
         luminosity: float | None = None,
+        simulation: Mapping[str, Any] | None = None,
         symmetrise: bool | None = None,
+        smooth: bool | None = None,
         prune: float | None = None,
+        split: bool | None = None,
+        cache: str | os.PathLike[str] | None = None,
         executor: Any = None,
     ) -> None:
         arguments = construction.Arguments(
@@ -99,16 +123,25 @@ class Workspace(Displayed, ProblemSource):
                 "systematics": systematics,
                 "label": label,
                 "symmetrise": symmetrise,
+                "smooth": smooth,
                 "prune": prune,
+                "split": split,
             },
-            filling={"variable": variable, "bins": bins, "edges": edges, "cut": cut, "luminosity": luminosity},
+            filling={
+                "variable": variable,
+                "bins": bins,
+                "edges": edges,
+                "cut": cut,
+                "luminosity": luminosity,
+                "simulation": simulation,
+            },
             mc_statistics=mc_statistics,
             flow=flow,
             fit_range=fit_range,
             blind=blind,
         )
         settings = dict(parameters or {})
-        built = construction.build(arguments, poi, settings, executor)
+        built = construction.build(arguments, poi, settings, executor, cache)
         vars(self).update(model=built.model, data=built.data, settings=settings)
         vars(self)["notes"] = (*built.warnings, *built.notes)
         for warning in built.warnings:
@@ -247,8 +280,20 @@ class Workspace(Displayed, ProblemSource):
         channels = pseudo_data.injected(counted.likelihood, poi, finite(strength, "the strength"), rng)
         return self._edited(channels, f"a simulated signal of {poi} = {strength:g} is added to the data")
 
-    def asimov(self, values: Mapping[str, float] | None = None, /, **named: float) -> "Workspace":
-        """With the model's mean for data, auxiliary data too. Parameters left out of `values` are at their starts."""
+    def veto(self, *ranges: Sequence[float], channels: Patterns = "*") -> "Workspace":
+        """Leave the bins of these ranges out, as if they were not there. Their ends go to the nearest edges."""
+        names = chosen("channel", channels, [channel.name for channel in self.channels])
+        return self.with_channels(
+            channel_edits.vetoed(channel, ranges) if channel.name in names else channel for channel in self.channels
+        )
+
+    def asimov(self, values: Mapping[str, float] | ProblemSource | None = None, /, **named: float) -> "Workspace":
+        """With the model's mean for data, auxiliary data too, at these values or at those of a fit.
+
+        Parameters that are left out are at their starts.
+        """
+        if isinstance(values, ProblemSource):
+            values = values.fitted_values()
         point = self.likelihood.point({**(values or {}), **named})
         channels = pseudo_data.mean_channels(self.likelihood, point)
         edited = self._edited(channels, "the data are the model's own mean (Asimov data)")
@@ -263,16 +308,31 @@ class Workspace(Displayed, ProblemSource):
 
     # Other parameters
 
-    def fix(self, values: Mapping[str, float] | None = None, /, **named: float) -> "Workspace":
-        """Hold parameters at these values."""
-        if not isinstance(values, Mapping | None):
-            raise HepfitError(f"fix takes names with values, as in fix({{{values!r}: 1.0}})")
-        held = {**(values or {}), **named}
-        return self.configure({name: {"start": value, "fixed": True} for name, value in held.items()})
+    def fix(self, values: Held | None = None, /, **named: float) -> "Workspace":
+        """Hold parameters at these values or, where only names are given, at their starts.
+
+        A name may be that of a group, or a pattern such as "btag_*". Of several that fit, the last holds.
+        """
+        settings: dict[str, dict[str, object]] = {}
+        for pattern, value in (held_values(values) | named).items():
+            for name in self.named(pattern):
+                settings[name] = {"fixed": True} if value is None else {"start": value, "fixed": True}
+        return self.configure(settings)
 
     def free(self, *names: str) -> "Workspace":
-        """Release parameters."""
-        return self.configure({name: {"fixed": False} for name in names})
+        """Release parameters, which are named as for `fix`."""
+        return self.configure({name: {"fixed": False} for pattern in names for name in self.named(pattern)})
+
+    def named(self, pattern: str) -> list[str]:
+        """The parameters or per-bin modifiers that a name, a group or a pattern stands for."""
+        model = self.model
+        is_name = pattern in model.parameters or pattern in model.bin_modifiers.values()
+        if not is_name and pattern in self.groups:
+            return list(self.groups[pattern])
+        if is_name or not isinstance(pattern, str) or not {"*", "?"} & set(pattern):
+            return [pattern]
+        whole = dict.fromkeys(model.bin_modifiers.get(name, name) for name in model.parameters)
+        return matching("parameter", pattern, whole)
 
     def configure(self, parameters: Settings) -> "Workspace":
         """Change parameters' `start`, `bounds`, `fixed` or `constraint`."""
@@ -289,6 +349,42 @@ class Workspace(Displayed, ProblemSource):
             raise HepfitError("define takes names with formulas, as in define(r='kappa^2')")
         definitions = with_definitions(self.model.definitions, {**(formulas or {}), **named})
         return self.of(*editing.with_derived(self._parts, definitions))
+
+    def prepare_systematics(
+        self,
+        systematics: Patterns = "*",
+        *,
+        samples: Patterns = "*",
+        channels: Patterns = "*",
+        symmetrise: bool | None = None,
+        smooth: bool | None = None,
+        prune: float | None = None,
+        split: bool | None = None,
+        only: str | None = None,
+        decorrelate: Patterns | None = None,
+        combine: str | None = None,
+        name: str | None = None,
+    ) -> "Workspace":
+        """Treat systematics as the keys of the short form do. Each of the three choices is a pattern or a list.
+
+        Args:
+            split: into a normalisation and a shape, or with `False` into one morph.
+            only: keep the "normalisation" or the "shape" alone.
+            decorrelate: give each "channel", each "sample", or both, a parameter of its own.
+            combine: make them one systematic with this `name`: "envelope", "hessian", "hessian_pairs" or "replicas".
+        """
+        model = self.model
+        known = dict.fromkeys(m.name for sample in model.samples for m in sample.modifiers if isinstance(m, Systematic))
+        preparation = Preparation(
+            systematics=chosen("systematic", systematics, known),
+            samples=chosen("sample", samples, dict.fromkeys(sample.name for sample in model.samples)),
+            channels=chosen("channel", channels, [channel.name for channel in model.channels]),
+            treatment={"symmetrise": symmetrise, "smooth": smooth, "prune": prune, "split": split, "only": only},
+            decorrelate=decorrelate,
+            combine=combine,
+            name=name,
+        )
+        return self.of(*preparation.applied(self._parts))
 
     # Other channels and samples
 

@@ -104,7 +104,6 @@ def test_files_as_windows_saves_them(load, encoding):
         ("systematics: {jes: 5%}", "line 6: .*give a relative uncertainty"),
         ("fix:\n  mu: 1\n  alpah: 1", "line 8: .*did you mean 'alpha'"),
         ("parameters:\n  mu:\n    bound: [0, 1]", "line 8: .*did you mean 'bounds'"),
-        ("channels:\n  empty:", "line 7: channels.empty: it is empty"),
         ("poi: muu", "line 6: .*did you mean 'mu'"),
         ("figures: {formats: [gif]}", "line 6: figures.formats: found 'gif'"),
         ("figures: {x_range: [150, 110]}", "line 6: figures.x_range: .*lower end first"),
@@ -199,3 +198,8 @@ def test_load_refuses_what_it_cannot_use(load, tmp_path):
     }.items():
         with pytest.raises(hepfit.HepfitError, match=message):
             hepfit.load(tmp_path / name)
+
+
+def test_an_empty_channel_needs_shared_samples(load):
+    assert "line 2: channels.empty: it is empty" in refusal(load, "channels:\n  empty:")
+    assert [channel.name for channel in load("background: m.root:zz\nchannels:\n  empty:").channels] == ["empty"]

@@ -104,7 +104,7 @@ def test_systematics_of_every_kind():
         "tiny": {"hi": {"reweight": 1.001}, "lo": {"reweight": 0.999}},
     }
     events = Events("mc_a.root", tree="t", weight="w")
-    ws = Workspace(background={"mc": events}, systematics=systematics, cut="m > 1", prune=0.005, **AXIS)
+    ws = Workspace(background={"mc": events}, systematics=systematics, cut="m > 1", prune=0.005, split=False, **AXIS)
     weight, branch, source, _ = ws.channels[0].samples[0].modifiers
     assert weight.hi == pytest.approx(counts(A["m"], A["w"] * (1 + A["n"]) * (A["m"] > 1)))
     assert weight.lo == pytest.approx(counts(A["m"], 0.5 * (A["m"] > 1)))
@@ -112,16 +112,16 @@ def test_systematics_of_every_kind():
     assert branch.hi + branch.lo == pytest.approx(2 * counts(A["m"], A["w"] * (A["m"] > 1)))
     assert source.hi == pytest.approx(counts(B["m"], B["w"] * (B["m"] > 1))) == source.lo
     assert ws.notes == (
-        "systematic 'branch' is symmetrised (lo mirrors hi) for mc",
-        "systematic 'tiny' is pruned (no bin moves by over 0.5%) for mc",
+        "symmetrised (lo mirrors hi): branch on mc",
+        "pruned (no bin moves by over 0.5%): tiny on mc",
     )
 
 
 def test_histogram_systematics_are_symmetrised():
-    ws = Workspace(signal=[10, 1], systematics={"s": {"hi": [14, 5], "lo": [8, 1]}}, symmetrise=True)
+    ws = Workspace(signal=[10, 1], systematics={"s": {"hi": [14, 5], "lo": [8, 1]}}, symmetrise=True, split=False)
     modifier = ws.channels[0].samples[0].modifiers[1]
     assert (modifier.hi.tolist(), modifier.lo.tolist()) == ([13, 3], [7, 0])
-    assert "stopping at zero in 1 bin" in ws.notes[0]
+    assert "stopping at zero" in ws.notes[0]
 
 
 def test_shared_events_are_reported_but_not_blinded_ones():
@@ -180,9 +180,8 @@ def test_config(tmp_path):
     (tmp_path / "c.yaml").write_text(CONFIG)
     ws = hepfit.load(tmp_path / "c.yaml")
     assert ws.channels[0].counts.tolist() == counts(B["m"][B["n"] == 0]).tolist()
-    assert ws.channels[0].samples[0].modifiers[0].hi == pytest.approx(
-        counts(BOTH["m_up"], BOTH["w"] * (BOTH["n"] == 0))
-    )
+    factor, morph = ws.channels[0].samples[0].modifiers[:2]
+    assert factor.hi * morph.hi == pytest.approx(counts(BOTH["m_up"], BOTH["w"] * (BOTH["n"] == 0)))
     assert "symmetrised" in ws.notes[0]
 
 

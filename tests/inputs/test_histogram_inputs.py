@@ -188,7 +188,7 @@ def test_patterns_in_python(tmp_path):
     for pattern, message in {
         "{sample}{side}": "systematic 'jes': .*no object 'zzup'; did you mean 'zzUp'",
         "{smaple}{side}": "did you mean 'sample'",
-        "{sample}Up": "names one histogram",
+        "{sample}Up": "only one side.*put {side} in it",
         "{sample}{side=Up}": "two sides",
     }.items():
         with pytest.raises(HepfitError, match=message):

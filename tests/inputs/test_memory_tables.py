@@ -85,7 +85,7 @@ def test_variations():
         "scale": {"hi": {"columns": {"m": "m_up"}}, "lo": {"reweight": "1 + n"}},
         "generator": {"hi": {"files": B}, "lo": Events(structured(B))},
     }
-    ws = Workspace(background=Events(A, weight="w"), systematics=systematics, mc_statistics=False, **AXIS)
+    ws = Workspace(background=Events(A, weight="w"), systematics=systematics, mc_statistics=False, split=False, **AXIS)
     scale, generator = ws.channels[0].samples[0].modifiers
     assert scale.hi == pytest.approx(counts(A["m_up"], A["w"]))
     assert scale.lo == pytest.approx(counts(A["m"], A["w"] * (1 + A["n"])))
@@ -108,7 +108,7 @@ def test_a_mask_leaves_other_histograms_alone():
     masked = A["n"] == 0
     columns = A | {"up": np.ma.masked_array(np.full(300, 2.0), masked)}
     systematics = {"s": {"hi": {"reweight": "up"}, "lo": {"reweight": 0.5}}}
-    (sample,) = Workspace(background=Events(columns), systematics=systematics, **AXIS).channels[0].samples
+    (sample,) = Workspace(background=Events(columns), systematics=systematics, split=False, **AXIS).channels[0].samples
     assert sample.nominal.values.tolist() == counts(A["m"]).tolist()
     assert sample.modifiers[0].hi.tolist() == (2 * counts(A["m"][~masked])).tolist()
 

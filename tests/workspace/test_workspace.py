@@ -91,7 +91,7 @@ def test_regions_snap_afresh_after_a_rebin():
         ({"systematics": {"jes": {"up": 1.1, "down": 0.9}}}, "'up'; call its sides `hi` and `lo`"),
         ({"systematics": {"jes": {"hi": 1.1, "symmetrize": True}}}, "'symmetrize'; did you mean 'symmetrise'"),
         ({"systematics": {"jes": {"zz": 0.1, "prune": 0.01}}}, "'prune' where a sample's name belongs"),
-        ({"systematics": {"jes": {"hi": 1.1}}}, "with `symmetrise`.*not a mapping of 'hi'"),
+        ({"systematics": {"jes": {"hi": 1.1}}}, "only one side.*with `symmetrise`"),
         ({"systematics": {"jes": {"ZZ": 0.1}}}, "'jes' names sample 'ZZ'.*did you mean 'zz'"),
         ({"systematics": {"jes": 1.1}}, "0.05 for 5%"),
         ({"parameters": {"mu": {"start": 1}}}, "unknown parameter 'mu'"),

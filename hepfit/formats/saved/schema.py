@@ -187,7 +187,7 @@ PLACED_SHAPE = Record(
 # Modifiers
 
 FACTORS: dict[str, Kind] = {"name": TEXT, "hi": NUMBER, "lo": NUMBER}
-VARIATIONS: dict[str, Kind] = {"name": TEXT, "hi": ARRAY, "lo": ARRAY}
+VARIATIONS: dict[str, Kind] = {"name": TEXT, "hi": ARRAY, "lo": ARRAY, "noise": OrNull(ARRAY)}
 BIN_ERRORS: dict[str, Kind] = {"name": TEXT, "errors": ARRAY, "sigmas": OrNull(NUMBER)}
 MODIFIER = OneOf(
     Record("Formula", modifiers.Formula, {"name": TEXT}),
@@ -195,8 +195,13 @@ MODIFIER = OneOf(
     Record("Lumi", modifiers.Lumi, {"name": TEXT, "uncertainty": OrNull(NUMBER)}),
     Record("NormSys", modifiers.NormSys, FACTORS),
     Record("LogNormal", modifiers.LogNormal, FACTORS),
-    Record("HistoSys", modifiers.HistoSys, VARIATIONS),
-    Record("Morph", modifiers.Morph, VARIATIONS | {"logarithmic": FLAG, "smooth_range": NUMBER, "normalised": FLAG}),
+    Record("HistoSys", modifiers.HistoSys, VARIATIONS, optional=["noise"]),
+    Record(
+        "Morph",
+        modifiers.Morph,
+        VARIATIONS | {"logarithmic": FLAG, "smooth_range": NUMBER, "normalised": FLAG},
+        optional=["noise"],
+    ),
     Record("ShapeFactor", modifiers.ShapeFactor, {"name": TEXT}),
     Record("StatError", modifiers.StatError, BIN_ERRORS, optional=["sigmas"]),
     Record("BinShift", modifiers.BinShift, BIN_ERRORS, optional=["sigmas"]),

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self, Unpack
 
 import numpy as np
 
-from hepfit.errors import FitError, choose, listing
+from hepfit.errors import FitError, HepfitError, choose, listing
 from hepfit.execution.run import RunOptions
 from hepfit.inference.fits.derived import profile_of
 from hepfit.inference.fits.goodness import GoodnessOfFit, goodness_of_fit
@@ -132,6 +132,11 @@ class Fit(Result, ProblemSource):
     @property
     def likelihood(self) -> Likelihood:
         return self._solved.likelihood
+
+    def fitted_values(self) -> dict[str, float]:
+        if not self.valid:
+            raise HepfitError("the fit is not valid, so its values mean nothing; see its warnings")
+        return self.values
 
     def with_problem(self, problem: Problem) -> Self:
         """The same result, as the solution of a problem that differs in nothing that it rests on."""
