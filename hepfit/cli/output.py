@@ -6,10 +6,19 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from typing import NamedTuple
 
+from hepfit.cli.moves import (
+    FileMove,
+    files_in,
+    is_file_in,
+    move_all_or_none,
+    moves_of,
+    obstacle_to,
+    remove_empty_subfolders,
+)
 from hepfit.disk import writing
 from hepfit.errors import HepfitError, listing
 from hepfit.execution.checkpoint import Checkpoint
@@ -24,11 +33,6 @@ BLINDED_CHECKPOINT = "unfinished-blinded.checkpoint"
 WORTH_KEEPING_SECONDS = 1.0
 MOVING_SECONDS = 10.0
 """The longest that another run can take to move its files into place."""
-
-
-class FileMove(NamedTuple):
-    source: Path
-    target: Path
 
 
 @contextmanager
@@ -64,11 +68,11 @@ class Output:
 
     @contextmanager
     def staged(self) -> Iterator[Path]:
-        """A folder for the run's files. They reach `self.folder` only if the block ends without an exception.
+        """A folder for the run's files, at any depth. They reach `self.folder` only if the block ends well.
 
         If another run has ended there since this one began, that one stays, and `self.folder` becomes a new one.
         """
-        with scratch(self.folder) as stage:
+        with scratch(self.folder) as stage, scratch(self.folder) as trash:
             yield stage
             with _alone(self.folder):
                 if _stamp(self.folder) != self._stamp_at_start:
@@ -77,18 +81,18 @@ class Output:
                     _tell(
                         f"another run has written to '{shared}' meanwhile, so this one's files are in '{self.folder}'"
                     )
-                moves = _moves_into(self.folder, stage)
+                moves = _moves_into(self.folder, stage, trash)
                 try:
-                    _move(moves)
-                except KeyboardInterrupt:  # too late to stop: half of each run would be left
-                    _move(moves)
-                    raise
+                    move_all_or_none(moves)
+                finally:
+                    remove_empty_subfolders(self.folder, chain.from_iterable(moves))
 
 
 class _StoredRun(NamedTuple):
     """The run whose results are in a folder."""
 
     files: list[str]
+    """results.json, and then those that it lists and that are in the folder."""
     valid: bool = False
     shows_data: bool = False
     """Whether it had data, and did not blind them."""
@@ -98,11 +102,10 @@ class _StoredRun(NamedTuple):
 def _run_in(folder: Path) -> _StoredRun:
     try:
         record = load_results(folder / RESULTS)
-        present = {path.name for path in folder.iterdir() if path.is_file()}
-        listed = [*record["figures"], *record.get("documents", ())]
+        listed = dict.fromkeys([RESULTS, *record["figures"], *record.get("documents", ())])
         has_data = any(channel["data"] is not None for channel in record["workspace"]["channels"].values())
         return _StoredRun(
-            files=[RESULTS, *(name for name in listed if name in present)],
+            files=[name for name in listed if is_file_in(folder, name)],
             valid=bool(record["valid"]),
             shows_data=has_data and not record["blinded"],
             model=next(iter(record["inputs"]), ""),
@@ -165,16 +168,14 @@ def _move_unblinded_runs_out(folder: Path) -> None:
         beside = _new_folder(beside)
         for file in files:
             target = beside / file.relative_to(folder)
-            target.parent.mkdir(exist_ok=True)
+            target.parent.mkdir(parents=True, exist_ok=True)
             shutil.move(file, target)
     except OSError as error:
         raise HepfitError(
             f"'{folder}' holds an unblinded run, which cannot be moved to '{beside}' ({error.strerror}); "
             "give the blinded run another --out"
         ) from None
-    for place in inner:
-        with suppress(OSError):
-            place.rmdir()
+    remove_empty_subfolders(folder, files)
     _tell(f"the files of an unblinded run were in the output folder, and are now in '{beside}'")
 
 
@@ -183,39 +184,36 @@ def _tell(message: str) -> None:
     print(f"warning: {message}", file=sys.stderr)
 
 
-def _moves_into(folder: Path, stage: Path) -> list[FileMove]:
-    """A run that is not valid moves a valid predecessor into `last-valid` rather than replace it."""
+def _moves_into(folder: Path, stage: Path, trash: Path) -> list[FileMove]:
+    """A run that is not valid moves a valid predecessor into `last-valid` rather than replace it.
+
+    results.json is the first to arrive and the last to be thrown away, so that it lists what a killed run leaves.
+    """
     new = _run_in(stage)
     old = _run_in(folder)
-    _refuse_to_overwrite(folder, new.files)
+    staged = sorted(files_in(stage), key=lambda name: name != RESULTS)
+    _refuse_to_overwrite(folder, staged)
+    arriving = moves_of(staged, source=stage, target=folder)
     if old.valid and not new.valid:
         kept = folder / LAST_VALID
         _refuse_to_overwrite(kept, old.files)
-        kept.mkdir(exist_ok=True)
-        keeping = _replacing(kept, _run_in(kept).files, source=folder, new=old.files, trash=stage)
-        return keeping + _replacing(folder, [], source=stage, new=new.files, trash=stage)
+        leaving = moves_of(reversed(_run_in(kept).files), source=kept, target=trash)
+        return leaving + moves_of(old.files, source=folder, target=kept) + arriving
     if old.files and old.model != new.model:
         _tell(f"this run has replaced that of {old.model!r} in '{folder}'; give each its own --out to keep both")
-    return _replacing(folder, old.files, source=stage, new=new.files, trash=stage)
+    return moves_of(reversed(old.files), source=folder, target=trash) + arriving
 
 
 def _refuse_to_overwrite(folder: Path, names: list[str]) -> None:
-    ours = _run_in(folder).files
-    foreign = [name for name in names if name not in ours and (folder / name).exists()]
+    ours = set(_run_in(folder).files)
+    foreign = []
+    for name in names:
+        obstacle = obstacle_to(folder, name)
+        if obstacle:
+            foreign.append(obstacle)
+        elif name not in ours and (folder / name).exists():
+            foreign.append(name)
     if foreign:
-        raise HepfitError(f"'{folder}' holds {listing(foreign)}, which no earlier run wrote; move it, or change --out")
-
-
-def _replacing(target: Path, old: list[str], *, source: Path, new: list[str], trash: Path) -> list[FileMove]:
-    """The moves that replace one run by another. After each, results.json lists every file of the run."""
-    stale = [FileMove(target / name, trash / f"stale-{name}") for name in old if name not in new]
-    return stale + [FileMove(source / name, target / name) for name in new]
-
-
-def _move(moves: list[FileMove]) -> None:
-    """Each is taken off the list once it is done, so that an interrupted call can be repeated."""
-    while moves:
-        move = moves[0]
-        if move.source.exists():
-            move.source.replace(move.target)
-        moves.pop(0)
+        raise HepfitError(
+            f"'{folder}' holds {listing(dict.fromkeys(foreign))}, which no earlier run wrote; move it, or change --out"
+        )

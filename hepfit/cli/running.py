@@ -3,29 +3,27 @@
 import hashlib
 import json
 import platform
-import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
-from typing import NamedTuple
 
-from hepfit.cli import output
+from hepfit.cli import output, summary
 from hepfit.cli.figures import figure_settings, heading, save_figure
+from hepfit.cli.moves import files_in
+from hepfit.cli.planned_figures import planned_figures
 from hepfit.cli.screen import Screen
 from hepfit.config.analysis import Analysis, Outcome, reason
 from hepfit.execution.checkpoint import Checkpoint
 from hepfit.execution.run import RunOptions
 from hepfit.formats import results
-from hepfit.results import Displayed, Table, plain
-from hepfit.studies.check import check
+from hepfit.report import Picture, Problem, page, problems_of
+from hepfit.results import plain
+from hepfit.studies.check import Check, check
 from hepfit.workspace import Workspace
 
 PACKAGES = ("hepfit", "numpy", "scipy", "numba", "iminuit", "uproot", "matplotlib", "mplhep")
-MOST_ROWS = 10
-LONGEST_CHANNEL_IN_FILE_NAME = 50
 
 
 def command_line(models: Sequence[Path], options: Mapping[str, object]) -> str:
@@ -77,7 +75,7 @@ class _AnalysisRun:
         self.inputs = _inputs(analysis, workspace)
         self.outcomes: list[Outcome] = []
         self.errors: dict[str, str] = {}
-        self.suspects: Table | None = None
+        self.suspects: Check | None = None
 
     @property
     def valid(self) -> bool:
@@ -89,72 +87,81 @@ class _AnalysisRun:
             yield
         except Exception as error:
             self.errors[part] = reason(error)
-            self.show(f"{part}: FAILED\n  ! {reason(error)}")
+            self.show(f"{part}: FAILED")
 
     def do_steps(self, how: RunOptions) -> None:
-        self.show(f"{heading(self.analysis)}\n\n{_brief(self.workspace.table())}")
+        self.show(summary.opening(heading(self.analysis), self.workspace))
         for outcome in self.analysis.outcomes(**how):
             self.outcomes.append(outcome)
             if outcome.error:
                 self.errors[outcome.key] = outcome.error
-            is_unasked_detail = self.analysis.listed is None and outcome.is_detail
-            if not is_unasked_detail or not outcome.valid:
-                self.show(outcome.table.text())
+            if not outcome.is_detail:
+                self.show(summary.step_text(outcome))
         with self.attempt("check"):
             checked = check(self.workspace)
             if checked.findings:
-                self.suspects = checked.table()
+                self.suspects = checked
 
     def write(self, out: output.Output) -> None:
-        from hepfit.report import page
-
         with out.staged() as stage:
             pictures = self._save_figures(stage)
-            figures = sorted(path.name for path in stage.iterdir())
-            texts = self._table_files()
-            record = self._record(figures, documents=[output.REPORT, *sorted(texts)])
-            texts[output.REPORT] = page(
+            figures = files_in(stage)
+            self._save_tables(stage)
+            # Whatever is in the stage by now is listed in results.json.
+            documents = [name for name in files_in(stage) if name not in figures]
+            record = self._record(figures, documents=[output.REPORT, *documents])
+            problems = problems_of(self.outcomes, self.errors, self.show.take_warnings(), self.workspace.notes)
+            self._show_ending(problems)
+            report = page(
                 title=heading(self.analysis),
                 command=self.command,
                 record=record,
                 outcomes=self.outcomes,
-                warnings=self.show.warnings,
+                problems=problems,
                 suspects=self.suspects,
                 pictures=pictures,
             )
-            texts[results.NAME] = json.dumps(plain(record), indent=1) + "\n"
-            for name, text in texts.items():
-                (stage / name).write_text(text, encoding="utf-8", errors="backslashreplace")
+            _write_text(stage / output.REPORT, report)
+            _write_text(stage / results.NAME, json.dumps(plain(record), indent=1) + "\n")
         count = "1 figure" if len(figures) == 1 else f"{len(figures)} figures"
         self.show(f"\nWrote {out.folder / output.REPORT}, with {results.NAME}, tables and {count} beside it.")
 
-    def _save_figures(self, stage: Path) -> dict[str, bytes]:
+    def _show_ending(self, problems: list[Problem]) -> None:
+        """The diagnostics that the config lists, and then the problems."""
+        problems_text = summary.problems_text(problems, self.suspects)
+        details = [outcome for outcome in self.outcomes if outcome.is_detail and outcome.valid]
+        if details and self.analysis.listed is not None:
+            self.show(summary.details_text(details, lines_taken=self.show.lines + len(problems_text.splitlines())))
+        if problems_text:
+            self.show(problems_text)
+
+    def _save_figures(self, stage: Path) -> list[Picture]:
         """Write them in the config's formats, and return each as a PNG for the report, in the order of drawing."""
         formats = figure_settings(self.analysis).get("formats", ["png"])
-        pictures: dict[str, bytes] = {}
         if not formats:
-            return pictures
-        for figure in _figures(self.workspace, self.outcomes):
+            return []
+        pictures: dict[Path, Picture] = {}
+        for figure in planned_figures(self.workspace, self.outcomes):
             paths = [stage / f"{figure.name}.{ending}" for ending in sorted({*formats, "png"})]
+            folder = paths[0].parent
+            folder.mkdir(parents=True, exist_ok=True)
             with self.attempt(f"figure {figure.name}"):
                 save_figure(figure.subject, self.analysis, paths, **figure.options)
-            for path in sorted(stage.glob("*.png")):  # a subject may have several views
-                if path.stem not in pictures:
-                    pictures[path.stem] = path.read_bytes()
+            for path in sorted(folder.glob("*.png")):  # a subject may have several views
+                if path not in pictures:
+                    name = path.relative_to(stage).with_suffix("").as_posix()
+                    pictures[path] = Picture(name, path.read_bytes(), figure.options.get("channel"))
         if "png" not in formats:
-            for name in pictures:
-                (stage / f"{name}.png").unlink()
-        return pictures
+            for path in pictures:
+                path.unlink()
+        return list(pictures.values())
 
-    def _table_files(self) -> dict[str, str]:
-        """The text of each, by its name."""
+    def _save_tables(self, stage: Path) -> None:
         tables = {"workspace": self.workspace.table()}
         tables |= {outcome.key: outcome.table for outcome in self.outcomes if outcome.valid}
-        texts = {}
         for key, table in tables.items():
-            texts[f"{key}.tex"] = table.latex()
-            texts[f"{key}.csv"] = table.csv()
-        return texts
+            _write_text(stage / f"{key}.tex", table.latex())
+            _write_text(stage / f"{key}.csv", table.csv())
 
     def _record(self, figures: list[str], documents: list[str]) -> dict[str, object]:
         """What results.json holds."""
@@ -196,31 +203,5 @@ def _sha256(path: Path) -> str:
         return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"
 
 
-def _brief(yields: Table) -> str:
-    """The yields, if they leave room on the screen for the results."""
-    if len(yields.rows) > MOST_ROWS:
-        yields = replace(yields, header=(), rows=[["`hepfit check` lists the yields"]])
-    return yields.text()
-
-
-class _PlannedFigure(NamedTuple):
-    name: str
-    subject: Displayed
-    options: dict[str, str]
-
-
-def _figures(workspace: Workspace, outcomes: list[Outcome]) -> Iterator[_PlannedFigure]:
-    """Each channel of several bins has its own spectrum. Diagnostics come last."""
-    from hepfit.plots import has_figure, options_of
-
-    subjects: dict[str, Displayed] = {"spectrum": workspace}
-    for outcome in sorted(outcomes, key=lambda outcome: outcome.is_detail):
-        if outcome.result is not None and outcome.valid and has_figure(outcome.result):
-            subjects[outcome.key] = outcome.result
-    for name, subject in subjects.items():
-        yield _PlannedFigure(name, subject, {})
-        if len(workspace.channels) > 1 and "channel" in options_of(subject):
-            for number, channel in enumerate(workspace.channels, start=1):
-                if channel.bins > 1:
-                    safe_name = re.sub(r"[^\w-]+", "_", channel.name)[:LONGEST_CHANNEL_IN_FILE_NAME]
-                    yield _PlannedFigure(f"{name}_{number}_{safe_name}", subject, {"channel": channel.name})
+def _write_text(path: Path, text: str) -> None:
+    path.write_text(text, encoding="utf-8", errors="backslashreplace")

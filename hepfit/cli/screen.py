@@ -24,6 +24,17 @@ class Screen:
         """Each warning so far, once."""
         return list(dict.fromkeys(str(warning.message) for warning in self.caught))
 
+    def take_warnings(self) -> list[str]:
+        """Those so far, for a caller that prints them itself."""
+        taken = self.warnings
+        self.caught.clear()
+        return taken
+
+    @property
+    def lines(self) -> int:
+        """How many it has printed."""
+        return sum(text.count("\n") + 1 for text in self.shown)
+
 
 @contextmanager
 def printing() -> Iterator[Screen]:

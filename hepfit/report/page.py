@@ -2,13 +2,15 @@
 
 import json
 from base64 import b64encode
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
-
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from hepfit.config.analysis import Outcome
+from hepfit.report.problems import Problem
+from hepfit.report.systematics_map import systematics_map
 from hepfit.results import Table, plain
+from hepfit.studies.check import Check
 from hepfit.workspace import Workspace
 
 HEADLINES = ("fit", "interval", "feldman_cousins", "significance", "exclusion", "upper_limit")
@@ -19,22 +21,40 @@ WIDTH_IN_PNG = slice(16, 20)
 """The bytes of a PNG file's header that hold its width."""
 
 
+class Picture(NamedTuple):
+    name: str
+    png: bytes
+    channel: str | None
+    """The channel, if it shows a single one of several."""
+
+    @property
+    def base64(self) -> str:
+        return b64encode(self.png).decode()
+
+    @property
+    def is_wide(self) -> bool:
+        return int.from_bytes(self.png[WIDTH_IN_PNG]) > WIDE_PIXELS
+
+
 def page(
     *,
     title: str,
     command: str,
     record: Mapping[str, Any],
     outcomes: Sequence[Outcome],
-    warnings: Iterable[str],
-    suspects: Table | None,
-    pictures: Mapping[str, bytes],
+    problems: Sequence[Problem],
+    suspects: Check | None,
+    pictures: Sequence[Picture],
 ) -> str:
-    """The report. `record` is what results.json holds, and `pictures` are PNG files by name.
+    """The report. `record` is what results.json holds.
 
     It holds no time and no folder, so the same run gives the same bytes.
     """
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
     workspace: Workspace = record["workspace"]
     valid = [outcome for outcome in outcomes if outcome.valid]
+    told = {problem.message for problem in problems}
     config = None
     if record["config"]:
         config = json.dumps(plain(record["config"]), indent=1, ensure_ascii=False)
@@ -50,32 +70,26 @@ def page(
         title=title,
         command=command,
         record=record,
-        invalid=[outcome for outcome in outcomes if outcome.result is not None and not outcome.valid],
-        warnings=_warnings(outcomes, warnings, workspace.notes),
-        notes=workspace.notes,
-        suspects=suspects,
         headlines=[outcome for outcome in valid if outcome.step in HEADLINES and outcome.table.rows],
         results=[outcome for outcome in outcomes if not outcome.is_detail],
-        nominal=workspace.table(),
+        problems=problems,
+        suspects=suspects,
+        pictures=[picture for picture in pictures if picture.channel is None],
+        channel_pictures=_by_channel(pictures),
+        nominal=replace(workspace.table(), notes=()),
         yields=[outcome for outcome in outcomes if outcome.step == "yields"],
+        treatments=[note for note in workspace.notes if note not in told],
+        map=systematics_map(workspace.model),
         details=[outcome for outcome in outcomes if outcome.is_detail and outcome.step != "yields"],
-        pictures={name: b64encode(picture).decode() for name, picture in pictures.items()},
-        wide={name for name, picture in pictures.items() if int.from_bytes(picture[WIDTH_IN_PNG]) > WIDE_PIXELS},
         inputs=Table("Inputs", [[name, digest or "not recorded"] for name, digest in record["inputs"].items()]),
         versions=Table("Versions", list(record["versions"].items())),
         config=config,
     )
 
 
-def _warnings(outcomes: Sequence[Outcome], issued: Iterable[str], notes: Sequence[str]) -> dict[str, list[str]]:
-    """Each warning once, with the steps that gave it. Those of invalid results stand with these."""
-    steps: dict[str, list[str]] = {message: [] for message in issued if message not in notes}
-    for outcome in outcomes:
-        if outcome.result is None:
-            continue
-        for message in outcome.result.warnings:
-            if outcome.valid:
-                steps.setdefault(message, []).append(outcome.key)
-            else:
-                steps.pop(message, None)
-    return steps
+def _by_channel(pictures: Sequence[Picture]) -> dict[str, list[Picture]]:
+    by_channel: dict[str, list[Picture]] = {}
+    for picture in pictures:
+        if picture.channel is not None:
+            by_channel.setdefault(picture.channel, []).append(picture)
+    return by_channel
