@@ -1,6 +1,6 @@
 """Files at any depth of a folder, named by their paths from it, and moving many of them as one."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -37,7 +37,7 @@ def moves_of(names: Iterable[str], *, source: Path, target: Path) -> list[FileMo
     return [FileMove(source / name, target / name) for name in names]
 
 
-def move_all_or_none(moves: Sequence[FileMove]) -> None:
+def move_all_or_none(moves: Iterable[FileMove]) -> None:
     """A failure or an interruption puts every file back. Each target must be free by the time of its move."""
     begun = []
     try:

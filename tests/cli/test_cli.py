@@ -48,7 +48,9 @@ def record(folder="hepfit-output"):
 
 
 def contents(folder="hepfit-output"):
-    return {path.name: path.is_file() and path.read_bytes() for path in Path(folder).iterdir()}
+    """Every file's bytes by its path, and False for a folder that is empty."""
+    paths = [path for path in Path(folder).rglob("*") if path.is_file() or not any(path.iterdir())]
+    return {path.relative_to(folder).as_posix(): path.is_file() and path.read_bytes() for path in paths}
 
 
 def offsets(interval):

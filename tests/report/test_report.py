@@ -22,6 +22,11 @@ signal: {"<script>": [10, 0]}
 background: {"$_{": [40, 60], "=1+1": [10, 40]}
 systematics: {"<b>": {"$_{": 0.1}}
 """
+WIDTHS_IN_THE_MAP = """[".map thead tr:last-child th:last-child", ".map td"].map(cell => {
+    const range = document.createRange();
+    range.selectNodeContents(document.querySelector(cell));
+    return range.getBoundingClientRect().width;
+})"""
 
 
 def report():
@@ -38,7 +43,7 @@ def test_names_stay_text_and_the_page_holds_the_files_figures(cli):  # noqa: F81
     assert not re.search("<script|<img src=x", report())
     assert "<td>&lt;script&gt;</td>" in section("yields") and "<td>$_{</td>" in section("yields")
     assert "Simulated data" in report() and "Blinded" not in report()
-    assert re.findall('<section id="(.*?)"', report())[:4] == ["problems", "results", "yields", "figures"]
+    assert re.findall('<section id="(.*?)"', report())[:4] == ["results", "problems", "figures", "yields"]
     files = contents()
     assert sorted(files) == sorted(["results.json", *record()["figures"], *record()["documents"]])
     pictures = map(b64decode, re.findall('base64,(.*?)"', report()))
@@ -59,12 +64,26 @@ def test_a_browser_shows_the_page_offline_at_any_width(cli):  # noqa: F811
             page.on(event, lambda message: events.append(str(message)))
         page.on("request", lambda request: events.append(request.url))
         page.goto(address)
+        page.click("#map summary")
         for width in (1280, 360):
             page.set_viewport_size({"width": width, "height": 800})
             assert page.evaluate("document.documentElement.scrollWidth") <= width
+            assert page.evaluate("document.querySelector('.headline').offsetTop") < 400
+            assert page.is_visible("nav a[href='#problems']")
+            names, letters = page.evaluate(WIDTHS_IN_THE_MAP)
+            assert letters == pytest.approx(names, abs=1)
         assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
         assert "<script>" in page.inner_text("#yields")
+        assert page.locator("#map tbody tr > *").all_inner_texts() == ["<b>", ".N."]
     assert events == [address]
+
+
+@pytest.mark.parametrize("config", [NAMES, QUICK + "steps: []"], ids=["all sections", "few"])
+def test_the_contents_list_leads_to_every_section(cli, config):  # noqa: F811
+    cli("run", "c.yaml", config=config)
+    links = re.findall('href="#(.*?)"', re.search("<nav.*</nav>", report(), re.DOTALL)[0])
+    assert [link for link in links if not link.startswith("step-")] == re.findall('<section id="(.*?)"', report())
+    assert all(report().count(f'id="{link}"') == 1 for link in links)
 
 
 def test_the_page_has_figures_whatever_the_files_format(cli):  # noqa: F811
@@ -74,7 +93,7 @@ def test_the_page_has_figures_whatever_the_files_format(cli):  # noqa: F811
     assert "Blinded" in report() and "hepfit run c.yaml --blind" in section("reproduce")
 
 
-def test_problems_come_first_and_the_other_results_stay(cli):  # noqa: F811
+def test_failures_head_the_problems_and_the_other_results_stay(cli):  # noqa: F811
     config = "data: [9]\nsignal: [2]\nbackground: [5]\nsidebands: [[0, 1]]\nfigures: {formats: []}\n"
     ran = cli("run", "c.yaml", config=config + f"steps: [fit, {FAILING_STEP}, {{fit: {{fix: {{alpha: 1}}}}}}]")
     assert ran.status == 1 and "exit status 1" in report()
