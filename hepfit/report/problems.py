@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 
 from hepfit.config.analysis import Outcome
 
-_QUOTED_NAME = re.compile(r"""(?<!\w)('.*?'|".*?")(?!\w)""")
-_TREATMENT = re.compile(r"\b(prun|symmetris|smooth)(e|ed|ing)?\b", re.IGNORECASE)
+ASKED_FOR = re.compile(r"(systematic .+ is |shape |normalisation )?(pruned|symmetrised|smoothed)\b")
+"""How the notes begin that are no problems. Any other may be one, since a saved workspace keeps warnings as notes."""
 
 
 class Problem(NamedTuple):
@@ -29,7 +29,7 @@ def problems_of(
         problems.append(Problem("warning", label, message))
     told = {problem.message for problem in problems}
     for note in dict.fromkeys(notes):
-        if note not in told and not _was_asked_for(note):
+        if note not in told and not ASKED_FOR.match(note):
             problems.append(Problem("note", "Note", note))
     return problems
 
@@ -48,11 +48,3 @@ def _warnings(outcomes: Sequence[Outcome], issued: Sequence[str]) -> dict[str, l
                 of_invalid.add(message)
     of_no_step: dict[str, list[str]] = {message: [] for message in issued if message not in of_invalid}
     return of_no_step | of_valid
-
-
-def _was_asked_for(note: str) -> bool:
-    """Whether it only tells of pruning, symmetrising or smoothing.
-
-    That a note came without a warning is not enough: a saved workspace keeps its warnings as notes.
-    """
-    return bool(_TREATMENT.search(_QUOTED_NAME.sub("", note)))

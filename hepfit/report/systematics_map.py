@@ -104,7 +104,7 @@ def _single_effects(sample: Sample) -> Iterator[tuple[str, Effect]]:
         if isinstance(modifier, Factor):
             for name in modifier.names():
                 yield name, Effect.NORMALISATION
-        elif isinstance(modifier, NormSys) and (modifier.hi != 1 or modifier.lo != 1):
+        elif isinstance(modifier, NormSys) and max(abs(modifier.hi - 1), abs(modifier.lo - 1)) > ROUNDING:
             yield modifier.name, Effect.NORMALISATION
         elif isinstance(modifier, HistoSys):
             yield modifier.name, _effect_of_variation(modifier, sample)

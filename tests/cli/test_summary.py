@@ -78,8 +78,9 @@ def test_the_notes_of_a_saved_workspace_are_not_lost(cli):  # noqa: F811
     ("note", "is_problem"),
     [
         ("systematic 'jes' is pruned (no bin moves by over 0.5%) for sr/top", False),
-        ("3 systematics are symmetrised", False),
-        ("the signal's and the background's variations are smoothed", False),
+        ("shape pruned (no bin moves by over 0.5%): jes on sr/top and 4 more", False),
+        ("smoothed: jes on sr/top", False),
+        ("the negative bins of smoothed.root:top count as zero, as in Combine", True),
         ("the observations 'pruned' belong to no channel and are ignored", True),
         ("the signal's MC statistics are left out", True),
     ],

@@ -21,7 +21,7 @@ def letters(workspace):
     ("nominal", "modifiers", "letter"),
     [
         ([10, 20], [NormSys("a", 1.1, 0.9)], "N"),
-        ([10, 20], [NormSys("a", 1, 1)], "."),
+        ([10, 20], [NormSys("a", 1 + 1e-15, 1)], "."),
         ([0, 0], [NormSys("a", 1.1, 0.9)], "."),
         ([10, 20], [Lumi("a", 0.02)], "N"),
         ([10, 20], [HistoSys("a", [11, 22], [9, 18])], "N"),
