@@ -14,14 +14,17 @@ DOTS_PER_INCH = 150
 
 
 def heading(analysis: Analysis) -> str:
-    """What stands above the summary and every figure."""
+    """What stands above the summary, and above every figure that has no experiment's label."""
     title = analysis.config.get("title") or analysis.file_name
     return f"{title} (simulated data)" if analysis.config.get("simulated") else title
 
 
 def figure_settings(analysis: Analysis) -> dict[str, Any]:
     figures = analysis.config.get("figures") or {}
-    return {key: value for key, value in figures.items() if value is not None}
+    settings = {key: value for key, value in figures.items() if value is not None}
+    if analysis.config.get("simulated") and settings.get("experiment"):  # there may be no heading to say so
+        settings["simulated"] = True
+    return settings
 
 
 def save_figure(subject: Displayed, analysis: Analysis, paths: Sequence[Path], **options: Any) -> None:
@@ -39,20 +42,24 @@ def save_titled(
 
     from hepfit.plots import draw, options_of
     from hepfit.plots.registry import further_views
-    from hepfit.plots.style import experiment, figure_options, literal
+    from hepfit.plots.stamp import Stamp
+    from hepfit.plots.style import figure_options, in_style
+    from hepfit.plots.text import literal
 
     settings = {key: value for key, value in settings.items() if key in options_of(subject)}
     chosen = settings | options
-    with experiment(chosen.pop("style", None)):
+    experiment = chosen.get("experiment", "")
+    with in_style(chosen.get("style") or Stamp(experiment).style):
         figure = Figure(**figure_options())
+        if chosen.get("titles") or not experiment:
+            figure.suptitle(literal(title), fontweight="bold", fontsize="medium", wrap=True, usetex=False)
         draw(subject, figure.add_subplot(), **chosen)
-        figure.suptitle(literal(title), fontweight="bold", wrap=True)
     for path in paths:
         ending = path.suffix.removeprefix(".").lower()
         choose("figure format", ending, get_args(FigureFormat))
         with replacing(path) as draft:
             figure.savefig(draft, format=ending, dpi=DOTS_PER_INCH)
     if not options:
-        for view in further_views(subject):
+        for view, view_options in further_views(subject).items():
             beside = [path.with_stem(f"{path.stem}_{view}") for path in paths]
-            save_titled(subject, title, settings, beside, show=view)
+            save_titled(subject, title, settings, beside, **view_options)

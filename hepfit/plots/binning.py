@@ -6,6 +6,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import NullFormatter
 
 from hepfit.plots import histograms, style
+from hepfit.plots.text import typeset
 from hepfit.results import number
 from hepfit.studies.binning import Binning
 
@@ -24,7 +25,7 @@ def draw_binning(binning: Binning, ax: Axes) -> None:
     ax.set_xlim(edges[0], edges[-1])
     style.legend(ax, [(Patch(color=red), "Signal"), (Patch(color=blue), "Background")])
 
-    x_label = style.literal(binning.label)
+    x_label = typeset(binning.label)
     significance = number(binning.significance, 3)
     title = f"{len(widths)} bins: {significance} sigma expected, {binning.significance_lost:.1%} lost"
     is_known = np.isfinite(binning.effective_events)

@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
-from hepfit.errors import choose
+from hepfit.errors import HepfitError, choose, matching, shown
 from hepfit.inference.quantities import propagate
 from hepfit.inference.yields import BinSums
 from hepfit.likelihood.base import Inverse
@@ -19,10 +19,14 @@ from hepfit.model.channel import Channel, any_blinded, runs
 from hepfit.model.edges import labels_of
 from hepfit.model.event_weights import merged
 from hepfit.model.fine_bins import even_edges_among, regrouped
-from hepfit.model.histogram import BinMap, Histogram
+from hepfit.model.histogram import BinMap, Histogram, finite
 from hepfit.model.region import Region
 from hepfit.plots import histograms, style
+from hepfit.plots.labels import Labels
+from hepfit.plots.text import letters, short, typeset, with_unit
 from hepfit.results import Array, number
+from hepfit.results.figure_choices import LowerPanel
+from hepfit.results.units import unit_of
 
 MOST_BINS = 100
 """Finer bins are merged for the eye, unless `rebin` says otherwise."""
@@ -59,10 +63,41 @@ class Spectrum:
     """The bins' names, where each is a channel."""
     left_out: NDArray[np.bool_] | None = None
     """Those of the bins of all the model's channels that have no part in what is drawn."""
+    per_width: float | None = None
+    """The width that all contents are scaled to, if they are."""
 
     @property
     def total(self) -> Array:
         return sum(self.samples.values(), np.zeros(len(self.counts)))
+
+    @property
+    def has_data(self) -> bool:
+        return bool(np.isfinite(self.counts).any())
+
+    @property
+    def errors(self) -> Array:
+        """Of the data: a row down and a row up."""
+        return histograms.poisson_errors(self.counts, self.weights)
+
+    @property
+    def widths(self) -> Array:
+        return np.diff(self.edges)
+
+    @property
+    def has_even_bins(self) -> bool:
+        return np.allclose(self.widths, self.widths[0], rtol=1e-3, atol=0)
+
+    @property
+    def scale(self) -> Array:
+        """What each bin's events have been multiplied by."""
+        return self.per_width / self.widths if self.per_width else np.ones(len(self.counts))
+
+    def divided_to(self, width: float | None) -> "Spectrum":
+        """With the events for this width of the axis in each bin or, with none, the plain events."""
+        factors = replace(self, per_width=width).scale / self.scale
+        samples = {name: values * factors for name, values in self.samples.items()}
+        counts, weights = self.counts * factors, self.weights * factors
+        return replace(self, samples=samples, counts=counts, weights=weights, per_width=width)
 
     def mapped(self, bins: BinMap) -> "Spectrum":
         edges = self.edges
@@ -81,18 +116,51 @@ class Spectrum:
 class SpectrumOptions(TypedDict, total=False):
     """The options of every spectrum."""
 
-    channel: str
+    channel: str | Sequence[str]
     x_range: Sequence[float]
     rebin: int | Sequence[float]
     log: bool
+    per_width: bool | float
+    overlay: bool | float
+    curves: bool
+    panel: LowerPanel
+    regions: bool
 
 
-def spectrum_of(channels: Sequence[Channel], yields: SampleYields, options: SpectrumOptions) -> Spectrum:
-    """One channel or, where there are several and none is chosen, one bin for each."""
-    name = options.get("channel")
-    if name is None and len(channels) > 1:
+def factor_of(given: object, option: str) -> float | None:
+    """The value of an option that is off, on for a factor of 1, or a factor."""
+    if given is None or given is False:
+        return None
+    if given is True:
+        return 1.0
+    factor = finite(given, f"`{option}`")
+    if factor <= 0:
+        raise HepfitError(f"`{option}` is true, false or a number above 0, not {factor:g}")
+    return factor
+
+
+def chosen_channels(channels: Sequence[Channel], options: SpectrumOptions) -> list[Channel]:
+    """Those that `channel` names or matches. With no choice among several, none: each is then one bin."""
+    by_name = {channel.name: channel for channel in channels}
+    wanted = options.get("channel")
+    if not wanted:
+        return [] if len(channels) > 1 else list(channels)
+    patterns = [wanted] if isinstance(wanted, str) else wanted
+    if not isinstance(patterns, list | tuple) or not all(isinstance(pattern, str) for pattern in patterns):
+        raise HepfitError(f"`channel` is a name, a pattern such as '*' or a list of those, not {shown(wanted)}")
+    names = []
+    for pattern in patterns:
+        names += [pattern] if pattern in by_name else matching("channel", pattern, by_name)
+    return [by_name[name] for name in dict.fromkeys(names)]
+
+
+def spectrum_of(
+    channels: Sequence[Channel], channel: Channel | None, yields: SampleYields, options: SpectrumOptions
+) -> Spectrum:
+    """One of the channels or, with none, one bin for each."""
+    if channel is None:
         return _totals(channels, yields)
-    channel, place = find_channel(channels, name or channels[0].name)
+    _, place = find_channel(channels, channel.name)
     spectrum = _of_channel(channel, place, yields)
     if len(channels) > 1:
         spectrum = replace(spectrum, channel=channel.name)
@@ -108,10 +176,12 @@ def spectrum_of(channels: Sequence[Channel], yields: SampleYields, options: Spec
     if x_range is not None:
         spectrum = _zoomed(spectrum, x_range)
     if rebin is None and (rounding or even is not None):
-        rebin = math.ceil(len(spectrum.counts) / (BINS_OF_FEW if spectrum.total.sum() < FEW_EVENTS else BINS_OF_MANY))
+        events = np.nansum(spectrum.counts) or sum(sample.histogram.values.sum() for sample in channel.samples)
+        rebin = math.ceil(len(spectrum.counts) / (BINS_OF_FEW if events < FEW_EVENTS else BINS_OF_MANY))
     elif rebin is None:
         rebin = math.ceil(len(spectrum.counts) / MOST_BINS)
-    return spectrum.mapped(BinMap.rebinning(spectrum.edges, rebin))
+    spectrum = spectrum.mapped(BinMap.rebinning(spectrum.edges, rebin))
+    return spectrum.divided_to(factor_of(options.get("per_width"), "per_width"))
 
 
 def relative_errors(spectrum: Spectrum, likelihood: CompiledLikelihood, point: Array, inverse: Inverse) -> Array:
@@ -207,39 +277,40 @@ def _zoomed(spectrum: Spectrum, x_range: Sequence[float]) -> Spectrum:
     return spectrum.mapped(BinMap(np.arange(kept.start, kept.stop + 1)))
 
 
-def label_bins(ax: Axes, bottom: Axes, spectrum: Spectrum, title: str, bottom_label: str) -> None:
+def label_bins(ax: Axes, bottom: Axes, spectrum: Spectrum, labels: Labels) -> None:
     """Frame the main axes and the lowest, which may be the same."""
-    style.frame(bottom, "", "")
     if bottom is not ax:
-        bottom.set_ylabel(bottom_label, loc="center", fontsize="medium")
+        style.frame_panel(bottom, "", bottom.get_ylabel())
+    style.frame(ax, "", _events_label(spectrum))
+    bottom.set_xlabel(typeset(spectrum.label), loc="right")
     if spectrum.channel:
-        title += f"\nChannel {style.short(spectrum.channel)}"
-    style.frame(ax, "", _events_label(spectrum), title)
-    bottom.set_xlabel(style.literal(spectrum.label), loc="right")
-    names = spectrum.channels or labels_of(spectrum.edges)
-    if names:
-        _name_bins(bottom, spectrum.edges, names)
+        style.add_notes(ax, [labels.channel(spectrum.channel)])
+    if spectrum.channels:
+        _name_bins(bottom, spectrum.edges, [labels.channel(name) for name in spectrum.channels])
+    elif labels_of(spectrum.edges):
+        _name_bins(bottom, spectrum.edges, [short(name) for name in labels_of(spectrum.edges)])
     ax.set_xlim(spectrum.edges[0], spectrum.edges[-1])
 
 
 def _name_bins(ax: Axes, edges: Array, names: Sequence[str]) -> None:
     """Put names in place of numbers on the x axis, and let the figure grow to hold them."""
-    labels = [style.short(name) for name in names]
-    longest = max(len(label) for label in labels)
+    longest = max(letters(name) for name in names)
     rotation = 0
-    height = style.HEIGHT
-    if len(labels) * longest > LETTERS_ALONG_AXIS:
+    width, height = style.usual_size()
+    height = max(height, 0.95 * width)
+    if len(names) * longest > LETTERS_ALONG_AXIS:
         rotation = 90
         height += 0.5 * longest
-    ax.set_xticks(histograms.centres(edges), labels, rotation=rotation, fontsize="small")
+    ax.set_xticks(histograms.centres(edges), names, rotation=rotation, fontsize="medium")
     ax.set_xticks([], minor=True)
-    style.resize(ax, max(style.WIDTH, 22 + 1.1 * len(labels)), height)
+    style.resize(ax, max(width, 10 + 1.3 * len(names)), height)
 
 
 def _events_label(spectrum: Spectrum) -> str:
-    """'Events / 2 GeV' where the bins are equal and the axis title ends in a unit."""
-    widths = np.diff(spectrum.edges)
-    unit = style.unit_of(spectrum.label)
-    if unit is not None and np.allclose(widths, widths[0], rtol=1e-3):
-        return f"Events / {number(widths[0], 3)} {unit}"
+    """'Events / 2 GeV' where the bins are equal, or scaled to one width, and the axis title ends in a unit."""
+    unit = unit_of(spectrum.label)
+    if spectrum.per_width == 1:
+        return f"Events / {typeset(unit) or 'unit'}"
+    if spectrum.per_width or (unit and spectrum.has_even_bins):
+        return f"Events / {with_unit(number(spectrum.per_width or spectrum.widths[0], 3), spectrum.label)}"
     return "Events / bin"

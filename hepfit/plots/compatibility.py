@@ -5,6 +5,7 @@ import math
 from matplotlib.axes import Axes
 
 from hepfit.plots import style
+from hepfit.plots.labels import Labels
 from hepfit.results import number
 from hepfit.studies.compatibility import ChannelCompatibility
 
@@ -12,10 +13,10 @@ MOST_ROWS = 15
 """More than these get smaller text."""
 
 
-def draw_channel_compatibility(result: ChannelCompatibility, ax: Axes) -> None:
+def draw_channel_compatibility(result: ChannelCompatibility, ax: Axes, labels: Labels) -> None:
     """An interval without an end runs to the edge of the axes."""
     combined = result.combined
-    names = [*result.channels, "combined"]
+    names = [*(labels.channel(name) for name in result.channels), "Combined"]
     intervals = [*result.channels.values(), combined]
     ends = []
     for interval in intervals:
@@ -29,13 +30,13 @@ def draw_channel_compatibility(result: ChannelCompatibility, ax: Axes) -> None:
         ax.plot([max(interval.lower, left), min(interval.upper, right)], [row, row], color=colour)
         ax.plot(interval.value, row, "o", color=colour)
 
-    style.frame(ax, style.short(result.poi), "", f"Compatibility: p = {number(result.p_value, 2)}")
+    style.frame(ax, labels.parameter(result.poi), "", f"Compatibility: p = {number(result.p_value, 2)}")
     rows = len(names)
     size: str | float = "medium"
     if rows > MOST_ROWS:
         size = max(220 / rows, 3)  # the axes are about 220 points high
     ax.set(xlim=(left, right), ylim=(rows - 0.5, -0.5))
-    ax.set_yticks(range(rows), [style.short(name) for name in names], fontsize=size)
+    ax.set_yticks(range(rows), names, fontsize=size)
     values = ax.secondary_yaxis("right")
     values.set_yticks(range(rows), [str(interval) for interval in intervals], fontsize=size)
     for axes in (ax, values):

@@ -7,7 +7,9 @@ from matplotlib.axes import Axes
 
 from hepfit.plots import histograms, style
 from hepfit.plots.style import LegendEntry
+from hepfit.plots.text import typeset
 from hepfit.results import Array, number
+from hepfit.results.units import unit_of
 from hepfit.studies.counting.best_window import BestWindow
 from hepfit.studies.counting.experiment import Counting, in_sigma
 from hepfit.studies.counting.luminosity import DiscoveryLuminosity
@@ -73,7 +75,7 @@ def draw_best_window(result: BestWindow, ax: Axes) -> None:
             entries.append((level, "Best, global"))
     ax.set_xlim(left=0)
     style.legend(ax, entries)
-    unit = style.unit_of(result.label)
+    unit = typeset(unit_of(result.label))
     x_label = f"Window width [{unit}]" if unit else "Window width"
     style.frame(ax, x_label, "Significance [sigma]", title)
 

@@ -7,26 +7,31 @@ from matplotlib.patches import Patch
 from hepfit.inference.fits.scan import Scan
 from hepfit.inference.hypothesis_tests.limits import UpperLimit
 from hepfit.plots import style
+from hepfit.plots.labels import Labels
 from hepfit.plots.style import LegendEntry
 from hepfit.results import Array, number
 
 RISE = r"$-2\,\Delta\ln L$"
+ONE_SIGMA_BAND, TWO_SIGMA_BAND = r"Expected $\pm 1\sigma$", r"Expected $\pm 2\sigma$"
+CLS = r"CL$_\mathrm{s}$"
 CONTOURS = {0.683: "#2c5fc4", 0.954: "#8fb4fd", 0.997: "#d9e6fe"}
 """The colour for each confidence level."""
 HIGHEST_RISE = 100.0
 """Contours take this in place of more, or of infinity."""
 
 
-def draw_scan(scan: Scan, ax: Axes) -> None:
+def draw_scan(scan: Scan, ax: Axes, labels: Labels) -> None:
     """The profile likelihood of one parameter with its interval, or the contours of two."""
-    title = ",  ".join(f"{style.short(interval.name)} = {interval}" for interval in scan.intervals)
+    title = ",  ".join(f"{labels.parameter(interval.name)} = {interval}" for interval in scan.intervals)
     if len(scan.names) == 1:
         _profile(scan, ax)
+        style.add_notes(ax, [title])
+        title = "Profile-likelihood scan"
         y_label = RISE
     else:
         _contours(scan, ax)
-        y_label = style.short(scan.names[1])
-    style.frame(ax, style.short(scan.names[0]), y_label, title)
+        y_label = labels.parameter(scan.names[1])
+    style.frame(ax, labels.parameter(scan.names[0]), y_label, title)
 
 
 def _profile(scan: Scan, ax: Axes) -> None:
@@ -41,10 +46,10 @@ def _profile(scan: Scan, ax: Axes) -> None:
     _, top = ax.get_ylim()
     top = max(top, 1.2)  # above the line of 1 sigma
     ax.set_ylim(0, top)
-    entries: list[LegendEntry] = [(curve, "Profile likelihood"), (band, "68% interval")]
-    for sigmas, dashes in ((2, ":"), (1, "--")):
+    entries: list[LegendEntry] = [(curve, "Profile likelihood"), (band, "68% CL")]
+    for sigmas in (1, 2):
         if sigmas**2 < top:
-            entries.append((ax.axhline(sigmas**2, color="grey", linestyle=dashes), f"{sigmas} sigma"))
+            style.sigma_line(ax, sigmas**2, sigmas, "grey")
     style.legend(ax, entries)
 
 
@@ -69,25 +74,26 @@ def draw_expected_bands(ax: Axes, x: Array, expected: Array) -> list[LegendEntry
     outer = ax.fill_between(x, minus_two, plus_two, color=style.TWO_SIGMA, linewidth=0)
     inner = ax.fill_between(x, minus_one, plus_one, color=style.ONE_SIGMA, linewidth=0)
     (line,) = ax.plot(x, median, "--", color=style.INK)
-    return [(line, "Expected"), (inner, "68% expected"), (outer, "95% expected")]
+    return [(line, "Expected"), (inner, ONE_SIGMA_BAND), (outer, TWO_SIGMA_BAND)]
 
 
-def draw_upper_limit(limit: UpperLimit, ax: Axes, *, log: bool = False) -> None:
+def draw_upper_limit(limit: UpperLimit, ax: Axes, labels: Labels, *, log: bool = False) -> None:
     """CLs against the signal strength, with the bands of background-only experiments."""
     curve = limit.curve
     size = 1 - limit.cl
     entries = draw_expected_bands(ax, curve.values, curve.expected)
-    entries.append((ax.axhline(size, color=style.SIGNAL, linewidth=1), f"CLs = {size:.3g}"))
+    entries.append((ax.axhline(size, color=style.SIGNAL, linewidth=1), f"{CLS} = {size:.3g}"))
 
-    poi = style.short(limit.poi)
+    poi = labels.parameter(limit.poi)
     _, _, median, _, _ = limit.expected
-    if curve.observed is None:
-        title = f"Expected: {poi} < {number(median, 3)} at {100 * limit.cl:g}% CL"
-    else:
+    notes = [f"Expected: {poi} < {number(median, 3)}"]
+    if curve.observed is not None:
         (observed,) = ax.plot(curve.values, curve.observed, color=style.INK)
         entries.insert(0, (observed, "Observed"))
         ax.plot(limit.observed, size, "o", color=style.SIGNAL)
-        title = f"{poi} < {number(limit.observed, 3)} at {100 * limit.cl:g}% CL (expected {number(median, 3)})"
+        notes.insert(0, f"Observed: {poi} < {number(limit.observed, 3)}")
+    notes[0] += f" at {100 * limit.cl:g}% CL"
+    style.add_notes(ax, notes)
 
     ax.set_xlim(curve.values[0], curve.values[-1])
     if log:
@@ -95,4 +101,4 @@ def draw_upper_limit(limit: UpperLimit, ax: Axes, *, log: bool = False) -> None:
     else:
         ax.set(yscale="linear", ylim=(0, 1.05))
     style.legend(ax, entries)
-    style.frame(ax, poi, "CLs", f"{title}, {limit.method}")
+    style.frame(ax, poi, CLS, f"Upper limit ({limit.method})")

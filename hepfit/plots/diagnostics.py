@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,15 +11,18 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import SymmetricalLogLocator
 
 from hepfit.errors import HepfitError
+from hepfit.inference.diagnostics.bin_parameters import BinParameters
 from hepfit.inference.diagnostics.breakdown import Breakdown
 from hepfit.inference.diagnostics.impacts import Impact, Impacts
 from hepfit.inference.diagnostics.pulls import Correlations, Pull, Pulls
 from hepfit.plots import style
+from hepfit.plots.labels import Labels
 from hepfit.plots.style import LegendEntry, Look
+from hepfit.plots.text import letters
 from hepfit.results import number, with_error
 
 PULL = r"$(\hat\theta - \theta_0)\,/\,\Delta\theta$"
-UP, DOWN = "#5790fc", "#92dadd"
+UP, DOWN = "#3f6fd8", "#5cc8d0"
 LINE = 1.35
 """The height of a line, in font sizes."""
 LETTER = 0.55
@@ -35,19 +38,26 @@ MOST_NUMBERED = 20
 """Larger correlation matrices have colours alone."""
 
 
-def _label(name: str) -> str:
-    return style.short(name, LONGEST_NAME)
+def _names(parameters: Iterable[str], per_bin: BinParameters, labels: Labels) -> dict[str, str]:
+    """What to draw for each parameter: its label, or else what a per-bin one stands for, or else its name."""
+    names = {}
+    for name in parameters:
+        if name in per_bin and name not in labels.parameters:
+            names[name] = labels.bin_parameter(per_bin[name])
+        else:
+            names[name] = labels.parameter(name, LONGEST_NAME)
+    return names
 
 
-def _width(names: Sequence[str]) -> float:
-    """The room that these labels take, in font sizes."""
-    return LETTER * max((len(_label(name)) for name in names), default=0)
+def _width(names: Iterable[str]) -> float:
+    """The room that these take, in font sizes."""
+    return LETTER * max((letters(name) for name in names), default=0)
 
 
 def _name_lines(ax: Axes, names: Sequence[str], x_label: str, title: str = "", *, least_lines: int = 1) -> None:
     """A named line for each, from the top."""
     style.frame(ax, x_label, "", title)
-    ax.set_yticks(range(len(names)), [_label(name) for name in names], fontsize="small")
+    ax.set_yticks(range(len(names)), names, fontsize="small")
     ax.set_ylim(max(len(names), least_lines) - 0.4, -0.6)
     ax.yaxis.minorticks_off()
     ax.tick_params(axis="y", length=0)
@@ -111,7 +121,7 @@ def _in_columns(pulls: Sequence[Pull]) -> list[Sequence[Pull]]:
     return [pulls[first : first + lines] for first in range(0, len(pulls), lines)]
 
 
-def draw_pulls(pulls: Pulls, ax: Axes) -> None:
+def draw_pulls(pulls: Pulls, ax: Axes, labels: Labels) -> None:
     """Constrained parameters in columns, each in units of its own constraint; free factors below, as they are.
 
     In both, per-bin parameters come last.
@@ -124,10 +134,10 @@ def draw_pulls(pulls: Pulls, ax: Axes) -> None:
     free = [pull for pull in pulls.parameters.values() if pull.pull is None]
     factors = sorted(free, key=lambda pull: pull.name in per_bin)[:MOST_FREE]
 
-    panels = _panels_for_pulls(ax, columns, factors)
-    title = "Pulls"
+    names = _names([pull.name for pull in shown + factors], per_bin, labels)
+    panels = _panels_for_pulls(ax, columns, factors, names)
     if len(shown) < len(constrained):
-        title += f": the {len(shown)} largest of {len(constrained)}"
+        style.add_notes(ax, [f"The {len(shown)} largest of {len(constrained)}"])
     reach = _reach(shown)
     for panel, column in zip(panels, columns, strict=False):
         panel.axvspan(-2, 2, color=style.TWO_SIGMA, alpha=0.5, linewidth=0)
@@ -135,13 +145,16 @@ def draw_pulls(pulls: Pulls, ax: Axes) -> None:
         panel.axvline(0, color="grey", linewidth=1)
         _points(panel, column)
         panel.set_xlim(-reach, reach)
-        names = [pull.name for pull in column]
-        _name_lines(panel, names, PULL, title if panel is ax else "", least_lines=len(columns[0]))
+        _name_lines(panel, [names[pull.name] for pull in column], PULL, least_lines=len(columns[0]))
+    if columns:
+        ax.set_title("Pulls", loc="left")
     if factors:
-        _free_factors(panels[-1], factors, "Free factors" + _note_on_omitted(len(factors), len(free)))
+        _free_factors(panels[-1], factors, names, "Free factors" + _note_on_omitted(len(factors), len(free)))
 
 
-def _panels_for_pulls(ax: Axes, columns: Sequence[Sequence[Pull]], factors: Sequence[Pull]) -> list[Axes]:
+def _panels_for_pulls(
+    ax: Axes, columns: Sequence[Sequence[Pull]], factors: Sequence[Pull], names: Mapping[str, str]
+) -> list[Axes]:
     """One for each column and, if there are free factors, a last one below them. The figure is sized to fit."""
     heights = []
     if columns:
@@ -155,18 +168,18 @@ def _panels_for_pulls(ax: Axes, columns: Sequence[Sequence[Pull]], factors: Sequ
     plot_width, labels_height = 16, 7  # of each panel, in font sizes
     width = 0.0
     for column in columns:
-        width += _width([pull.name for pull in column]) + plot_width
-    style.resize(ax, max(width + 10, 50), sum(heights) + labels_height * len(heights) + 3)
+        width += _width(names[pull.name] for pull in column) + plot_width
+    style.resize(ax, max(width + 10, _width(names.values()) + 42), sum(heights) + labels_height * len(heights) + 3)
     return panels
 
 
-def _free_factors(ax: Axes, factors: Sequence[Pull], title: str) -> None:
+def _free_factors(ax: Axes, factors: Sequence[Pull], names: Mapping[str, str], title: str) -> None:
     values = np.array([factor.value for factor in factors])
     errors = np.array([factor.error for factor in factors])
     ax.errorbar(values, range(len(factors)), xerr=errors, **style.POINTS)
     ax.axvline(1, color="grey", linewidth=1, linestyle=":")
     ax.margins(x=0.08)
-    _name_lines(ax, [factor.name for factor in factors], "Fitted value", title)
+    _name_lines(ax, [names[factor.name] for factor in factors], "Fitted value", title)
     _notes(ax, [str(factor) for factor in factors])
     if np.abs(values).max() > LARGEST_FACTOR:
         ax.set_xscale("symlog", linthresh=1)
@@ -175,7 +188,7 @@ def _free_factors(ax: Axes, factors: Sequence[Pull], title: str) -> None:
         ax.xaxis.set_major_locator(ticks)
 
 
-def draw_impacts(impacts: Impacts, ax: Axes, *, top: int = 20) -> None:
+def draw_impacts(impacts: Impacts, ax: Axes, labels: Labels, *, top: int = 20) -> None:
     """The `top` parameters that move the result most, with their pulls beside them."""
     if not isinstance(top, int) or top < 1:
         raise HepfitError(f"`top` is the number of parameters to show, at least 1, not {top!r:.60}")
@@ -184,21 +197,24 @@ def draw_impacts(impacts: Impacts, ax: Axes, *, top: int = 20) -> None:
 
     _, panel = style.divided(ax, heights=[1], columns=2)
     panel.axvspan(-1, 1, color="grey", alpha=0.14, linewidth=0)
-    entries.append((_points(panel, shown), "Pull"))
+    panel.axvline(0, color="grey", linewidth=1)
+    _points(panel, shown)
     for line, impact in enumerate(shown):
         if impact.pull is None:
-            panel.text(0, line, impact.describe(), ha="center", va="center", fontsize="small")
+            panel.text(0, line, str(impact), ha="center", va="center", fontsize="small")
     reach = _reach(shown)
     panel.set_xlim(-reach, reach)
 
-    names = [impact.name for impact in shown]
-    poi = style.short(impacts.poi)
-    title = f"{poi} = {with_error(impacts.value, impacts.error)}"
-    title += _note_on_omitted(len(shown), len(impacts.parameters))
-    _name_lines(ax, names, f"Shift of {poi} ({impacts.method})", title, least_lines=LEAST_RANKING_LINES)
-    _name_lines(panel, [""] * len(shown), PULL, least_lines=LEAST_RANKING_LINES)
-    style.legend(panel, entries)
-    style.resize(ax, _width(names) + 58, 1.4 * LINE * max(len(shown), LEAST_RANKING_LINES) + 10)
+    names = list(_names([impact.name for impact in shown], impacts._per_bin, labels).values())
+    poi = labels.parameter(impacts.poi)
+    title = f"Impacts ({impacts.method})" + _note_on_omitted(len(shown), len(impacts.parameters))
+    panel.sharey(ax)
+    _name_lines(panel, names, PULL, least_lines=LEAST_RANKING_LINES)
+    panel.tick_params(labelleft=False)
+    _name_lines(ax, names, f"Impact on {poi}", title, least_lines=LEAST_RANKING_LINES)
+    style.add_notes(ax, [f"{poi} = {with_error(impacts.value, impacts.error)}"])
+    style.legend(ax, entries, columns=2)
+    style.resize(ax, _width(names) + 50, 1.25 * LINE * max(len(shown), LEAST_RANKING_LINES) + 14)
 
 
 def _impact_bars(ax: Axes, impacts: Sequence[Impact]) -> list[LegendEntry]:
@@ -206,10 +222,10 @@ def _impact_bars(ax: Axes, impacts: Sequence[Impact]) -> list[LegendEntry]:
     lines = np.arange(len(impacts))
     above, below = lines - 0.2, lines + 0.2
     kinds = [
-        ("Pre-fit, up", [impact.prefit_up for impact in impacts], above, UP, "none"),
-        ("Pre-fit, down", [impact.prefit_down for impact in impacts], below, DOWN, "none"),
-        ("Post-fit, up", [impact.postfit_up for impact in impacts], above, UP, UP),
-        ("Post-fit, down", [impact.postfit_down for impact in impacts], below, DOWN, DOWN),
+        (r"Pre-fit $+1\sigma$", [impact.prefit_up for impact in impacts], above, UP, "none"),
+        (r"Pre-fit $-1\sigma$", [impact.prefit_down for impact in impacts], below, DOWN, "none"),
+        (r"Post-fit $+1\sigma$", [impact.postfit_up for impact in impacts], above, UP, UP),
+        (r"Post-fit $-1\sigma$", [impact.postfit_down for impact in impacts], below, DOWN, DOWN),
     ]
     entries: list[LegendEntry] = []
     for label, values, places, edge, face in kinds:
@@ -224,19 +240,20 @@ def _impact_bars(ax: Axes, impacts: Sequence[Impact]) -> list[LegendEntry]:
     return entries
 
 
-def draw_correlations(correlations: Correlations, ax: Axes) -> None:
-    names = correlations.names
+def draw_correlations(correlations: Correlations, ax: Axes, labels: Labels) -> None:
+    names = list(_names(correlations.names, correlations._per_bin, labels).values())
     count = len(names)
     if not count:
         raise HepfitError("no correlation is above the threshold, so there is nothing to draw; lower `threshold`")
     cells = ax.pcolormesh(range(count), range(count), correlations.matrix, cmap="RdBu_r", vmin=-1, vmax=1)
     _name_lines(ax, names, "", "Correlations")
     ax.set(xlim=(-0.5, count - 0.5), ylim=(count - 0.5, -0.5))
-    ax.set_xticks(range(count), [_label(name) for name in names], rotation=90, fontsize="small")
+    ax.set_xticks(range(count), names, rotation=90, fontsize="small")
     ax.minorticks_off()
     ax.tick_params(length=0)
     ax.grid(False)
     colour_bar = ax.figure.colorbar(cells, ax=ax, aspect=30, pad=0.02)
+    colour_bar.set_label("Correlation", fontsize="medium")
     colour_bar.ax.tick_params(labelsize="small")
 
     cell_size = LINE
@@ -244,16 +261,16 @@ def draw_correlations(correlations: Correlations, ax: Axes) -> None:
         cell_size = 2.6
         for (row, column), value in np.ndenumerate(correlations.matrix):
             colour = "white" if abs(value) > style.DARK_CELL else style.INK
-            ax.text(column, row, number(round(value, 2)), ha="center", va="center", fontsize="x-small", color=colour)
-    side = max(count * cell_size, 22) + _width(names)
+            ax.text(column, row, f"{value:z.2f}", ha="center", va="center", fontsize="x-small", color=colour)
+    side = max(count * cell_size, 30) + _width(names)
     style.resize(ax, side + 12, side + 6)
 
 
-def draw_breakdown(breakdown: Breakdown, ax: Axes) -> None:
+def draw_breakdown(breakdown: Breakdown, ax: Axes, labels: Labels) -> None:
     """The error downwards and upwards, and its parts."""
     groups = breakdown.groups
     largest_first = sorted(groups, key=lambda name: groups[name].down + groups[name].up, reverse=True)
-    names = ["Total", "Statistical", "Systematic", *largest_first]
+    names = ["Total", "Statistical", "Systematic", *(labels.parameter(name, LONGEST_NAME) for name in largest_first)]
     parts = [breakdown.total, breakdown.statistical, breakdown.systematic] + [groups[name] for name in largest_first]
     colours = ["#555555", style.TWO_SIGMA, UP] + [DOWN] * len(groups)
 
@@ -264,8 +281,8 @@ def draw_breakdown(breakdown: Breakdown, ax: Axes) -> None:
     ax.axvline(0, color=style.INK, linewidth=1)
     ax.set_xlim(-reach, reach)
 
-    poi = style.short(breakdown.poi)
-    title = f"{poi} = {with_error(breakdown.value, breakdown.total.down, breakdown.total.up)}"
-    _name_lines(ax, names, f"Error on {poi} ({breakdown.method})", title)
-    _notes(ax, [f"-{number(part.down, 2)} +{number(part.up, 2)}" for part in parts])
+    poi = labels.parameter(breakdown.poi)
+    _name_lines(ax, names, f"Uncertainty on {poi}", f"Breakdown ({breakdown.method})")
+    style.add_notes(ax, [f"{poi} = {with_error(breakdown.value, breakdown.total.down, breakdown.total.up)}"])
+    _notes(ax, [f"+{number(part.up, 2)} -{number(part.down, 2)}" for part in parts])
     style.resize(ax, _width(names) + 46, 1.6 * LINE * len(parts) + 10)

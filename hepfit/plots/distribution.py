@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 
 from hepfit.inference.hypothesis_tests.distribution import Distribution
 from hepfit.plots import histograms, style
+from hepfit.plots.labels import Labels
 from hepfit.plots.style import LegendEntry
 from hepfit.results import Array, number
 
@@ -25,7 +26,7 @@ class MarkedExperiment(NamedTuple):
     label: str
 
 
-def draw_distribution(result: Distribution, ax: Axes) -> None:
+def draw_distribution(result: Distribution, ax: Axes, labels: Labels) -> None:
     """The probability in each bin, with the data and the two median experiments."""
     marks = [
         MarkedExperiment(result.median_background.statistic, BLUE, "--", "Median background"),
@@ -41,7 +42,7 @@ def draw_distribution(result: Distribution, ax: Axes) -> None:
     signal, _ = np.histogram(result.values, edges, weights=with_signal)
     entries = [
         _hypothesis(ax, edges, background, BLUE, "Background"),
-        _hypothesis(ax, edges, signal, RED, f"Signal, {style.short(result.poi)} = {result.value:g}"),
+        _hypothesis(ax, edges, signal, RED, f"Signal, {labels.parameter(result.poi)} = {result.value:g}"),
     ]
     for mark in marks:
         x = float(np.clip(mark.statistic, edges[0], edges[-1]))

@@ -10,8 +10,11 @@ from matplotlib.axes import Axes
 from hepfit.errors import HepfitError, choose
 from hepfit.plots import histograms, style
 from hepfit.plots.bins import find_channel
-from hepfit.plots.spectrum import WINDOW, poisson_errors
+from hepfit.plots.histograms import poisson_errors
+from hepfit.plots.labels import Labels
+from hepfit.plots.spectrum import WINDOW
 from hepfit.plots.style import POINTS, LegendEntry, Look
+from hepfit.plots.text import literal, short, typeset
 from hepfit.results import with_error
 from hepfit.studies.backgrounds.compare_functions import FunctionComparison
 from hepfit.studies.backgrounds.spurious_signal import SpuriousSignal
@@ -36,7 +39,9 @@ def _looks(names: Sequence[str]) -> dict[str, Look]:
     return {name: {"color": colour, "linestyle": dashes} for name, colour, dashes in lines}
 
 
-def _fits(comparison: FunctionComparison, ax: Axes, channel_name: str | None, log: bool, title: str) -> None:
+def _fits(
+    comparison: FunctionComparison, ax: Axes, labels: Labels, channel_name: str | None, log: bool, title: str
+) -> None:
     """The chosen functions over the data that they were fitted to, and below, over the best of them."""
     if comparison.best is None:
         raise HepfitError("no function could be fitted, so there is nothing to draw")
@@ -62,7 +67,7 @@ def _fits(comparison: FunctionComparison, ax: Axes, channel_name: str | None, lo
     for name, curve in curves.items():
         (line,) = ax.plot(centres, curve, zorder=3, **looks[name])
         bottom.plot(centres, curve / best, zorder=3, **looks[name])
-        entries.append((line, style.short(name)))
+        entries.append((line, short(name)))
     if channel.window:
         window = channel.window.snapped(edges)
         entries.append((ax.axvspan(*window, **WINDOW), "Window"))
@@ -70,10 +75,9 @@ def _fits(comparison: FunctionComparison, ax: Axes, channel_name: str | None, lo
 
     style.legend(ax, entries)
     if channel_name:
-        title += f"\nChannel {style.short(channel.name)}"
+        style.add_notes(ax, [labels.channel(channel.name)])
     style.frame(ax, "", "Events / bin", title)
-    style.frame(bottom, style.literal(channel.label), "")
-    bottom.set_ylabel("Over best", loc="center")
+    style.frame_panel(bottom, typeset(channel.label), "Over best")
     ax.set_xlim(edges[0], edges[-1])
     if log:
         ax.set_yscale("log")
@@ -81,15 +85,17 @@ def _fits(comparison: FunctionComparison, ax: Axes, channel_name: str | None, lo
         ax.set_ylim(bottom=0)
 
 
-def draw_comparison(comparison: FunctionComparison, ax: Axes, *, channel: str | None = None, log: bool = False) -> None:
-    title = f"Background functions: {style.short(comparison.best or '')} has the best AIC"
-    _fits(comparison, ax, channel, log, title)
+def draw_comparison(
+    comparison: FunctionComparison, ax: Axes, labels: Labels, *, channel: str | None = None, log: bool = False
+) -> None:
+    title = f"Background functions: {short(comparison.best or '')} has the best AIC"
+    _fits(comparison, ax, labels, channel, log, title)
 
 
 def draw_spurious_signal(result: SpuriousSignal, ax: Axes, *, channel: str | None = None) -> None:
     """Against mass or, at a single mass, what the fit leaves of the template."""
     shown, bins = find_channel(result._channels, channel or result._channels[0].name)
-    title = f"Spurious signal of {style.short(result.function)}: {with_error(result.value, result.error)} events"
+    title = f"Spurious signal of {short(result.function)}: {with_error(result.value, result.error)} events"
     entries: list[LegendEntry]
     masses = result.masses
     if masses is not None and len(masses) > 1:
@@ -109,7 +115,7 @@ def draw_spurious_signal(result: SpuriousSignal, ax: Axes, *, channel: str | Non
         entries = [(residuals, "Template \N{MINUS SIGN} function"), (signal, "Signal found")]
     ax.axhline(0, color="grey", linewidth=1)
     style.legend(ax, entries)
-    style.frame(ax, style.literal(shown.label), "Events", title)
+    style.frame(ax, typeset(shown.label), "Events", title)
 
 
 def _bias(study: BackgroundStudy, ax: Axes) -> list[LegendEntry]:
@@ -133,10 +139,10 @@ def _bias(study: BackgroundStudy, ax: Axes) -> list[LegendEntry]:
                 means.append(pulls.mean)
                 errors.append(pulls.mean_error)
         points = ax.errorbar(places, means, errors, fmt="o", color=looks[source]["color"])
-        entries.append((points, f"Toys of\n{style.short(source)}"))
+        entries.append((points, f"Toys of {short(source)}"))
 
     style.frame(ax, "Fitted with", "Mean pull of the signal strength", f"Bias in {recovery.toys:,} toys without signal")
-    ax.set_xticks(range(len(fitted)), [style.short(name) for name in fitted], rotation=20, ha="right")
+    ax.set_xticks(range(len(fitted)), [short(name) for name in fitted], rotation=20, ha="right")
     ax.set_xticks([], minor=True)
     ax.set_xlim(-0.5, len(fitted) - 0.5)
     return entries
@@ -150,10 +156,10 @@ def _spurious_signals(study: BackgroundStudy, ax: Axes) -> list[LegendEntry]:
         noise = None if found.mc_errors is None else found.mc_errors / found.errors
         places = [index] if found.masses is None else found.masses
         points = ax.errorbar(places, found.values / found.errors, noise, marker="o", **looks[name])
-        entries.append((points, style.short(name)))
+        entries.append((points, short(name)))
 
     first = next(iter(study.spurious_signals.values()))
-    x_label = "" if first.masses is None else style.literal(first._channels[0].label)
+    x_label = "" if first.masses is None else typeset(first._channels[0].label)
     style.frame(ax, x_label, "Spurious signal / its error", "Signal found in the background template")
     if first.masses is None:
         ax.set_xticks([])
@@ -161,13 +167,19 @@ def _spurious_signals(study: BackgroundStudy, ax: Axes) -> list[LegendEntry]:
 
 
 def draw_background_study(
-    study: BackgroundStudy, ax: Axes, *, show: str = "fits", channel: str | None = None, log: bool = False
+    study: BackgroundStudy,
+    ax: Axes,
+    labels: Labels,
+    *,
+    show: str = "fits",
+    channel: str | None = None,
+    log: bool = False,
 ) -> None:
     """`show` is "fits", "bias" or, with a background template, "spurious_signal"."""
     choose("figure of this study", show, ["fits", *study_views(study)])
     if show == "fits":
-        title = textwrap.fill(style.literal(f"Background study: {study.recommendation}"), TITLE_WIDTH)
-        _fits(study.comparison, ax, channel, log, title)
+        title = textwrap.fill(literal(f"Background study: {study.recommendation}"), TITLE_WIDTH)
+        _fits(study.comparison, ax, labels, channel, log, title)
         return
     entries = _bias(study, ax) if show == "bias" else _spurious_signals(study, ax)
     ax.axhline(0, color="grey", linewidth=1)

@@ -15,6 +15,9 @@ from matplotlib.patches import StepPatch
 
 from hepfit.plots import style
 from hepfit.results import Array
+from hepfit.studies.counting.poisson_interval import garwood
+
+OUTLINED: style.Look = {"edgecolor": style.INK, "linewidth": 0.4}
 
 
 def centres(edges: Array) -> Array:
@@ -26,9 +29,17 @@ def nan_unless_positive(values: Array) -> Array:
     return np.where(values > 0, values, np.nan)
 
 
+def poisson_errors(counts: Array, weights: Array | float = 1.0) -> Array:
+    """The distances down and up to the ends of Garwood's 68% interval. `weights` is that of one event in each bin."""
+    events = counts / weights
+    lower, upper = garwood(events)
+    return weights * np.array([events - lower, upper - events])
+
+
 def stack(ax: Axes, edges: Array, layers: Sequence[Array], colours: Sequence[str]) -> None:
     """Filled histograms on top of each other, the first at the bottom."""
-    mplhep.histplot(list(layers), edges, stack=True, histtype="fill", color=list(colours), flow="none", ax=ax)
+    look = OUTLINED | {"facecolor": list(colours)}
+    mplhep.histplot(list(layers), edges, stack=True, histtype="fill", flow="none", ax=ax, **look)
 
 
 def filled(ax: Axes, edges: Array, values: Array, colour: str, *, alpha: float | None = None) -> StepPatch:
@@ -56,6 +67,7 @@ def points(ax: Axes, edges: Array, values: Array, errors: Array | None) -> Error
 def band(ax: Axes, edges: Array, lower: Array, upper: Array, **look: Any) -> StepPatch:
     """The area between two histograms."""
     errors = np.array([np.zeros(len(lower)), upper - lower])
-    (drawn,) = mplhep.histplot(lower, edges, histtype="band", yerr=errors, hatch="", flow="none", ax=ax, **look)
+    look = {"hatch": "", **look}
+    (drawn,) = mplhep.histplot(lower, edges, histtype="band", yerr=errors, flow="none", ax=ax, **look)
     area: StepPatch = drawn.stairs
     return area

@@ -6,7 +6,10 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from hepfit.plots import style
+from hepfit.plots.curves import ONE_SIGMA_BAND, TWO_SIGMA_BAND
+from hepfit.plots.labels import Labels
 from hepfit.plots.style import LegendEntry, Look
+from hepfit.plots.text import short
 from hepfit.results import number
 from hepfit.studies.signal_scans.patch_scan import PatchScan
 
@@ -15,7 +18,7 @@ FAR = 100
 """More sigmas than any margin has."""
 
 
-def draw_patch_scan(scan: PatchScan, ax: Axes) -> None:
+def draw_patch_scan(scan: PatchScan, ax: Axes, labels: Labels) -> None:
     """The contours where the patches cover a plane, and otherwise each one's CLs."""
     if scan.spans_plane:
         _contours(scan, ax)
@@ -25,14 +28,15 @@ def draw_patch_scan(scan: PatchScan, ax: Axes) -> None:
         x_label = next(iter(scan.axes)) if len(scan.axes) == 1 else "patch"
         y_label = "CLs"
     title = f"{number(100 * scan.cl)}% CLs exclusion, {', '.join(sorted(set(scan.methods)))}"
-    style.frame(ax, style.literal(x_label), style.literal(y_label), title)
+    style.frame(ax, labels.parameter(x_label), labels.parameter(y_label), title)
+    style.add_notes(ax, [f"Limits at {number(100 * scan.cl)}% CL"])
 
 
 def _contours(scan: PatchScan, ax: Axes) -> None:
     outer = _expected_band(scan, ax, 2, style.TWO_SIGMA)
     inner = _expected_band(scan, ax, 1, style.ONE_SIGMA)
     median = _contour(scan, ax, "expected", {"color": style.INK, "linestyle": "--"})
-    entries: list[LegendEntry] = [(median, "Expected"), (inner, "68% expected"), (outer, "95% expected")]
+    entries: list[LegendEntry] = [(median, "Expected"), (inner, ONE_SIGMA_BAND), (outer, TWO_SIGMA_BAND)]
     if scan.has("cls"):
         observed = _contour(scan, ax, "observed", {"color": style.SIGNAL, "linestyle": "-"})
         entries.insert(0, (observed, "Observed"))
@@ -86,7 +90,7 @@ def _each_patch(scan: PatchScan, ax: Axes) -> None:
     else:
         x = np.arange(len(scan.names), dtype=float)
         if len(x) <= MOST_NAMED_PATCHES:
-            ax.set_xticks(x, [style.short(name) for name in scan.names], rotation=90)
+            ax.set_xticks(x, [short(name) for name in scan.names], rotation=90)
     minus_two, minus_one, median, plus_one, plus_two = scan.expected_cls.T
     outer = ax.vlines(x, minus_two, plus_two, color=style.TWO_SIGMA, linewidth=6)
     inner = ax.vlines(x, minus_one, plus_one, color=style.ONE_SIGMA, linewidth=6)
@@ -94,8 +98,8 @@ def _each_patch(scan: PatchScan, ax: Axes) -> None:
     level = ax.axhline(1 - scan.cl, color=style.SIGNAL, linewidth=1)
     entries: list[LegendEntry] = [
         (dashes, "Expected"),
-        (inner, "68% expected"),
-        (outer, "95% expected"),
+        (inner, ONE_SIGMA_BAND),
+        (outer, TWO_SIGMA_BAND),
         (level, f"CLs = {1 - scan.cl:g}"),
     ]
     if scan.has("cls"):

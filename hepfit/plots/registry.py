@@ -1,8 +1,10 @@
 """Which function draws what. A new figure is one entry here."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from typing import get_args
 
+import matplotlib
 from matplotlib.axes import Axes
 
 from hepfit.errors import HepfitError, choose
@@ -14,20 +16,27 @@ from hepfit.inference.fits.fit import Fit
 from hepfit.inference.fits.scan import Scan
 from hepfit.inference.hypothesis_tests.distribution import Distribution
 from hepfit.inference.hypothesis_tests.limits import UpperLimit
+from hepfit.inference.hypothesis_tests.significance import Significance
+from hepfit.likelihood.compiled import CompiledLikelihood
+from hepfit.model.channel import Channel
 from hepfit.plots import curves, diagnostics, spectrum
 from hepfit.plots.binning import draw_binning
-from hepfit.plots.bins import SpectrumOptions
 from hepfit.plots.compatibility import draw_channel_compatibility
 from hepfit.plots.counting import draw_best_window, draw_counting, draw_discovery_luminosity
 from hepfit.plots.distribution import draw_distribution
+from hepfit.plots.finish import finish, retitle_axes
 from hepfit.plots.functions import draw_background_study, draw_comparison, draw_spurious_signal, study_views
+from hepfit.plots.labels import Labels
 from hepfit.plots.masses import draw_mass_scan
 from hepfit.plots.patches import draw_patch_scan
 from hepfit.plots.points import draw_points_fit
 from hepfit.plots.recovery import draw_recovery, recovery_views
+from hepfit.plots.significance import draw_significance
 from hepfit.plots.spectrum_fit import draw_spectrum_fit
-from hepfit.plots.style import experiment, figure_options, in_proportion
+from hepfit.plots.stamp import Stamp
+from hepfit.plots.style import figure_options, in_proportion, in_style
 from hepfit.plots.unfolding import draw_binning_bias, draw_unfolding
+from hepfit.results import Result
 from hepfit.studies.backgrounds.compare_functions import FunctionComparison
 from hepfit.studies.backgrounds.recovery import Recovery
 from hepfit.studies.backgrounds.spurious_signal import SpuriousSignal
@@ -74,24 +83,45 @@ FIGURES: dict[type, Callable[..., None]] = {
     Distribution: draw_distribution,
     Unfolding: draw_unfolding,
     BinningBias: draw_binning_bias,
+    Significance: draw_significance,
     UpperLimit: curves.draw_upper_limit,
 }
-"""Each takes its subject, the axes, and its options by keyword."""
+"""Each takes its subject, the axes, the `labels` if it draws any names, and its own options by keyword."""
+MOST_PANELS = 12
+"""A run draws no figure of all channels where there are more."""
 
 
 def has_figure(subject: object) -> bool:
     return type(subject) in FIGURES
 
 
-def further_views(subject: object) -> list[str]:
-    """The values of `show` that give figures beside the default one."""
+def further_views(subject: object) -> dict[str, dict[str, str]]:
+    """The options that give figures beside the default one, by a name for each."""
+    shows = []
     if isinstance(subject, BackgroundStudy):
-        return study_views(subject)
-    if isinstance(subject, Recovery):
-        return recovery_views(subject)
-    if isinstance(subject, MassScan) and subject.expected_limits is not None:
-        return ["limit"]
-    return []
+        shows = study_views(subject)
+    elif isinstance(subject, Recovery):
+        shows = recovery_views(subject)
+    elif isinstance(subject, MassScan) and subject.expected_limits is not None:
+        shows = ["limit"]
+    elif isinstance(subject, SidebandEstimate) and spectrum.has_free_scale(subject):
+        shows = ["scan"]
+    views = {show: {"show": show} for show in shows}
+    channels = _channels(subject)
+    if 1 < len(channels) <= MOST_PANELS and any(channel.bins > 1 for channel in channels):
+        views["channels"] = {"channel": "*"}
+    return views
+
+
+def _channels(subject: object) -> Sequence[Channel]:
+    """Those of a workspace, or of a fit that is drawn as a spectrum."""
+    if isinstance(subject, Workspace):
+        return subject.channels
+    if isinstance(subject, Fit) and _function(subject) is spectrum.draw_fit:
+        likelihood = subject.likelihood
+        if isinstance(likelihood, CompiledLikelihood):
+            return likelihood.channels
+    return ()
 
 
 def _function(subject: object) -> Callable[..., None]:
@@ -102,29 +132,60 @@ def _function(subject: object) -> Callable[..., None]:
 
 
 def options_of(subject: object) -> list[str]:
-    """The names of the options that this subject's figure takes."""
-    _subject, _ax, *options = inspect.signature(_function(subject)).parameters.values()
+    """The names of the options that this subject's figure takes: its own, and those of all figures."""
     names: list[str] = []
-    for option in options:
-        if option.kind is option.VAR_KEYWORD:
-            names.extend(SpectrumOptions.__annotations__)
-        else:
-            names.append(option.name)
-    return [*names, "style"]
+    for function in (_function(subject), draw):
+        for option in inspect.signature(function).parameters.values():
+            if option.kind is option.KEYWORD_ONLY:
+                names.append(option.name)
+            elif option.kind is option.VAR_KEYWORD:
+                for typed_dict in get_args(option.annotation):
+                    names.extend(typed_dict.__annotations__)
+    return names
 
 
-def draw(subject: object, ax: Axes | None = None, *, style: str | None = None, **options: object) -> Axes:
+def draw(
+    subject: object,
+    ax: Axes | None = None,
+    *,
+    style: str | None = None,
+    experiment: str | None = None,
+    status: str | None = None,
+    energy: float | None = None,
+    luminosity: float | None = None,
+    simulated: bool = False,
+    note: str | None = None,
+    titles: bool = False,
+    samples: Mapping[str, Mapping[str, str]] | None = None,
+    channels: Mapping[str, str] | None = None,
+    parameters: Mapping[str, str] | None = None,
+    x_label: str | None = None,
+    y_label: str | None = None,
+    **options: object,
+) -> Axes:
     """Draw a workspace or a result on `ax`, or in a new pyplot figure, and return the axes."""
     function = _function(subject)
     for name in options:
         choose("option of this figure", name, ["ax", *options_of(subject)])
     if not isinstance(ax, Axes | None):
         raise HepfitError(f"`ax` must be matplotlib axes, not {ax!r:.60}")
-    with experiment(style, ax):
+    options = {name: value for name, value in options.items() if value is not None}
+    stamp = Stamp(experiment or "", status or "", energy, luminosity, simulated, note or "")
+    labels = Labels.of(samples, channels, parameters)
+    if "labels" in inspect.signature(function).parameters:
+        options["labels"] = labels
+    warnings = ["NOT VALID"] if isinstance(subject, Result) and not subject.valid else []
+
+    # LaTeX would run whatever commands a label holds.
+    with in_style(style or stamp.style, ax), matplotlib.rc_context({"text.usetex": False, "text.parse_math": True}):
         if ax is None:
             from matplotlib import pyplot
 
             ax = pyplot.figure(**figure_options()).add_subplot()
+        not_ours = set(ax.figure.axes)
         with in_proportion(ax):
             function(subject, ax, **options)
+        others = [panel for panel in ax.figure.axes if panel not in not_ours]
+        retitle_axes(ax, others, x_label, y_label)
+        finish(ax, others, stamp, warnings, titles)
     return ax

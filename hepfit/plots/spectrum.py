@@ -1,49 +1,75 @@
-"""The spectrum: data over stacked predictions, with the regions shaded and a ratio panel."""
+"""The spectrum: data over a prediction, with the regions shaded and a panel that compares the two."""
 
-from collections import defaultdict
+import math
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from itertools import cycle, islice
-from typing import NamedTuple, Unpack
+from dataclasses import dataclass
+from functools import partial
+from typing import Unpack, get_args
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.patches import Patch
 
-from hepfit.errors import HepfitError
+from hepfit.errors import HepfitError, choose
 from hepfit.inference.fits.fit import Fit
+from hepfit.inference.fits.scan import scan
 from hepfit.inference.propagation import prefit_covariance
 from hepfit.likelihood.base import Inverse
 from hepfit.likelihood.compiled import CompiledLikelihood
-from hepfit.model.channel import any_blinded, runs
+from hepfit.model.channel import Channel, any_blinded, runs
 from hepfit.model.model import Model
 from hepfit.plots import histograms, style
-from hepfit.plots.bins import Spectrum, SpectrumOptions, label_bins, relative_errors, spectrum_of
+from hepfit.plots.bins import (
+    SampleYields,
+    Spectrum,
+    SpectrumOptions,
+    chosen_channels,
+    factor_of,
+    label_bins,
+    relative_errors,
+    spectrum_of,
+)
+from hepfit.plots.curves import draw_scan
+from hepfit.plots.labels import Labels
+from hepfit.plots.layers import Layers, among, layers_of, signal_names
+from hepfit.plots.lower_panels import UncertaintyBand, draw_point_pulls, draw_ratio, pulls_of
+from hepfit.plots.predictions import UNCERTAINTY, draw_curves, draw_overlay, draw_stack, is_smooth, sample_curves
 from hepfit.plots.style import LegendEntry, Look
 from hepfit.plots.templates import draw_templates
+from hepfit.plots.text import short
 from hepfit.results import Array
-from hepfit.studies.counting.poisson_interval import garwood
+from hepfit.results.figure_choices import LowerPanel
 from hepfit.studies.sidebands.estimate import SidebandEstimate
 from hepfit.workspace import Workspace
+from hepfit.workspace.short_form import BACKGROUND_SCALE
 
-RATIO_TOPS = (3.0, 7.0)
-"""The ratio panel ends at the first, or goes on towards the second to hold the signal."""
-SIGNAL_COLOURS = (style.SIGNAL, "#7a0c17", "#f59aa3")
-BAND: Look = {"facecolor": style.INK, "alpha": 0.3, "linewidth": 0, "zorder": 1.6}
 WINDOW: Look = {"color": style.SIGNAL, "alpha": 0.12, "linewidth": 0, "zorder": 0}
 SIDEBAND: Look = {"color": "grey", "alpha": 0.14, "linewidth": 0, "zorder": 0}
 VALIDATION: Look = {"color": "#2a9d5c", "alpha": 0.14, "linewidth": 0, "zorder": 0}
-BLINDED: Look = {"facecolor": "none", "edgecolor": "#555555", "hatch": "//", "linewidth": 0, "zorder": 1.2}
+BLINDED: Look = {"facecolor": "none", "edgecolor": "#777777", "hatch": "..", "linewidth": 0, "zorder": 1.2}
+DATA = "Data"
 
 
-class UncertaintyBand(NamedTuple):
-    lower: Array
-    upper: Array
-    label: str
+@dataclass(frozen=True)
+class Prediction:
+    """What a workspace, a fit or a side-band estimate expects in all channels."""
+
+    model: Model
+    channels: Sequence[Channel]
+    """With their data."""
+    values: Mapping[str, float]
+    """Of the parameters."""
+    yields: SampleYields
+    band: Callable[[Spectrum], UncertaintyBand | None]
+    stage: str
+    """Such as "Post-fit"."""
+    title: str
 
 
 def draw_workspace(
     workspace: Workspace,
     ax: Axes,
+    labels: Labels,
     *,
     systematic: str | None = None,
     sample: str | None = None,
@@ -51,191 +77,208 @@ def draw_workspace(
 ) -> None:
     """The prediction before any fit; or the templates of a `systematic`, perhaps of one `sample`."""
     if systematic is not None:
-        draw_templates(workspace, ax, systematic, sample, options)
+        draw_templates(workspace, ax, labels, systematic, sample, options)
         return
     if sample is not None:
         raise HepfitError(f"sample={sample!r} chooses among a systematic's templates; give `systematic` too")
-    yields = {channel.name: workspace.nominal(channel) for channel in workspace.channels}
-    spectrum = spectrum_of(workspace.channels, yields, options)
-    band = None
+    model = workspace.model
+    yields = _nominal_yields(model)
+    strength = 1.0
+    if options.get("overlay"):
+        yields = _without(yields, signal_names(model))
+        strength = 0.0
+    band = partial(_prefit_band, workspace, strength)
+    prediction = Prediction(model, workspace.channels, model.starts, yields, band, "Pre-fit", "Nominal prediction")
+    _draw(ax, prediction, labels, options)
+
+
+def _nominal_yields(model: Model) -> SampleYields:
+    return {channel.name: model.nominal(channel) for channel in model.channels}
+
+
+def _without(yields: SampleYields, names: set[str]) -> SampleYields:
+    kept = {}
+    for channel, samples in yields.items():
+        kept[channel] = {name: values for name, values in samples.items() if name not in names}
+    return kept
+
+
+def _prefit_band(workspace: Workspace, strength: float, spectrum: Spectrum) -> UncertaintyBand | None:
     if any(parameter.constraint for parameter in workspace.parameters.values()):
         with suppress(HepfitError):  # a model that cannot be fitted is still worth a look
             likelihood = workspace.likelihood
-            point = likelihood.point(dict.fromkeys(workspace.pois, 1.0))
-            band = _band(spectrum, likelihood, point, prefit_covariance(likelihood), "Pre-fit uncertainty")
-    _draw(ax, workspace.model, spectrum, "Nominal prediction", options, band)
+            point = likelihood.point(dict.fromkeys(workspace.pois, strength))
+            return _band(spectrum, likelihood, point, prefit_covariance(likelihood))
+    return None
 
 
-def draw_fit(fit: Fit, ax: Axes, **options: Unpack[SpectrumOptions]) -> None:
+def _band(spectrum: Spectrum, likelihood: CompiledLikelihood, point: Array, inverse: Inverse) -> UncertaintyBand:
+    errors = relative_errors(spectrum, likelihood, point, inverse)
+    return UncertaintyBand(spectrum.total * (1 - errors), spectrum.total * (1 + errors))
+
+
+def draw_fit(fit: Fit, ax: Axes, labels: Labels, **options: Unpack[SpectrumOptions]) -> None:
     likelihood = fit.likelihood
     if not isinstance(likelihood, CompiledLikelihood):
         raise HepfitError("only the fit of a workspace has a spectrum to draw")
+
+    def band(spectrum: Spectrum) -> UncertaintyBand | None:
+        return _band(spectrum, likelihood, fit.point, fit.inverse) if fit.valid else None
+
+    model = likelihood.model
+    yields: SampleYields = likelihood.expected_by_sample(fit.values)
+    stage = "Post-fit"
+    if model.pois and all(fit[poi].fixed and fit[poi].value == 0 for poi in model.pois):
+        stage = "Background-only fit"
+        yields = _without(yields, {name for name in signal_names(model) if _is_empty(yields, name)})
     title = _title_of_fit(fit)
     if any_blinded(likelihood.channels):
         title += " (without the blinded bins)"
-    spectrum = spectrum_of(likelihood.channels, likelihood.expected_by_sample(fit.values), options)
-    band = None
-    if fit.valid:
-        band = _band(spectrum, likelihood, fit.point, fit.inverse, "Fit uncertainty")
-    _draw(ax, likelihood.model, spectrum, title, options, band)
+    _draw(ax, Prediction(model, likelihood.channels, fit.values, yields, band, stage, title), labels, options)
+
+
+def _is_empty(yields: SampleYields, sample: str) -> bool:
+    return not any(samples[sample].any() for samples in yields.values() if sample in samples)
 
 
 def _title_of_fit(fit: Fit) -> str:
-    if not fit.valid:
-        return "Fit: NOT VALID"
-    if not fit.likelihood.pois:
+    if not fit.valid or not fit.likelihood.pois:
         return "Fit"
     poi = fit.likelihood.pois[0]
     if fit[poi].fixed or fit[poi].at_bound:
-        return f"Fit: {style.short(poi)} = {fit[poi]}"
-    return f"Fit: {style.short(poi)} = {fit.interval(poi)}"
+        return f"Fit: {short(poi)} = {fit[poi]}"
+    return f"Fit: {short(poi)} = {fit.interval(poi)}"
 
 
-def draw_sideband_estimate(estimate: SidebandEstimate, ax: Axes, **options: Unpack[SpectrumOptions]) -> None:
-    """The background as fitted to the side-bands, with the signal at a strength of 1."""
-    workspace = estimate.workspace
-    yields = workspace.likelihood.expected_by_sample(estimate.fit.values | dict.fromkeys(workspace.pois, 1.0))
-    spectrum = spectrum_of(workspace.channels, yields, options)
-    band = None
-    if not spectrum.channels:
-        ends = estimate.band_in(options.get("channel") or workspace.channels[0].name, spectrum.edges)
-        band = UncertaintyBand(ends.lower, ends.upper, "Fit uncertainty")
-    title = f"Side-band fit: {estimate.background} background events in the window"
-    _draw(ax, workspace.model, spectrum, title, options, band)
+def has_free_scale(estimate: SidebandEstimate) -> bool:
+    return BACKGROUND_SCALE in estimate.fit.values and not estimate.fit[BACKGROUND_SCALE].fixed
 
 
-def _band(
-    spectrum: Spectrum, likelihood: CompiledLikelihood, point: Array, inverse: Inverse, label: str
-) -> UncertaintyBand:
-    errors = relative_errors(spectrum, likelihood, point, inverse)
-    return UncertaintyBand(spectrum.total * (1 - errors), spectrum.total * (1 + errors), label)
-
-
-def poisson_errors(counts: Array, weights: Array | float = 1.0) -> Array:
-    """The distances down and up to the ends of Garwood's 68% interval. `weights` is that of one event in each bin."""
-    events = counts / weights
-    lower, upper = garwood(events)
-    return weights * np.array([events - lower, upper - events])
-
-
-def _draw(
-    ax: Axes, model: Model, spectrum: Spectrum, title: str, options: SpectrumOptions, band: UncertaintyBand | None
+def draw_sideband_estimate(
+    estimate: SidebandEstimate, ax: Axes, labels: Labels, *, show: str = "spectrum", **options: Unpack[SpectrumOptions]
 ) -> None:
-    edges = spectrum.edges
-    total = spectrum.total
-    backgrounds, signals = _backgrounds_and_signals(model, spectrum)
-    background = sum(backgrounds.values(), np.zeros(len(total)))
-    errors = poisson_errors(spectrum.counts, spectrum.weights)
-    has_data = np.isfinite(spectrum.counts).any()
+    """The background as fitted to the side-bands, with the signal at a strength of 1; or the "scan" of its scale."""
+    choose("figure of a side-band estimate", show, ("spectrum", "scan"))
+    if show == "scan":
+        if not has_free_scale(estimate):
+            raise HepfitError(
+                f"this side-band fit has no free scale {BACKGROUND_SCALE!r} to scan; "
+                "for another of its parameters, use hepfit.scan(estimate.fit, name).plot()"
+            )
+        draw_scan(scan(estimate.fit, BACKGROUND_SCALE), ax, labels)
+        style.add_notes(ax, ["Side-band fit"])
+        return
+    workspace = estimate.workspace
 
-    entries = _stack(ax, edges, backgrounds, signals)
-    if any((values < 0).any() for values in spectrum.samples.values()):  # a stack cannot show what is taken off
-        outline = histograms.steps(ax, edges, total, color=style.SIGNAL, linewidth=2, zorder=1.5)
-        entries.insert(0, (outline, "Total"))
-    if has_data:
-        entries.insert(0, (histograms.points(ax, edges, spectrum.counts, errors), "Data"))
+    def band(spectrum: Spectrum) -> UncertaintyBand | None:
+        if spectrum.channels:
+            return None
+        ends = estimate.band_in(spectrum.channel or workspace.channels[0].name, spectrum.edges)
+        return UncertaintyBand(ends.lower * spectrum.scale, ends.upper * spectrum.scale, has_signal=False)
 
-    _, errors_up = errors
-    highest = np.fmax(np.fmax(total, background), spectrum.counts + errors_up)
+    values = estimate.fit.values | dict.fromkeys(workspace.pois, 1.0)
+    yields: SampleYields = workspace.likelihood.expected_by_sample(values)
+    if options.get("overlay"):
+        yields = _without(yields, signal_names(workspace.model))
+    title = f"Side-band fit: {estimate.background} background events in the window"
+    prediction = Prediction(workspace.model, workspace.channels, values, yields, band, "Side-band fit", title)
+    _draw(ax, prediction, labels, options)
+
+
+def _draw(ax: Axes, prediction: Prediction, labels: Labels, options: SpectrumOptions) -> None:
+    """A panel for each chosen channel, and one legend for all."""
+    chosen = chosen_channels(prediction.channels, options)
+    layers = layers_of(prediction.model, chosen or prediction.channels, labels)
+    if len(chosen) > 1:
+        columns = math.ceil(math.sqrt(len(chosen))) if len(chosen) > 3 else len(chosen)
+        panels = style.grid(ax, len(chosen), columns)
+        entries: list[LegendEntry] = []
+        for panel, channel in zip(panels, chosen, strict=True):
+            known = {label for _, label in entries}
+            drawn = _draw_panel(panel, prediction, channel, layers, labels, options)
+            entries += [(handle, label) for handle, label in drawn if label not in known]
+        entries.sort(key=lambda entry: (entry[1] != DATA, entry[1] == UNCERTAINTY))
+        style.size_for_spectra(ax, columns, rows=math.ceil(len(chosen) / columns))
+    else:
+        entries = _draw_panel(ax, prediction, next(iter(chosen), None), layers, labels, options)
+    style.legend(ax, entries)
+    style.add_notes(ax, [prediction.stage])
+    ax.set_title(prediction.title, loc="left")
+
+
+def _draw_panel(
+    ax: Axes, prediction: Prediction, channel: Channel | None, layers: Layers, labels: Labels, options: SpectrumOptions
+) -> list[LegendEntry]:
+    """One channel or, with none, a bin for each. Returns the legend's entries."""
+    spectrum = spectrum_of(prediction.channels, channel, prediction.yields, options)
+    as_curves = channel is not None and is_smooth(channel) and options.get("curves", True)
+    if as_curves and not spectrum.has_even_bins and not spectrum.per_width:  # a curve would jump at the edges
+        spectrum = spectrum.divided_to(float(np.median(spectrum.widths)))
+    band = prediction.band(spectrum)
     if band and not (band.upper > band.lower).any():
         band = None
+
+    if as_curves and channel is not None:
+        x, curves = sample_curves(channel, prediction.yields[channel.name], prediction.values, spectrum)
+        entries = draw_curves(ax, x, curves, spectrum, layers, band)
+        heights = [sum(curves.values(), np.zeros(len(x)))]
+    else:
+        entries = draw_stack(ax, spectrum, layers, band)
+        heights = [spectrum.total]
+    factor = factor_of(options.get("overlay"), "overlay")
+    if factor:
+        nominal = spectrum_of(prediction.channels, channel, _nominal_yields(prediction.model), options)
+        nominal = nominal.divided_to(spectrum.per_width)
+        entries += draw_overlay(ax, nominal, layers.signals, factor)
+        heights += [factor * layer.sum_of(nominal.samples) for layer in among(layers.signals, nominal.samples)]
+    if spectrum.has_data:
+        entries.insert(0, (histograms.points(ax, spectrum.edges, spectrum.counts, spectrum.errors), DATA))
+    entries += _shade_regions(ax, spectrum, options)
+
+    background = np.zeros(len(spectrum.counts))
+    for layer in among(layers.backgrounds, spectrum.samples):
+        background += layer.sum_of(spectrum.samples)
+    kind = options.get("panel", "pulls" if as_curves else "ratio")
+    bottom = _compare(ax, kind, spectrum, background, band, layers)
+    if bottom is not ax:
+        _shade_regions(bottom, spectrum, options)
+    label_bins(ax, bottom, spectrum, labels)
+
+    _, errors_up = spectrum.errors
+    highest = style.largest_finite(np.concatenate([*heights, background, spectrum.counts + errors_up]), at_least=0.0)
     if band:
-        entries.append((histograms.band(ax, edges, band.lower, band.upper, **BAND), band.label))
-        highest = np.fmax(highest, np.minimum(band.upper, 2 * highest.max()))
-    entries += _shade_regions(ax, spectrum)
-
-    bottom = ax
-    if has_data and background.any():
-        bottom = style.panel_below(ax)
-        _ratio(bottom, spectrum, errors, background, band)
-        _shade_regions(bottom, spectrum)
-    style.legend(ax, entries)
-    label_bins(ax, bottom, spectrum, title, "Data / bkg.")
+        highest = min(style.largest_finite(band.upper, at_least=highest), 2 * highest)
     style.scale_events(ax, highest, background, options.get("log", False))
-
-
-def _backgrounds_and_signals(model: Model, spectrum: Spectrum) -> tuple[dict[str, Array], dict[str, Array]]:
-    """A signal is a sample that a parameter of interest acts on."""
-    signal_names = set()
-    for channel in model.channels:
-        for sample in channel.samples:
-            if not sample.parameter_names().isdisjoint(model.pois):
-                signal_names.add(sample.name)
-    signals = {name: values for name, values in spectrum.samples.items() if name in signal_names}
-    backgrounds = {name: values for name, values in spectrum.samples.items() if name not in signal_names}
-    if len(backgrounds) > len(style.BACKGROUNDS):
-        backgrounds = _with_smallest_merged(backgrounds, model, spectrum.channel)
-    return backgrounds, signals
-
-
-def _with_smallest_merged(samples: dict[str, Array], model: Model, shown_channel: str) -> dict[str, Array]:
-    """As many samples as there are colours. They are ranked by nominal size, so that a fit changes no colour."""
-    sizes: dict[str, float] = defaultdict(float)
-    for channel in model.channels:
-        if not shown_channel or channel.name == shown_channel:
-            for sample in channel.samples:
-                sizes[sample.name] += sample.histogram.values.sum()
-    ordered = sorted(samples, key=lambda name: sizes[name])
-    others = len(samples) - (len(style.BACKGROUNDS) - 1)
-    few = {f"{others} others": np.sum([samples[name] for name in ordered[:others]], axis=0)}
-    for name in ordered[others:]:
-        few[name] = samples[name]
-    return few
-
-
-def _stack(ax: Axes, edges: Array, backgrounds: dict[str, Array], signals: dict[str, Array]) -> list[LegendEntry]:
-    """The backgrounds in their order from the bottom, and the signal on top. Returns the legend's entries."""
-    colours = list(reversed(style.BACKGROUNDS[: len(backgrounds)]))
-    colours.extend(islice(cycle(SIGNAL_COLOURS), len(signals)))
-    samples = backgrounds | signals
-    if samples:
-        histograms.stack(ax, edges, list(samples.values()), colours)
-    entries: list[LegendEntry] = []
-    for name, colour in zip(samples, colours, strict=True):
-        entries.insert(0, (Patch(color=colour), style.short(name)))
     return entries
 
 
-def _ratio(ax: Axes, spectrum: Spectrum, errors: Array, background: Array, band: UncertaintyBand | None) -> None:
-    """Data and prediction over the background. An arrow marks a point that lies off the scale."""
-    edges = spectrum.edges
-    divisor = histograms.nan_unless_positive(background)
-    data = spectrum.counts / divisor
-    prediction = spectrum.total / divisor
-    errors_down, errors_up = errors / divisor
-
-    histograms.band(ax, edges, np.ones(len(divisor)), prediction, facecolor=style.SIGNAL, linewidth=0, alpha=1)
-    ax.axhline(1, color="grey", linewidth=1)
-    ends = [data - errors_down, data + errors_up]
-    if band:
-        histograms.band(ax, edges, band.lower / divisor, band.upper / divisor, **BAND)
-        ends += [band.lower / divisor, band.upper / divisor]
-    lower, upper = _ratio_range(np.array(ends), prediction)
-
-    is_above = (data > upper) | ((background <= 0) & (spectrum.counts > 0))
-    histograms.points(ax, edges, np.where(is_above, np.nan, data), errors / divisor)
-    arrows = histograms.centres(edges)[is_above]
-    near_the_top = upper - 0.06 * (upper - lower)
-    ax.plot(arrows, np.full(len(arrows), near_the_top), "^", color=style.INK, markersize=5)
-    ax.set_ylim(lower, upper)
-    ax.locator_params(axis="y", nbins=4, prune="upper")
+def _compare(
+    ax: Axes, kind: str, spectrum: Spectrum, background: Array, band: UncertaintyBand | None, layers: Layers
+) -> Axes:
+    """Add the lower panel, if there is anything to compare, and return the lowest axes."""
+    choose("panel", kind, get_args(LowerPanel))
+    reference = background if kind == "ratio" else spectrum.total
+    if kind == "none" or not spectrum.has_data or not reference.any():
+        return ax
+    panel = style.panel_below(ax)
+    if kind == "pulls":
+        pulls = pulls_of(spectrum.counts - reference, spectrum.errors)
+        draw_point_pulls(panel, histograms.centres(spectrum.edges), pulls)
+        panel.set_ylabel("Pull")
+    else:
+        draw_ratio(panel, spectrum, reference, band, layers.signals[0].colour if layers.signals else style.SIGNAL)
+        panel.set_ylabel("Data / Bkg." if kind == "ratio" else "Data / Pred.")
+    return panel
 
 
-def _ratio_range(ends: Array, prediction: Array) -> tuple[float, float]:
-    """A range about 1 that holds these ends of errors and the prediction, as far as `RATIO_TOPS` allows."""
-    spread = 1.15 * style.largest_finite(np.abs(ends - 1), at_least=1e-3)
-    peak = style.largest_finite(prediction, at_least=1.0)
-    ceiling = np.clip(1.4 * peak, *RATIO_TOPS)
-    return max(1 - spread, 0.0), min(max(1 + spread, peak), ceiling)
-
-
-def _shade_regions(ax: Axes, spectrum: Spectrum) -> list[LegendEntry]:
-    """Returns one entry of the legend for each kind of region."""
+def _shade_regions(ax: Axes, spectrum: Spectrum, options: SpectrumOptions) -> list[LegendEntry]:
+    """Returns one entry of the legend for each kind of region. What was not fitted is always marked."""
     shades = {}
-    if spectrum.window:
-        shades["Window"] = ax.axvspan(*spectrum.window, **WINDOW)
-    for region in spectrum.sidebands:
-        shades["Side-bands"] = ax.axvspan(*region, **SIDEBAND)
+    if options.get("regions", True):
+        if spectrum.window:
+            shades["Window"] = ax.axvspan(*spectrum.window, **WINDOW)
+        for region in spectrum.sidebands:
+            shades["Side-bands"] = ax.axvspan(*region, **SIDEBAND)
     if spectrum.blinded:
         for region in runs(np.isnan(spectrum.counts), spectrum.edges):
             shades["Blinded"] = ax.axvspan(*region, **BLINDED)

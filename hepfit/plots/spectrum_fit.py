@@ -10,17 +10,20 @@ from matplotlib.axes import Axes
 from hepfit.errors import HepfitError
 from hepfit.model.rounding import Rounding
 from hepfit.plots import style
-from hepfit.plots.spectrum import SIDEBAND, poisson_errors
+from hepfit.plots.histograms import poisson_errors
+from hepfit.plots.labels import Labels
+from hepfit.plots.lower_panels import draw_point_pulls, pulls_of
+from hepfit.plots.predictions import CURVE_POINTS
+from hepfit.plots.spectrum import SIDEBAND
 from hepfit.plots.style import POINTS
+from hepfit.plots.text import typeset, with_unit
 from hepfit.results import number
 from hepfit.studies.curves.spectrum_data import SpectrumData
 from hepfit.studies.curves.spectrum_fit import SpectrumFit
 
-CURVE_POINTS = 1000
-
 
 def draw_spectrum_fit(
-    fit: SpectrumFit, ax: Axes, *, bins: int | None = None, log: bool = False, label: str = ""
+    fit: SpectrumFit, ax: Axes, labels: Labels, *, bins: int | None = None, log: bool = False, label: str = ""
 ) -> None:
     """`bins` is the number of bins that an unbinned fit's events are shown in; `label` is the axis title."""
     data = fit._form.data
@@ -46,22 +49,18 @@ def draw_spectrum_fit(
     total = np.sum(list(curves.values()), axis=0)
     entries: list[tuple[Any, str]] = [(points, "Data"), (ax.plot(x, total, color=style.SIGNAL, zorder=1.8)[0], "Fit")]
     for (name, curve), colour in zip(curves.items() if len(curves) > 1 else (), cycle(style.BACKGROUNDS)):
-        entries.append((ax.plot(x, curve, "--", color=colour, zorder=1.7)[0], style.short(name)))
+        (line,) = ax.plot(x, curve, "--", color=labels.look(name).colour or colour, zorder=1.7)
+        entries.append((line, labels.sample(name)))
     if data.is_unbinned and regions != [fit.range]:
         shades = [ax.axvspan(*region, **SIDEBAND) for region in regions]
         entries.append((shades[0], "Side-bands"))
 
     excess = counts - np.sum(list(fit.expected(edges).values()), axis=0)
-    towards = np.where(excess > 0, errors[0], errors[1])
-    pulls = excess / np.where(towards > 0, towards, np.nan)
     panel = style.panel_below(ax)
-    panel.axhline(0, color="grey", linewidth=1)
-    panel.plot(centres, pulls, "o", color=style.INK, markersize=POINTS["markersize"])
-    reach = 1.25 * np.max(np.abs(pulls), where=np.isfinite(pulls), initial=2.4)
-    panel.set_ylim(-reach, reach)
-    style.frame(panel, style.literal(label or data.histogram.label or "x"), "")
-    panel.set_ylabel("Pull", loc="center")
-    style.frame(ax, "", f"Events / {number(width, 3)}", fit._title if fit.valid else f"{fit._title}: NOT VALID")
+    draw_point_pulls(panel, centres, pulls_of(excess, errors))
+    label = label or data.histogram.label or "x"
+    style.frame_panel(panel, typeset(label), "Pull")
+    style.frame(ax, "", f"Events / {with_unit(number(width, 3), label)}", fit._title)
     style.legend(ax, entries)
     ax.set_xlim(*fit.range)
     if log:

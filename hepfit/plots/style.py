@@ -1,5 +1,6 @@
 """The look that all figures share. It follows the current matplotlib style and never changes it."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, get_args
@@ -12,6 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import Collection, LineCollection
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties, findfont, get_font
+from matplotlib.gridspec import SubplotSpec
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.legend import Legend
 from matplotlib.lines import Line2D
@@ -20,6 +22,7 @@ from matplotlib.text import Text
 from matplotlib.ticker import ScalarFormatter
 
 from hepfit.errors import choose
+from hepfit.plots.text import letters
 from hepfit.results import Array
 from hepfit.results.figure_choices import ExperimentStyle
 
@@ -34,7 +37,6 @@ BACKGROUNDS = ("#5790fc", "#f89c20", "#964a8b", "#3f9b6e", "#92dadd", "#a96b59",
 ONE_SIGMA, TWO_SIGMA = "#607641", "#f5bb54"
 DARK_CELL = 0.6
 """Beyond this share of a colour scale, text on it is white."""
-LONGEST_NAME = 28
 POINTS: Look = {
     "color": INK,
     "marker": "o",
@@ -42,17 +44,35 @@ POINTS: Look = {
     "linestyle": "none",
     "elinewidth": 1,
 }
-WIDTH, HEIGHT = 57.6, 38.9
+HATCHED: Look = {"facecolor": "none", "edgecolor": "#333333", "hatch": "/////", "linewidth": 0, "zorder": 1.6}
+"""An uncertainty band."""
+LEAST_WIDTH, LEAST_HEIGHT = 34, 30
 """Of a new figure, in font sizes."""
+LEGEND: Look = {
+    "frameon": False,
+    "borderpad": 0,
+    "borderaxespad": 1.2,
+    "columnspacing": 1,
+    "handlelength": 1.6,
+    "handletextpad": 0.5,
+    "labelspacing": 0.35,
+}
+MOST_IN_COLUMN = 6
+LONGEST_IN_COLUMNS = 24
+"""A legend with more entries has two columns, unless one has more letters than this."""
 LARGE_TEXT = 12
 """In points. Larger text gets thicker lines."""
 POINTS_PER_INCH = 72
 RESIZABLE = "hepfit"
 """The id of a figure that was made for one plot, and may take the size of its content."""
+MOVABLE = "hepfit legend"
+"""The id of a legend that is yet to be placed."""
+NOTE = "hepfit note"
+"""The id of a line of text that belongs in the upper left corner."""
 
 
 @contextmanager
-def experiment(name: str | None, ax: Axes | None = None) -> Iterator[None]:
+def in_style(name: str | None, ax: Axes | None = None) -> Iterator[None]:
     """Draw in one of mplhep's styles, and put the settings back. Axes that exist already take only its typeface."""
     if name is None:
         yield
@@ -65,6 +85,7 @@ def experiment(name: str | None, ax: Axes | None = None) -> Iterator[None]:
         typeface = [get_font(findfont(FontProperties())).family_name, "DejaVu Sans"]
         settings = matplotlib.rcParams.copy()
     fonts: dict[Any, Any] = {"font.family": typeface, "mathtext.fontset": "stixsans"}
+    fonts["mathtext.default"] = matplotlib.rcParams["mathtext.default"]  # this too is read on saving
 
     if ax is None:
         label_size = settings["axes.labelsize"]
@@ -109,27 +130,6 @@ def _marks_in_figure(ax: Axes) -> set[Line2D | Collection | Patch]:
     return marks
 
 
-def literal(text: str) -> str:
-    """A user's text, which matplotlib must not read as mathematics."""
-    return text.replace("$", r"\$")
-
-
-def short(name: str, longest: int = LONGEST_NAME) -> str:
-    """A user's name as text that fits a legend or a tick."""
-    if len(name) > longest:
-        half = longest // 2
-        name = f"{name[:half]}…{name[-(half - 1) :]}"
-    return literal(name)
-
-
-def unit_of(label: str) -> str | None:
-    """'GeV', for an axis title such as 'Mass [GeV]'."""
-    _, bracket, rest = label.rpartition("[")
-    if bracket and rest.endswith("]"):
-        return literal(rest.removesuffix("]"))
-    return None
-
-
 def largest_finite(values: Array, at_least: float) -> float:
     return float(np.max(values, where=np.isfinite(values), initial=at_least))
 
@@ -138,10 +138,21 @@ def figure_options() -> dict[str, Any]:
     """The arguments of a new figure, sized for the current style's text."""
     w_pad, h_pad = _inches(0.4, 0.4)
     return {
-        "figsize": _inches(WIDTH, HEIGHT),
+        "figsize": _inches(*usual_size()),
         "layout": ConstrainedLayoutEngine(w_pad=w_pad, h_pad=h_pad),
         "gid": RESIZABLE,
     }
+
+
+def usual_size() -> tuple[float, float]:
+    """The style's own size of a figure, in font sizes, unless that is too small for its text."""
+    width, height = np.divide(matplotlib.rcParams["figure.figsize"], _inches(1, 1))
+    return max(width, LEAST_WIDTH), max(height, LEAST_HEIGHT)
+
+
+def em(ax: Axes) -> float:
+    """The font size in pixels."""
+    return float(matplotlib.rcParams["font.size"] * ax.figure.dpi / POINTS_PER_INCH)
 
 
 def _inches(width: float, height: float) -> tuple[float, float]:
@@ -155,13 +166,31 @@ def resize(ax: Axes, width: float, height: float) -> None:
         ax.figure.set_size_inches(_inches(width, height))
 
 
-def divided(ax: Axes, heights: Sequence[float], columns: int) -> list[Axes]:
-    """Axes in the space of `ax`, which is the first: a row of `columns`, then one wide one for each further height."""
+def size_for_spectra(ax: Axes, columns: int = 1, rows: int = 1) -> None:
+    """With its lower panel, a spectrum is about square."""
+    width, height = usual_size()
+    resize(ax, columns * width, rows * max(height, 0.95 * width))
+
+
+def _cell(ax: Axes) -> SubplotSpec:
+    """The space of these axes, as one that can be divided."""
     cell = ax.get_subplotspec()
     if cell is None:
         left, bottom, right, top = ax.get_position().extents
         cell = ax.figure.add_gridspec(left=left, bottom=bottom, right=right, top=top)[0]
-    grid = cell.subgridspec(len(heights), columns, height_ratios=heights)
+    return cell
+
+
+def grid(ax: Axes, count: int, columns: int) -> list[Axes]:
+    """So many equal axes in the space of `ax`, which is the first."""
+    cells = _cell(ax).subgridspec(math.ceil(count / columns), columns)
+    ax.set_subplotspec(cells[0])
+    return [ax, *(ax.figure.add_subplot(cells[index]) for index in range(1, count))]
+
+
+def divided(ax: Axes, heights: Sequence[float], columns: int) -> list[Axes]:
+    """Axes in the space of `ax`, which is the first: a row of `columns`, then one wide one for each further height."""
+    grid = _cell(ax).subgridspec(len(heights), columns, height_ratios=heights)
     ax.set_subplotspec(grid[0, 0])
     panels = [ax]
     for column in range(1, columns):
@@ -172,7 +201,7 @@ def divided(ax: Axes, heights: Sequence[float], columns: int) -> list[Axes]:
 
 
 def frame(ax: Axes, x_label: str, y_label: str, title: str = "") -> None:
-    """Ticks and titles as particle physics draws them. The texts must be `literal` already."""
+    """Ticks and titles as particle physics draws them. The texts must be ready to draw."""
     ax.minorticks_on()
     ax.tick_params(which="both", direction="in", top=True, right=True)
     ax.tick_params(axis="x", pad=0.8 * matplotlib.rcParams["font.size"])  # clear of the lowest label on y
@@ -180,6 +209,7 @@ def frame(ax: Axes, x_label: str, y_label: str, title: str = "") -> None:
         formatter = axis.get_major_formatter()
         if isinstance(formatter, ScalarFormatter):
             formatter.set_powerlimits((-7, 9))  # a power of ten would stand where the titles are
+            formatter.set_useOffset(False)  # and so would an offset
     ax.set_axisbelow(False)
     ax.set_xlabel(x_label, loc="right")
     ax.set_ylabel(y_label, loc="top")
@@ -187,9 +217,14 @@ def frame(ax: Axes, x_label: str, y_label: str, title: str = "") -> None:
         ax.set_title(title, loc="left", fontsize="medium")
 
 
-def scale_events(ax: Axes, highest: Array, background: Array, log: bool) -> None:
+def frame_panel(panel: Axes, x_label: str, y_label: str) -> None:
+    """The same for a lower panel, whose y title must be small to fit."""
+    frame(panel, x_label, "")
+    panel.set_ylabel(y_label, loc="center", fontsize="medium")
+
+
+def scale_events(ax: Axes, top: float, background: Array, log: bool) -> None:
     """Make room for the highest point. A logarithmic axis goes down to half an event, or half the least background."""
-    top = float(highest.max())
     if not top > 0:
         top = 1.0
     if log:
@@ -201,13 +236,50 @@ def scale_events(ax: Axes, highest: Array, background: Array, log: bool) -> None
         ax.set_ylim(0, 1.08 * top)
 
 
-def legend(ax: Axes, entries: Sequence[LegendEntry]) -> Legend:
-    """A legend beside the axes, where it can hide nothing."""
+def sigma_line(ax: Axes, height: float, sigmas: int, colour: str) -> None:
+    """A dotted level, named to the right of the frame."""
+    ax.axhline(height, color=colour, linestyle=":", linewidth=1, zorder=1)
+    ax.text(1.01, height, rf"${sigmas}\sigma$", transform=ax.get_yaxis_transform(), va="center", color=colour)
+
+
+def has_rows(ax: Axes) -> bool:
+    """Whether the axes hold named rows, which are counted from the top."""
+    return bool(ax.yaxis_inverted())
+
+
+def notes_of(ax: Axes) -> list[Text]:
+    return [text for text in ax.texts if text.get_gid() == NOTE]
+
+
+def add_notes(ax: Axes, lines: Sequence[str], *, first: bool = False) -> None:
+    """Lines for the upper left corner, after those that it has, or before them. `finish` puts them in place."""
+    known = notes_of(ax)
+    earlier = [note.get_text() for note in known]
+    for note in known:
+        note.remove()
+    for line in [*lines, *earlier] if first else [*earlier, *lines]:
+        ax.text(0, 1, line, transform=ax.transAxes, verticalalignment="top", gid=NOTE, in_layout=False)
+
+
+def legend(ax: Axes, entries: Sequence[LegendEntry], columns: int | None = None) -> Legend:
+    """A legend inside the axes, which `finish` moves clear of the data."""
     handles = [handle for handle, _ in entries]
+    if columns is None:
+        longest = max((letters(line) for _, label in entries for line in label.split("\n")), default=0)
+        columns = 2 if len(entries) > MOST_IN_COLUMN and longest <= LONGEST_IN_COLUMNS else 1
     # The texts are set afterwards, since matplotlib leaves out labels that start with an underscore.
-    box = ax.legend(handles, ["-"] * len(entries), loc="upper left", bbox_to_anchor=(1.0, 1.0), frameon=False)
+    box = ax.legend(handles, ["-"] * len(entries), loc="upper right", ncols=columns, **LEGEND)
     for text, (_, label) in zip(box.get_texts(), entries, strict=True):
         text.set_text(label)
+    box.set(gid=MOVABLE, in_layout=False)
+    return box
+
+
+def put_beside(box: Legend) -> Legend:
+    """Move a legend out of its axes, for good."""
+    box.set_loc("upper left")
+    box.set_bbox_to_anchor((1.0, 1.0))
+    box.set(gid=None, in_layout=True)
     return box
 
 
@@ -223,4 +295,5 @@ def panel_below(ax: Axes) -> Axes:
         ax.set_subplotspec(grid[0])
         panel = ax.figure.add_subplot(grid[1], sharex=ax)
     ax.tick_params(labelbottom=False)
+    size_for_spectra(ax)
     return panel

@@ -6,11 +6,12 @@ from matplotlib.axes import Axes
 from hepfit.errors import HepfitError, choose
 from hepfit.model.model import Model
 from hepfit.plots import histograms, style
-from hepfit.plots.bins import Spectrum, SpectrumOptions, label_bins, spectrum_of
+from hepfit.plots.bins import Spectrum, SpectrumOptions, chosen_channels, label_bins, spectrum_of
+from hepfit.plots.labels import Labels
 from hepfit.plots.style import LegendEntry, Look
 from hepfit.workspace import Workspace
 
-NOMINAL, UP, DOWN = "Nominal", "+1 sigma", "-1 sigma"
+NOMINAL, UP, DOWN = "Nominal", r"$+1\sigma$", r"$-1\sigma$"
 LOOKS: dict[str, Look] = {
     NOMINAL: {"color": style.INK, "linestyle": "-", "linewidth": 1.5, "zorder": 2},
     UP: {"color": style.SIGNAL, "linestyle": "-", "linewidth": 1.5, "zorder": 1},
@@ -19,14 +20,17 @@ LOOKS: dict[str, Look] = {
 
 
 def draw_templates(
-    workspace: Workspace, ax: Axes, systematic: str, sample: str | None, options: SpectrumOptions
+    workspace: Workspace, ax: Axes, labels: Labels, systematic: str, sample: str | None, options: SpectrumOptions
 ) -> None:
     """As the likelihood has them, shape and normalisation together. A per-bin systematic moves all its bins."""
     model = workspace.model
+    chosen = chosen_channels(workspace.channels, options)
+    if len(chosen) > 1:
+        raise HepfitError("a systematic's templates are drawn for one channel at a time; give `channel` one name")
     spectra = {}
     for label, values in _variations(model, systematic).items():
         yields = workspace.likelihood.expected_by_sample(dict.fromkeys(model.pois, 1.0) | values)
-        spectra[label] = spectrum_of(workspace.channels, yields, options)
+        spectra[label] = spectrum_of(workspace.channels, next(iter(chosen), None), yields, options)
 
     names = _changed_samples(spectra)
     if not names:
@@ -52,9 +56,11 @@ def draw_templates(
     panel.locator_params(axis="y", nbins=4, prune="upper")
 
     style.legend(ax, entries)
-    target = style.short(names[0]) if len(names) == 1 else f"the sum of {len(names)} samples"
-    label_bins(ax, panel, spectra[NOMINAL], f"{style.short(systematic)} on {target}", "Change [%]")
-    highest = np.max(list(totals.values()), axis=0)
+    panel.set_ylabel("Change [%]")
+    label_bins(ax, panel, spectra[NOMINAL], labels)
+    target = labels.sample(names[0]) if len(names) == 1 else f"Sum of {len(names)} samples"
+    style.add_notes(ax, [labels.parameter(systematic), target])
+    highest = float(np.max(list(totals.values())))
     style.scale_events(ax, highest, totals[NOMINAL], options.get("log", False))
 
 

@@ -6,6 +6,7 @@ from matplotlib.ticker import LogLocator, NullFormatter
 
 from hepfit.plots import histograms, style
 from hepfit.plots.style import LegendEntry
+from hepfit.plots.text import short, typeset
 from hepfit.results import Array
 from hepfit.studies.unfolding.bias import FLAG, BinningBias
 from hepfit.studies.unfolding.result import Unfolding
@@ -46,9 +47,9 @@ def draw_unfolding(result: Unfolding, ax: Axes, *, label: str = "True value") ->
             centres[weak], fractions[weak], "o", color=style.INK, markerfacecolor="none", markersize=13, clip_on=False
         )
         entries.append((rings, "Support below 1"))
-    style.frame(ax, "" if result.edges is None else style.literal(label), "Fraction in bin")
+    style.frame(ax, "" if result.edges is None else typeset(label), "Fraction in bin")
     if result.edges is None:
-        ax.set_xticks(centres, [style.short(name) for name in result.bins], rotation=30, ha="right")
+        ax.set_xticks(centres, [short(name) for name in result.bins], rotation=30, ha="right")
         ax.tick_params(axis="x", pad=9)
         ax.set_xticks([], minor=True)
     ax.set_ylim(bottom=0)
@@ -74,5 +75,5 @@ def draw_binning_bias(result: BinningBias, ax: Axes, *, label: str = "True value
     panel.set_ylim(-reach, reach)
     ax.set_ylim(bottom=0)
     style.frame(ax, "", "Fraction in bin")
-    style.frame(panel, style.literal(label), "z")
+    style.frame(panel, typeset(label), "z")
     style.legend(ax, [(flat, "Flat bins"), (hats, "Hats"), (band, f"|z| < {FLAG:g}")])

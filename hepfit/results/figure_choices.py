@@ -4,3 +4,4 @@ from typing import Literal
 
 ExperimentStyle = Literal["ALICE", "ATLAS", "CMS", "DUNE", "LHCb", "ROOT"]
 FigureFormat = Literal["png", "pdf", "svg"]
+LowerPanel = Literal["ratio", "ratio_to_total", "pulls", "none"]

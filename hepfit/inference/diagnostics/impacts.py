@@ -9,6 +9,7 @@ import numpy as np
 
 from hepfit.errors import FitError, choose, listing
 from hepfit.execution.run import Run, RunOptions
+from hepfit.inference.diagnostics.bin_parameters import BinParameters, bin_parameters_of, in_words
 from hepfit.inference.diagnostics.pulls import (
     MOST_ROWS,
     Pull,
@@ -64,6 +65,7 @@ class Impacts(Result):
     """Whether a bound or an empty bin stops the parameter of interest, and so hides impacts."""
     method: str
     parameters: dict[str, Impact]
+    _per_bin: BinParameters
 
     def __getitem__(self, name: str) -> Impact:
         choose("nuisance parameter", name, self.parameters)
@@ -79,7 +81,12 @@ class Impacts(Result):
             return f"{signed(up, self.error, self.at_bound)} {signed(down, self.error, self.at_bound)}"
 
         rows = [
-            [p.name, p.describe(), pair(p.postfit_up, p.postfit_down), pair(p.prefit_up, p.prefit_down)]
+            [
+                in_words(p.name, self._per_bin),
+                p.describe(),
+                pair(p.postfit_up, p.postfit_down),
+                pair(p.prefit_up, p.prefit_down),
+            ]
             for p in self.parameters.values()
         ]
         title = f"Impacts on {self.poi} = {number(self.value, 3)} ({self.method})"
@@ -250,4 +257,5 @@ def impacts(
         method=method,
         parameters={impact.name: impact for impact in ranked},
         warnings=warnings,
+        _per_bin=bin_parameters_of(fit.likelihood),
     ).announced()

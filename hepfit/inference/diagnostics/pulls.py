@@ -7,6 +7,7 @@ from itertools import combinations
 import numpy as np
 
 from hepfit.errors import HepfitError, listing, suggestion
+from hepfit.inference.diagnostics.bin_parameters import BinParameters, bin_parameters_of, in_words
 from hepfit.inference.fits.fit import Estimate, Fit
 from hepfit.inference.fits.fitting import fit_to_data
 from hepfit.inference.hypothesis_tests.hypotheses import Hypotheses
@@ -137,7 +138,7 @@ class Pulls(Result):
     """`pulls[name]` is a `Pull`, for every parameter that is not fixed."""
 
     parameters: dict[str, Pull]
-    _per_bin: frozenset[str]
+    _per_bin: BinParameters
 
     def __getitem__(self, name: str) -> Pull:
         if name not in self.parameters:
@@ -150,7 +151,7 @@ class Pulls(Result):
             return math.inf if parameter.pull is None else abs(parameter.pull)
 
         ranked = sorted(self.parameters.values(), key=size, reverse=True)
-        rows = [[p.name, p.describe(), number(p.significance, 2)] for p in ranked]
+        rows = [[in_words(p.name, self._per_bin), p.describe(), number(p.significance, 2)] for p in ranked]
         return Table("Pulls", rows, ["parameter", "pull ± constraint", "significance"], shown=range(MOST_ROWS))
 
 
@@ -167,7 +168,7 @@ def pulls(workspace: ProblemSource) -> Pulls:
     far = [name for name, pull in found.items() if pull.pull is not None and abs(pull.pull) > LARGE_PULL]
     if far:
         warnings += (f"the data pull {listing(far)} by over {LARGE_PULL:g} sigma; check the model",)
-    return Pulls(parameters=found, _per_bin=frozenset(fit.likelihood.bin_modifiers), warnings=warnings).announced()
+    return Pulls(parameters=found, _per_bin=bin_parameters_of(fit.likelihood), warnings=warnings).announced()
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -176,6 +177,7 @@ class Correlations(Result):
 
     names: tuple[str, ...]
     matrix: Array
+    _per_bin: BinParameters
 
     def _table(self) -> Table:
         pairs = sorted(combinations(range(len(self.names)), 2), key=lambda pair: -abs(self.matrix[pair]))
@@ -223,4 +225,5 @@ def correlations(workspace: ProblemSource, *, threshold: float = 0.2) -> Correla
     for line, index in enumerate(kept):
         matrix[line] = _correlations_with(fit, errors, index)[kept]
     names = tuple(problem.names[index] for index in kept)
-    return Correlations(names=names, matrix=matrix, warnings=fit.warnings).announced()
+    per_bin = bin_parameters_of(fit.likelihood)
+    return Correlations(names=names, matrix=matrix, _per_bin=per_bin, warnings=fit.warnings).announced()

@@ -1,0 +1,98 @@
+"""The layers of a spectrum: which samples are drawn as one, in what order, and with which label and colour."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import cycle
+from typing import NamedTuple
+
+import numpy as np
+
+from hepfit.model.channel import Channel
+from hepfit.model.model import Model
+from hepfit.plots import style
+from hepfit.plots.labels import Labels
+from hepfit.plots.text import typeset
+from hepfit.results import Array
+
+SIGNAL_COLOURS = (style.SIGNAL, "#7a0c17", "#f59aa3")
+
+
+class Layer(NamedTuple):
+    label: str
+    colour: str
+    samples: tuple[str, ...]
+
+    def sum_of(self, yields: Mapping[str, Array]) -> Array:
+        return np.asarray(np.sum([yields[name] for name in self.samples if name in yields], axis=0))
+
+
+class Layers(NamedTuple):
+    """Each from the bottom of the stack."""
+
+    backgrounds: list[Layer]
+    signals: list[Layer]
+
+
+def among(layers: Sequence[Layer], yields: Mapping[str, Array]) -> list[Layer]:
+    """Those that have any of these samples."""
+    return [layer for layer in layers if not yields.keys().isdisjoint(layer.samples)]
+
+
+def signal_names(model: Model) -> set[str]:
+    """A signal is a sample that a parameter of interest acts on."""
+    return {sample.name for sample in model.samples if not sample.parameter_names().isdisjoint(model.pois)}
+
+
+def layers_of(model: Model, shown: Sequence[Channel], labels: Labels) -> Layers:
+    """A sample has one colour in all channels, unless the model has more backgrounds than there are colours."""
+    is_signal = signal_names(model)
+    names = list(dict.fromkeys(sample.name for sample in model.samples))
+    signals = _grouped([name for name in names if name in is_signal], labels)
+    backgrounds = _grouped([name for name in names if name not in is_signal], labels)
+    if len(backgrounds) > len(style.BACKGROUNDS):
+        backgrounds = _with_smallest_merged(backgrounds, shown, labels)
+    from_the_top = _coloured(backgrounds[::-1], style.BACKGROUNDS)
+    return Layers(from_the_top[::-1], _coloured(signals, SIGNAL_COLOURS))
+
+
+def _grouped(names: Sequence[str], labels: Labels) -> list[Layer]:
+    """A group stands where its first sample would, and has the first colour that any of them is given."""
+    layers = []
+    groups = set()
+    for name in names:
+        look = labels.look(name)
+        if not look.group:
+            layers.append(Layer(labels.sample(name), look.colour, (name,)))
+        elif look.group not in groups:
+            groups.add(look.group)
+            members = tuple(other for other in names if labels.look(other).group == look.group)
+            colours = [labels.look(member).colour for member in members]
+            layers.append(Layer(typeset(look.group), next(filter(None, colours), ""), members))
+    return layers
+
+
+def _with_smallest_merged(layers: Sequence[Layer], shown: Sequence[Channel], labels: Labels) -> list[Layer]:
+    """The layers of these channels, where the smallest become one if there are too many. Any with a look stay.
+
+    They are ranked by nominal size, so that a fit changes no colour.
+    """
+    sizes: dict[str, Array] = defaultdict(lambda: np.zeros(()))
+    for channel in shown:
+        for sample in channel.samples:
+            sizes[sample.name] = sizes[sample.name] + sample.histogram.values.sum()
+    layers = among(layers, sizes)
+    ordered = sorted(layers, key=lambda layer: float(layer.sum_of(sizes)))
+    plain = [layer for layer in ordered if not any(labels.look(layer.samples[0]))]
+    excess = len(layers) - len(style.BACKGROUNDS)
+    if excess <= 0 or len(plain) < 2:
+        return layers
+    merged = plain[: excess + 1]
+    others = Layer(f"{len(merged)} others", "", tuple(layer.samples[0] for layer in merged))
+    return [others, *(layer for layer in ordered if layer not in merged)]
+
+
+def _coloured(layers: Sequence[Layer], palette: Sequence[str]) -> list[Layer]:
+    """Those without a colour get the next of the palette that the user has not taken."""
+    taken = {layer.colour for layer in layers}
+    spare: Iterator[str] = cycle([colour for colour in palette if colour not in taken] or palette)
+    return [layer._replace(colour=layer.colour or next(spare)) for layer in layers]

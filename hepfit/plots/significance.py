@@ -1,0 +1,50 @@
+"""A significance as the tail of a normal distribution."""
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from hepfit.inference.hypothesis_tests.significance import Significance
+from hepfit.plots import style
+from hepfit.plots.labels import Labels
+from hepfit.plots.style import LegendEntry
+from hepfit.results import Array, number
+
+BLUE, RED = style.BACKGROUNDS[0], style.SIGNAL
+LOWEST_DENSITY = 1e-30
+POINTS = 600
+
+
+def _normal(z: Array | float) -> Array:
+    return np.asarray(np.exp(-np.square(z) / 2) / np.sqrt(2 * np.pi))
+
+
+def draw_significance(result: Significance, ax: Axes, labels: Labels) -> None:
+    """By any method, the background's tail beyond the observed significance is the p-value.
+
+    The distribution with a signal is known only where the asymptotic formulae hold: the same, about the median.
+    """
+    observed = result.observed if result.has() else None
+    marks = [z for z in (observed, result.expected) if z is not None and np.isfinite(z)]
+    highest = max([3.0, *marks])
+    z = np.linspace(min([-1.0, *marks]) - 1, highest + 2, POINTS)
+
+    (background,) = ax.plot(z, _normal(z), color=BLUE, linewidth=1.8)
+    entries: list[LegendEntry] = [(background, "Background only")]
+    if result.expected in marks:
+        if result.method == "asymptotic" and result.statistic == "profile":
+            (signal,) = ax.plot(z, _normal(z - result.expected), color=RED, linewidth=1.8)
+            entries.append((signal, f"Signal, {labels.parameter(result.poi)} = 1"))
+        median = ax.axvline(result.expected, color=RED, linestyle="--", linewidth=1.5)
+        entries.append((median, rf"Expected: {result.expected:.2f}$\sigma$"))
+    if observed in marks:
+        beyond = np.linspace(observed, z[-1], POINTS)
+        tail = ax.fill_between(beyond, _normal(beyond), color=BLUE, alpha=0.35, linewidth=0)
+        data = ax.axvline(observed, color=style.INK, linewidth=1.5)
+        p_value = f"= {number(result.p_value, 2)}" if result.p_value > 0 else f"= $10^{{{result.log10_p_value:.0f}}}$"
+        entries += [(data, rf"Observed: {observed:.2f}$\sigma$"), (tail, f"$p_0$ {p_value}")]
+    elif result.has():
+        style.add_notes(ax, [f"Observed $p_0$ = {number(result.p_value, 2)}"])
+
+    ax.set(yscale="log", xlim=(z[0], z[-1]), ylim=(max(float(_normal(highest + 1)), LOWEST_DENSITY), 1.0))
+    style.legend(ax, entries)
+    style.frame(ax, r"Significance [$\sigma$]", "Probability density", f"Significance ({result.method})")
