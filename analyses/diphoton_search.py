@@ -63,8 +63,7 @@ def main():
         print(f"\n{result!r}")
         for view in views:
             figure = Figure(**figure_options())
-            result.plot(figure.add_subplot(), **view)
-            figure.suptitle("Diphoton search (simulated data)", fontweight="bold")
+            result.plot(figure.add_subplot(), simulated=True, titles=True, **view)
             figure.savefig(arguments.out / f"{'_'.join([name, *view.values()])}.png", dpi=150)
 
 

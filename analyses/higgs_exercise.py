@@ -76,6 +76,7 @@ def side_bands(path):
     ws = workspace(path, window=window, sidebands=SIDEBANDS)
     estimate = hepfit.sideband_estimate(ws)
     yield "side-band", estimate
+    yield "side-band, scan of alpha", hepfit.scan(estimate.fit, "alpha")  # or estimate.plot(show="scan")
     yield "side-band, bins merged by 10", hepfit.sideband_estimate(ws.rebin(10))
     yield "count, simulated background", hepfit.counting(ws.fix(alpha=1), expected="floor")
     yield "count, nearest edges", hepfit.counting(workspace(path, window=(120, 130)))

@@ -32,8 +32,8 @@ MOST_BINS = 100
 """Finer bins are merged for the eye, unless `rebin` says otherwise."""
 BINS_OF_FEW, BINS_OF_MANY, FEW_EVENTS = 20, 60, 600
 """The bins that the events of an unbinned channel are shown in."""
-LETTERS_ALONG_AXIS = 50
-"""Bins' names that have more than this together are set upright."""
+MOST_SLANTED = 12
+"""Where bins' names do not fit side by side, so many are slanted. More are set upright."""
 
 SampleYields = Mapping[str, Mapping[str, Array]]
 """Each sample's bins, by channel and sample."""
@@ -148,7 +148,7 @@ def chosen_channels(channels: Sequence[Channel], options: SpectrumOptions) -> li
     patterns = [wanted] if isinstance(wanted, str) else wanted
     if not isinstance(patterns, list | tuple) or not all(isinstance(pattern, str) for pattern in patterns):
         raise HepfitError(f"`channel` is a name, a pattern such as '*' or a list of those, not {shown(wanted)}")
-    names = []
+    names: list[str] = []
     for pattern in patterns:
         names += [pattern] if pattern in by_name else matching("channel", pattern, by_name)
     return [by_name[name] for name in dict.fromkeys(names)]
@@ -294,14 +294,16 @@ def label_bins(ax: Axes, bottom: Axes, spectrum: Spectrum, labels: Labels) -> No
 
 def _name_bins(ax: Axes, edges: Array, names: Sequence[str]) -> None:
     """Put names in place of numbers on the x axis, and let the figure grow to hold them."""
-    longest = max(letters(name) for name in names)
-    rotation = 0
-    width, height = style.usual_size()
-    height = max(height, 0.95 * width)
-    if len(names) * longest > LETTERS_ALONG_AXIS:
-        rotation = 90
-        height += 0.5 * longest
-    ax.set_xticks(histograms.centres(edges), names, rotation=rotation, fontsize="medium")
+    longest = style.LETTER * max(letters(name) for name in names)
+    width, height = style.spectrum_size()
+    look: style.Look = {}
+    if len(names) > MOST_SLANTED:
+        look = {"rotation": 90}
+        height += longest
+    elif len(names) * longest > 0.8 * width:
+        look = {"rotation": 40, "horizontalalignment": "right", "rotation_mode": "anchor"}
+        height += 0.6 * longest
+    ax.set_xticks(histograms.centres(edges), names, fontsize="medium", **look)
     ax.set_xticks([], minor=True)
     style.resize(ax, max(width, 10 + 1.3 * len(names)), height)
 

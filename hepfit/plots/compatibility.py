@@ -6,6 +6,7 @@ from matplotlib.axes import Axes
 
 from hepfit.plots import style
 from hepfit.plots.labels import Labels
+from hepfit.plots.text import stacked
 from hepfit.results import number
 from hepfit.studies.compatibility import ChannelCompatibility
 
@@ -30,7 +31,8 @@ def draw_channel_compatibility(result: ChannelCompatibility, ax: Axes, labels: L
         ax.plot([max(interval.lower, left), min(interval.upper, right)], [row, row], color=colour)
         ax.plot(interval.value, row, "o", color=colour)
 
-    style.frame(ax, labels.parameter(result.poi), "", f"Compatibility: p = {number(result.p_value, 2)}")
+    style.frame(ax, labels.parameter(result.poi), "")
+    style.add_notes(ax, [f"Compatibility: $p$ = {number(result.p_value, 2)}"])
     rows = len(names)
     size: str | float = "medium"
     if rows > MOST_ROWS:
@@ -38,6 +40,6 @@ def draw_channel_compatibility(result: ChannelCompatibility, ax: Axes, labels: L
     ax.set(xlim=(left, right), ylim=(rows - 0.5, -0.5))
     ax.set_yticks(range(rows), names, fontsize=size)
     values = ax.secondary_yaxis("right")
-    values.set_yticks(range(rows), [str(interval) for interval in intervals], fontsize=size)
+    values.set_yticks(range(rows), [stacked(interval) for interval in intervals], fontsize=size)
     for axes in (ax, values):
         axes.tick_params(axis="y", which="both", length=0)

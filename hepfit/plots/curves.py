@@ -9,6 +9,7 @@ from hepfit.inference.hypothesis_tests.limits import UpperLimit
 from hepfit.plots import style
 from hepfit.plots.labels import Labels
 from hepfit.plots.style import LegendEntry
+from hepfit.plots.text import stacked
 from hepfit.results import Array, number
 
 RISE = r"$-2\,\Delta\ln L$"
@@ -22,15 +23,15 @@ HIGHEST_RISE = 100.0
 
 def draw_scan(scan: Scan, ax: Axes, labels: Labels) -> None:
     """The profile likelihood of one parameter with its interval, or the contours of two."""
-    title = ",  ".join(f"{labels.parameter(interval.name)} = {interval}" for interval in scan.intervals)
     if len(scan.names) == 1:
         _profile(scan, ax)
-        style.add_notes(ax, [title])
-        title = "Profile-likelihood scan"
+        (interval,) = scan.intervals
+        style.add_notes(ax, [f"{labels.parameter(interval.name)} = {stacked(interval)}"])
         y_label = RISE
     else:
         _contours(scan, ax)
         y_label = labels.parameter(scan.names[1])
+    title = ",  ".join(f"{labels.parameter(interval.name)} = {interval}" for interval in scan.intervals)
     style.frame(ax, labels.parameter(scan.names[0]), y_label, title)
 
 
@@ -41,7 +42,7 @@ def _profile(scan: Scan, ax: Axes) -> None:
     ax.margins(x=0)
     left, right = ax.get_xlim()
     for piece in interval.pieces:
-        band = ax.axvspan(*np.clip(piece, left, right), color=CONTOURS[0.997], zorder=0)
+        band = ax.fill_between(np.clip(piece, left, right), 0, 1, color=CONTOURS[0.997], linewidth=0, zorder=0)
     ax.set_xlim(left, right)
     _, top = ax.get_ylim()
     top = max(top, 1.2)  # above the line of 1 sigma

@@ -18,15 +18,13 @@ from hepfit.inference.diagnostics.pulls import Correlations, Pull, Pulls
 from hepfit.plots import style
 from hepfit.plots.labels import Labels
 from hepfit.plots.style import LegendEntry, Look
-from hepfit.plots.text import letters
+from hepfit.plots.text import letters, stacked
 from hepfit.results import number, with_error
 
 PULL = r"$(\hat\theta - \theta_0)\,/\,\Delta\theta$"
 UP, DOWN = "#3f6fd8", "#5cc8d0"
 LINE = 1.35
 """The height of a line, in font sizes."""
-LETTER = 0.55
-"""The width of a letter of a name, in font sizes."""
 LONGEST_NAME = 48
 MOST_LINES = 64
 MOST_COLUMNS = 5
@@ -51,7 +49,7 @@ def _names(parameters: Iterable[str], per_bin: BinParameters, labels: Labels) ->
 
 def _width(names: Iterable[str]) -> float:
     """The room that these take, in font sizes."""
-    return LETTER * max((letters(name) for name in names), default=0)
+    return style.LETTER * max((letters(name) for name in names), default=0)
 
 
 def _name_lines(ax: Axes, names: Sequence[str], x_label: str, title: str = "", *, least_lines: int = 1) -> None:
@@ -283,6 +281,7 @@ def draw_breakdown(breakdown: Breakdown, ax: Axes, labels: Labels) -> None:
 
     poi = labels.parameter(breakdown.poi)
     _name_lines(ax, names, f"Uncertainty on {poi}", f"Breakdown ({breakdown.method})")
-    style.add_notes(ax, [f"{poi} = {with_error(breakdown.value, breakdown.total.down, breakdown.total.up)}"])
+    measured = with_error(breakdown.value, breakdown.total.down, breakdown.total.up)
+    style.add_notes(ax, [f"{poi} = {stacked(measured)}"])
     _notes(ax, [f"+{number(part.up, 2)} -{number(part.down, 2)}" for part in parts])
     style.resize(ax, _width(names) + 46, 1.6 * LINE * len(parts) + 10)

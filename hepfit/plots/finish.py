@@ -11,7 +11,7 @@ from hepfit.plots.headroom import make_room
 from hepfit.plots.stamp import Stamp, is_label_above, label_experiment
 from hepfit.plots.text import checked_text, typeset
 
-LABEL_HEIGHT = 2.0
+LABEL_HEIGHT = 2.3
 """What an experiment's label takes above the frame, in font sizes."""
 MARGIN = 1.2
 """From the frame to notes inside it, in font sizes."""

@@ -20,7 +20,7 @@ from hepfit.results import Array
 
 LEAST_SHARE = 0.3
 """Of the height, which the data keep. A legend that would leave them less goes beside the axes."""
-GAP = 0.55
+GAP = 0.7
 """Between a box and anything else, in font sizes."""
 MOST_DECADES = 300
 Corner = Literal["upper right", "upper left", "lower right", "lower left"]
@@ -61,7 +61,8 @@ def make_room(ax: Axes, texts: Sequence[Text]) -> None:
         return
     share = min(outline.share_below(box) for box in boxes)
     _extend(ax, max(share, LEAST_SHARE))
-    _shorten_uprights(ax, min(box.y0 for box in boxes))
+    if any(_crosses(ax, upright, box) for upright in _uprights(ax) for box in boxes):
+        _shorten_uprights(ax, min(box.y0 for box in boxes))
 
 
 def _box(ax: Axes, artist: Text | Legend) -> Bbox:
@@ -118,7 +119,11 @@ def _uprights(ax: Axes) -> list[Line2D | Rectangle]:
     upright = ax.get_xaxis_transform()
     lines = [line for line in ax.lines if line.get_transform() == upright]
     shades = [patch for patch in ax.patches if isinstance(patch, Rectangle) and patch.get_data_transform() == upright]
-    return [*lines, *shades]
+    return [*lines, *(shade for shade in shades if shade.get_height() == 1)]
+
+
+def _crosses(ax: Axes, upright: Line2D | Rectangle, box: Bbox) -> bool:
+    return upright.get_window_extent().transformed(ax.transAxes.inverted()).overlaps(box)
 
 
 def _shorten_uprights(ax: Axes, height: float) -> None:

@@ -55,11 +55,15 @@ def steps(ax: Axes, edges: Array, values: Array, *, closed: bool = False, **look
     return outline
 
 
-def points(ax: Axes, edges: Array, values: Array, errors: Array | None) -> ErrorbarContainer:
-    """A point in each bin whose value is not NaN. `errors` has one for each bin, or a row down and a row up."""
+def points(ax: Axes, edges: Array, values: Array, errors: Array | None, *, widths: bool = False) -> ErrorbarContainer:
+    """A point in each bin whose value is not NaN. `errors` has one for each bin, or a row down and a row up.
+
+    With `widths`, a horizontal bar spans each bin.
+    """
     if errors is None:
         errors = np.zeros(len(values))
-    (drawn,) = mplhep.histplot(values, edges, histtype="errorbar", yerr=errors, flow="none", ax=ax, **style.POINTS)
+    look = style.POINTS | {"xerr": widths or None}
+    (drawn,) = mplhep.histplot(values, edges, histtype="errorbar", yerr=errors, flow="none", ax=ax, **look)
     markers: ErrorbarContainer = drawn.errorbar
     return markers
 

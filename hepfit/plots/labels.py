@@ -1,6 +1,7 @@
 """What a figure calls the samples, channels and parameters, where the user has said."""
 
-from collections.abc import Mapping
+import difflib
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -8,6 +9,7 @@ from matplotlib.colors import is_color_like
 
 from hepfit.errors import HepfitError, choose, located, shown, warn
 from hepfit.inference.diagnostics.bin_parameters import BinParameter
+from hepfit.model.model import Model
 from hepfit.plots.text import LONGEST_NAME, checked_text, short, typeset
 
 
@@ -37,6 +39,10 @@ class Labels:
                 looks[name] = _sample_look(given)
         return cls(looks, _texts(channels, "channels"), _texts(parameters, "parameters"))
 
+    def warn_of_misspelt(self, model: Model) -> None:
+        _warn_of_misspelt("samples", self.samples, {sample.name for sample in model.samples})
+        _warn_of_misspelt("channels", self.channels, {channel.name for channel in model.channels})
+
     def look(self, sample: str) -> SampleLook:
         return self.samples.get(sample, SampleLook())
 
@@ -53,6 +59,15 @@ class Labels:
         """Its kind is the name of its modifier, unless that is one of MC statistics."""
         kind = self.parameter(parameter.kind, longest=2 * LONGEST_NAME)
         return str(BinParameter(kind, self.channel(parameter.channel), short(parameter.bin), typeset(parameter.unit)))
+
+
+def _warn_of_misspelt(option: str, labelled: Collection[str], known: Collection[str]) -> None:
+    """An unknown name is taken for a slip if it is nearly one that has no label."""
+    unlabelled = {name.casefold(): name for name in known if name not in labelled}
+    for name in labelled:
+        near = difflib.get_close_matches(str(name).casefold(), unlabelled, n=1, cutoff=0.8)
+        if name not in known and near:
+            warn(f"`{option}` names {name!r}, which the model lacks; did you mean {unlabelled[near[0]]!r}?")
 
 
 def _mapping(given: object, option: str, example: str) -> dict[str, object]:

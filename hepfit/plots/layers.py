@@ -1,7 +1,6 @@
 """The layers of a spectrum: which samples are drawn as one, in what order, and with which label and colour."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import cycle
 from typing import NamedTuple
 
@@ -25,6 +24,11 @@ class Layer(NamedTuple):
     def sum_of(self, yields: Mapping[str, Array]) -> Array:
         return np.asarray(np.sum([yields[name] for name in self.samples if name in yields], axis=0))
 
+    def size_in(self, channels: Sequence[Channel]) -> float:
+        """Its nominal yield. Layers are ranked by this, so that a fit changes no colour."""
+        samples = [sample for channel in channels for sample in channel.samples if sample.name in self.samples]
+        return float(sum(sample.histogram.values.sum() for sample in samples))
+
 
 class Layers(NamedTuple):
     """Each from the bottom of the stack."""
@@ -33,9 +37,9 @@ class Layers(NamedTuple):
     signals: list[Layer]
 
 
-def among(layers: Sequence[Layer], yields: Mapping[str, Array]) -> list[Layer]:
+def among(layers: Sequence[Layer], names: Collection[str]) -> list[Layer]:
     """Those that have any of these samples."""
-    return [layer for layer in layers if not yields.keys().isdisjoint(layer.samples)]
+    return [layer for layer in layers if any(name in names for name in layer.samples)]
 
 
 def signal_names(model: Model) -> set[str]:
@@ -43,16 +47,22 @@ def signal_names(model: Model) -> set[str]:
     return {sample.name for sample in model.samples if not sample.parameter_names().isdisjoint(model.pois)}
 
 
-def layers_of(model: Model, shown: Sequence[Channel], labels: Labels) -> Layers:
-    """A sample has one colour in all channels, unless the model has more backgrounds than there are colours."""
+def layers_of(model: Model, shown: Sequence[Channel], labels: Labels, *, by_size: bool) -> Layers:
+    """In the model's order or, `by_size`, with the smallest background lowest, where a logarithmic axis shows it.
+
+    A sample has one colour in all channels, unless the model has more backgrounds than there are colours.
+    """
     is_signal = signal_names(model)
     names = list(dict.fromkeys(sample.name for sample in model.samples))
     signals = _grouped([name for name in names if name in is_signal], labels)
     backgrounds = _grouped([name for name in names if name not in is_signal], labels)
     if len(backgrounds) > len(style.BACKGROUNDS):
         backgrounds = _with_smallest_merged(backgrounds, shown, labels)
-    from_the_top = _coloured(backgrounds[::-1], style.BACKGROUNDS)
-    return Layers(from_the_top[::-1], _coloured(signals, SIGNAL_COLOURS))
+    largest_first = sorted(backgrounds, key=lambda layer: -layer.size_in(model.channels))
+    coloured = {layer.samples: layer for layer in _coloured(largest_first, style.BACKGROUNDS)}
+    if by_size:
+        backgrounds = largest_first[::-1]
+    return Layers([coloured[layer.samples] for layer in backgrounds], _coloured(signals, SIGNAL_COLOURS))
 
 
 def _grouped(names: Sequence[str], labels: Labels) -> list[Layer]:
@@ -72,16 +82,9 @@ def _grouped(names: Sequence[str], labels: Labels) -> list[Layer]:
 
 
 def _with_smallest_merged(layers: Sequence[Layer], shown: Sequence[Channel], labels: Labels) -> list[Layer]:
-    """The layers of these channels, where the smallest become one if there are too many. Any with a look stay.
-
-    They are ranked by nominal size, so that a fit changes no colour.
-    """
-    sizes: dict[str, Array] = defaultdict(lambda: np.zeros(()))
-    for channel in shown:
-        for sample in channel.samples:
-            sizes[sample.name] = sizes[sample.name] + sample.histogram.values.sum()
-    layers = among(layers, sizes)
-    ordered = sorted(layers, key=lambda layer: float(layer.sum_of(sizes)))
+    """The layers of these channels, where the smallest become one if there are too many. Any with a look stay."""
+    layers = among(layers, {sample.name for channel in shown for sample in channel.samples})
+    ordered = sorted(layers, key=lambda layer: layer.size_in(shown))
     plain = [layer for layer in ordered if not any(labels.look(layer.samples[0]))]
     excess = len(layers) - len(style.BACKGROUNDS)
     if excess <= 0 or len(plain) < 2:
@@ -94,5 +97,5 @@ def _with_smallest_merged(layers: Sequence[Layer], shown: Sequence[Channel], lab
 def _coloured(layers: Sequence[Layer], palette: Sequence[str]) -> list[Layer]:
     """Those without a colour get the next of the palette that the user has not taken."""
     taken = {layer.colour for layer in layers}
-    spare: Iterator[str] = cycle([colour for colour in palette if colour not in taken] or palette)
+    spare = cycle([colour for colour in palette if colour not in taken] or palette)
     return [layer._replace(colour=layer.colour or next(spare)) for layer in layers]

@@ -38,7 +38,7 @@ def draw_ratio(ax: Axes, spectrum: Spectrum, reference: Array, band: Uncertainty
     lower, upper = _ratio_range(np.array(ends), prediction)
 
     is_above = (data > upper) | ((reference <= 0) & (spectrum.counts > 0))
-    histograms.points(ax, edges, np.where(is_above, np.nan, data), errors)
+    histograms.points(ax, edges, np.where(is_above, np.nan, data), errors, widths=not spectrum.has_even_bins)
     arrows = histograms.centres(edges)[is_above]
     near_the_top = upper - 0.06 * (upper - lower)
     ax.plot(arrows, np.full(len(arrows), near_the_top), "^", color=style.INK, markersize=5)

@@ -13,7 +13,7 @@ from hepfit.model.histogram import finite
 from hepfit.plots import style
 from hepfit.plots.curves import draw_expected_bands
 from hepfit.plots.labels import Labels
-from hepfit.plots.style import LegendEntry
+from hepfit.plots.style import LegendEntry, Look
 from hepfit.plots.text import checked_text, typeset, with_unit
 from hepfit.results import Array, number
 from hepfit.studies.signal_scans.batch import MEDIAN
@@ -23,6 +23,9 @@ MOST_DOTS = 60
 WIDE_RANGE = 20
 """Limits that differ by more than this factor get a logarithmic axis."""
 MOST_NAMED_RANGES = 2
+STRIP_HEIGHT = 0.035
+"""Of the strip along the mass axis that marks what is excluded, as a share of the frame."""
+EXCLUDED: Look = {"facecolor": "#d5d5d5", "edgecolor": "#555555", "hatch": "\\\\\\", "linewidth": 0, "zorder": 0.5}
 
 ByMass = float | Mapping[float, float]
 """One number for all masses, or a table."""
@@ -91,6 +94,7 @@ def draw_limits(scan: MassScan, ax: Axes, labels: Labels, options: MassOptions) 
     if theory and len(scan.masses) > 1:
         ranges = excluded_ranges(Curve(scan.masses, limits), theory)
         entries += _mark_excluded(ax, ranges, verdict, options.get("mass_label", scan.label))
+    ax.margins(y=0.1)
     if not log:
         ax.set_ylim(bottom=0)
     style.legend(ax, entries)
@@ -209,7 +213,7 @@ def excluded_ranges(limit: Curve, theory: Curve) -> list[tuple[float, float]]:
 def _mark_excluded(ax: Axes, ranges: Sequence[tuple[float, float]], verdict: str, title: str) -> list[LegendEntry]:
     if not ranges:
         return []
-    shades = [ax.axvspan(lower, upper, color="grey", alpha=0.14, linewidth=0, zorder=0) for lower, upper in ranges]
+    shades = [ax.axvspan(lower, upper, ymax=STRIP_HEIGHT, **EXCLUDED) for lower, upper in ranges]
     if len(ranges) <= MOST_NAMED_RANGES:
         # Ends between tested masses are interpolated, and so get no more digits than a hundredth of the axis.
         left, right = ax.dataLim.intervalx

@@ -53,14 +53,14 @@ def _p_values(scan: MassScan, ax: Axes, labels: Labels) -> None:
         entries.insert(0, (observed_line(ax, scan.masses, 10**observed), "Observed"))
         least = min(least, observed.min())
     bottom = min(1.08 * least, BELOW_THREE_SIGMA)
-    ax.set(yscale="log", ylim=(10 ** max(bottom, SMALLEST - 5), 1.0))
+    style.scale_probabilities(ax, 10 ** max(bottom, SMALLEST - 5))
     _sigma_lines(ax, bottom)
     style.legend(ax, entries)
 
 
 def _sigma_lines(ax: Axes, bottom: float) -> None:
     """A line at each whole significance that has room for its label, down to a p-value of 10^bottom."""
-    label_height = 0.05 * abs(bottom)
+    label_height = 0.06 * abs(bottom)
     previous = 0.0
     for z in range(1, int(sigmas(bottom * np.log(10))) + 1):
         height = _log10_p_value(z)

@@ -18,6 +18,8 @@ from hepfit.results import Array
 
 CURVE_POINTS = 1000
 UNCERTAINTY = "Uncertainty"
+ALONG_CURVE: Look = {"color": "grey", "alpha": 0.45, "linewidth": 0, "zorder": 1.6}
+"""The band of a curve is too thin for hatching."""
 
 
 def draw_stack(ax: Axes, spectrum: Spectrum, layers: Layers, band: UncertaintyBand | None) -> list[LegendEntry]:
@@ -93,5 +95,6 @@ def draw_curves(
         if not band.has_signal:
             middle = sum((layer.sum_of(curves) for layer in backgrounds), np.zeros(len(x)))
         error = np.interp(x, histograms.centres(spectrum.edges), (band.upper - band.lower) / 2)
-        entries.append((ax.fill_between(x, middle - error, middle + error, **style.HATCHED), UNCERTAINTY))
+        area = ax.fill_between(x, middle - error, middle + error, **ALONG_CURVE)
+        entries.append((area, UNCERTAINTY))
     return entries

@@ -1,5 +1,7 @@
 """A significance as the tail of a normal distribution."""
 
+import math
+
 import numpy as np
 from matplotlib.axes import Axes
 
@@ -16,6 +18,14 @@ POINTS = 600
 
 def _normal(z: Array | float) -> Array:
     return np.asarray(np.exp(-np.square(z) / 2) / np.sqrt(2 * np.pi))
+
+
+def _p_value(result: Significance) -> str:
+    """From its logarithm, which a large excess does not take out of range."""
+    if not -math.inf < result.log10_p_value < -3:
+        return f"$p_0$ = {number(result.p_value, 2)}"
+    power = math.floor(result.log10_p_value)
+    return rf"$p_0$ = {10 ** (result.log10_p_value - power):.1f} $\times\,10^{{{power}}}$"
 
 
 def draw_significance(result: Significance, ax: Axes, labels: Labels) -> None:
@@ -40,11 +50,11 @@ def draw_significance(result: Significance, ax: Axes, labels: Labels) -> None:
         beyond = np.linspace(observed, z[-1], POINTS)
         tail = ax.fill_between(beyond, _normal(beyond), color=BLUE, alpha=0.35, linewidth=0)
         data = ax.axvline(observed, color=style.INK, linewidth=1.5)
-        p_value = f"= {number(result.p_value, 2)}" if result.p_value > 0 else f"= $10^{{{result.log10_p_value:.0f}}}$"
-        entries += [(data, rf"Observed: {observed:.2f}$\sigma$"), (tail, f"$p_0$ {p_value}")]
+        entries += [(data, rf"Observed: {observed:.2f}$\sigma$"), (tail, _p_value(result))]
     elif result.has():
-        style.add_notes(ax, [f"Observed $p_0$ = {number(result.p_value, 2)}"])
+        style.add_notes(ax, [_p_value(result)])
 
-    ax.set(yscale="log", xlim=(z[0], z[-1]), ylim=(max(float(_normal(highest + 1)), LOWEST_DENSITY), 1.0))
+    ax.set_xlim(z[0], z[-1])
+    style.scale_probabilities(ax, max(float(_normal(highest + 1)), LOWEST_DENSITY))
     style.legend(ax, entries)
     style.frame(ax, r"Significance [$\sigma$]", "Probability density", f"Significance ({result.method})")

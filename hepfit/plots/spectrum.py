@@ -188,22 +188,33 @@ def draw_sideband_estimate(
 def _draw(ax: Axes, prediction: Prediction, labels: Labels, options: SpectrumOptions) -> None:
     """A panel for each chosen channel, and one legend for all."""
     chosen = chosen_channels(prediction.channels, options)
-    layers = layers_of(prediction.model, chosen or prediction.channels, labels)
+    labels.warn_of_misspelt(prediction.model)
+    layers = layers_of(prediction.model, chosen or prediction.channels, labels, by_size=options.get("log", False))
     if len(chosen) > 1:
-        columns = math.ceil(math.sqrt(len(chosen))) if len(chosen) > 3 else len(chosen)
-        panels = style.grid(ax, len(chosen), columns)
-        entries: list[LegendEntry] = []
-        for panel, channel in zip(panels, chosen, strict=True):
-            known = {label for _, label in entries}
-            drawn = _draw_panel(panel, prediction, channel, layers, labels, options)
-            entries += [(handle, label) for handle, label in drawn if label not in known]
-        entries.sort(key=lambda entry: (entry[1] != DATA, entry[1] == UNCERTAINTY))
-        style.size_for_spectra(ax, columns, rows=math.ceil(len(chosen) / columns))
+        entries = _draw_grid(ax, prediction, chosen, layers, labels, options)
     else:
         entries = _draw_panel(ax, prediction, next(iter(chosen), None), layers, labels, options)
+    entries.sort(key=lambda entry: (entry[1] != DATA, entry[1] == UNCERTAINTY))  # the one first, the other last
     style.legend(ax, entries)
     style.add_notes(ax, [prediction.stage])
     ax.set_title(prediction.title, loc="left")
+
+
+def _draw_grid(
+    ax: Axes, prediction: Prediction, chosen: list[Channel], layers: Layers, labels: Labels, options: SpectrumOptions
+) -> list[LegendEntry]:
+    """Up to three channels stand in a row, and more in a square. Returns each of their legends' entries once."""
+    columns = len(chosen)
+    if columns > 3:
+        columns = math.ceil(math.sqrt(len(chosen)))
+    entries: list[LegendEntry] = []
+    for panel, channel in zip(style.grid(ax, len(chosen), columns), chosen, strict=True):
+        known = {label for _, label in entries}
+        drawn = _draw_panel(panel, prediction, channel, layers, labels, options)
+        entries += [(handle, label) for handle, label in drawn if label not in known]
+    width, height = style.spectrum_size()
+    style.resize(ax, columns * width, math.ceil(len(chosen) / columns) * height)
+    return entries
 
 
 def _draw_panel(
@@ -232,7 +243,9 @@ def _draw_panel(
         entries += draw_overlay(ax, nominal, layers.signals, factor)
         heights += [factor * layer.sum_of(nominal.samples) for layer in among(layers.signals, nominal.samples)]
     if spectrum.has_data:
-        entries.insert(0, (histograms.points(ax, spectrum.edges, spectrum.counts, spectrum.errors), DATA))
+        is_uneven = not spectrum.has_even_bins
+        points = histograms.points(ax, spectrum.edges, spectrum.counts, spectrum.errors, widths=is_uneven)
+        entries.insert(0, (points, DATA))
     entries += _shade_regions(ax, spectrum, options)
 
     background = np.zeros(len(spectrum.counts))

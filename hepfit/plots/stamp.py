@@ -6,6 +6,7 @@ from typing import get_args
 import matplotlib
 import mplhep
 from matplotlib.axes import Axes
+from matplotlib.font_manager import FontProperties
 from matplotlib.text import Text
 
 from hepfit.errors import HepfitError, choose
@@ -79,13 +80,22 @@ def label_experiment(ax: Axes, stamp: Stamp) -> list[Text]:
         llabel=status,
         rlabel=stamp.collisions(),
         loc=ABOVE_FRAME if is_above else INSIDE_FRAME,
-        fontsize=matplotlib.rcParams["font.size"],
+        fontsize=_font_size(),
         ax=ax,
     )
     texts = [text for text in ax.texts if text not in before and text.get_text()]
+    for text in texts:
+        if text.get_text() == stamp.collisions():
+            text.set_fontstyle("normal")  # units are upright
     if is_above:
         _keep_apart(ax, texts)
     return texts
+
+
+def _font_size() -> float:
+    """That of the status. mplhep sets the collisions a little smaller, and so about as large as the legend."""
+    legend_size = FontProperties(size=matplotlib.rcParams["legend.fontsize"]).get_size_in_points()
+    return 1.15 * legend_size
 
 
 def is_label_above(ax: Axes, stamp: Stamp) -> bool:

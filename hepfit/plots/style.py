@@ -19,7 +19,7 @@ from matplotlib.legend import Legend
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.text import Text
-from matplotlib.ticker import ScalarFormatter
+from matplotlib.ticker import LogFormatterMathtext, ScalarFormatter
 
 from hepfit.errors import choose
 from hepfit.plots.text import letters
@@ -60,6 +60,8 @@ LEGEND: Look = {
 MOST_IN_COLUMN = 6
 LONGEST_IN_COLUMNS = 24
 """A legend with more entries has two columns, unless one has more letters than this."""
+LETTER = 0.55
+"""The width of a letter, in font sizes."""
 LARGE_TEXT = 12
 """In points. Larger text gets thicker lines."""
 POINTS_PER_INCH = 72
@@ -166,10 +168,10 @@ def resize(ax: Axes, width: float, height: float) -> None:
         ax.figure.set_size_inches(_inches(width, height))
 
 
-def size_for_spectra(ax: Axes, columns: int = 1, rows: int = 1) -> None:
+def spectrum_size() -> tuple[float, float]:
     """With its lower panel, a spectrum is about square."""
     width, height = usual_size()
-    resize(ax, columns * width, rows * max(height, 0.95 * width))
+    return width, max(height, 0.95 * width)
 
 
 def _cell(ax: Axes) -> SubplotSpec:
@@ -220,7 +222,7 @@ def frame(ax: Axes, x_label: str, y_label: str, title: str = "") -> None:
 def frame_panel(panel: Axes, x_label: str, y_label: str) -> None:
     """The same for a lower panel, whose y title must be small to fit."""
     frame(panel, x_label, "")
-    panel.set_ylabel(y_label, loc="center", fontsize="medium")
+    panel.set_ylabel(y_label, loc="center", fontsize="medium", labelpad=0.5 * matplotlib.rcParams["font.size"])
 
 
 def scale_events(ax: Axes, top: float, background: Array, log: bool) -> None:
@@ -234,6 +236,13 @@ def scale_events(ax: Axes, top: float, background: Array, log: bool) -> None:
         ax.set_ylim(max(0.5 * least, floor), 2 * top)
     else:
         ax.set_ylim(0, 1.08 * top)
+
+
+def scale_probabilities(ax: Axes, least: float) -> None:
+    """A logarithmic axis up to 1. Where it grows beyond that to hold the legend, it has no numbers."""
+    ax.set(yscale="log", ylim=(least, 1.0))
+    powers = LogFormatterMathtext()
+    ax.yaxis.set_major_formatter(lambda value, _: powers(value) if value <= 1 else "")
 
 
 def sigma_line(ax: Axes, height: float, sigmas: int, colour: str) -> None:
@@ -257,8 +266,10 @@ def add_notes(ax: Axes, lines: Sequence[str], *, first: bool = False) -> None:
     earlier = [note.get_text() for note in known]
     for note in known:
         note.remove()
-    for line in [*lines, *earlier] if first else [*earlier, *lines]:
-        ax.text(0, 1, line, transform=ax.transAxes, verticalalignment="top", gid=NOTE, in_layout=False)
+    ordered = [*lines, *earlier] if first else [*earlier, *lines]
+    size = matplotlib.rcParams["legend.fontsize"]
+    for line in dict.fromkeys(ordered):
+        ax.text(0, 1, line, transform=ax.transAxes, va="top", fontsize=size, gid=NOTE, in_layout=False)
 
 
 def legend(ax: Axes, entries: Sequence[LegendEntry], columns: int | None = None) -> Legend:
@@ -295,5 +306,5 @@ def panel_below(ax: Axes) -> Axes:
         ax.set_subplotspec(grid[0])
         panel = ax.figure.add_subplot(grid[1], sharex=ax)
     ax.tick_params(labelbottom=False)
-    size_for_spectra(ax)
+    resize(ax, *spectrum_size())
     return panel

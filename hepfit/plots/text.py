@@ -63,6 +63,16 @@ def with_unit(amount: str, axis_title: str) -> str:
     return f"{amount} {typeset(unit_of(axis_title))}".strip()
 
 
+def stacked(measurement: object) -> str:
+    """A value as it prints, but with unequal errors one above the other."""
+
+    def one_above_the_other(errors: re.Match[str]) -> str:
+        up, down = sorted(errors.groups())  # "+" sorts before "-"
+        return f"$^{{{up}}}_{{{down}}}$"
+
+    return re.sub(r" ([+-][\d.]+) ([+-][\d.]+)(?![\w.])", one_above_the_other, str(measurement))
+
+
 def letters(text: str) -> int:
     """About how many letters wide a text is when set."""
     one_for_each_command = re.sub(r"\\[a-zA-Z]+", "x", text)

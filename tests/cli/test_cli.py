@@ -79,6 +79,8 @@ def test_the_demo_finds_its_simulated_signal(cli):
         "pulls.png",
         "scan.png",
         "sideband_estimate.png",
+        "sideband_estimate_scan.png",
+        "significance.png",
         "spectrum.png",
         "upper_limit.png",
     ]

@@ -41,12 +41,20 @@ def drawn(subject, **options):
     return ax
 
 
-def histograms_in(ax, *, translucent):
-    return [p.get_data() for p in ax.patches if isinstance(p, StepPatch) and (p.get_alpha() == 0.3) == translucent]
+def histograms_in(ax, *, hatched):
+    return [p.get_data() for p in ax.patches if isinstance(p, StepPatch) and bool(p.get_hatch()) == hatched]
+
+
+def notes(ax):
+    return [text.get_text() for text in ax.texts if text.get_text()]
+
+
+def legend_texts(ax):
+    return [text.get_text() for text in ax.get_legend().get_texts()]
 
 
 def stack_tops(ax):
-    return sorted((each.values for each in histograms_in(ax, translucent=False)), key=sum)
+    return sorted((each.values for each in histograms_in(ax, hatched=False)), key=sum)
 
 
 def test_the_spectrum_has_the_signal_on_top_poisson_errors_and_regions():
@@ -100,7 +108,7 @@ def test_several_channels_get_a_bin_each_unless_one_is_chosen():
 @pytest.mark.parametrize("data", [(DATA, EDGES), None], ids=["observed", "expected"])
 def test_the_limit_is_printed(data):
     limit = hepfit.upper_limit(workspace(data=data), method="asymptotic")
-    assert f"mu < {limit.observed if data else limit.expected[2]:.3g} at 95% CL" in drawn(limit).get_title("left")
+    assert f"mu < {limit.observed if data else limit.expected[2]:.3g} at 95% CL" in notes(drawn(limit))[0]
 
 
 def test_scans_are_drawn_on_their_own_axes():
@@ -131,7 +139,7 @@ def uncertain():
 
 def band(ax):
     """Half its height in each bin, from the left."""
-    (shade,) = histograms_in(ax, translucent=True)
+    (shade,) = histograms_in(ax, hatched=True)
     return (shade.values - shade.baseline) / 2
 
 
@@ -152,7 +160,7 @@ def test_a_validation_region_is_marked_and_predicted():
     ax = drawn(fit)
     assert band(ax)[1] == pytest.approx(10 * fit["jes"].error, rel=1e-3)
     assert [(p.get_x(), p.get_width()) for p in ax.patches if not isinstance(p, StepPatch)] == [(1, 1)]
-    assert ax.get_legend().get_texts()[-1].get_text() == "Validation (not fitted)"
+    assert "Validation (not fitted)" in legend_texts(ax)
 
 
 def test_templates_are_those_of_the_samples_acted_on():
@@ -166,8 +174,8 @@ def test_templates_are_those_of_the_samples_acted_on():
 def test_pulls_are_in_units_of_their_constraint_and_free_factors_apart():
     fit = hepfit.fit(uncertain())
     constrained, free = drawn(pulls(fit)).figure.axes
-    last = constrained.get_yticklabels()[-1].get_text()
-    assert constrained.containers[0][0].get_xdata()[-1] == pytest.approx((fit[last].value - 1) / 0.02)
+    assert constrained.get_yticklabels()[-1].get_text() == "MC statistics, search, bin 1"
+    assert constrained.containers[0][0].get_xdata()[-1] == pytest.approx((fit["gamma[1]"].value - 1) / 0.02)
     assert [label.get_text() for label in free.get_yticklabels()] == ["mu"]
     assert free.containers[0][0].get_xdata().tolist() == [fit["mu"].value]
 
@@ -239,8 +247,7 @@ def test_nothing_is_clipped_or_hidden_and_the_style_is_untouched(kind, look):
     left, bottom, right, top = np.transpose([box.extents for _, box in texts])
     reaches = (left < right[:, None]) & (bottom < top[:, None])
     assert [(texts[i][0], texts[j][0]) for i, j in np.argwhere(np.triu(reaches & reaches.T, 1))] == []
-    legends = [ax.get_legend() for ax in figure.axes if ax.get_legend()]
-    boxes = [artist.get_window_extent() for artist in (*legends, *figure.axes)]
+    boxes = [ax.get_window_extent() for ax in figure.axes]
     assert not any(first.overlaps(second) for first, second in combinations(boxes, 2))
 
 
@@ -293,5 +300,5 @@ def test_the_totals_of_channels_leave_out_masked_bins():
 
     ax = drawn(hepfit.Workspace({"a": form(np.ma.masked_equal([7, 110, 95], 7)), "b": form([100, 110, 100])}))
     assert ax.containers[0].lines[0].get_ydata().tolist() == [205, 310]
-    (band,) = histograms_in(ax, translucent=True)
+    (band,) = histograms_in(ax, hatched=True)
     assert (band.values, band.baseline) == (pytest.approx([220, 370]), pytest.approx([200, 250]))
