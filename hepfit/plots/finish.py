@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.text import Text
+from matplotlib.transforms import ScaledTranslation
 
 from hepfit.plots import style
 from hepfit.plots.headroom import make_room
@@ -31,13 +32,15 @@ def finish(ax: Axes, others: Sequence[Axes], stamp: Stamp, warnings: Sequence[st
     """`ax` is the main axes, and `others` are the further ones that the figure has made."""
     style.add_notes(ax, [*stamp.notes(), *warnings], first=True)
     _set_title(ax, stamp, titles)
-    _lay_out(ax)
+    style.lay_out(ax)
     label: list[Text] = []
     if stamp.experiment:
         label = label_experiment(ax, stamp)
+        for text in label:
+            _pin(ax, text)
         if is_label_above(ax, stamp):
             label = []
-            _lay_out(ax)
+            style.lay_out(ax)
     make_room(ax, label + _placed_notes(ax, label))
     for panel in others:
         if style.notes_of(panel) or panel.get_legend():
@@ -60,13 +63,12 @@ def _set_title(ax: Axes, stamp: Stamp, titles: bool) -> None:
     ax.set_title("\n".join(line for line in lines if line), loc="left", fontsize="medium", pad=pad, wrap=True)
 
 
-def _lay_out(ax: Axes) -> None:
-    """Give the axes the size that they will have when drawn."""
-    figure = ax.get_figure(root=True)
-    assert figure is not None
-    engine = figure.get_layout_engine()
-    if engine is not None:
-        engine.execute(figure)
+def _pin(ax: Axes, text: Text) -> None:
+    """Keep a text at its distance from an upper corner of the frame, whatever size the axes are given later."""
+    corner = (1, 1) if text.get_horizontalalignment() == "right" else (0, 1)
+    pixels = text.get_transform().transform(text.get_position()) - ax.transAxes.transform(corner)
+    right, up = pixels / ax.figure.dpi
+    text.set(position=corner, transform=ax.transAxes + ScaledTranslation(right, up, ax.figure.dpi_scale_trans))
 
 
 def _placed_notes(ax: Axes, label: Sequence[Text]) -> list[Text]:
@@ -79,6 +81,7 @@ def _placed_notes(ax: Axes, label: Sequence[Text]) -> list[Text]:
     notes = style.notes_of(ax)
     for note in notes:
         x, y = ax.transAxes.inverted().transform((left, top))
-        note.set_position((x, y))
+        note.set(position=(x, y), transform=ax.transAxes)
+        _pin(ax, note)
         top -= note.get_window_extent().height + 0.3 * em
     return notes

@@ -22,6 +22,8 @@ LEAST_SHARE = 0.3
 """Of the height, which the data keep. A legend that would leave them less goes beside the axes."""
 GAP = 0.7
 """Between a box and anything else, in font sizes."""
+LOWEST = 0.03
+"""A legend stays above this, and so clear of a strip along the x axis."""
 MOST_DECADES = 300
 Corner = Literal["upper right", "upper left", "lower right", "lower left"]
 CORNERS: tuple[Corner, ...] = ("upper right", "upper left", "lower right", "lower left")
@@ -53,10 +55,13 @@ class Outline(NamedTuple):
 def make_room(ax: Axes, texts: Sequence[Text]) -> None:
     """Put the legend in the corner where it costs least, and extend the y axis for it and for these texts."""
     outline = _outline(ax)
-    boxes = [_box(ax, text) for text in texts]
+    inside: list[Text | Legend] = list(texts)
     legend = ax.get_legend()
-    if legend is not None and legend.get_gid() == style.MOVABLE and _place(ax, legend, outline, boxes):
-        boxes.append(_box(ax, legend))
+    if legend is not None and legend.get_gid() == style.MOVABLE:
+        is_at_top = _place(ax, legend, outline, [_box(ax, text) for text in texts])
+        if is_at_top:
+            inside.append(legend)
+    boxes = [_box(ax, artist) for artist in inside]
     if not boxes:
         return
     share = min(outline.share_below(box) for box in boxes)
@@ -85,6 +90,8 @@ def _place(ax: Axes, legend: Legend, outline: Outline, texts: Sequence[Bbox]) ->
     best = max(shares, key=lambda corner: round(shares[corner], 1), default=None)
     if best is None or shares[best] < LEAST_SHARE:
         style.put_beside(legend)
+        style.widen(ax, legend.get_window_extent().width / style.em(ax))
+        style.lay_out(ax)
         return False
     _move(ax, legend, best, texts)
     return best.startswith("upper")
@@ -93,7 +100,7 @@ def _place(ax: Axes, legend: Legend, outline: Outline, texts: Sequence[Bbox]) ->
 def _move(ax: Axes, legend: Legend, corner: Corner, texts: Sequence[Bbox]) -> Bbox:
     """Put the legend in a corner, below any texts in its way, and return its place."""
     legend.set_loc(corner)
-    legend.set_bbox_to_anchor((0, 0, 1, 1))
+    legend.set_bbox_to_anchor((0, LOWEST, 1, 1 - LOWEST))
     if corner.startswith("upper"):
         plain = legend.get_window_extent().transformed(ax.transAxes.inverted())
         bottoms = [text.y0 for text in texts if text.x0 < plain.x1 and plain.x0 < text.x1]

@@ -217,7 +217,7 @@ def _mark_excluded(ax: Axes, ranges: Sequence[tuple[float, float]], verdict: str
     if len(ranges) <= MOST_NAMED_RANGES:
         # Ends between tested masses are interpolated, and so get no more digits than a hundredth of the axis.
         left, right = ax.dataLim.intervalx
-        decimals = int(np.ceil(-np.log10((right - left) / 100)))
+        decimals = round(-np.log10((right - left) / 100))
         spans = [f"{round(lower, decimals):g}\N{EN DASH}{round(upper, decimals):g}" for lower, upper in ranges]
         verdict += ":\n" + with_unit(", ".join(spans), title)
     return [(shades[0], verdict)]

@@ -10,13 +10,16 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from hepfit.errors import HepfitError, choose
-from hepfit.plots import style
+from hepfit.plots import histograms, style
+from hepfit.plots.significance import unit_gaussian
 from hepfit.plots.style import LegendEntry
 from hepfit.plots.text import short
+from hepfit.results import with_error
 from hepfit.studies.backgrounds.recovery import MODEL_CRITERIA, Recovery
 from hepfit.studies.backgrounds.toy_pulls import ToyPulls
 
 MOST_DOTS = 1000
+PULL_BINS = 40
 LARGE = (58, 39)
 """The size of a figure with a legend beside it, in font sizes."""
 LETTERS_ALONG_AXIS = 60
@@ -200,3 +203,18 @@ def _pulls(result: Recovery, ax: Axes, sources: list[str]) -> None:
     ax.set_yticks(range(len(sources)), [_name(source) for source in sources])
     ax.tick_params(axis="y", which="both", length=0)
     ax.set_ylim(len(sources) - 0.5, -0.5)
+
+
+def draw_toy_pulls(pulls: ToyPulls, ax: Axes) -> None:
+    """The toys' pulls beside the unit Gaussian that they follow if the fit is unbiased and its errors are right."""
+    values = pulls.values
+    reach = np.ceil(style.largest_finite(np.abs(values), at_least=4.0))
+    counts, edges = np.histogram(values, PULL_BINS, (-reach, reach))
+    points = histograms.points(ax, edges, counts * 1.0, histograms.poisson_errors(counts * 1.0))
+    x = np.linspace(-reach, reach, 10 * PULL_BINS)
+    (curve,) = ax.plot(x, len(values) * (edges[1] - edges[0]) * unit_gaussian(x), color=style.SIGNAL)
+    ax.set(xlim=(-reach, reach), ylim=(0, None))
+    mean, width = with_error(pulls.mean, pulls.mean_error), with_error(pulls.width, pulls.width_error)
+    style.add_notes(ax, [f"Mean {mean}", f"Width {width}"])
+    style.legend(ax, [(points, "Toys"), (curve, "Unit Gaussian")])
+    style.frame(ax, "Pull", "Toys / bin")

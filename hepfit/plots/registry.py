@@ -30,7 +30,7 @@ from hepfit.plots.labels import Labels
 from hepfit.plots.masses import draw_mass_scan
 from hepfit.plots.patches import draw_patch_scan
 from hepfit.plots.points import draw_points_fit
-from hepfit.plots.recovery import draw_recovery, recovery_views
+from hepfit.plots.recovery import draw_recovery, draw_toy_pulls, recovery_views
 from hepfit.plots.significance import draw_significance
 from hepfit.plots.spectrum_fit import draw_spectrum_fit
 from hepfit.plots.stamp import Stamp
@@ -41,6 +41,7 @@ from hepfit.studies.backgrounds.compare_functions import FunctionComparison
 from hepfit.studies.backgrounds.recovery import Recovery
 from hepfit.studies.backgrounds.spurious_signal import SpuriousSignal
 from hepfit.studies.backgrounds.study import BackgroundStudy
+from hepfit.studies.backgrounds.toy_pulls import ToyPulls
 from hepfit.studies.binning import Binning
 from hepfit.studies.compatibility import ChannelCompatibility
 from hepfit.studies.counting.best_window import BestWindow
@@ -78,6 +79,7 @@ FIGURES: dict[type, Callable[..., None]] = {
     Breakdown: diagnostics.draw_breakdown,
     Scan: curves.draw_scan,
     Recovery: draw_recovery,
+    ToyPulls: draw_toy_pulls,
     MassScan: draw_mass_scan,
     PatchScan: draw_patch_scan,
     Distribution: draw_distribution,

@@ -16,7 +16,7 @@ LOWEST_DENSITY = 1e-30
 POINTS = 600
 
 
-def _normal(z: Array | float) -> Array:
+def unit_gaussian(z: Array | float) -> Array:
     return np.asarray(np.exp(-np.square(z) / 2) / np.sqrt(2 * np.pi))
 
 
@@ -38,23 +38,23 @@ def draw_significance(result: Significance, ax: Axes, labels: Labels) -> None:
     highest = max([3.0, *marks])
     z = np.linspace(min([-1.0, *marks]) - 1, highest + 2, POINTS)
 
-    (background,) = ax.plot(z, _normal(z), color=BLUE, linewidth=1.8)
+    (background,) = ax.plot(z, unit_gaussian(z), color=BLUE, linewidth=1.8)
     entries: list[LegendEntry] = [(background, "Background only")]
     if result.expected in marks:
         if result.method == "asymptotic" and result.statistic == "profile":
-            (signal,) = ax.plot(z, _normal(z - result.expected), color=RED, linewidth=1.8)
+            (signal,) = ax.plot(z, unit_gaussian(z - result.expected), color=RED, linewidth=1.8)
             entries.append((signal, f"Signal, {labels.parameter(result.poi)} = 1"))
         median = ax.axvline(result.expected, color=RED, linestyle="--", linewidth=1.5)
         entries.append((median, rf"Expected: {result.expected:.2f}$\sigma$"))
     if observed in marks:
         beyond = np.linspace(observed, z[-1], POINTS)
-        tail = ax.fill_between(beyond, _normal(beyond), color=BLUE, alpha=0.35, linewidth=0)
+        tail = ax.fill_between(beyond, unit_gaussian(beyond), color=BLUE, alpha=0.35, linewidth=0)
         data = ax.axvline(observed, color=style.INK, linewidth=1.5)
         entries += [(data, rf"Observed: {observed:.2f}$\sigma$"), (tail, _p_value(result))]
     elif result.has():
         style.add_notes(ax, [_p_value(result)])
 
     ax.set_xlim(z[0], z[-1])
-    style.scale_probabilities(ax, max(float(_normal(highest + 1)), LOWEST_DENSITY))
+    style.scale_probabilities(ax, max(float(unit_gaussian(highest + 1)), LOWEST_DENSITY))
     style.legend(ax, entries)
     style.frame(ax, r"Significance [$\sigma$]", "Probability density", f"Significance ({result.method})")

@@ -168,6 +168,21 @@ def resize(ax: Axes, width: float, height: float) -> None:
         ax.figure.set_size_inches(_inches(width, height))
 
 
+def widen(ax: Axes, extra: float) -> None:
+    """Add so many font sizes to the figure's width, unless it is the user's."""
+    width, height = ax.figure.bbox.size / em(ax)
+    resize(ax, width + extra, height)
+
+
+def lay_out(ax: Axes) -> None:
+    """Give the axes the size that they will have when drawn."""
+    figure = ax.get_figure(root=True)
+    assert figure is not None
+    engine = figure.get_layout_engine()
+    if engine is not None:
+        engine.execute(figure)
+
+
 def spectrum_size() -> tuple[float, float]:
     """With its lower panel, a spectrum is about square."""
     width, height = usual_size()

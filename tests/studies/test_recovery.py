@@ -181,6 +181,9 @@ def test_figures_show_the_numbers():
     assert axes["confusion"].images[0].get_array().tolist() == result.confusion.tolist()
     assert axes["landscapes"].lines[0].get_xydata() == approx(result.landscapes["$a"][:, :2])
     assert list(axes["pulls"].lines[0].get_xdata()) == [pulls["$a"].mean for pulls in result.pulls.values()]
+    pulls = result.pulls["c"]["c"]
+    points = pulls.plot(Figure().add_subplot()).containers[0][0]
+    assert np.average(points.get_xdata(), weights=points.get_ydata()) == approx(pulls.values.mean(), abs=0.1)
     for ax in axes.values():
         ax.figure.draw_without_rendering()
 
