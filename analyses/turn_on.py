@@ -45,7 +45,7 @@ def main():
         print(f"clipped at {clip:<7g} a = {line['a'].value:6.2f}")
         (drawn,) = ax.plot(x, 1 / (1 + np.exp(line.curve(x))), "--", color=colour)
         entries.append((drawn, f"Clipped at {clip:g}: a = {line['a'].value:.1f}"))
-    style.legend(ax, entries).set_loc("lower right")
+    style.legend(ax, entries)
     figure.savefig(out / "turn_on.png", dpi=150)
 
 

@@ -21,7 +21,8 @@ def draw_binning(binning: Binning, ax: Axes) -> None:
     blue, red = style.BACKGROUNDS[0], style.SIGNAL
     histograms.stack(ax, edges, [binning.background / widths, binning.signal / widths], [blue, red])
     if len(widths) <= MOST_MARKED_BINS:
-        ax.vlines(edges[1:-1], 0, 1, transform=ax.get_xaxis_transform(), color="grey", linewidth=0.5)
+        for edge in edges[1:-1]:
+            ax.axvline(edge, color="grey", linewidth=0.5)
     ax.set_xlim(edges[0], edges[-1])
     style.legend(ax, [(Patch(color=red), "Signal"), (Patch(color=blue), "Background")])
 
@@ -41,4 +42,4 @@ def draw_binning(binning: Binning, ax: Axes) -> None:
     if len(positive):
         panel.set_ylim(positive.min() / 4, positive.max() * 4)
     panel.yaxis.set_minor_formatter(NullFormatter())
-    style.frame(panel, x_label, "Simulated")
+    style.frame_panel(panel, x_label, "Simulated")

@@ -35,7 +35,7 @@ def finish(ax: Axes, others: Sequence[Axes], stamp: Stamp, warnings: Sequence[st
     style.lay_out(ax)
     label: list[Text] = []
     if stamp.experiment:
-        label = label_experiment(ax, stamp)
+        label = label_experiment(ax, others, stamp)
         for text in label:
             _pin(ax, text)
         if is_label_above(ax, stamp):

@@ -14,6 +14,8 @@ from hepfit.plots.text import typeset
 from hepfit.results import Array
 
 SIGNAL_COLOURS = (style.SIGNAL, "#7a0c17", "#f59aa3")
+FURTHER_COLOURS = ("#94a4a2", "#e76300", "#1845fb", "#c849a9", "#656364", "#c6e377", "#ffd9a8", "#00555a")
+"""For more backgrounds than usual, where the user's labels keep them apart."""
 
 
 class Layer(NamedTuple):
@@ -50,7 +52,7 @@ def signal_names(model: Model) -> set[str]:
 def layers_of(model: Model, shown: Sequence[Channel], labels: Labels, *, by_size: bool) -> Layers:
     """In the model's order or, `by_size`, with the smallest background lowest, where a logarithmic axis shows it.
 
-    A sample has one colour in all channels, unless the model has more backgrounds than there are colours.
+    A sample has one colour in all channels, unless the model has more backgrounds than usual colours.
     """
     is_signal = signal_names(model)
     names = list(dict.fromkeys(sample.name for sample in model.samples))
@@ -59,7 +61,7 @@ def layers_of(model: Model, shown: Sequence[Channel], labels: Labels, *, by_size
     if len(backgrounds) > len(style.BACKGROUNDS):
         backgrounds = _with_smallest_merged(backgrounds, shown, labels)
     largest_first = sorted(backgrounds, key=lambda layer: -layer.size_in(model.channels))
-    coloured = {layer.samples: layer for layer in _coloured(largest_first, style.BACKGROUNDS)}
+    coloured = {layer.samples: layer for layer in _coloured(largest_first, style.BACKGROUNDS + FURTHER_COLOURS)}
     if by_size:
         backgrounds = largest_first[::-1]
     return Layers([coloured[layer.samples] for layer in backgrounds], _coloured(signals, SIGNAL_COLOURS))

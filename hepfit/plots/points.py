@@ -18,6 +18,7 @@ def draw_points_fit(fit: PointsFit, ax: Axes, labels: Labels) -> None:
     x_label = "x"
     y_label = "Efficiency" if is_efficiency else "y"
     marks = ax.errorbar(x, y, [y - lower, upper - y], fmt="o", color=style.INK, markersize=4, linewidth=1, zorder=3)
+    ax.margins(x=0.04)
     if not fit.valid:
         style.frame(ax, x_label, y_label)
         return

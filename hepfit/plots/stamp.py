@@ -1,5 +1,6 @@
 """Whose figure it is and of which data: the experiment's label, and the notes beneath it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import get_args
 
@@ -68,7 +69,7 @@ class Stamp:
         return ", ".join(part for part in (energy, luminosity) if part)
 
 
-def label_experiment(ax: Axes, stamp: Stamp) -> list[Text]:
+def label_experiment(ax: Axes, others: Sequence[Axes], stamp: Stamp) -> list[Text]:
     """Draw the label where the experiment has it or, if the axes hold rows of names, above them."""
     status = literal(stamp.status)
     if stamp.simulated and "simulation" not in status.casefold():
@@ -88,7 +89,7 @@ def label_experiment(ax: Axes, stamp: Stamp) -> list[Text]:
         if text.get_text() == stamp.collisions():
             text.set_fontstyle("normal")  # units are upright
     if is_above:
-        _keep_apart(ax, texts)
+        _spread(ax, others, texts)
     return texts
 
 
@@ -102,10 +103,15 @@ def is_label_above(ax: Axes, stamp: Stamp) -> bool:
     return stamp.experiment == "CMS" or (bool(stamp.experiment) and style.has_rows(ax))
 
 
-def _keep_apart(ax: Axes, texts: list[Text]) -> None:
-    """Above narrow axes, the text at the right would run into the others. It then follows them."""
+def _spread(ax: Axes, others: Sequence[Axes], texts: list[Text]) -> None:
+    """The text at the right ends with the last panel of the same rows, unless it would then run into the name."""
+    right = ax.bbox.x1
+    for panel in others:
+        if style.has_rows(panel):
+            right = max(right, panel.bbox.x1)
     at_right = [text for text in texts if text.get_horizontalalignment() == "right"]
-    end_of_others = max(text.get_window_extent().x1 for text in texts if text not in at_right) + style.em(ax)
+    end_of_name = max(text.get_window_extent().x1 for text in texts if text not in at_right) + style.em(ax)
     for text in at_right:
-        if text.get_window_extent().x0 < end_of_others:
-            text.set(x=(end_of_others - ax.bbox.x0) / ax.bbox.width, horizontalalignment="left", in_layout=False)
+        end = max(right, end_of_name + text.get_window_extent().width)
+        if end > ax.bbox.x1:
+            text.set(x=(end - ax.bbox.x0) / ax.bbox.width, in_layout=False)

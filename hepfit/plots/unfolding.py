@@ -75,5 +75,5 @@ def draw_binning_bias(result: BinningBias, ax: Axes, *, label: str = "True value
     panel.set_ylim(-reach, reach)
     ax.set_ylim(bottom=0)
     style.frame(ax, "", "Fraction in bin")
-    style.frame(panel, typeset(label), "z")
+    style.frame_panel(panel, typeset(label), "z")
     style.legend(ax, [(flat, "Flat bins"), (hats, "Hats"), (band, f"|z| < {FLAG:g}")])
