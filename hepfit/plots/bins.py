@@ -32,6 +32,8 @@ MOST_BINS = 100
 """Finer bins are merged for the eye, unless `rebin` says otherwise."""
 BINS_OF_FEW, BINS_OF_MANY, FEW_EVENTS = 20, 60, 600
 """The bins that the events of an unbinned channel are shown in."""
+NUMBERED = "Bin"
+"""The title of an axis that only counts its bins."""
 MOST_SLANTED = 12
 """Where bins' names do not fit side by side, so many are slanted. More are set upright."""
 
@@ -212,7 +214,7 @@ def find_channel(channels: Sequence[Channel], name: str) -> tuple[Channel, slice
 def _of_channel(channel: Channel, place: slice, yields: SampleYields) -> Spectrum:
     label = channel.label
     if not label and np.array_equal(channel.edges, np.arange(channel.bins + 1)):
-        label = "Bin"
+        label = NUMBERED
     window = None
     if channel.window:
         window = channel.window.snapped(channel.edges)
@@ -289,6 +291,9 @@ def label_bins(ax: Axes, bottom: Axes, spectrum: Spectrum, labels: Labels) -> No
         _name_bins(bottom, spectrum.edges, [labels.channel(name) for name in spectrum.channels])
     elif labels_of(spectrum.edges):
         _name_bins(bottom, spectrum.edges, [short(name) for name in labels_of(spectrum.edges)])
+    elif spectrum.label == NUMBERED:
+        bottom.locator_params(axis="x", integer=True)
+        bottom.set_xticks([], minor=True)
     ax.set_xlim(spectrum.edges[0], spectrum.edges[-1])
 
 

@@ -23,6 +23,7 @@ from hepfit.results import number, with_error
 
 PULL = r"$(\hat\theta - \theta_0)\,/\,\Delta\theta$"
 UP, DOWN = "#3f6fd8", "#5cc8d0"
+BEHIND_TEXT = {"facecolor": "white", "linewidth": 0, "pad": 1}
 LINE = 1.35
 """The height of a line, in font sizes."""
 LONGEST_NAME = 48
@@ -199,7 +200,7 @@ def draw_impacts(impacts: Impacts, ax: Axes, labels: Labels, *, top: int = 20) -
     _points(panel, shown)
     for line, impact in enumerate(shown):
         if impact.pull is None:
-            panel.text(0, line, str(impact), ha="center", va="center", fontsize="small")
+            panel.text(0, line, str(impact), ha="center", va="center", fontsize="small", bbox=BEHIND_TEXT)
     reach = _reach(shown)
     panel.set_xlim(-reach, reach)
 

@@ -28,9 +28,9 @@ def retitle_axes(ax: Axes, others: Sequence[Axes], x_label: str | None, y_label:
         ax.yaxis.label.set_text(typeset(checked_text(y_label, "`y_label`")))
 
 
-def finish(ax: Axes, others: Sequence[Axes], stamp: Stamp, warnings: Sequence[str], titles: bool) -> None:
+def finish(ax: Axes, others: Sequence[Axes], stamp: Stamp, caveats: Sequence[str], titles: bool) -> None:
     """`ax` is the main axes, and `others` are the further ones that the figure has made."""
-    style.add_notes(ax, [*stamp.notes(), *warnings], first=True)
+    style.add_notes(ax, [*stamp.notes(), *caveats], first=True)
     _set_title(ax, stamp, titles)
     style.lay_out(ax)
     label: list[Text] = []

@@ -17,6 +17,8 @@ from hepfit.plots.style import LegendEntry, Look
 from hepfit.results import Array
 
 CURVE_POINTS = 1000
+VISIBLE = 0.005
+"""The least share of a bin that can be seen."""
 UNCERTAINTY = "Uncertainty"
 ALONG_CURVE: Look = {"color": "grey", "alpha": 0.45, "linewidth": 0, "zorder": 1.6}
 """The band of a curve is too thin for hatching."""
@@ -29,7 +31,7 @@ def draw_stack(ax: Axes, spectrum: Spectrum, layers: Layers, band: UncertaintyBa
     if stacked:
         histograms.stack(ax, spectrum.edges, contents, [layer.colour for layer in stacked])
     entries: list[LegendEntry] = []
-    if any((values < 0).any() for values in contents):  # a stack cannot show what is taken off
+    if any((values < -VISIBLE * spectrum.total).any() for values in contents):  # a stack cannot show what is taken off
         outline = histograms.steps(ax, spectrum.edges, spectrum.total, color=style.SIGNAL, linewidth=2, zorder=1.5)
         entries.append((outline, "Total"))
     for layer in reversed(stacked):

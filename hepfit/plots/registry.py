@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from hepfit.errors import HepfitError, choose
 from hepfit.inference.diagnostics.breakdown import Breakdown
 from hepfit.inference.diagnostics.impacts import Impacts
-from hepfit.inference.diagnostics.pulls import Correlations, Pulls
+from hepfit.inference.diagnostics.pulls import ON_ASIMOV_DATA, Correlations, Pulls
 from hepfit.inference.fits.envelope import EnvelopeFit
 from hepfit.inference.fits.fit import Fit
 from hepfit.inference.fits.scan import Scan
@@ -146,6 +146,17 @@ def options_of(subject: object) -> list[str]:
     return names
 
 
+def _caveats(subject: object) -> list[str]:
+    """What a figure must say of its subject, whatever its options."""
+    caveats = []
+    if isinstance(subject, Result):
+        if not subject.valid:
+            caveats.append("NOT VALID")
+        if any(warning.startswith(ON_ASIMOV_DATA) for warning in subject.warnings):
+            caveats.append("Asimov data")
+    return caveats
+
+
 def draw(
     subject: object,
     ax: Axes | None = None,
@@ -176,7 +187,6 @@ def draw(
     labels = Labels.of(samples, channels, parameters)
     if "labels" in inspect.signature(function).parameters:
         options["labels"] = labels
-    warnings = ["NOT VALID"] if isinstance(subject, Result) and not subject.valid else []
 
     # LaTeX would run whatever commands a label holds.
     with in_style(style or stamp.style, ax), matplotlib.rc_context({"text.usetex": False, "text.parse_math": True}):
@@ -189,5 +199,5 @@ def draw(
             function(subject, ax, **options)
         others = [panel for panel in ax.figure.axes if panel not in not_ours]
         retitle_axes(ax, others, x_label, y_label)
-        finish(ax, others, stamp, warnings, titles)
+        finish(ax, others, stamp, _caveats(subject), titles)
     return ax

@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import get_args
 
 import matplotlib
 import mplhep
 from matplotlib.axes import Axes
+from matplotlib.backend_bases import FigureCanvasBase
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.font_manager import FontProperties
 from matplotlib.text import Text
 
@@ -18,6 +21,8 @@ from hepfit.results.figure_choices import ExperimentStyle
 
 ABOVE_FRAME, INSIDE_FRAME = 0, 4
 """mplhep's numbers for the places of a label."""
+LIFT = 0.2
+"""In font sizes. mplhep sets a label right on the frame, which the root sign then touches."""
 LABELLERS = {"ATLAS": mplhep.atlas.label, "CMS": mplhep.cms.label}
 """The experiments that have rules for the type of their label."""
 
@@ -75,9 +80,13 @@ def label_experiment(ax: Axes, others: Sequence[Axes], stamp: Stamp) -> list[Tex
     if stamp.simulated and "simulation" not in status.casefold():
         status = f"Simulation {status}".strip()
     is_above = is_label_above(ax, stamp)
+    canvas = ax.figure.canvas
+    if type(canvas) is FigureCanvasBase:  # as of a bare `Figure()`, on which mplhep 0.4 cannot measure text
+        FigureCanvasAgg(canvas.figure)
     before = set(ax.texts)
-    LABELLERS.get(stamp.experiment, mplhep.label.exp_label)(
-        exp=literal(stamp.experiment),
+    plain_labeller = partial(mplhep.label.exp_label, exp=literal(stamp.experiment))
+    labeller = LABELLERS.get(stamp.experiment, plain_labeller)
+    labeller(
         llabel=status,
         rlabel=stamp.collisions(),
         loc=ABOVE_FRAME if is_above else INSIDE_FRAME,
@@ -90,6 +99,9 @@ def label_experiment(ax: Axes, others: Sequence[Axes], stamp: Stamp) -> list[Tex
             text.set_fontstyle("normal")  # units are upright
     if is_above:
         _spread(ax, others, texts)
+        for text in texts:
+            _, y = text.get_position()
+            text.set_y(y + LIFT * style.em(ax) / ax.bbox.height)
     return texts
 
 

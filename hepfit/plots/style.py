@@ -51,7 +51,7 @@ LEAST_WIDTH, LEAST_HEIGHT = 34, 30
 LEGEND: Look = {
     "frameon": False,
     "borderpad": 0,
-    "borderaxespad": 1.2,
+    "borderaxespad": 1.5,
     "columnspacing": 1,
     "handlelength": 1.6,
     "handletextpad": 0.5,
@@ -170,8 +170,7 @@ def resize(ax: Axes, width: float, height: float) -> None:
 
 def widen(ax: Axes, extra: float) -> None:
     """Add so many font sizes to the figure's width, unless it is the user's."""
-    width, height = ax.figure.bbox.size / em(ax)
-    resize(ax, width + extra, height)
+    resize(ax, ax.figure.bbox.width / em(ax) + extra, ax.figure.bbox.height / em(ax))
 
 
 def lay_out(ax: Axes) -> None:

@@ -118,9 +118,13 @@ def test_latex_is_never_run():
 
 
 def test_the_experiment_states_only_what_it_is_given():
-    assert notes(drawn(search(), **ATLAS))[1:] == ["ATLAS", "Internal", r"$\sqrt{s}$ = 13.6 TeV, 140 fb$^{-1}$"]
-    assert "140 fb$^{-1}$ (13.6 TeV)" in notes(drawn(search(), **ATLAS | {"experiment": "CMS"}))
-    assert notes(drawn(search(), experiment="Belle II", luminosity=362)) == ["Pre-fit", "Belle II", "362 fb$^{-1}$"]
+    def words(**options):
+        return {text.strip() for text in notes(drawn(search(), **options))} - {"Pre-fit", ""}
+
+    assert words(**ATLAS) == {"ATLAS", "Internal", r"$\sqrt{s}$ = 13.6 TeV, 140 fb$^{-1}$"}
+    assert words(**ATLAS | {"experiment": "CMS"}) == {"CMS", "Internal", "140 fb$^{-1}$ (13.6 TeV)"}
+    assert words(experiment="Belle II", luminosity=362) == {"Belle II", "362 fb$^{-1}$"}
+    assert words(experiment="CMS") == {"CMS"}
     assert drawn(search(), experiment="CMS").yaxis.label.get_fontname() == "TeX Gyre Heros"
     assert drawn(search(), experiment="CMS", style="LHCb").yaxis.label.get_fontname() != "TeX Gyre Heros"
 
@@ -137,6 +141,12 @@ def test_a_fit_that_is_not_valid_says_so_without_titles():
         fit = hepfit.fit(hepfit.Workspace([Channel("a", twins, [25, 40])]))
     assert not fit.valid
     assert "NOT VALID" in notes(drawn(fit))
+
+
+def test_a_blinded_ranking_says_that_it_is_of_asimov_data():
+    with pytest.warns(HepfitWarning, match="Asimov"):
+        ranking = hepfit.impacts(workspace().blind(), method="covariance")
+    assert "Asimov data" in drawn(ranking).get_title("left")
 
 
 def test_unequal_errors_stand_one_above_the_other():
@@ -196,8 +206,10 @@ def test_the_legend_and_the_labels_are_inside_and_cover_no_ink(kind, experiment,
 
     # With the words and the frame taken away, the places of the words are blank.
     ax.figure.set_layout_engine("none")
-    for each in (*words, ax.xaxis, ax.yaxis, *ax.spines.values()):
+    for each in words:
         each.set_visible(False)
+    for panel in ax.figure.axes:
+        panel.set_axis_off()
     canvas.draw()
     pixels = np.asarray(canvas.buffer_rgba())[::-1]
     for box in boxes:
@@ -208,7 +220,7 @@ def test_the_legend_and_the_labels_are_inside_and_cover_no_ink(kind, experiment,
 def test_a_legend_that_cannot_fit_stands_beside_the_frame():
     ax = drawn(search(), samples={"top": {"label": "A label that goes on and on " * 4}}, **ATLAS)
     assert ax.get_legend().get_window_extent().x0 > ax.bbox.x1
-    name, status = (text.get_window_extent() for text in ax.texts[-3:-1])
+    name, status = (text.get_window_extent() for text in ax.texts if text.get_text() in ("ATLAS", "Internal"))
     assert not name.overlaps(status)
 
 

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from hepfit.likelihood.base import Likelihood
-from hepfit.likelihood.compiled import CompiledLikelihood
 from hepfit.model.channel import Channel
 from hepfit.model.edges import labels_of
 from hepfit.model.model import bin_totals
@@ -35,6 +34,8 @@ BinParameters = Mapping[str, BinParameter]
 
 def bin_parameters_of(likelihood: Likelihood) -> BinParameters:
     """One that several channels share is described by the first."""
+    from hepfit.likelihood.compiled import CompiledLikelihood  # it imports numba, which is slow
+
     if not isinstance(likelihood, CompiledLikelihood) or not likelihood.bin_modifiers:
         return {}
     model = likelihood.model

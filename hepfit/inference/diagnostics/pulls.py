@@ -25,6 +25,7 @@ FEW_PARAMETERS = 12
 MANY_PARAMETERS = 1000
 """With more, the covariance's columns of per-bin parameters are not looked through."""
 LARGE_PULL = 2.0
+ON_ASIMOV_DATA = "some bins are blinded or have no data, so this is for Asimov data"
 UNCONSTRAINED = 0.9999
 """Where the fitted error is this share of the auxiliary one, the data say nothing and a shift has no significance."""
 
@@ -72,7 +73,7 @@ def fit_of_the_measurement(source: ProblemSource, poi: str | None) -> Fit:
     hypotheses = Hypotheses(problem, poi)
     truth = hypotheses.truth(1.0)
     fit = valid_fit(problem.with_data(problem.asimov(truth)).starting(truth))
-    note = f"some bins are blinded or have no data, so this is for Asimov data with {hypotheses.poi} = 1"
+    note = f"{ON_ASIMOV_DATA} with {hypotheses.poi} = 1"
     return replace(fit, warnings=(note, *fit.warnings))
 
 
