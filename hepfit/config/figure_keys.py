@@ -8,7 +8,9 @@ from hepfit.config.section import Pair, Section
 from hepfit.results.figure_choices import ExperimentStyle, FigureFormat, LowerPanel
 
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-ByMass = Positive | dict[float, Positive]
+Mass = Annotated[float, Field(strict=False)]
+"""The keys of a config are read as text."""
+ByMass = Positive | dict[Mass, Positive]
 
 
 class SampleLookKeys(Section):
@@ -50,5 +52,5 @@ class FigureKeys(Section):
     branching_fraction: ByMass | None = None
     quantity: str | None = None
     theory: ByMass | Literal[False] | None = None
-    theory_uncertainty: float | Pair | dict[float, float | Pair] | None = None
+    theory_uncertainty: float | Pair | dict[Mass, float | Pair] | None = None
     theory_label: str | None = None

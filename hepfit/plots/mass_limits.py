@@ -1,6 +1,7 @@
 """The limit against mass: on the signal strength, a cross-section or a branching fraction, beside the theory."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from itertools import pairwise
 from typing import Literal, NamedTuple, TypedDict
 
@@ -134,11 +135,19 @@ def _theory(masses: Array, nominal: Curve, options: MassOptions) -> Curve | None
     return _curve(options["theory"], masses, "theory")
 
 
+def _mass(key: object, option: str) -> float:
+    """In a config, the keys of a table are text."""
+    if isinstance(key, str):
+        with suppress(ValueError):
+            key = float(key)
+    return finite(key, f"a mass in `{option}`")
+
+
 def _table(given: object, masses: Array, option: str) -> dict[float, object]:
     """By rising mass. It must reach from the first mass of the scan to the last."""
     if not isinstance(given, Mapping):
         return dict.fromkeys(masses.tolist(), given)
-    table = {finite(mass, f"a mass in `{option}`"): value for mass, value in given.items()}
+    table = {_mass(mass, option): value for mass, value in given.items()}
     if not table or min(table) > masses.min() or max(table) < masses.max():
         raise HepfitError(
             f"`{option}` does not cover the scan's masses, {masses.min():g} to {masses.max():g}; "

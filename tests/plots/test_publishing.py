@@ -408,3 +408,25 @@ def test_a_run_marks_every_figure_and_survives_a_bad_label(tmp_path, monkeypatch
     assert "significance" in figures
     for text in figures.values():
         assert "Simulated data" in text and "ATLAS" in text and "Draft" not in text
+
+
+LIMITS = """
+data: [[50, 50, 50, 50], [0, 1, 2, 3, 4]]
+signal: {shape: gaussian, mass: 2, sigma: 0.3, events: 10}
+background: [[50, 50, 50, 50], [0, 1, 2, 3, 4]]
+steps: [{mass_scan: {parameter: mass, masses: [1.5, 2.5], method: asymptotic, global_toys: 0}}]
+figures:
+  formats: [svg]
+  cross_section: {1: 0.1, 3.5: 0.1}
+  theory: {1: 100, 3.5: 50}
+  theory_uncertainty: {1: [0.1, 0.2], 4: 0.1}
+"""
+
+
+def test_a_config_gives_its_tables_by_mass(tmp_path, monkeypatch, quiet):
+    monkeypatch.chdir(tmp_path)
+    Path("c.yaml").write_text(LIMITS)
+    with pytest.raises(SystemExit, match="0"):
+        main(["run", "c.yaml"])
+    (figure,) = tmp_path.rglob("mass_scan_limit.svg")
+    assert "1.5\N{EN DASH}2.5" in figure.read_text(encoding="utf-8")
