@@ -9,6 +9,7 @@ import numpy as np
 
 from hepfit.errors import FitError, choose, listing
 from hepfit.execution.run import Run, RunOptions
+from hepfit.inference.diagnostics.bin_parameters import BinParameters, bin_parameters_of, in_words
 from hepfit.inference.diagnostics.pulls import (
     MOST_ROWS,
     Pull,
@@ -64,6 +65,7 @@ class Impacts(Result):
     """Whether a bound or an empty bin stops the parameter of interest, and so hides impacts."""
     method: str
     parameters: dict[str, Impact]
+    _per_bin: BinParameters
 
     def __getitem__(self, name: str) -> Impact:
         choose("nuisance parameter", name, self.parameters)
@@ -79,7 +81,14 @@ class Impacts(Result):
             return signed(shift, self.error, self.at_bound)
 
         rows = [
-            [p.name, p.describe(), cell(p.postfit_up), cell(p.postfit_down), cell(p.prefit_up), cell(p.prefit_down)]
+            [
+                in_words(p.name, self._per_bin),
+                p.describe(),
+                cell(p.postfit_up),
+                cell(p.postfit_down),
+                cell(p.prefit_up),
+                cell(p.prefit_down),
+            ]
             for p in self.parameters.values()
         ]
         title = f"Impacts on {self.poi} = {number(self.value, 3)} ({self.method})"
@@ -250,4 +259,5 @@ def impacts(
         method=method,
         parameters={impact.name: impact for impact in ranked},
         warnings=warnings,
+        _per_bin=bin_parameters_of(fit.likelihood),
     ).announced()
