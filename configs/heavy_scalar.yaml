@@ -1,5 +1,4 @@
-# A search for a heavy scalar that decays to b quarks, on ntuples that analyses/heavy_scalar_search.py simulates:
-#     hepfit run configs/heavy_scalar.yaml --data-dir heavy-scalar/ntuples
+# A search for a heavy scalar that decays to b quarks. analyses/heavy_scalar_search.py simulates its ntuples and runs it.
 title: Heavy scalar search
 simulated: true
 blind: [SR_*]  # take this line out to unblind
@@ -10,11 +9,9 @@ label: "$m_{bb}$ [GeV]"
 flow: fold
 masses: [300, 400, 500, 650, 800]
 mass: 500
-
 simulation: {tree: nominal, weight: w_mc * w_btag, generated: {tree: Runs, sum: genEventSumw}}
 data: {files: data.root}
-signal:
-  H: {files: "H_{mass}.root", cross_section: 0.002}
+signal: {H: {files: "H_{mass}.root", cross_section: 0.002}}
 background:
   diboson: {files: diboson.root, cross_section: 0.02}
   ttV: {files: ttV.root, cross_section: 0.01}
@@ -30,7 +27,6 @@ channels:
   CR_Z: {cut: n_leptons == 2}
   VR: {cut: n_leptons == 0 && n_b == 1}
 mask: VR
-
 systematics:
   lumi: 0.017
   k_{sample}: {samples: [ttbar, "*_jets"], effect: free}
@@ -45,11 +41,16 @@ systematics:
   shower: {samples: ttbar, files: ttbar-herwig.root, symmetrise: true, smooth: true}
   top_pt: {samples: ttbar, channels: [SR_*, VR], reweight: 1 - m_bb / 20000, symmetrise: true}
 prune: 0.005
-
 steps:
   - fit: {background_only: true}
   - fit: {asimov: postfit}
-  - yields
-  - pulls
+  - yields: {background_only: true}
+  - pulls: {background_only: true}
   - impacts
   - mass_scan: {method: asymptotic}
+hepdata: true
+figures: {
+  formats: [pdf], experiment: Example, style: ATLAS, energy: 13, luminosity: 139, per_width: 100, log: true,
+  mass_label: '$m_H$ [GeV]', cross_section: 0.002, theory: {300: 0.008, 500: 0.001, 800: 0.0001}, theory_uncertainty: 0.15,
+  parameters: {mu: '$\mu$'}, samples: {H: {label: '$H$, {mass} GeV'}, ttbar: {label: '$t\bar{t}$'}, single_top: {label: Single top},
+    W_jets: {label: '$W$ + jets'}, Z_jets: {label: '$Z$ + jets'}, diboson: {group: Other}, ttV: {group: Other}}}

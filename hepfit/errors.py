@@ -3,10 +3,13 @@
 import difflib
 import inspect
 import warnings
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from types import FrameType
+
+Patterns = str | Iterable[str]
+"""A name, a shell pattern, or several of these."""
 
 
 class HepfitError(Exception):
@@ -77,6 +80,18 @@ def matching(what: str, pattern: str, known: Collection[str]) -> list[str]:
     if not found:
         raise HepfitError(f"{pattern!r} matches no {what}; {suggestion(pattern, known)}")
     return found
+
+
+def chosen(what: str, patterns: Patterns, known: Collection[str]) -> list[str]:
+    """The names that fit a pattern or any of several, in the order of the patterns."""
+    if isinstance(patterns, Mapping) or not isinstance(patterns, Iterable):
+        raise HepfitError(f"give a {what}'s name, a pattern such as 'tt*', or a list of these, not {shown(patterns)}")
+    names: list[str] = []
+    for pattern in [patterns] if isinstance(patterns, str) else patterns:
+        names += matching(what, str(pattern), known)
+    if not names:
+        raise HepfitError(f"the list names no {what}; name one, or leave it out for all")
+    return list(dict.fromkeys(names))
 
 
 @contextmanager

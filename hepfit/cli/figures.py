@@ -7,8 +7,10 @@ from typing import Any, get_args
 from hepfit.config.analysis import Analysis
 from hepfit.disk import replacing
 from hepfit.errors import choose
+from hepfit.inputs.patterns import filled
 from hepfit.results import Displayed
 from hepfit.results.figure_choices import FigureFormat
+from hepfit.workspace.expansion import mass_text
 
 DOTS_PER_INCH = 150
 
@@ -19,16 +21,31 @@ def heading(analysis: Analysis) -> str:
     return f"{title} (simulated data)" if analysis.config.get("simulated") else title
 
 
-def figure_settings(analysis: Analysis) -> dict[str, Any]:
+def figure_settings(analysis: Analysis, remark: str = "") -> dict[str, Any]:
+    """The config's, with the signal's mass in its labels, and with a remark under its note."""
     figures = analysis.config.get("figures") or {}
     settings = {key: value for key, value in figures.items() if value is not None}
     if analysis.config.get("simulated") and settings.get("experiment"):  # there may be no heading to say so
         settings["simulated"] = True
+    if analysis.mass is not None and "samples" in settings:
+        settings["samples"] = filled(settings["samples"], {"mass": mass_text(analysis.mass)})
+    if remark:
+        settings["note"] = "\n".join(filter(None, [settings.get("note"), remark]))
     return settings
 
 
-def save_figure(subject: Displayed, analysis: Analysis, paths: Sequence[Path], **options: Any) -> None:
-    save_titled(subject, heading(analysis), figure_settings(analysis), paths, **options)
+def table_labels(analysis: Analysis) -> dict[str, str]:
+    """Those of the figures, which LaTeX tables have too."""
+    settings = figure_settings(analysis)
+    samples = {name: (look or {}).get("label") for name, look in settings.get("samples", {}).items()}
+    labels = settings.get("parameters", {}) | settings.get("channels", {}) | samples
+    return {name: label for name, label in labels.items() if label}
+
+
+def save_figure(
+    subject: Displayed, analysis: Analysis, paths: Sequence[Path], remark: str = "", **options: Any
+) -> None:
+    save_titled(subject, heading(analysis), figure_settings(analysis, remark), paths, **options)
 
 
 def save_titled(

@@ -15,6 +15,8 @@ class PlannedFigure(NamedTuple):
     name: str
     """Its path in the output folder, without an ending."""
     subject: Displayed
+    remark: str
+    """What it must say of the data that it is for."""
     options: dict[str, str]
 
 
@@ -28,14 +30,14 @@ def planned_figures(workspace: Workspace, outcomes: list[Outcome]) -> Iterator[P
     """Each channel of several bins has its own spectrum. Diagnostics come last."""
     from hepfit.plots import has_figure, options_of
 
-    subjects: dict[str, Displayed] = {"spectrum": workspace}
+    figures = [PlannedFigure("spectrum", workspace, "", {})]
     for outcome in sorted(outcomes, key=lambda outcome: outcome.is_detail):
         if outcome.result is not None and outcome.valid and has_figure(outcome.result):
-            subjects[outcome.key] = outcome.result
-    for name, subject in subjects.items():
-        yield PlannedFigure(name, subject, {})
-        if len(workspace.channels) > 1 and "channel" in options_of(subject):
+            figures.append(PlannedFigure(outcome.key, outcome.result, outcome.scenario.figure_note, {}))
+    for figure in figures:
+        yield figure
+        if len(workspace.channels) > 1 and "channel" in options_of(figure.subject):
             for number, channel in enumerate(workspace.channels, start=1):
                 if channel.bins > 1:
-                    folder = channel_folder(number, channel.name)
-                    yield PlannedFigure(f"{folder}/{name}", subject, {"channel": channel.name})
+                    name = f"{channel_folder(number, channel.name)}/{figure.name}"
+                    yield figure._replace(name=name, options={"channel": channel.name})

@@ -10,19 +10,24 @@ from importlib.metadata import version
 from pathlib import Path
 
 from hepfit.cli import output, summary
-from hepfit.cli.figures import figure_settings, heading, save_figure
+from hepfit.cli.figures import figure_settings, heading, save_figure, table_labels
 from hepfit.cli.moves import files_in
 from hepfit.cli.planned_figures import planned_figures
 from hepfit.cli.screen import Screen
 from hepfit.config.analysis import Analysis, Outcome, reason
+from hepfit.errors import HepfitError
 from hepfit.execution.checkpoint import Checkpoint
 from hepfit.execution.run import RunOptions
 from hepfit.formats import results
+from hepfit.formats.hepdata import require_library, save_hepdata
+from hepfit.formats.spectra import save_spectra
 from hepfit.report import Picture, Problem, page, problems_of
 from hepfit.results import plain
 from hepfit.studies.check import Check, check
+from hepfit.studies.yield_tables import Yields
 from hepfit.workspace import Workspace
 
+HEPDATA = "hepdata"
 PACKAGES = ("hepfit", "numpy", "scipy", "numba", "iminuit", "uproot", "matplotlib", "mplhep")
 
 
@@ -48,6 +53,8 @@ def _without_folder(model: Path) -> str:
 def run(analysis: Analysis, out: Path, show: Screen, how: RunOptions, command: str) -> bool:
     """Run every step, show each as it ends, and write the output. Returns whether all went well."""
     workspace = analysis.checked_workspace()
+    if analysis.config.get("hepdata") and not workspace.blinded:
+        require_library()
     destination = output.Output(out, workspace.blinded)
     job = _AnalysisRun(analysis, workspace, show, command)
     named = how.get("checkpoint")
@@ -107,6 +114,10 @@ class _AnalysisRun:
             pictures = self._save_figures(stage)
             figures = files_in(stage)
             self._save_tables(stage)
+            self._save_spectra(stage)
+            if self.analysis.config.get("hepdata") and not self.workspace.blinded:
+                with self.attempt(HEPDATA):
+                    self._save_hepdata(stage / HEPDATA)
             # Whatever is in the stage by now is listed in results.json.
             documents = [name for name in files_in(stage) if name not in figures]
             record = self._record(figures, documents=[output.REPORT, *documents])
@@ -125,6 +136,10 @@ class _AnalysisRun:
             _write_text(stage / results.NAME, json.dumps(plain(record), indent=1) + "\n")
         count = "1 figure" if len(figures) == 1 else f"{len(figures)} figures"
         self.show(f"\nWrote {out.folder / output.REPORT}, with {results.NAME}, tables and {count} beside it.")
+        if self.analysis.config.get("hepdata") and self.workspace.blinded:
+            self.show("A blinded run writes no HEPData submission.")
+        elif self.analysis.config.get("hepdata") and HEPDATA not in self.errors:
+            self.show(f"The HEPData submission is in {out.folder / HEPDATA}.")
 
     def _show_ending(self, problems: list[Problem]) -> None:
         """The diagnostics that the config lists, and then the problems."""
@@ -146,7 +161,7 @@ class _AnalysisRun:
             folder = paths[0].parent
             folder.mkdir(parents=True, exist_ok=True)
             with self.attempt(f"figure {figure.name}"):
-                save_figure(figure.subject, self.analysis, paths, **figure.options)
+                save_figure(figure.subject, self.analysis, paths, figure.remark, **figure.options)
             for path in sorted(folder.glob("*.png")):  # a subject may have several views
                 if path not in pictures:
                     name = path.relative_to(stage).with_suffix("").as_posix()
@@ -160,8 +175,28 @@ class _AnalysisRun:
         tables = {"workspace": self.workspace.table()}
         tables |= {outcome.key: outcome.table for outcome in self.outcomes if outcome.valid}
         for key, table in tables.items():
-            _write_text(stage / f"{key}.tex", table.latex())
+            _write_text(stage / f"{key}.tex", table.latex(table_labels(self.analysis)))
             _write_text(stage / f"{key}.csv", table.csv())
+
+    def _save_spectra(self, stage: Path) -> None:
+        """Those of the yields that the config asks for."""
+        for outcome in self.outcomes:
+            if self.analysis.listed is not None and isinstance(outcome.result, Yields) and outcome.valid:
+                with self.attempt(f"{outcome.key}.root"):
+                    save_spectra(stage / f"{outcome.key}.root", outcome.result)
+
+    def _save_hepdata(self, folder: Path) -> None:
+        """Results on Asimov data are left out, since a reader would take them for observed ones."""
+        published = {}
+        for outcome in self.outcomes:
+            if outcome.result is None or not outcome.valid:
+                raise HepfitError(f"step {outcome.key!r} has no valid result to publish; mend it, or leave it out")
+            if not outcome.scenario.asimov:
+                published[f"{outcome.key} {outcome.scenario.words}".strip()] = outcome.result
+        comment = heading(self.analysis)
+        if self.analysis.mass is not None:
+            comment += f". The likelihood, and every table but a mass scan, is for the mass {self.analysis.mass:g}"
+        save_hepdata(folder, self.workspace, published, comment=comment)
 
     def _record(self, figures: list[str], documents: list[str]) -> dict[str, object]:
         """What results.json holds."""

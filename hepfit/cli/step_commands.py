@@ -13,6 +13,7 @@ from hepfit.cli.figures import heading, save_figure, save_titled
 from hepfit.cli.model_options import Measurement, ModelOptions, declare, reads_model, words
 from hepfit.cli.screen import printing
 from hepfit.cli.workers import run_options
+from hepfit.config.scenario import scenario_of
 from hepfit.config.step_options import PATCH_OPTIONS, Option
 from hepfit.config.steps import STEPS, Step
 from hepfit.errors import HepfitError, located
@@ -47,7 +48,7 @@ def _step_command(name: str, step: Step) -> Callable[..., None]:
             result = analysis.result(name, options, **how)
             show(_as_text(result, analysis.table(name, options, result), heading(analysis), as_json))
             if plot:
-                save_figure(result, analysis, [plot])
+                save_figure(result, analysis, [plot], scenario_of(options).figure_note)
         raise exit_for(result.valid)
 
     return command

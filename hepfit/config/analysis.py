@@ -1,12 +1,13 @@
 """An analysis: a workspace, and the steps to run on it."""
 
+import fnmatch
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Unpack
 
-from hepfit.config.scenario import scenario_of
+from hepfit.config.scenario import Scenario, scenario_of
 from hepfit.config.step_options import FUNCTIONS, METHOD, RNG, checked_seed
 from hepfit.config.steps import STEPS
 from hepfit.errors import HepfitError, located
@@ -14,7 +15,7 @@ from hepfit.execution.run import RunOptions
 from hepfit.inference.fits.envelope import Envelope, envelope
 from hepfit.results import Result, Table
 from hepfit.workspace import Workspace
-from hepfit.workspace.workspace import Held
+from hepfit.workspace.workspace import Held, held_values
 
 DEFAULT_SEED = 0
 DETAILS = ("yields", "pulls", "impacts", "correlations", "breakdown")
@@ -37,6 +38,7 @@ class Outcome:
     result: Result | None = None
     record: Mapping[str, Any] | None = None
     error: str | None = None
+    scenario: Scenario = field(default_factory=Scenario)
 
     @property
     def valid(self) -> bool:
@@ -76,6 +78,11 @@ class Analysis:
         seed = self.config.get("rng")
         return DEFAULT_SEED if seed is None else int(seed)
 
+    @property
+    def mass(self) -> float | None:
+        """That of the signal in `base`, if the config has masses."""
+        return next((mass for mass, workspace in self.by_mass.items() if workspace is self.base), None)
+
     def workspace(
         self, rebin: int | Sequence[float] | None = None, fix: Held | None = None, mass: float | None = None
     ) -> Workspace:
@@ -87,8 +94,18 @@ class Analysis:
             workspace = workspace.rebin(rebin)
         for held in (self.config.get("fix"), fix):
             if held:
-                workspace = workspace.fix(held)
+                workspace = workspace.fix(self._held_at(workspace, held))
         return workspace
+
+    def _held_at(self, workspace: Workspace, held: Held) -> Held:
+        """Without the names that only other masses have, such as a systematic that was pruned at this one."""
+        if not self.by_mass:
+            return held
+        return {
+            name: value
+            for name, value in held_values(held).items()
+            if _knows(workspace, name) or not any(_knows(other, name) for other in self.by_mass.values())
+        }
 
     def steps(self) -> Sequence[PlannedStep]:
         """The listed steps, or else all that suit the workspace."""
@@ -106,8 +123,8 @@ class Analysis:
     def table(self, name: str, options: Mapping[str, Any], result: Result) -> Table:
         """A result's table, whose title says which data and which of several signals it is for."""
         words = [scenario_of(dict(options)).words]
-        if self.by_mass and name != "mass_scan":
-            words += [f"mass {mass:g}" for mass, workspace in self.by_mass.items() if workspace is self.base]
+        if self.mass is not None and name != "mass_scan":
+            words.append(f"mass {self.mass:g}")
         table, said = result.table(), ", ".join(filter(None, words))
         return replace(table, title=f"{table.title} [{said}]") if said else table
 
@@ -140,6 +157,7 @@ class Analysis:
         if self.scans_own_masses(name, options):
             others = {mass: scenario.applied_as_to(workspace, self.workspace(*changes, mass)) for mass in self.by_mass}
             model = {mass: _with_functions(other, functions) for mass, other in others.items()}
+            options["label"] = (self.config.get("figures") or {}).get("mass_label") or "mass"
         if self.method and METHOD in step.options:
             options["method"] = self.method
         if RNG in step.options:
@@ -157,10 +175,17 @@ class Analysis:
             try:
                 result = self.result(name, options, **how)
                 # A result computes some numbers only when they are read, and that too can fail.
-                outcome = Outcome(name, key, self.table(name, options, result), result, result.to_dict())
+                table = self.table(name, options, result)
+                outcome = Outcome(name, key, table, result, result.to_dict(), scenario=scenario_of(dict(options)))
             except Exception as error:
                 outcome = Outcome(name, key, Table(f"{key}: FAILED", [], notes=[reason(error)]), error=reason(error))
             yield outcome
+
+
+def _knows(workspace: Workspace, pattern: str) -> bool:
+    """Whether a name, a group or a pattern stands for any of its parameters."""
+    names = [*workspace.parameters, *workspace.model.bin_modifiers.values(), *workspace.groups]
+    return pattern in names or bool(fnmatch.filter(names, pattern))
 
 
 def _with_functions(workspace: Workspace, functions: str | Sequence[str] | None) -> Workspace | Envelope:

@@ -115,6 +115,8 @@ def _analysis(config: dict[str, Any], masses: Masses) -> Analysis:
         workspace = workspace.mask(config["mask"])
     groups = {}
     for group, patterns in config.get("groups", {}).items():
+        if group in workspace.parameters and names_in(patterns) != [group]:
+            raise HepfitError(f"{group!r} is the name of a parameter too; give the group another")
         names = [name for pattern in names_in(patterns) for name in workspace.named(pattern)]
         groups[group] = [member for name in names for member in workspace.model.members(name)]
     notes = (*workspace.notes, *config.get("notes", ()))

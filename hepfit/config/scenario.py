@@ -37,6 +37,11 @@ class Scenario:
             words.append(f"{self.asimov} Asimov data of signal strength {self._strength:g}")
         return ", ".join(words)
 
+    @property
+    def figure_note(self) -> str:
+        """What a figure must say of it. That of a fit says by itself that it is of the background only."""
+        return f"Asimov data, signal strength {self._strength:g}" if self.asimov else ""
+
     def applied(self, workspace: Workspace) -> Workspace:
         if not workspace.pois and (self.background_only or self.strength is not None):
             raise HepfitError("the model has no signal strength to set; give it a signal, or name its `poi`")

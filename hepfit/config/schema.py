@@ -12,12 +12,15 @@ from hepfit.config.analysis import PlannedStep
 from hepfit.config.document import Document, is_numeric, is_within
 from hepfit.config.figure_keys import FigureKeys
 from hepfit.config.section import Pair, Section
+from hepfit.config.sources import ROLES
 from hepfit.config.step_options import FIXED
 from hepfit.config.steps import STEPS
 from hepfit.errors import suggestion
 from hepfit.inputs.bookings import Place
 
 MOST_MASSES = 1000
+ADDED_TO_SHARED = ("systematics", "cut")
+"""A channel's add to the top level's, so an empty one means none of its own."""
 
 
 class ChannelKeys(Section):
@@ -68,6 +71,7 @@ class ConfigKeys(ChannelKeys):
     rng: Annotated[int, Field(ge=0)] | None = None
     steps: list[Any] | None = None
     figures: dict[str, Any] | None = None
+    hepdata: bool | None = None
 
 
 def step_keys(name: str) -> type[Section]:
@@ -103,13 +107,30 @@ def validate(document: Document) -> dict[str, Any]:
         if key in config:
             config[key] = {name: _section(document, keys, item, (key, name)) for name, item in config[key].items()}
     for name, form in config.get("channels", {}).items():
-        has_shared_samples = not config.keys().isdisjoint(["data", "signal", "background"])
+        has_shared_samples = not config.keys().isdisjoint(ROLES)
         if not form and not has_shared_samples and document.sound(("channels", name)):
             document.report(("channels", name), "it is empty; give it `data`, `signal` and `background`")
+        form |= _taken_away(document, config, name)
     config["figures"] = _section(document, FigureKeys, config.get("figures"), ("figures",))
     if "steps" in config:
         config["steps"] = _steps(document, config["steps"])
     return config
+
+
+def _taken_away(document: Document, config: dict[str, Any], channel: str) -> dict[str, None]:
+    """A channel's `null` takes the shared data or samples away. Against any other shared key it is ambiguous."""
+    written = document.data["channels"][channel]
+    if not isinstance(written, dict):
+        return {}
+    empty = [key for key in ChannelKeys.model_fields if key in written and written[key] is None and key in config]
+    for key in empty:
+        if key not in ROLES and key not in ADDED_TO_SHARED:
+            document.report(
+                ("channels", channel, key),
+                f"it is empty, but the top level's `{key}` would apply; "
+                "remove it here, or move the top level's into the channels that need it",
+            )
+    return dict.fromkeys(key for key in empty if key in ROLES)
 
 
 def _steps(document: Document, items: list[object]) -> dict[Place, PlannedStep]:

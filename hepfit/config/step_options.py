@@ -154,7 +154,7 @@ METHOD = Option("method", str, f"One of {', '.join(METHODS)}.", check=lambda nam
 RNG = Option("rng", int, "The seed of pseudo-data.", check=checked_seed)
 VALUE = Option("value", float, "The signal strength to test; 1 by default.", check=checked_strength)
 STATISTIC = Option("statistic", str, "profile or simple.", check=lambda name: choose("statistic", name, STATISTICS))
-TOYS = Option("toys", int, "How many toys for each hypothesis.", check=checked_toys)
+TOYS = Option("toys", int, "How many toys, for each hypothesis.", check=checked_toys)
 PRECISION = Option("precision", float, "The precision that toys aim at, in place of their number.")
 TEST = Option("test", str, "discovery (q0) or exclusion (q-tilde).")
 TEST_OPTIONS = (POI, METHOD, STATISTIC, TOYS, PRECISION, RNG)

@@ -44,6 +44,7 @@ from hepfit.config.step_options import (
     one_of,
 )
 from hepfit.inference.diagnostics.breakdown import BREAKDOWN_METHODS, breakdown
+from hepfit.inference.diagnostics.goodness_tests import goodness_tests
 from hepfit.inference.diagnostics.impacts import IMPACT_METHODS, impacts
 from hepfit.inference.diagnostics.pulls import correlations, pulls
 from hepfit.inference.fits.fitting import fit
@@ -150,6 +151,7 @@ STEPS = {
     ),
     "breakdown": Step(breakdown, "Split the error by its sources.", (GROUPS, POI, one_of("method", BREAKDOWN_METHODS))),
     "yields": Step(yields, "Tabulate pre- and post-fit yields.", (BY_BIN,), by_default=_worth_diagnosing),
+    "goodness_tests": Step(goodness_tests, "Test the goodness of fit in three ways.", (TOYS, RNG), long=True),
     "channel_compatibility": Step(
         channel_compatibility,
         "Compare the channels' signal strengths.",

@@ -71,9 +71,11 @@ class Fill(NamedTuple):
     """Of data, the bins that blinding would remove."""
     keeps_events: bool = False
     """Whether the value and the weight of each event in its bins are kept, as unbinned data need."""
+    nominal_weights: tuple[Term, ...] | None = None
+    """Of a variation that changes only the weights. It must have a weight for every event that these count."""
 
     def terms(self) -> tuple[Term, ...]:
-        return self.variable, *self.cuts, *self.weights
+        return self.variable, *self.cuts, *self.weights, *(self.nominal_weights or ())
 
     def names(self) -> set[str]:
         names: set[str] = set()
@@ -82,7 +84,9 @@ class Fill(NamedTuple):
         return names
 
     def substituted(self, nodes: Mapping[str, Node]) -> "Fill":
+        nominal = self.nominal_weights
         return self._replace(
+            nominal_weights=nominal and tuple(weight.substituted(nodes) for weight in nominal),
             variable=self.variable.substituted(nodes),
             cuts=tuple(cut.substituted(nodes) for cut in self.cuts),
             weights=tuple(weight.substituted(nodes) for weight in self.weights),

@@ -24,7 +24,7 @@ def cache_file(folder: Path, file: EventFile, source: Source, folds: bool) -> Pa
     digest = hashlib.sha256(repr((version("hepfit"), file, status.st_size, status.st_mtime_ns, folds)).encode())
     for fill in source.fills:
         formulas = [term.formula for term in fill.terms()]
-        digest.update(repr((fill.role, fill.channel, fill.edges, len(fill.cuts), formulas)).encode())
+        digest.update(repr((fill.role, fill.channel, fill.edges, len(fill.cuts), len(fill.weights), formulas)).encode())
     return folder / f"{digest.hexdigest()}.npz"
 
 

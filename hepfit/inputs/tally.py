@@ -17,6 +17,10 @@ _UNDEFINED = (
     "a value is NaN or blank, or an operation is undefined, as are x / 0, sqrt(-1), -1 % 2 and a computed index "
     "beyond its array; leave such events out with a cut, such as '!isnan(x) && x > 2'"
 )
+_MISSING_WEIGHT = (
+    "its array is too short there, so the variation would lose an event of the sample; "
+    "count the elements from 0, or give a weight for such events, as in Alt$(w[30], 1)"
+)
 _CUT_AS_WEIGHT = "TTree::Draw would take it as a weight; compare it, as in (...) != 0, or move it to `weight`"
 
 
@@ -133,7 +137,7 @@ class ChunkBinning:
             selected = self._selected(selection)
             first_factors: dict[Term, Array] = {}
             for fill in fills:
-                weights = self._weights(fill.weights, selected, first_factors)
+                weights = self._weights(fill, selected, first_factors)
                 filled[fill] = _filled(fill, selected, weights)
                 if fill in self._compared:
                     self._note_members(fill, selected, weights)
@@ -171,24 +175,30 @@ class ChunkBinning:
         self._refuse(loop, selection.variable, rows[np.isnan(x)], "NaN")
         return _Selected(loop, rows, x, _bins_of(x, selection.edges))
 
-    def _weights(self, terms: Sequence[Term], selected: _Selected, first_factors: dict[Term, Array]) -> Array:
+    def _weights(self, fill: Fill, selected: _Selected, first_factors: dict[Term, Array]) -> Array:
         """The product of the terms. The first is kept where others follow, since many variations begin with it."""
-        if not terms:
+        if not fill.weights:
             return np.ones(len(selected.rows))
-        first, *others = terms
+        first, *others = fill.weights
         weights = first_factors.get(first)
         if weights is None:
-            weights = self._factor(first, selected)
+            weights = self._factor(first, selected, fill.nominal_weights)
         if others:
             first_factors[first] = weights
         for term in others:
-            weights = weights * self._factor(term, selected)
+            weights = weights * self._factor(term, selected, fill.nominal_weights)
         return weights
 
-    def _factor(self, term: Term, selected: _Selected) -> Array:
+    def _factor(self, term: Term, selected: _Selected, nominal: Sequence[Term] | None = None) -> Array:
+        """It is 0 for a row that lacks it, which only a row that the nominal weights do not count may."""
         values, absent = _evaluate(selected.loop, term)
         if np.any(absent):
             values = np.where(absent, 0.0, values)
+        if np.any(absent) and nominal is not None:
+            is_lost = np.broadcast_to(absent, len(values))[selected.rows]
+            for weight in nominal:
+                is_lost = is_lost & (self._factor(weight, selected) != 0)
+            self._refuse(selected.loop, term, selected.rows[is_lost], "missing", _MISSING_WEIGHT)
         weights: Array = values[selected.rows]
         self._refuse(selected.loop, term, selected.rows[~np.isfinite(weights)], "NaN or infinite")
         return weights

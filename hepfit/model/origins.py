@@ -52,7 +52,15 @@ class DataFile:
         return id(self)
 
 
-Origin = Input | SharedEvents | BorrowedEvents | DataFile
+@dataclass(frozen=True, eq=False)
+class MixedBins:
+    """Marks a variation in which each bin was computed from the others too, as by smoothing."""
+
+    def identity(self) -> int:
+        return id(self)
+
+
+Origin = Input | SharedEvents | BorrowedEvents | DataFile | MixedBins
 
 
 def inputs_of(source: Any) -> tuple[Origin, ...]:

@@ -4,7 +4,7 @@ import string
 from collections.abc import Mapping
 from typing import NamedTuple, Self
 
-from hepfit.results.escaping import for_latex
+from hepfit.results.escaping import for_latex, label_for_latex
 
 OWN = ""
 """The name of a cell's own number. Others, such as a p-value beside a significance, have names of their own."""
@@ -38,6 +38,22 @@ class Cell(str):
 def as_cell(text: str) -> Cell:
     """Plain text becomes a cell without numbers."""
     return text if isinstance(text, Cell) else Cell(text)
+
+
+def label_cell(label: str) -> Cell:
+    """A label, unlike a name, may hold mathematics."""
+    return Cell(label, label_for_latex(label))
+
+
+def labelled(text: str, labels: Mapping[str, str]) -> str:
+    """With its label in LaTeX, if it is a name that has one. A remark in brackets may follow the name."""
+    name, remark = text.strip(), ""
+    if name not in labels and name.endswith(")"):
+        name, bracket, rest = name.rpartition(" (")
+        remark = bracket + rest
+    if name not in labels or as_cell(text).numbers:
+        return text
+    return Cell(text, label_for_latex(labels[name]) + for_latex(remark))
 
 
 def joined_name(first: str, second: str) -> str:

@@ -21,6 +21,15 @@ _TEXT_COMMANDS = {
     "|": "textbar",
     "`": "textasciigrave",
 }
+# fmt: off
+_COMMANDS_IN_LABELS = {
+    *_MATHS_COMMANDS.values(), "varepsilon", "varphi", "vartheta", "bar", "overline", "tilde", "widetilde", "hat",
+    "vec", "mathrm", "mathbf", "mathit", "mathcal", "sqrt", "frac", "times", "cdot", "mp", "ast", "prime", "dagger",
+    "rightarrow", "leftarrow", "ge", "le", "neq", "approx", "sim", "ln", "log", "sin", "cos", "tan", "sum",
+}
+# fmt: on
+"""They only set symbols, and need no package."""
+_PLAIN_MATHS = re.compile(r"([A-Za-z0-9 +\-*/=<>()\[\]|.,:;'!_{}]|\^(?!\^)|\\[A-Za-z,; ])+")
 _SIGNED_NUMBER = re.compile(r"[+-](\d+\.?\d*(e[+-]?\d+)?%?)?")
 _STARTS_OF_A_FORMULA = ("=", "+", "-", "@")
 
@@ -48,6 +57,24 @@ def _one_line(text: str) -> str:
 def for_latex(text: str) -> str:
     escaped = _one_line(text).translate(_LATEX)
     return re.sub("-(?=-)", "-{}", escaped)  # two hyphens would become a dash
+
+
+def label_for_latex(label: str) -> str:
+    """With its mathematics between dollar signs. If any of that is more than symbols, the whole label stays text."""
+    pieces = _one_line(label).split("$")
+    if len(pieces) % 2 == 0 or not all(map(_is_only_symbols, pieces[1::2])):
+        return for_latex(label)
+    return "".join(f"${piece}$" if index % 2 else for_latex(piece) for index, piece in enumerate(pieces))
+
+
+def _is_only_symbols(maths: str) -> bool:
+    depth = 0
+    for character in maths:
+        depth += (character == "{") - (character == "}")
+        if depth < 0:
+            return False
+    commands = set(re.findall(r"\\([A-Za-z]+)", maths))
+    return depth == 0 and bool(_PLAIN_MATHS.fullmatch(maths)) and commands <= _COMMANDS_IN_LABELS
 
 
 def for_spreadsheet(text: str) -> str:

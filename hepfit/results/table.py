@@ -1,10 +1,12 @@
 """A table of text, for terminals, notebooks, papers and spreadsheets."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from html import escape
 from typing import Self
 
+from hepfit.errors import HepfitError, shown
+from hepfit.results.cell import labelled
 from hepfit.results.columns import Column, columns_of, csv_of
 from hepfit.results.latex import PAGE_WIDTH, grid_in_latex, note_in_latex, title_in_latex
 
@@ -27,6 +29,7 @@ class Table:
     """If it has any, a table too wide for a screen or a page is cut into parts, which each repeat these columns."""
     rules: Sequence[int] = ()
     """The rows that have a line above them in LaTeX."""
+    subtitles: Sequence[str] = ()
 
     def full(self) -> Self:
         """The table that shows every row."""
@@ -64,7 +67,7 @@ class Table:
 
     def text(self) -> str:
         body, omitted = self.abridged()
-        lines = [self.title]
+        lines = [self.title, *(f"  {subtitle}" for subtitle in self.subtitles)]
         for index, part in enumerate(replace(self, rows=body)._parts(SCREEN_WIDTH)):
             if index:
                 lines.append("")
@@ -88,7 +91,8 @@ class Table:
             notes += f"<p><small>{omitted}</small></p>"
         for note in self.notes:
             notes += f"<p><small>&#9888; {escape(note)}</small></p>"
-        return f"<div><b>{escape(self.title)}</b><table>{head}<tbody>{body}</tbody></table>{notes}</div>"
+        titles = "<br>".join(map(escape, [self.title, *self.subtitles]))
+        return f"<div><b>{titles}</b><table>{head}<tbody>{body}</tbody></table>{notes}</div>"
 
     def columns(self) -> list[Column]:
         """Every row, as labels and unrounded numbers."""
@@ -98,13 +102,26 @@ class Table:
         """Labels and unrounded numbers. An apostrophe leads any label that a spreadsheet would take for a formula."""
         return csv_of(self.columns())
 
-    def latex(self) -> str:
-        """The title, every row and the notes: a `tabular`, or a `longtable` if it would overrun a page."""
-        lines = [title_in_latex(self.title)]
+    def latex(self, labels: Mapping[str, str] | None = None) -> str:
+        """The title, every row and the notes: a `tabular`, or a `longtable` if it would overrun a page.
+
+        `labels` replace names, and may hold mathematics between dollar signs.
+        """
+        labels = _checked_labels(labels)
+        lines = [title_in_latex(self.title), *map(note_in_latex, self.subtitles)]
         for part in self._parts(PAGE_WIDTH):
-            lines += grid_in_latex(part.header, part.rows, part._widths(), self.rules)
+            header, *rows = ([labelled(cell, labels) for cell in row] for row in (part.header, *part.rows))
+            lines += grid_in_latex(header, rows, part._widths(), self.rules)
         lines += [note_in_latex(note) for note in self.notes]
         return "\n".join(lines) + "\n"
+
+
+def _checked_labels(labels: object) -> Mapping[str, str]:
+    if labels is None:
+        return {}
+    if not isinstance(labels, Mapping) or not all(isinstance(label, str) for label in labels.values()):
+        raise HepfitError(f"`labels` maps names to text, as in {{'zz': '$ZZ$'}}, and cannot be {shown(labels)}")
+    return labels
 
 
 def _html_row(tag: str, row: Sequence[str]) -> str:

@@ -14,7 +14,7 @@ from hepfit.model.event_weights import blinded_weights
 from hepfit.model.histogram import BinMap, BlindedHistogram, Histogram
 from hepfit.model.model import Model
 from hepfit.model.modifiers import Factor, HistoSys, Modifier
-from hepfit.model.origins import DataFile, Input, Origin, SharedEvents, in_common
+from hepfit.model.origins import DataFile, Input, MixedBins, Origin, SharedEvents, in_common
 from hepfit.model.sample import Sample
 from hepfit.results import Array
 from hepfit.workspace.variations import Variation
@@ -227,11 +227,22 @@ def _without_secrets(sample: Sample, secrets: Mapping[str, _Secret]) -> Sample:
         unknown |= secret.bins
     if not unknown.any():
         return sample
+    _refuse_mixed_bins(sample)
     interpolation = _Interpolation(np.arange(len(unknown) + 1), edges=sample.histogram.edges, unknown=unknown)
     interpolated = _with_whole_variations(sample).mapped(interpolation)
     nominal = replace(interpolated.histogram, flow=(0.0, 0.0), origins=())
     modifiers = [replace(m, origins=()) if isinstance(m, HistoSys) else m for m in interpolated.modifiers]
     return Sample(sample.name, nominal, modifiers)
+
+
+def _refuse_mixed_bins(sample: Sample) -> None:
+    for modifier in sample.modifiers:
+        if isinstance(modifier, HistoSys) and any(isinstance(each, MixedBins) for each in modifier.origins or ()):
+            raise HepfitError(
+                f"it is made from the blinded data, which systematic {modifier.name!r} would show in its other bins, "
+                "since it is smoothed or has lost its shape or its normalisation; "
+                "leave `smooth`, `only` and `prune` out for it, or give a prediction that is independent of the data"
+            )
 
 
 def _with_whole_variations(sample: Sample) -> Sample:

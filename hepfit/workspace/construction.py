@@ -13,7 +13,7 @@ from hepfit.workspace.blinding import Blind, blinded
 from hepfit.workspace.channel_edits import cut
 from hepfit.workspace.event_form import EventForm
 from hepfit.workspace.expansion import Expansion
-from hepfit.workspace.notes import flow_notes, weight_notes
+from hepfit.workspace.notes import flow_notes, signal_statistics_note, weight_notes
 from hepfit.workspace.shape_yields import anchored
 from hepfit.workspace.short_form import SIGNAL_STRENGTH, McStatistics, SpeltOut, spelt_out
 
@@ -72,6 +72,8 @@ def build(
         channels = [cut(channel, arguments.fit_range) for channel in channels]
     if arguments.is_short_form:
         notes += weight_notes(channels)
+    if arguments.is_short_form and arguments.mc_statistics is not False:
+        notes += filter(None, [signal_statistics_note(channels)])
     model = Model(channels, pois, settings)
     return Built(model, data_of(channels), warnings + model.notes, notes)
 

@@ -1,6 +1,7 @@
 """The short ways to write a systematic's effect on one sample, spelt out as `hi` and `lo`."""
 
 from collections.abc import Collection, Mapping
+from numbers import Real
 from typing import Any
 
 from hepfit.errors import HepfitError, choose
@@ -27,7 +28,7 @@ def is_spelt_out(effect: object) -> bool:
     has_short_keys = isinstance(effect, Mapping) and not effect.keys().isdisjoint(
         {*EFFECT_KEYS, *SELECTIONS} - {*SIDES, "formula"}
     )
-    return not has_short_keys and not fields_in(effect)
+    return not has_short_keys and not fields_in(effect) and not _is_weighted_path(effect)
 
 
 def spelt_out_effect(effect: Any, words: Mapping[str, str]) -> object:
@@ -43,7 +44,7 @@ def spelt_out_effect(effect: Any, words: Mapping[str, str]) -> object:
         effect = {key: value for key, value in effect.items() if key not in (*SELECTIONS, *TREATMENTS)}
         if set(effect) == {"effect"}:
             effect = effect["effect"]
-        elif not effect or "effect" in effect:
+        elif not effect or ("effect" in effect and set(effect) != {"effect", "combine"}):
             raise HepfitError("give its effect once: as `effect: 0.05`, as `hi` and `lo`, or as keys such as `weight`")
     is_set = isinstance(effect, Mapping) and not effect.keys().isdisjoint(["combine", "members"])
     effect = _set_of(effect) if is_set else _with_sides(effect, may_lack_one=False)
@@ -77,10 +78,20 @@ def _with_sides(effect: Any, may_lack_one: bool) -> object:
     """What holds `{side}` becomes both sides, and a change of the events without it is `hi` alone."""
     if isinstance(effect, Mapping) and effect.keys() & SIDES:
         return {key: filled(side, side_words(side, key)) if key in SIDES else side for key, side in effect.items()}
-    if isinstance(effect, list | tuple) and len(effect) == 2 and not may_lack_one:
+    if isinstance(effect, Real):
+        return effect
+    if isinstance(effect, list | tuple) and len(effect) == 2 and not may_lack_one and not _is_weighted_path(effect):
         return [filled(side, side_words(side, key)) for key, side in zip(SIDES, effect, strict=True)]
     if side_words(effect, "hi"):
         return {side: filled(effect, side_words(effect, side)) for side in SIDES}
     changes_events = isinstance(effect, Events) or (isinstance(effect, Mapping) and effect.keys() & set(KEYS))
-    is_path = isinstance(effect, str) and ":" in effect
-    return {"hi": effect} if changes_events or is_path or may_lack_one else effect
+    is_lone_side = changes_events or is_path(effect) or _is_weighted_path(effect)
+    return {"hi": effect} if is_lone_side or may_lack_one else effect
+
+
+def is_path(effect: object) -> bool:
+    return isinstance(effect, str) and ":" in effect
+
+
+def _is_weighted_path(effect: object) -> bool:
+    return isinstance(effect, list | tuple) and len(effect) == 2 and is_path(effect[0]) and isinstance(effect[1], Real)

@@ -112,7 +112,7 @@ def _of_histograms(name: str, sides: Mapping[str, Any], nominal: object, flow: s
     up = morph.hi - nominal.values if "hi" in sides else None
     down = morph.lo - nominal.values if "lo" in sides else None
     noise = noise_between(nominal, [side for side in read.values() if isinstance(side, Histogram)])
-    return Variation(nominal.values, up, down, noise, morph.origins or ())
+    return Variation(nominal.values, up, down, noise, (*(morph.origins or ()), *nominal.origins))
 
 
 def _with_named_sides(effect: object) -> object:

@@ -22,6 +22,7 @@ from hepfit.workspace.event_histograms import BookedEvents, GeneratedSum
 from hepfit.workspace.event_values import Given, Written, edges_of, positive, region_of, term_of
 
 SCALE_KEYS = ("cross_section", "luminosity", "generated")
+WEIGHT_KEYS = ("weight", "reweight")
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,9 @@ class Booking:
 
         reweights = [keys["reweight"] for keys in (own, change) if "reweight" in keys]
         fill = _fill_of(given, reweights, channel, role)
+        if change and change.keys() <= set(WEIGHT_KEYS):
+            nominal = [own[key] for key in WEIGHT_KEYS if key in own and own[key].value is not None]
+            fill = fill._replace(nominal_weights=tuple(map(term_of, nominal)))
         stores = self._stores_of(given)
         for keys in (own, change):
             if "columns" in keys:
@@ -94,10 +98,11 @@ class Booking:
         scale = _expected_events(given)
         generated = given["generated"]
         if isinstance(generated.value, Mapping) and "histogram" in generated.value:
-            return BookedEvents(parts, fill, scale / self._stored_sum(generated, stores), None)
+            return BookedEvents(parts, fill, scale, self._stored_sums(generated, stores))
         if isinstance(generated.value, Mapping):
             tree, formula = _keys_of_generated(generated, "tree", "sum")
-            return BookedEvents(parts, fill, scale, self._book_generated(formula, given | {"tree": tree}))
+            summed = self._book_generated(formula, given | {"tree": tree})
+            return BookedEvents(parts, fill, scale, summed._replace(is_kept_apart=True))
         if not isinstance(generated.value, str):
             return BookedEvents(parts, fill, scale / positive(generated), None)
         # Another tree of the same files holds the same generated events, though it may keep other ones.
@@ -141,10 +146,10 @@ class Booking:
         fill = Fill(role, channel="", variable=one, edges=(0.0, 2.0), cuts=(), weights=(weight,))
         return GeneratedSum(self._book_in_stores(counted, fill), term.place)
 
-    def _stored_sum(self, generated: Written, stores: Sequence[Store]) -> float:
-        """Of one bin of a histogram that each file has."""
+    def _stored_sums(self, generated: Written, stores: Sequence[Store]) -> GeneratedSum:
+        """From one bin of a histogram that each file has."""
         name, which_bin = _keys_of_generated(generated, "histogram", "bin")
-        total = 0.0
+        sums = []
         for store in stores:
             with blaming(name.place):
                 if not isinstance(store, EventFile):
@@ -153,8 +158,8 @@ class Booking:
                 if path not in self._histograms:
                     self._histograms[path] = Histogram.read(path)
             with blaming(which_bin.place):
-                total += _content(self._histograms[path], which_bin.value)
-        return positive(Written(total, generated.place))
+                sums.append(_content(self._histograms[path], which_bin.value))
+        return GeneratedSum(sums, generated.place, is_kept_apart=True)
 
     def _book_in_stores(self, given: Given, fill: Fill) -> list[Booked]:
         blamed = given.get("tree", given["files"])

@@ -1,12 +1,13 @@
 """Histograms that are booked, and what they become once the events are read."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from hepfit.errors import HepfitError
-from hepfit.inputs.bookings import Booked, Fill, Place, Role, Within
+from hepfit.inputs.bookings import Booked, Fill, Place, Role, Within, blaming
 from hepfit.inputs.filling import Filling
 from hepfit.model.event_list import EventList
 from hepfit.model.histogram import Histogram
@@ -19,8 +20,11 @@ from hepfit.workspace.event_values import Written, positive
 class GeneratedSum(NamedTuple):
     """The sum over all generated events, which a sample is divided by."""
 
-    parts: list[Booked]
+    parts: Sequence[Booked | float]
+    """That of each file."""
     place: Place
+    is_kept_apart: bool = False
+    """Whether the files keep it in a tree or a histogram beside their events."""
 
 
 @dataclass(frozen=True)
@@ -84,10 +88,26 @@ class FilledHistograms:
     def _scale_of(self, booked: BookedEvents) -> float:
         if booked.generated is None:
             return booked.scale
-        if self._blind and any(part.source.holds_data for part in booked.generated.parts):
+        sums = [self._sum_of(part) for part in booked.generated.parts]
+        if booked.generated.is_kept_apart:
+            self._refuse_uncounted_files(booked.parts, sums, booked.generated.place)
+        return booked.scale / positive(Written(sum(sums), booked.generated.place))
+
+    def _sum_of(self, part: Booked | float) -> float:
+        if not isinstance(part, Booked):
+            return part
+        if self._blind and part.source.holds_data:
             raise HepfitError("`generated` would sum over the blinded events of this file too; give a number")
-        total = self._filling.filled(booked.generated.parts).sums.sum()
-        return booked.scale / positive(Written(total, booked.generated.place))
+        return float(self._filling.filled([part]).sums.sum())
+
+    def _refuse_uncounted_files(self, parts: Sequence[Booked], sums: Sequence[float], place: Place) -> None:
+        for part, total in zip(parts, sums, strict=True):
+            if total == 0 and self._filling.count_events(part.source):
+                with blaming(place):
+                    raise HepfitError(
+                        f"{part.source.title} has events, but its sum of generated weights is 0, "
+                        "which would make the sample too large; mend that file, or leave it out"
+                    )
 
     def _origins_of(self, booked: BookedEvents) -> tuple[Origin, ...]:
         origins: list[Origin] = []

@@ -32,7 +32,8 @@ def _empty_tables(filling: Filling, blind: bool) -> list[str]:
     empty = []
     for source in filling.sources.values():
         is_secret = blind and source.holds_data
-        if not is_secret and not filling.count_events(source):
+        holds_only_sums = all(fill.role in (Role.SUM_OF_WEIGHTS, Role.ENTRIES) for fill in source.fills)
+        if not is_secret and not holds_only_sums and not filling.count_events(source):
             empty.append(source.short_name)
     if not empty:
         return []

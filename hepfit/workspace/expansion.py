@@ -5,15 +5,16 @@ from contextlib import contextmanager
 from numbers import Real
 from typing import Any, NamedTuple
 
-from hepfit.errors import HepfitError, choose, listing
+from hepfit.errors import HepfitError, choose, chosen, listing
 from hepfit.inputs.bookings import Place, PlacedError, blaming, spelled
 from hepfit.inputs.events import KEYS, Events, is_events
+from hepfit.inputs.histograms import is_numbers
 from hepfit.inputs.patterns import choices, fields_in, filled
 from hepfit.model.channel import MAIN
-from hepfit.workspace.effect_spelling import is_effect, is_spelt_out, spelt_out_effect
+from hepfit.workspace.effect_spelling import is_effect, is_path, is_spelt_out, spelt_out_effect
 from hepfit.workspace.effects import SIDES
 from hepfit.workspace.event_values import count_events, replaced
-from hepfit.workspace.preparing import chosen, decorrelated
+from hepfit.workspace.preparing import decorrelated
 from hepfit.workspace.short_form import samples_by_name
 
 PREDICTIONS = ("signal", "background")
@@ -28,6 +29,8 @@ class _Target(NamedTuple):
     written_name: str
     mass: float | None
     has_events: bool
+    is_weighted: bool
+    """Whether it is a histogram times a weight, or a sum that has such a part."""
 
     @property
     def name(self) -> str:
@@ -82,6 +85,8 @@ class Expansion:
         self._given, self._masses, self._report = form, masses, report
         self._origins: dict[Place, Place] = {}
         self._effects = 0
+        self._parents: dict[str, str] = {}
+        """For each parameter, the name of its systematic before decorrelating."""
         self.form = {key: value for key, value in form.items() if key != "simulation"}
         self.by_mass: set[str] = set()
         """The names of the signals that depend on the mass."""
@@ -131,13 +136,19 @@ class Expansion:
         for key, value in given.items():
             with self._checking(("simulation", key)):
                 choose("key", key, [known for known in KEYS if known != "files"])
+                for level in self._levels.values():
+                    if level and key in ("variable", "luminosity") and self._form_at(level).get(key) is not None:
+                        raise HepfitError(
+                            f"it would replace the {key} of channel {level[1]!r}, for all but its data; "
+                            "give it at the top level, or in each sample"
+                        )
                 sound[key] = value
         return sound
 
     def _expand_data(self, channel: str) -> None:
         level = self._levels[channel]
         form, shared = self._form_at(level), self._given.get("data")
-        if level and shared is not None and form.get("data") is None:
+        if level and shared is not None and "data" not in form:
             with self._checking(("data",)):
                 if len(self._levels) > 1 and not count_events(shared) and "channel" not in fields_in(shared):
                     raise HepfitError(
@@ -149,10 +160,11 @@ class Expansion:
             form["data"] = filled(form["data"], {"channel": channel})
 
     def _expand_samples(self, channel: str, role: str) -> None:
-        """A channel's own sample replaces a shared one of its name, and an empty one takes that away."""
+        """A channel's own sample replaces a shared one of its name, and `None` takes one or all away."""
         level = self._levels[channel]
         form = self._form_at(level)
-        sources = dict(_with_places(self._given.get(role), (role,))) if level else {}
+        takes_shared = level and (role not in form or form[role] is not None)
+        sources = dict(_with_places(self._given.get(role), (role,))) if takes_shared else {}
         for name, (source, place) in _with_places(form.get(role), (*level, role)):
             if source is None and name in sources:
                 del sources[name]
@@ -166,7 +178,7 @@ class Expansion:
                 masses = self._masses
                 self.by_mass.add(name)
             for mass in masses:
-                target = _Target(channel, name, mass, count_events(source) > 0)
+                target = _Target(channel, name, mass, count_events(source) > 0, _is_weighted(source))
                 self._targets[channel].append(target)
                 own_place = (*level, role, target.name)
                 self._origins[own_place] = place
@@ -255,10 +267,16 @@ class Expansion:
                         if fields_in(member):
                             choose("field of a name", fields_in(member)[0], ("channel", "sample"))
                         name = decorrelated(member, by, target.channel, target.written_name)
+                        if self._parents.setdefault(name, member) != member:
+                            raise HepfitError(
+                                f"decorrelating makes a parameter {name!r}, and another systematic has that name too; "
+                                "rename one"
+                            )
                         if (target.channel, name, target.name) in made:
                             raise HepfitError(
                                 f"{name!r} acts twice on sample {target.written_name!r}; let one entry name that sample"
                             )
+                        _refuse_lost_weight(effect, target)
                         own = spelt_out_effect(effect, words | target.words | {"name": member})
                         made[target.channel, name, target.name] = self._with_simulated_sides(own, target), place
 
@@ -283,6 +301,22 @@ def _with_places(sources: object, place: Place) -> Iterator[tuple[str, tuple[obj
 def _depends_on_mass(source: object) -> bool:
     has_table = isinstance(source, dict) and isinstance(source.get("cross_section"), Mapping)
     return has_table or "mass" in fields_in(source)
+
+
+def _is_weighted(source: object) -> bool:
+    if not isinstance(source, list | tuple) or is_numbers(source):
+        return False
+    return (len(source) == 2 and isinstance(source[1], Real)) or any(map(_is_weighted, source))
+
+
+def _refuse_lost_weight(effect: object, target: _Target) -> None:
+    """Varied histograms stand as they are read, so one pattern of paths is wrong for a sample that has a weight."""
+    path = effect.get("effect") if isinstance(effect, Mapping) else effect
+    if target.is_weighted and is_path(path):
+        raise HepfitError(
+            f"sample {target.written_name!r} is scaled by a weight, and these histograms would not be; "
+            "give them theirs, as in [path, 0.25], or [path, 1] if they have it already"
+        )
 
 
 def _at_mass(cross_sections: Mapping[object, object], mass: float) -> object:

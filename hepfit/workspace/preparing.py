@@ -1,9 +1,9 @@
 """Preparing the systematics of a finished model, such as a published one."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from hepfit.errors import HepfitError, choose, located, matching
+from hepfit.errors import HepfitError, Patterns, choose, listing, located
 from hepfit.model.channel import Channel
 from hepfit.model.modifiers import HistoSys, LogNormal, Modifier, Morph, NormSys, Systematic
 from hepfit.model.sample import Sample, checked_name
@@ -11,20 +11,7 @@ from hepfit.workspace import editing
 from hepfit.workspace.editing import Parts
 from hepfit.workspace.variations import Treatment, Variation, combined, done_notes, parts_of, prepared
 
-Patterns = str | Iterable[str]
 DECORRELATIONS = ("channel", "sample")
-
-
-def chosen(what: str, patterns: Patterns, known: Collection[str]) -> list[str]:
-    """The names that fit a pattern or any of several, in the order of the patterns."""
-    if isinstance(patterns, Mapping) or not isinstance(patterns, Iterable):
-        raise HepfitError(f"give a {what}'s name, a pattern such as 'tt*', or a list of these, not {patterns!r:.60}")
-    names: list[str] = []
-    for pattern in [patterns] if isinstance(patterns, str) else patterns:
-        names += matching(what, str(pattern), known)
-    if not names:
-        raise HepfitError(f"the list names no {what}; name one, or leave it out for all")
-    return list(dict.fromkeys(names))
 
 
 def decorrelated(name: str, by: Patterns | None, channel: str, sample: str) -> str:
@@ -52,31 +39,32 @@ class Preparation:
     name: str | None
     """Of what they are combined into."""
     _done: dict[str, list[str]] = field(default_factory=dict)
-    _parents: dict[str, str] = field(default_factory=dict)
-    """For each parameter that it leaves, the name before decorrelating."""
+    _parents: dict[str, list[str]] = field(default_factory=dict)
+    """For each parameter that it leaves, those that it is made from."""
 
     def applied(self, parts: Parts) -> Parts:
         if (self.combine is None) != (self.name is None):
             raise HepfitError("`combine` makes one systematic of several, and `name` names it; give both")
         new = editing.rebuilt([parts], [self._channel(channel) for channel in parts.channels], {}, {})
         known = parts.model.parameters
-        for name, parent in self._parents.items():
-            if name in known and (name != parent or name not in self.systematics):
+        inherited = {}
+        for name, parents in self._parents.items():
+            if name in known and name not in parents:
                 raise HepfitError(f"the model has a parameter {name!r} already, which would be shared; rename it")
-        inherited = {
-            name: parts.settings[parent]
-            for name, parent in self._parents.items()
-            if name != parent and parent in parts.settings and name in new.model.parameters
-        }
+            settings = [parts.settings.get(parent) for parent in parents]
+            if any(each != settings[0] for each in settings):
+                raise HepfitError(f"{listing(parents)} differ in their settings; fix, free or `configure` them alike")
+            if settings[0] and name in new.model.parameters:
+                inherited[name] = settings[0]
         new = editing.with_constraints_kept(parts.model, editing.configured(new, inherited), new.model.parameters)
         return new._replace(notes=(*new.notes, *done_notes(self._done)), groups=self._groups(parts))
 
     def _groups(self, parts: Parts) -> dict[str, list[str]]:
-        """A decorrelated parameter joins the groups of its parent."""
+        """A new parameter joins the groups of its parents."""
         groups = {}
         for group, members in parts.groups.items():
             names = list(members)
-            groups[group] = names + [name for name, parent in self._parents.items() if parent in names]
+            groups[group] = names + [name for name, parents in self._parents.items() if set(parents) & set(names)]
         return groups
 
     def _channel(self, channel: Channel) -> Channel:
@@ -99,7 +87,7 @@ class Preparation:
         for name, members in sets.items():
             with located(f"systematic {name!r}"):
                 new_name = decorrelated(name, self.decorrelate, channel, sample.name)
-                if self._parents.setdefault(new_name, name) != name:
+                if self._parents.setdefault(new_name, members) != members:
                     raise HepfitError(f"another would get the name {new_name!r} too; rename one")
                 made = self._modifiers(sample, members, f"{name} on {channel}/{sample.name}")
             modifiers += [replace(modifier, name=new_name) for modifier in made]

@@ -27,8 +27,6 @@ from hepfit.workspace.variations import Treatment, done_notes
 SIGNAL_STRENGTH = "mu"
 BACKGROUND_SCALE = "alpha"
 SIGNAL_STATISTICS = "gamma_signal"
-NOTABLE_STATISTICS = 0.05
-"""The signal's MC statistics are mentioned once they make its size this uncertain."""
 EVENT_KEYS = ("variable", "bins", "edges", "cut", "luminosity")
 COMMON_KEYS = ("window", "sidebands", "systematics", "label", "symmetrise", "smooth", "prune", "split")
 """They stand in a channel, or at the top level for all."""
@@ -62,34 +60,10 @@ def spelt_out(
     reader = _Reader(common, mc_statistics, flow, has_sidebands, withhold_data)
     channels = [reader.channel(name, form) for name, form in forms.items()]
     channels = _with_constraints_of_pruned(channels, reader.dropped)
-    notes = done_notes(reader.done)
-    error = 0.0 if mc_statistics is False else _left_out_signal_error(channels)
-    if error > NOTABLE_STATISTICS:
-        notes.append(
-            f"the signal's MC statistics, about {error:.0%} of its yield where it counts, are left out; "
-            "mc_statistics='all' includes them"
-        )
-    return SpeltOut(channels, reader.data, notes)
+    return SpeltOut(channels, reader.data, done_notes(reader.done))
 
 
-def _left_out_signal_error(channels: list[Channel]) -> float:
-    """The relative error from MC statistics that no modifier carries, with each bin weighted by its purity."""
-    size, variance = 0.0, 0.0
-    for channel in channels:
-        signals = [sample for sample in channel.samples if SIGNAL_STRENGTH in sample.parameter_names()]
-        if not signals:
-            continue
-        signal = np.sum([np.abs(sample.histogram.values) for sample in signals], axis=0)
-        total = np.sum([np.abs(sample.histogram.values) for sample in channel.samples], axis=0)
-        purity = signal / np.where(total > 0, total, 1.0)
-        size += purity @ signal
-        for sample in signals:
-            if sample.histogram.variances is not None and not _has_bin_errors(sample):
-                variance += purity**2 @ sample.histogram.variances
-    return float(np.sqrt(variance) / size) if size else 0.0
-
-
-def _has_bin_errors(sample: Sample) -> bool:
+def has_bin_errors(sample: Sample) -> bool:
     return any(isinstance(modifier, BinErrors) for modifier in sample.modifiers)
 
 
@@ -184,7 +158,7 @@ class _Reader:
     def _with_signal_statistics(self, sample: Sample) -> Sample:
         """They have factors of their own. A factor shared with the backgrounds would be right only at mu = 1."""
         is_known = isinstance(sample.nominal, Histogram) and sample.nominal.variances is not None
-        if self.mc_statistics != "all" or not is_known or _has_bin_errors(sample):
+        if self.mc_statistics != "all" or not is_known or has_bin_errors(sample):
             return sample
         return replace(sample, modifiers=(*sample.modifiers, StatError(SIGNAL_STATISTICS)))
 

@@ -9,7 +9,7 @@ import numpy as np
 from hepfit.errors import HepfitError, choose
 from hepfit.model.histogram import Histogram, finite
 from hepfit.model.modifiers import BinErrors, HistoSys, Modifier, NormSys
-from hepfit.model.origins import Origin
+from hepfit.model.origins import MixedBins, Origin
 from hepfit.model.sample import Sample
 from hepfit.results import Array
 from hepfit.workspace.mc_noise import smoothed
@@ -57,6 +57,7 @@ class Variation:
     noise: Array | None = None
     """The MC error of the shifts, where it is known."""
     origins: tuple[Origin, ...] = ()
+    """What its sides and its nominal were made from."""
 
     @classmethod
     def of_factors(cls, hi: float | None, lo: float | None) -> Self:
@@ -72,7 +73,8 @@ class Variation:
         if factor:
             hi, lo = factor.hi * hi, factor.lo * lo
         noise = morph.noise if morph and morph.noise is not None else like_nominal(mc_variances([sample], len(nominal)))
-        return cls(nominal, hi - nominal, lo - nominal, noise, (morph and morph.origins) or ())
+        origins = (*(morph.origins or ()), *sample.histogram.origins) if morph else ()
+        return cls(nominal, hi - nominal, lo - nominal, noise, origins)
 
     @property
     def sides(self) -> list[Array]:
@@ -177,7 +179,7 @@ def prepared(variation: Variation, treatment: Treatment) -> Prepared:
     if _is_negligible(variation, treatment.prune):
         return Prepared(None, None, [_pruning("", treatment)])
     if treatment.smooth and len(variation.nominal) > 2:
-        variation = _smoothed(variation)
+        variation = _marked_as_mixed(_smoothed(variation))
         done.append("smoothed")
     if treatment.symmetrise and not _is_symmetric(variation):
         variation, how = _symmetrised(variation)
@@ -191,11 +193,20 @@ def prepared(variation: Variation, treatment: Treatment) -> Prepared:
     if factors is None:
         return Prepared(None, variation, done)
 
-    has_shape = treatment.only != "normalisation" and not _is_negligible(shape, ROUNDING)
-    if has_shape and _is_negligible(shape, treatment.prune):
+    is_flat = _is_negligible(shape, ROUNDING)
+    drops_shape = not is_flat and treatment.only == "normalisation"
+    if not is_flat and not drops_shape and _is_negligible(shape, treatment.prune):
         done.append(_pruning("shape ", treatment))
-        has_shape = False
-    return Prepared(None if treatment.only == "shape" else factors, shape if has_shape else _trace(variation), done)
+        drops_shape = True
+    if drops_shape or treatment.only == "shape":  # either part alone depends on the totals
+        shape = _marked_as_mixed(shape)
+    kept_shape = _trace(shape) if is_flat or drops_shape else shape
+    return Prepared(None if treatment.only == "shape" else factors, kept_shape, done)
+
+
+def _marked_as_mixed(variation: Variation) -> Variation:
+    """For blinding, which follows only histograms that have origins."""
+    return replace(variation, origins=(*variation.origins, MixedBins())) if variation.origins else variation
 
 
 def _trace(variation: Variation) -> Variation | None:

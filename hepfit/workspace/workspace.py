@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hepfit.errors import HepfitError, listing, matching, shown, warn
+from hepfit.errors import HepfitError, Patterns, chosen, listing, matching, shown, warn
 from hepfit.likelihood.problem import Problem, ProblemSource
 from hepfit.model.channel import Channel, Data, any_blinded, data_of
 from hepfit.model.definitions import with_definitions
@@ -24,7 +24,7 @@ from hepfit.workspace import channel_edits, construction, editing, pseudo_data, 
 from hepfit.workspace.blinding import Blind, blinded
 from hepfit.workspace.editing import Names, Parts
 from hepfit.workspace.notes import notes_after_blinding
-from hepfit.workspace.preparing import Patterns, Preparation, chosen
+from hepfit.workspace.preparing import Preparation
 from hepfit.workspace.short_form import McStatistics
 from hepfit.workspace.summary import summary_dict, summary_table
 
@@ -311,10 +311,13 @@ class Workspace(Displayed, ProblemSource):
     def fix(self, values: Held | None = None, /, **named: float) -> "Workspace":
         """Hold parameters at these values or, where only names are given, at their starts.
 
-        A name may be that of a group, or a pattern such as "btag_*". Of several that fit, the last holds.
+        A name may be that of a group, or a pattern such as "btag_*". A parameter's own name comes before
+        those, and of several patterns that fit it the last holds.
         """
+        held = held_values(values) | named
         settings: dict[str, dict[str, object]] = {}
-        for pattern, value in (held_values(values) | named).items():
+        for pattern in sorted(held, key=lambda pattern: pattern in self.parameters):
+            value = held[pattern]
             for name in self.named(pattern):
                 settings[name] = {"fixed": True} if value is None else {"start": value, "fixed": True}
         return self.configure(settings)

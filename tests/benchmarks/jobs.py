@@ -37,14 +37,12 @@ def hepfit_jobs(path, settings):
         rises = hepfit.scan(workspace, values=settings["values"]).twice_delta_nll
         return list(np.sqrt(rises - rises.min()))
 
+    # The peers keep a bound of 0 that the file does not state, which hepfit's ranking would lift.
+    bounded = workspace.configure({workspace.poi: {"bounds": tuple(workspace.parameters[workspace.poi].bounds)}})
+
     def impacts():
-        return [
-            max(
-                abs(impact.pull or 0)
-                for impact in hepfit.impacts(workspace).parameters.values()
-                if "[" not in impact.name
-            )
-        ]
+        ranked = hepfit.impacts(bounded).parameters.values()
+        return [max(abs(impact.pull or 0) for impact in ranked if "[" not in impact.name)]
 
     return {
         "fit": fit,

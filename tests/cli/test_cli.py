@@ -128,8 +128,8 @@ def test_cms_open_data_show_the_higgs_boson(cli, reference, extra, mu, sigmas):
     assert results["significance"]["observed"] == pytest.approx(sigmas, abs=0.15)
 
 
-NEED_MORE = ("mass_scan", "compare_functions", "spurious_signal", "recovery", "channel_compatibility")
-"""These steps need signals, functions or several channels, and have tests of their own."""
+NEED_MORE = ("mass_scan", "compare_functions", "spurious_signal", "recovery", "channel_compatibility", "goodness_tests")
+"""These steps need signals, functions, more bins or several channels, and have tests of their own."""
 
 
 @pytest.mark.parametrize("step", [step for step in STEPS if step not in NEED_MORE])
@@ -137,6 +137,12 @@ def test_json_is_the_result_and_nothing_else(cli, quiet, step):
     ran = cli(step.replace("_", "-"), "c.yaml", "--json", config=COUNTS)
     assert ran.status == 0
     assert json.loads(ran.out) == getattr(hepfit, step)(hepfit.load("c.yaml")).to_dict()
+
+
+def test_the_goodness_of_fit_is_a_step(cli, quiet):
+    config = "data: [60, 110, 71, 35]\nsignal: [10, 0, 0, 0]\nbackground: [50, 100, 80, 40]\n"
+    ran = cli("goodness-tests", "c.yaml", "--json", "--toys", "200", config=config)
+    assert json.loads(ran.out) == hepfit.goodness_tests(hepfit.load("c.yaml"), toys=200, rng=0).to_dict()
 
 
 def test_options_override_those_of_the_config(cli):
@@ -176,7 +182,7 @@ def test_check_shows_the_yields_or_every_problem(cli):
     ("arguments", "message"),
     [
         ("fit missing.yaml", "there is no file"),
-        ("fit c.yaml --fix alpha", "NAME=VALUE"),
+        ("fit c.yaml --fix alpha=x", "NAME=VALUE"),
         ("fit c.yaml --rebin 1.5", "--rebin"),
         ("fit c.yaml --rng -1", "negative"),
         ("fit c.yaml --data-dir nowhere", "no folder"),

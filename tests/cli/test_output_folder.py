@@ -43,10 +43,11 @@ def _in_a_folder_of_its_own(tmp_path, monkeypatch):
 
 def test_figures_of_single_channels_are_in_subfolders_and_all_files_are_listed(cli):  # noqa: F811
     assert cli("run", "c.yaml", config=CHANNELS + "steps: []\nfigures: {formats: [svg]}").status == 0
-    assert record()["figures"] == ["channels/1__sr/spectrum.svg", "channels/2_cr/spectrum.svg", "spectrum.svg"]
+    single = ["channels/1__sr/spectrum.svg", "channels/2_cr/spectrum.svg"]
+    assert record()["figures"] == [*single, "spectrum.svg", "spectrum_channels.svg"]
     assert sorted(contents()) == sorted(["results.json", *record()["figures"], *record()["documents"]])
     report = (OUT / "report.html").read_text()
-    assert report.count("data:image/png") == 3 and "<summary>Channel ../sr</summary>" in report
+    assert report.count("data:image/png") == 4 and "<summary>Channel ../sr</summary>" in report
 
     valid = contents()
     assert cli("run", "c.yaml", config=QUICK + f"steps: [{FAILING_STEP}]").status == 1

@@ -168,6 +168,41 @@ def test_steps_run_on_asimov_data_or_without_signal(load):
     assert scan.significances[0] == pytest.approx(analysis.result("significance", options).observed, abs=1e-3)
 
 
+def test_null_takes_all_shared_samples_or_the_data_away(load):
+    ws = load(CONFIG.replace("signal: {H: null}", "signal: null").replace("8 - m", "8 - m, data: null"))
+    assert [sample.name for sample in ws.channels[1].samples] == ["top", "W_jets"]
+    assert [channel.data is None for channel in ws.channels] == [False, False, True]
+
+
+@pytest.mark.parametrize("generated", ["{tree: Runs, sum: sumw}", "{histogram: cutflow, bin: 2}"])
+def test_a_file_that_has_lost_its_sum_of_weights_is_refused(load, tmp_path, generated):
+    with uproot.update(tmp_path / "top_b.root") as file:
+        file["Runs"] = {"sumw": np.zeros(1)}
+        file["cutflow"] = np.zeros(2), np.arange(3.0)
+    with pytest.raises(HepfitError, match=r"top_b.root.* has events, but its sum of generated weights is 0"):
+        load(CONFIG.replace("{tree: Runs, sum: sumw}", generated))
+
+
+def test_a_systematic_that_only_some_masses_have_can_be_fixed(load):
+    config = CONFIG.replace("  rate:", '  far: {samples: H, reweight: "1 + ({mass} > 3)", symmetrise: true}\n  rate:')
+    analysis = load(config + "prune: 0.005\nfix: {far: 1}\n", reader=load_analysis)
+    assert "far" not in analysis.workspace(mass=2).parameters
+    assert analysis.workspace(mass=5).parameters["far"].fixed
+    with pytest.raises(HepfitError, match="did you mean"):
+        load(config + "fix: {ratte: 1}\n")
+
+
+def test_a_variation_may_lack_the_weights_that_its_sample_lacks():
+    table = {"m": [1.0, 3.0, 5.0], "sf": [[2.0], [], [3.0]], "sf_up": [[2.2], [], [3.6]]}
+    ws = hepfit.Workspace(
+        background=hepfit.Events(table, weight="sf[0]"),
+        systematics={"sf": {"weight": "sf_up[0]", "symmetrise": True}},
+        variable="m",
+        edges=EDGES,
+    )
+    assert yields(ws, sf=1)["main"]["background"] == pytest.approx([2.2, 0, 3.6])
+
+
 def test_ranges_are_vetoed_in_one_channel_or_in_all(load):
     ws = load(CONFIG.replace("cut: n == 0", "cut: n == 0, veto: [2, 4]") + "veto: [[4, 8]]\n")
     assert [channel.masked_bins.tolist() for channel in ws.channels[:2]] == [[False, True, True], [False, False, True]]
@@ -192,6 +227,12 @@ def test_ranges_are_vetoed_in_one_channel_or_in_all(load):
         ("hessian", "hesian", "line 19: .*did you mean 'hessian'"),
         ("CR/top", "top", "line 20: .*acts twice on sample 'top'"),
         ('"tag_*"}', '"tog_*"}', "line 21: .*matches no parameter"),
+        ("pdf[{0..2}]", "pdf[{1..3}]", r"line 19: .*'pdf\[3\]' is missing in entry \d+ of .*count the elements from 0"),
+        ('reweight: "pdf[{0..2}]"', 'weight: "w * pdf[{1..3}]"', "line 19: .*is missing in entry"),
+        ("weight: w,", "weight: w, variable: m,", "line 5: .*would replace the variable of channel 'VR'"),
+        ("n == 0}", "n == 0, luminosity: null}", "line 13: .*the top level's `luminosity` would apply"),
+        ("{tagging:", "{jes:", "line 21: .*is the name of a parameter too"),
+        ("  rate:", "  a: {effect: 0.1, decorrelate: sample}\n  a_top: 0.1\n  rate:", "line 21: .*rename one"),
         ("groups:", "steps: [fit: {strength: 2}]\ngroups:", "line 21: .*give `asimov` too"),
     ],
 )

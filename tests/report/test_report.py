@@ -22,11 +22,12 @@ signal: {"<script>": [10, 0]}
 background: {"$_{": [40, 60], "=1+1": [10, 40]}
 systematics: {"<b>": {"$_{": 0.1}}
 """
-WIDTHS_IN_THE_MAP = """[".map thead tr:last-child th:last-child", ".map td"].map(cell => {
-    const range = document.createRange();
-    range.selectNodeContents(document.querySelector(cell));
-    return range.getBoundingClientRect().width;
-})"""
+WIDTHS_IN_THE_MAP = """() => {
+    const names = [...document.querySelectorAll(".map thead tr:last-child th:last-child span")];
+    const letters = document.createRange();
+    letters.selectNodeContents(document.querySelector(".map td"));
+    return [names.reduce((width, name) => width + name.offsetWidth, 0), letters.getBoundingClientRect().width];
+}"""
 
 
 def report():

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import hepfit
-from hepfit.results import Displayed
+from hepfit.results import Displayed, Table
 
 MOST_ROWS = 45
 EDGES = np.linspace(100, 160, 13)
@@ -121,3 +121,22 @@ def test_it_shows_as_a_compact_table(kind, quiet):
         assert len(set(widths)) == 1
         assert_csv_holds_the_numbers(shown.table())
         assert all(escape(cell) in html for row in shown.table().rows for cell in row)
+
+
+@pytest.mark.parametrize(
+    ("label", "latex"),
+    [
+        (r"$t\bar{t}$ + 5% jets", r"$t\bar{t}$ + 5\% jets"),
+        (r"$H \to \gamma\gamma$", r"$H \to \gamma\gamma$"),
+        (r"$\input{x}$", r"\$\textbackslash{}input\{x\}\$"),
+        ("$^^5cinput$", r"\$\textasciicircum{}\textasciicircum{}5cinput\$"),
+        ("$}{$", r"\$\}\{\$"),
+        (r"$a\\b$", r"\$a\textbackslash{}\textbackslash{}b\$"),
+        ("$a & b$", r"\$a \& b\$"),
+        ("$$a$$", r"\$\$a\$\$"),
+        ("5 $", r"5 \$"),
+    ],
+)
+def test_a_label_in_latex_keeps_only_mathematics_that_runs_nothing(label, latex):
+    table = Table("Yields", [["tt", "tt (not fitted)", "tt_2"]])
+    assert rf"{latex} & {latex} (not fitted) & tt\_2 \\" in table.latex({"tt": label})

@@ -14,7 +14,7 @@ import xml_model
 from cli.test_cli import QUICK, cli  # noqa: F401
 
 import hepfit
-from hepfit import Events, HepfitError, HepfitWarning, Shape, Workspace
+from hepfit import Events, HepfitError, HepfitWarning, Histogram, Shape, Workspace
 from hepfit.formats import saved
 
 pytestmark = pytest.mark.usefixtures("quiet")
@@ -258,6 +258,15 @@ def random_config(rng):
     return text, [not has_window, True, not has_window]
 
 
+def held_by(path):
+    """A ROOT file's bytes hold the time, so its histograms stand for it."""
+    if path.suffix != ".root":
+        return path.read_bytes()
+    with uproot.open(path) as file:
+        histograms = file.items(filter_classname="TH*")
+        return {name: (each.values(flow=True).tobytes(), each.variances().tobytes()) for name, each in histograms}
+
+
 @pytest.mark.parametrize("seed", range(150))
 def test_nothing_depends_on_the_blinded_data(cli, seed):  # noqa: F811
     text, hidden = random_config(random.Random(seed))
@@ -268,6 +277,38 @@ def test_nothing_depends_on_the_blinded_data(cli, seed):  # noqa: F811
             file["data"] = np.array(counts, dtype=float), np.arange(4.0)
         Path("data.csv").write_text("m\n" + "".join(f"{index + 0.5}\n" * count for index, count in enumerate(counts)))
         ran = cli("run", "c.yaml", "--out", "out", "--method", "asymptotic", config=text.format(*counts))
-        outcomes.append((ran, {path.name: path.read_bytes() for path in Path("out").glob("*")}))
+        outcomes.append((ran, {path.name: held_by(path) for path in Path("out").glob("*")}))
         shutil.rmtree("out", ignore_errors=True)
     assert outcomes[0] == outcomes[1], text
+
+
+def made_from_data(window, keys, sides=list, **options):
+    """The variation is a histogram that the user knows, so any ratio of totals would give the window's count."""
+    data = Histogram([100.0, 90, window, 70, 60], variances=[100.0, 90, window, 70, 60])
+    varied = {"hi": sides([110.4, 99.1, 88.2, 77.3, 66.1]), "lo": sides([89.9, 81.2, 72.1, 63.3, 54.2])}
+    signal = Histogram([0.0, 0, 9, 0, 0], variances=[0.0, 0, 9, 0, 0])
+    systematics = {"s": {"background": varied | keys}}
+    return Workspace(data=data, background=data, signal=signal, window=(2, 3), systematics=systematics, **options)
+
+
+@pytest.mark.parametrize("keys", [{"only": "shape"}, {"only": "normalisation"}, {"smooth": True}, {"prune": 0.05}])
+@pytest.mark.parametrize("sides", [list, tuple])
+def test_a_variation_that_mixes_the_bins_of_blinded_data_is_refused(keys, sides):
+    with pytest.raises(HepfitError, match="systematic 's' would show"):
+        made_from_data(81, keys, sides, blind=True)
+    with pytest.raises(HepfitError, match="systematic 's' would show"):
+        made_from_data(81, keys, sides).blind()
+    with pytest.raises(HepfitError, match="systematic 's' would show"):
+        made_from_data(81, {}, sides).prepare_systematics(**keys).blind()
+
+
+@pytest.mark.parametrize("keys", [{}, {"symmetrise": True}, {"split": False}])
+@pytest.mark.parametrize("sides", [list, tuple])
+def test_other_variations_and_the_notes_do_not_depend_on_the_window(keys, sides):
+    for blinded in (
+        [made_from_data(window, keys, sides, blind=True) for window in (81, 300)],
+        [made_from_data(window, keys, sides).blind() for window in (81, 300)],
+    ):
+        first, second = (workspace.likelihood.expected({"s": 1.7})["main"] for workspace in blinded)
+        assert first == pytest.approx(second, rel=1e-12)
+        assert blinded[0].notes == blinded[1].notes

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import uproot
 
 import hepfit
 from hepfit import Channel, HepfitError, Histogram, HistoSys, NormFactor, NormSys, Sample, Workspace
@@ -240,3 +241,34 @@ def test_vetoed_bins_count_as_if_they_were_not_there(blind):
     ours, theirs = (hepfit.upper_limit(each, method="asymptotic") for each in (vetoed, without))
     assert ours.expected == pytest.approx(theirs.expected)
     assert hepfit.fit(vetoed)["mu"].value == pytest.approx(hepfit.fit(without)["mu"].value, abs=1e-4)
+
+
+def test_a_combined_systematic_has_its_members_groups_and_settings():
+    members = Workspace(background=NOMINAL, systematics={"a": 0.3, "b": 0.4})
+    members = Workspace.of(members.model, members.data, {}, groups={"theory": ["a", "b"]})
+    one = members.fix("theory").prepare_systematics(combine="hessian", name="c")
+    assert one.groups == {"theory": ("c",)} and one.parameters["c"].fixed
+    with pytest.raises(HepfitError, match="differ in their settings"):
+        members.fix("a").prepare_systematics(combine="hessian", name="c")
+
+
+def test_the_numbers_in_a_set_are_relative_uncertainties():
+    ws = with_effect({"combine": "hessian", "members": [0.3, 0.4]})
+    assert at(ws, s=1) == pytest.approx(1.5 * NOMINAL)
+
+
+def test_a_name_wins_over_a_pattern_in_any_order():
+    ws = Workspace(background=NOMINAL, systematics={"jes_1": 0.1, "jes_2": 0.1}).fix({"jes_1": 1.0, "jes_*": 0.0})
+    assert [ws.parameters[name].start for name in ("jes_1", "jes_2")] == [1, 0]
+
+
+def test_varied_paths_need_the_weight_of_their_sample(tmp_path):
+    path = tmp_path / "h.root"
+    with uproot.recreate(path) as file:
+        for name, values in {"h": NOMINAL, "h_up": HI, "h_down": LO}.items():
+            file[name] = values, np.arange(4.0)
+    with pytest.raises(HepfitError, match="is scaled by a weight, and these histograms would not be"):
+        with_effect(f"{path}:h_{{side}}", [f"{path}:h", 0.25])
+    assert at(with_effect([f"{path}:h_{{side}}", 0.25], [f"{path}:h", 0.25]), s=-1) == pytest.approx(LO / 4)
+    either = {"effect": f"{path}:h_{{up,down}}", "combine": "envelope"}
+    assert at(with_effect(either), s=1) == pytest.approx(HI)

@@ -1,5 +1,6 @@
 """Submissions to HEPData."""
 
+from hepfit.formats.hepdata.library import require_library
 from hepfit.formats.hepdata.submission import save_hepdata
 
-__all__ = ["save_hepdata"]
+__all__ = ["require_library", "save_hepdata"]

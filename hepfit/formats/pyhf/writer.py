@@ -16,6 +16,7 @@ from hepfit.workspace import Workspace
 OUTSIDE_THE_TESTS = {
     "edges": "bin edges",
     "variances": "histograms' variances",
+    "noise": "histograms' variances",
     "flow": "under- and overflow",
     "label": "labels",
     "labels": "labels",

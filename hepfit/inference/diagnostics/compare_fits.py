@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from hepfit.errors import FitError, HepfitError, choose, located, matching, shown
+from hepfit.errors import FitError, HepfitError, choose, chosen, located, shown
 from hepfit.inference.fits.fit import Fit
 from hepfit.inference.fits.fitting import fit_to_data
 from hepfit.likelihood.problem import ProblemSource, problem_of
@@ -77,17 +77,6 @@ def compare_fits(fits: Mapping[str, ProblemSource], *, parameters: str | Iterabl
 
     names = _ordered(list(fitted.values()))
     if parameters is not None:
-        names = _chosen(parameters, names)
+        names = chosen("parameter", parameters, names)
     warnings = tuple(f"{name}: {warning}" for name, fit in fitted.items() for warning in fit.warnings)
     return FitComparison(fits=fitted, parameters=tuple(names), warnings=warnings).announced()
-
-
-def _chosen(patterns: str | Iterable[str], known: list[str]) -> list[str]:
-    if isinstance(patterns, str) or not isinstance(patterns, Iterable):
-        patterns = [patterns]
-    chosen = []
-    for pattern in patterns:
-        if not isinstance(pattern, str):
-            raise HepfitError(f"parameters must be names or patterns, such as ['mu', 'jet_*'], not {shown(pattern)}")
-        chosen += matching("parameter", pattern, known)
-    return list(dict.fromkeys(chosen))

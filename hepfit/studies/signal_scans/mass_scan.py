@@ -15,6 +15,7 @@ from hepfit.inference.normal import checked_cl
 from hepfit.inference.toys import checked_toys
 from hepfit.options import checks_options
 from hepfit.results import NO_DATA, Array, Observed, Result, Table, formatted, number, phrase
+from hepfit.results.cell import label_cell
 from hepfit.studies.signal_scans.batch import MEDIAN, SignalBatch, lopsided_notes
 from hepfit.studies.signal_scans.look_elsewhere import LookElsewhere, look_elsewhere
 from hepfit.studies.signal_scans.signals import Masses, Signals, models_by_mass
@@ -78,15 +79,13 @@ class MassScan(Result):
         count = len(rows)
         shown = {*range(0, count, math.ceil(count / MOST_ROWS)), count - 1}
         title = f"Scan of {count} hypotheses ({self.describe(self.methods + self.limit_methods)})"
+        subtitles = []
         if self.has("p_values"):
             shown.add(int(np.argmax(self.significances)))
             if self.look_elsewhere is not None:
-                for what, text in self.look_elsewhere.rows():
-                    title += f"\n  {what}: {text}"
-        return Table(title, rows, [self.label, *self._cells(0)], notes=lopsided_notes(self.lopsided), shown=shown)
-
-    def _repr_html_(self) -> str:
-        return self.table().html().replace("\n  ", "<br>")
+                subtitles = [phrase("{what}: {}", text, what=what) for what, text in self.look_elsewhere.rows()]
+        header = [label_cell(self.label), *self._cells(0)]
+        return Table(title, rows, header, notes=lopsided_notes(self.lopsided), shown=shown, subtitles=subtitles)
 
 
 def checked_global_toys(toys: object) -> int:
@@ -143,6 +142,7 @@ def mass_scan(
     cl: float = 0.95,
     limits: bool = True,
     global_toys: int | None = None,
+    label: str | None = None,
     **options: Unpack[TestOptions],
 ) -> MassScan:
     """Local significances and limits for each signal hypothesis, and the global significance of the largest excess.
@@ -156,6 +156,7 @@ def mass_scan(
         limits: whether to find upper limits, at the confidence level `cl`.
         global_toys: how many background-only toys to fit at every mass, or 0 for no global significance.
             By default `toys`, or else 200 to 10,000 by the size of the model.
+        label: what tables and figures call the mass; by default the `parameter`, or the spectrum's axis title.
 
     Other options are those of `significance` and `upper_limit`, with the profile statistic.
     """
@@ -170,7 +171,7 @@ def mass_scan(
         raise HepfitError("a mass scan compares its hypotheses by the profile statistic; leave `statistic` out")
     batch.run("significance", cl, limits=limits)
     scan = MassScan(
-        label=parameter or _label(next(iter(models.values()))),
+        label=label or parameter or _label(next(iter(models.values()))),
         masses=np.array(list(models)),
         p_values=batch.observed(batch.tests, "p_value"),
         log10_p_values=batch.observed(batch.tests, "log10_p_value"),
