@@ -13,7 +13,7 @@ from typing import Annotated
 
 import typer
 
-from hepfit.cli import conversion, running
+from hepfit.cli import conversion
 from hepfit.cli import demo as simulation
 from hepfit.cli.arguments import BAD_INPUT, NOT_VALID, Json, ModelPaths, Out, exit_for
 from hepfit.cli.figures import heading
@@ -84,6 +84,8 @@ def run(
     progress: ShowProgress = None,
 ) -> None:
     """Run an analysis: summary, report.html, results.json, figures and tables."""
+    from hepfit.cli import running
+
     with printing() as show, run_options(workers, scheduler, checkpoint, progress) as how:
         analysis = reading.load(config)
         if method is not None:

@@ -7,8 +7,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ruamel.yaml import YAML
-
 from hepfit.errors import HepfitError
 from hepfit.formats.hepdata.tables import Axis, DataTable, Error, Quantity
 
@@ -37,6 +35,7 @@ def require_library() -> None:
 def write_yaml(folder: Path, tables: Sequence[DataTable], comment: str, resources: list[Mapping[str, str]]) -> None:
     """The library's `create_files` would leave an archive in the working directory, so its steps are taken here."""
     from hepdata_lib import Submission, Table
+    from ruamel.yaml import YAML
 
     submission = Submission()
     heading = {
