@@ -49,9 +49,14 @@ def test_the_unblinded_run_ends_in_limits_and_a_hepdata_submission(cli, ntuples)
     assert ran.status == 0 and len(ran.out.splitlines()) <= 40 and "Warning" not in ran.out
     files, results = contents(), record()["results"]
     assert sorted(files) == sorted(["results.json", *record()["figures"], *record()["documents"]])
-    assert {"mass_scan_limit.pdf", "channels/2_SR_3b/fit.pdf", "hepdata/submission.tar.gz"} <= files.keys()
+    assert {
+        "mass_scan_limit.pdf",
+        "significance_asimov.csv",
+        "channels/2_SR_3b/fit.pdf",
+        "hepdata/submission.tar.gz",
+    } <= files.keys()
     assert rb"$t\bar{t}$ &" in files["yields.tex"] and b"$H$, 500 GeV &" in files["yields.tex"]
-    assert not any("significance." in name or "asimov" in name for name in files if name.startswith("hepdata"))
+    assert not any("asimov" in name for name in files if name.startswith("hepdata"))
 
     scan = results["mass_scan"]
     assert scan["masses"][np.argmax(scan["significances"])] == 500  # where the data have their signal

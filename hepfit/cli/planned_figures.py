@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from hepfit.config.analysis import Outcome
 from hepfit.results import Displayed
+from hepfit.studies.sidebands.estimate import SidebandEstimate
 from hepfit.workspace import Workspace
 
 LONGEST_CHANNEL_IN_FOLDER_NAME = 50
@@ -33,11 +34,12 @@ def planned_figures(workspace: Workspace, outcomes: list[Outcome]) -> Iterator[P
     figures = [PlannedFigure("spectrum", workspace, "", {})]
     for outcome in sorted(outcomes, key=lambda outcome: outcome.is_detail):
         if outcome.result is not None and outcome.valid and has_figure(outcome.result):
-            figures.append(PlannedFigure(outcome.key, outcome.result, outcome.scenario.figure_note, {}))
+            figures.append(PlannedFigure(outcome.file_stem, outcome.result, outcome.scenario.figure_note, {}))
     for figure in figures:
         yield figure
         if len(workspace.channels) > 1 and "channel" in options_of(figure.subject):
             for number, channel in enumerate(workspace.channels, start=1):
-                if channel.bins > 1:
+                is_left_out = channel.masked and isinstance(figure.subject, SidebandEstimate)
+                if channel.bins > 1 and not is_left_out:
                     name = f"{channel_folder(number, channel.name)}/{figure.name}"
                     yield figure._replace(name=name, options={"channel": channel.name})

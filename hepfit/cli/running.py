@@ -173,7 +173,7 @@ class _AnalysisRun:
 
     def _save_tables(self, stage: Path) -> None:
         tables = {"workspace": self.workspace.table()}
-        tables |= {outcome.key: outcome.table for outcome in self.outcomes if outcome.valid}
+        tables |= {outcome.file_stem: outcome.table for outcome in self.outcomes if outcome.valid}
         for key, table in tables.items():
             _write_text(stage / f"{key}.tex", table.latex(table_labels(self.analysis)))
             _write_text(stage / f"{key}.csv", table.csv())
@@ -182,8 +182,8 @@ class _AnalysisRun:
         """Those of the yields that the config asks for."""
         for outcome in self.outcomes:
             if self.analysis.listed is not None and isinstance(outcome.result, Yields) and outcome.valid:
-                with self.attempt(f"{outcome.key}.root"):
-                    save_spectra(stage / f"{outcome.key}.root", outcome.result)
+                with self.attempt(f"{outcome.file_stem}.root"):
+                    save_spectra(stage / f"{outcome.file_stem}.root", outcome.result)
 
     def _save_hepdata(self, folder: Path) -> None:
         """Results on Asimov data are left out, since a reader would take them for observed ones."""
@@ -192,7 +192,7 @@ class _AnalysisRun:
             if outcome.result is None or not outcome.valid:
                 raise HepfitError(f"step {outcome.key!r} has no valid result to publish; mend it, or leave it out")
             if not outcome.scenario.asimov:
-                published[f"{outcome.key} {outcome.scenario.words}".strip()] = outcome.result
+                published[f"{outcome.key} {outcome.conditions}".strip()] = outcome.result
         comment = heading(self.analysis)
         if self.analysis.mass is not None:
             comment += f". The likelihood, and every table but a mass scan, is for the mass {self.analysis.mass:g}"

@@ -39,6 +39,13 @@ class Outcome:
     record: Mapping[str, Any] | None = None
     error: str | None = None
     scenario: Scenario = field(default_factory=Scenario)
+    conditions: str = ""
+    """What sets it apart from the plain step, in words."""
+
+    @property
+    def file_stem(self) -> str:
+        """A file of numbers has no title to say that they are for Asimov data."""
+        return f"{self.key}_asimov" if self.scenario.asimov else self.key
 
     @property
     def valid(self) -> bool:
@@ -122,7 +129,7 @@ class Analysis:
 
     def table(self, name: str, options: Mapping[str, Any], result: Result) -> Table:
         """A result's table, whose title says which data and which of several signals it is for."""
-        words = [scenario_of(dict(options)).words]
+        words = [_conditions(options)]
         if self.mass is not None and name != "mass_scan":
             words.append(f"mass {self.mass:g}")
         table, said = result.table(), ", ".join(filter(None, words))
@@ -176,10 +183,18 @@ class Analysis:
                 result = self.result(name, options, **how)
                 # A result computes some numbers only when they are read, and that too can fail.
                 table = self.table(name, options, result)
-                outcome = Outcome(name, key, table, result, result.to_dict(), scenario=scenario_of(dict(options)))
+                scenario, conditions = scenario_of(dict(options)), _conditions(options)
+                outcome = Outcome(name, key, table, result, result.to_dict(), scenario=scenario, conditions=conditions)
             except Exception as error:
                 outcome = Outcome(name, key, Table(f"{key}: FAILED", [], notes=[reason(error)]), error=reason(error))
             yield outcome
+
+
+def _conditions(options: Mapping[str, Any]) -> str:
+    words = [scenario_of(dict(options)).words]
+    for name, value in held_values(options.get("fix")).items():
+        words.append(f"{name} fixed" if value is None else f"{name} fixed at {value:g}")
+    return ", ".join(filter(None, words))
 
 
 def _knows(workspace: Workspace, pattern: str) -> bool:

@@ -68,16 +68,24 @@ def draw_limits(scan: MassScan, ax: Axes, labels: Labels, options: MassOptions) 
     if scan.expected_limits is None:
         raise HepfitError("this scan has no limits to draw; run it without limits=False")
     nominal = _nominal_signal(scan.masses, options)
-    sizes = nominal.at(scan.masses)
-    expected = scan.expected_limits * sizes[:, np.newaxis]
-    if len(scan.masses) == 1:  # a band needs a width
-        entries = draw_expected_bands(ax, scan.masses + np.array([-0.5, 0.5]), np.repeat(expected, 2, axis=0))
+    masses = nominal.masses
+
+    def converted(strengths: Array) -> Array:
+        """Also at the masses of a table that lie between the scan's, or they would part from the nominal signal."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return Curve(scan.masses, strengths).at(masses) * nominal.values
+
+    expected = np.column_stack([converted(band) for band in scan.expected_limits.T])
+    if len(masses) == 1:  # a band needs a width
+        entries = draw_expected_bands(ax, masses + np.array([-0.5, 0.5]), np.repeat(expected, 2, axis=0))
     else:
-        entries = draw_expected_bands(ax, scan.masses, expected)
+        entries = draw_expected_bands(ax, masses, expected)
     limits, verdict = expected[:, MEDIAN], "Expected exclusion"
     if scan.has("limits") and scan.limits is not None:
-        limits, verdict = scan.limits * sizes, "Excluded"
-        entries.insert(0, (observed_line(ax, scan.masses, limits), "Observed"))
+        limits, verdict = converted(scan.limits), "Excluded"
+        line = observed_line(ax, masses, limits)
+        line.set_markevery(np.isin(masses, scan.masses).tolist())
+        entries.insert(0, (line, "Observed"))
 
     theory = _theory(scan.masses, nominal, options)
     drawn = np.append(expected, limits)
@@ -93,7 +101,7 @@ def draw_limits(scan: MassScan, ax: Axes, labels: Labels, options: MassOptions) 
     if theory and (_is_physical(options) or drawn.max(initial=0.0) > 0.5):
         entries.append(_draw_theory(ax, theory, f"{labels.parameter(scan.poi)} = 1", options))
     if theory and len(scan.masses) > 1:
-        ranges = excluded_ranges(Curve(scan.masses, limits), theory)
+        ranges = excluded_ranges(Curve(masses, limits), theory)
         entries += _mark_excluded(ax, ranges, verdict, options.get("mass_label", scan.label))
     ax.margins(y=0.1)
     if not log:
@@ -224,9 +232,15 @@ def _mark_excluded(ax: Axes, ranges: Sequence[tuple[float, float]], verdict: str
         return []
     shades = [ax.axvspan(lower, upper, ymax=STRIP_HEIGHT, **EXCLUDED) for lower, upper in ranges]
     if len(ranges) <= MOST_NAMED_RANGES:
-        # Ends between tested masses are interpolated, and so get no more digits than a hundredth of the axis.
         left, right = ax.dataLim.intervalx
-        decimals = round(-np.log10((right - left) / 100))
-        spans = [f"{round(lower, decimals):g}\N{EN DASH}{round(upper, decimals):g}" for lower, upper in ranges]
+        spans = [_rounded_inwards(lower, upper, right - left) for lower, upper in ranges]
         verdict += ":\n" + with_unit(", ".join(spans), title)
     return [(shades[0], verdict)]
+
+
+def _rounded_inwards(lower: float, upper: float, axis_length: float) -> str:
+    """It claims no mass that is not excluded. Its ends are interpolated, and so get few digits."""
+    precision = min(axis_length / 100, (upper - lower) / 10)
+    step = 10.0 ** np.floor(np.log10(precision))
+    slack = 1e-9 * step
+    return f"{step * np.ceil((lower - slack) / step):zg}\N{EN DASH}{step * np.floor((upper + slack) / step):zg}"

@@ -21,15 +21,20 @@ _TEXT_COMMANDS = {
     "|": "textbar",
     "`": "textasciigrave",
 }
-# fmt: off
-_COMMANDS_IN_LABELS = {
-    *_MATHS_COMMANDS.values(), "varepsilon", "varphi", "vartheta", "bar", "overline", "tilde", "widetilde", "hat",
-    "vec", "mathrm", "mathbf", "mathit", "mathcal", "sqrt", "frac", "times", "cdot", "mp", "ast", "prime", "dagger",
-    "rightarrow", "leftarrow", "ge", "le", "neq", "approx", "sim", "ln", "log", "sin", "cos", "tan", "sum",
-}
-# fmt: on
-"""They only set symbols, and need no package."""
-_PLAIN_MATHS = re.compile(r"([A-Za-z0-9 +\-*/=<>()\[\]|.,:;'!_{}]|\^(?!\^)|\\[A-Za-z,; ])+")
+
+# The mathematics that a label may hold. Its commands only set symbols, and need no package. @ is a group in braces.
+_MORE_SYMBOLS = (
+    """varepsilon varphi vartheta times cdot mp ast prime dagger rightarrow leftarrow ge le neq approx sim"""
+)
+_SYMBOL = rf"\\(?:{'|'.join([*_MATHS_COMMANDS.values(), *_MORE_SYMBOLS.split()])})(?![A-Za-z])"
+_ARGUMENT = rf"(?:[A-Za-z0-9+\-*/=<>()\[\]|.,:;!@]|{_SYMBOL})"
+_DECORATION = r"\\(?:bar|overline|tilde|widetilde|hat|vec|mathrm|mathbf|mathit|mathcal|sqrt)"
+_ATOM = rf"(?:{_ARGUMENT}|{_DECORATION}(?:@| [A-Za-z])|\\frac@@|\\(?:ln|log|sin|cos|tan|sum)(?![A-Za-z])|\\[,; ])"
+_SCRIPTS = rf"'*(?:_{_ARGUMENT}(?:\^{_ARGUMENT})?|\^{_ARGUMENT}(?:_{_ARGUMENT})?)?"
+_FLAT_MATHS = re.compile(rf"{_SCRIPTS} *(?:{_ATOM}{_SCRIPTS} *)*")
+_INNERMOST_GROUP = re.compile(r"\{([^{}]*)\}")
+_DECORATED_SCRIPT = re.compile(rf"([_^])({_DECORATION}\{{[^{{}}]*\}})")
+
 _SIGNED_NUMBER = re.compile(r"[+-](\d+\.?\d*(e[+-]?\d+)?%?)?")
 _STARTS_OF_A_FORMULA = ("=", "+", "-", "@")
 
@@ -62,19 +67,21 @@ def for_latex(text: str) -> str:
 def label_for_latex(label: str) -> str:
     """With its mathematics between dollar signs. If any of that is more than symbols, the whole label stays text."""
     pieces = _one_line(label).split("$")
+    # Mathtext takes m_\tilde{g}, where LaTeX needs m_{\tilde{g}}.
+    pieces[1::2] = [_DECORATED_SCRIPT.sub(r"\1{\2}", maths) for maths in pieces[1::2]]
     if len(pieces) % 2 == 0 or not all(map(_is_only_symbols, pieces[1::2])):
         return for_latex(label)
     return "".join(f"${piece}$" if index % 2 else for_latex(piece) for index, piece in enumerate(pieces))
 
 
 def _is_only_symbols(maths: str) -> bool:
-    depth = 0
-    for character in maths:
-        depth += (character == "{") - (character == "}")
-        if depth < 0:
+    if not maths or "@" in maths:
+        return False
+    while group := _INNERMOST_GROUP.search(maths):
+        if not _FLAT_MATHS.fullmatch(group[1]):
             return False
-    commands = set(re.findall(r"\\([A-Za-z]+)", maths))
-    return depth == 0 and bool(_PLAIN_MATHS.fullmatch(maths)) and commands <= _COMMANDS_IN_LABELS
+        maths = f"{maths[: group.start()]}@{maths[group.end() :]}"
+    return bool(_FLAT_MATHS.fullmatch(maths))
 
 
 def for_spreadsheet(text: str) -> str:

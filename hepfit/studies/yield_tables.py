@@ -29,6 +29,9 @@ def _cell(value: float, error: float) -> str:
     return with_error(value, error) if error else number(value)
 
 
+EXCESS = "significance of data - total"
+
+
 @dataclass(frozen=True, eq=False)
 class Yield:
     """A prediction in a channel, and in each of its bins."""
@@ -166,7 +169,7 @@ def _table_by_region(stages: dict[str, dict[str, ChannelYields]]) -> Table:
     rules.append(len(rows))
     rows.append(["observed", "data", *(column.data for column in columns)])
     if any(column.significance for column in columns):
-        rows.append(["", "data - total", *(column.significance or number(None) for column in columns)])
+        rows.append(["", EXCESS, *(column.significance or number(None) for column in columns)])
 
     header = ["stage", "sample", *(heading(name, channel) for name, channel in channels.items())]
     if len(stages) > 1:
@@ -187,7 +190,7 @@ def _table_by_bin(stages: dict[str, dict[str, ChannelYields]]) -> Table:
             rows.append(["", "total", *(column.total for column in columns)])
             rows.append(["", "data", *(column.data for column in columns)])
             if columns[-1].significance:
-                rows.append(["", "data - total", *(column.significance for column in columns)])
+                rows.append(["", EXCESS, *(column.significance for column in columns)])
             rows[first][0] = f"{heading(name, channel)}, bin {index}"
     return Table("Yields", rows, ["channel", "sample", *stages])
 

@@ -148,3 +148,16 @@ def test_moves_that_are_cut_short_are_undone(done, error):
     with pytest.raises(error):
         move_all_or_none(cut_short())
     assert {name: Path(name).read_text() for name in files_in(Path())} == files
+
+
+def test_a_masked_channel_has_no_figure_of_the_sideband_estimate(cli):  # noqa: F811
+    config = "signal: [9, 0]\nbackground: [50, 50]\nwindow: [0, 1]\nsidebands: [[1, 2]]\nsteps: [sideband_estimate]\n"
+    ran = cli("run", "c.yaml", config=config + "channels: {SR: {data: [60, 48]}, VR: {data: [40, 50]}}\nmask: VR\n")
+    assert ran.status == 0
+    assert {"channels/1_SR/sideband_estimate.png", "channels/2_VR/spectrum.png"} <= set(record()["figures"])
+
+
+def test_a_step_says_what_it_has_fixed(cli):  # noqa: F811
+    ran = cli("run", "c.yaml", config=QUICK + "hepdata: true\nsteps: [fit: {fix: {alpha: 1}}]")
+    assert "Fit [alpha fixed at 1]" in ran.out
+    assert b"alpha fixed at 1" in contents()["hepdata/submission.yaml"]

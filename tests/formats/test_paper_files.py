@@ -16,6 +16,7 @@ import yaml
 
 import hepfit
 from hepfit import Channel, HepfitError, HepfitWarning, Histogram, NormFactor, NormSys, Sample, ShapeSys, StatError
+from hepfit.studies.yield_tables import EXCESS
 
 EDGES = np.array([100.0, 110.123456, 130, 160])
 HIDDEN = 7717
@@ -58,7 +59,7 @@ def test_yields_are_samples_by_regions():
     by_sample = {row[0]: row[1:] for row in rows}
 
     assert header[1::2] == ["signal region", "control", "validation (not fitted)"]
-    assert list(by_sample) == ["top", "W/Z", "yes", "total background", "total", "data", "data - total"]
+    assert list(by_sample) == ["top", "W/Z", "yes", "total background", "total", "data", EXCESS]
     top = found.postfit["control"]["top"]
     assert [float(field) for field in by_sample["top"][2:4]] == [top.value, top.error]
     assert by_sample["yes"][2:] == [""] * 4

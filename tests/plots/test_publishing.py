@@ -322,6 +322,20 @@ def test_the_theory_has_its_band_and_marks_the_excluded_range(scan):
     assert legend_texts(ax)[-2:] == ["Theory", "Excluded:\n300\N{EN DASH}600 GeV"]
 
 
+def test_the_unit_of_a_limit_does_not_change_what_it_excludes(scan):
+    def verdict(**options):
+        return [text for text in legend_texts(drawn(scan, show="limit", **options)) if text.startswith("Excluded")]
+
+    bumpy = {300: 1.0, 400: 1e3, 500: 0.5, 600: 1e-4, 700: 0.1}
+    assert verdict(cross_section=bumpy) == verdict()
+
+
+def test_a_narrow_excluded_range_is_rounded_inwards(scan):
+    above = scan.limits.max() * 2
+    theory = {300: 1e-9, 400.6: 1e-9, 400.7: above, 404.3: above, 404.4: 1e-9, 700: 1e-9}
+    assert "Excluded:\n400.7\N{EN DASH}404.3 GeV" in legend_texts(drawn(scan, show="limit", theory=theory))
+
+
 def test_excluded_ranges_have_gaps_and_stop_short_of_infinite_limits():
     masses = np.arange(6.0)
     limits = np.array([0.5, 2, 0.5, 0.5, np.inf, 0.5])

@@ -134,6 +134,11 @@ def test_it_shows_as_a_compact_table(kind, quiet):
         (r"$a\\b$", r"\$a\textbackslash{}\textbackslash{}b\$"),
         ("$a & b$", r"\$a \& b\$"),
         ("$$a$$", r"\$\$a\$\$"),
+        (r"$m_\tilde{g}^2$", r"$m_{\tilde{g}}^2$"),
+        (r"$Z' \to \ell^+ \ell^-$", r"$Z' \to \ell^+ \ell^-$"),
+        ("$x_a_b$", r"\$x\_a\_b\$"),
+        ("$W_1^+'$", r"\$W\_1\textasciicircum{}+'\$"),
+        (r"$\bar$", r"\$\textbackslash{}bar\$"),
         ("5 $", r"5 \$"),
     ],
 )

@@ -61,7 +61,9 @@ def _tables(results: Mapping[str, Result]) -> list[DataTable]:
                 raise HepfitError(f"{shown(result)} is no result; give what a call such as hepfit.fit returns")
             if not result.valid:
                 raise HepfitError("it is not valid, so it cannot be published; mend it, or leave it out")
-            tables += [table for table in tables_of(str(key), result) if table.quantities]
+            for table in tables_of(str(key), result):
+                if table.quantities:  # a table's name may be cut short, so its description has the key in full
+                    tables.append(table._replace(description=f"{table.description} ({key})"))
     if not tables:
         raise HepfitError("a HEPData submission needs a table of numbers; give a result, such as the fit or the yields")
     return tables

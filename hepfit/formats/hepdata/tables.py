@@ -139,6 +139,8 @@ def _mass_scan(key: str, scan: MassScan) -> list[DataTable]:
         tests.append(Quantity("local significance", scan.significances.tolist()))
     tests.append(Quantity("expected significance", scan.expected_significances.tolist()))
     tables.append(DataTable(f"{key} significances", "Local significances, in sigma", axes, tests))
+    if scan.has("p_values") and scan.look_elsewhere is not None:
+        tables.append(_own_table(f"{key} global significance", scan.look_elsewhere))
     return tables
 
 
