@@ -188,11 +188,15 @@ def draw(
     if "labels" in inspect.signature(function).parameters:
         options["labels"] = labels
 
+    if ax is None:
+        from matplotlib import pyplot
+
+        # This loads a notebook's back end, whose settings the contexts below would undo.
+        pyplot.draw_if_interactive()  # type: ignore[no-untyped-call]
+
     # LaTeX would run whatever commands a label holds.
     with in_style(style or stamp.style, ax), matplotlib.rc_context({"text.usetex": False, "text.parse_math": True}):
         if ax is None:
-            from matplotlib import pyplot
-
             ax = pyplot.figure(**figure_options()).add_subplot()
         not_ours = set(ax.figure.axes)
         with in_proportion(ax):
