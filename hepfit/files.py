@@ -39,14 +39,18 @@ def load(
     keywords: Mapping[str, object] | None = None,
     patch: json_models.PatchChoice | None = None,
     patchset: PathLike | None = None,
+    pdf: str | None = None,
+    data: str | None = None,
     blind: Blind = False,
 ) -> Workspace:
-    """The workspace in a config (`.yaml`, `.yml`) or in pyhf JSON or a saved workspace (`.json`, `.hepfit`).
+    """The workspace in a config (`.yaml`), pyhf JSON or HS3 (`.json`), a RooWorkspace (`.root`, or `.root:name`),
+    HistFactory XML, a datacard, or a saved workspace (`.hepfit`).
 
     Args:
         path: the file. A list of datacards, or `{label: datacard}`, is joined as by Combine's combineCards.py.
         data_dir: the folder that a config's or a datacard's paths are relative to, in place of the file's own.
         measurement: which measurement of pyhf JSON or HistFactory XML (`.xml`) to take; the first by default.
+            Of a RooWorkspace, which ModelConfig; of HS3, which analysis or likelihood.
         mass: what $MASS stands for in a Combine datacard (`.txt`, `.dat`, `.card`, or one of these and `.gz`),
             or which of a config's `masses` to take.
         mask: a datacard's channels to leave out of fits; wildcards are allowed.
@@ -54,6 +58,7 @@ def load(
         keywords: what a datacard's other $WORDs stand for, as in `{"ERA": "2018"}`.
         patch: a JSON patch file to apply to pyhf JSON, or a list of them; with `patchset`, a patch's name or values.
         patchset: a pyhf patch set that was made for this workspace.
+        pdf, data: of a RooWorkspace or of HS3, what to fit to what.
         blind: `True` blinds the workspace, and the names of channels blind those; see `Workspace.blind`.
 
     An option that the file's format has no use for is an error.
@@ -68,6 +73,8 @@ def load(
         keywords=keywords,
         patch=patch,
         patchset=patchset,
+        pdf=pdf,
+        data=data,
         blind=blind,
     ).workspace()
 
@@ -77,8 +84,11 @@ def load_analysis(path: PathLike | Cards, *, blind: Blind | None = None, **optio
     source: Path | dict[str, Path]
     if isinstance(path, str | os.PathLike):
         source = Path(path).expanduser()
-        format = _format_of(source)
         place = str(source)
+        file, has_key, key = place.rpartition(".root:")
+        if has_key:
+            source, options["key"] = Path(f"{file}.root"), key
+        format = _format_of(source)
     else:
         source = _card_paths(path)
         format = DATACARD
@@ -179,6 +189,17 @@ def _json(path: Path, **options: Any) -> Analysis:
     return _with_default_steps(json_models.read(path, **options))
 
 
+def _root(
+    path: Path, key: str | None = None, measurement: str | None = None, pdf: str | None = None, data: str | None = None
+) -> Analysis:
+    from hepfit.formats.roofit.building import workspace_of
+    from hepfit.formats.roofit.root_workspace import RootWorkspace
+
+    with located(str(path)):
+        file = RootWorkspace(str(path), key)
+        return Analysis(workspace_of(file, file.likelihood(measurement, pdf, data)), {path.name: path})
+
+
 def _with_default_steps(found: ModelFile) -> Analysis:
     return Analysis(found.workspace, found.files, other_measurements=found.other_measurements)
 
@@ -201,7 +222,8 @@ def _datacard(source: Path | dict[str, Path], **options: Any) -> Analysis:
 
 
 CONFIG = Format("a config", _config, ("data_dir", "mass"))
-JSON = Format("a JSON model", _json, ("measurement", "patch", "patchset"))
+JSON = Format("a JSON model", _json, ("measurement", "patch", "patchset", "pdf", "data"))
+ROOT = Format("a RooWorkspace", _root, ("key", "measurement", "pdf", "data"))
 XML = Format("HistFactory XML", _xml, ("data_dir", "measurement"))
 DATACARD = Format("a datacard", _datacard, ("data_dir", "mass", "mask", "per_process", "keywords"))
 FORMATS = {
@@ -210,5 +232,6 @@ FORMATS = {
     ".json": JSON,
     ".hepfit": JSON,
     ".xml": XML,
+    ".root": ROOT,
     **dict.fromkeys((".txt", ".dat", ".card", ".txt.gz", ".dat.gz", ".card.gz"), DATACARD),
 }

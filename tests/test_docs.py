@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import shutil
 from pathlib import Path
 
 import jsonschema
@@ -95,11 +96,16 @@ def write_patches():
         Path(f"{name}.json").write_text(json.dumps(content))
 
 
+def write_rooworkspace():
+    shutil.copy(ROOT / "tests/data/roofit_plain.root", "workspace.root")
+
+
 INPUTS = {
     "background-functions": write_diphoton,
     "datacards": write_datacard,
     "formats": write_patches,
     "histfactory-xml": write_histfactory,
+    "roofit": write_rooworkspace,
 }
 """What lays out the files that a page's examples read."""
 

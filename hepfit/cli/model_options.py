@@ -17,6 +17,8 @@ DataDir = Annotated[Path | None, typer.Option(metavar="DIR", help="The folder th
 Measurement = Annotated[str | None, typer.Option(help="Which measurement of pyhf JSON; the first by default.")]
 Patch = Annotated[str | None, typer.Option(help="A JSON patch file for pyhf JSON; with --patchset, a patch's name.")]
 Patchset = Annotated[Path | None, typer.Option(metavar="FILE", help="A pyhf patch set.")]
+Pdf = Annotated[str | None, typer.Option(help="Which pdf of a RooWorkspace or of HS3 to fit.")]
+Data = Annotated[str | None, typer.Option(help="Which data of a RooWorkspace or of HS3 to fit.")]
 Mass = Annotated[float | None, typer.Option(help="What $MASS stands for in a datacard, or {mass} in a config.")]
 Mask = Annotated[list[str] | None, typer.Option(metavar="A[,B...]", help="A datacard's channels to leave out of fits.")]
 PerProcess = Annotated[bool, typer.Option("--per-process", help="Give each signal of a datacard its own strength.")]
@@ -34,6 +36,8 @@ class ModelOptions:
     measurement: Measurement = None
     patch: Patch = None
     patchset: Patchset = None
+    pdf: Pdf = None
+    data: Data = None
     mass: Mass = None
     mask: Mask = None
     per_process: PerProcess = False
@@ -47,6 +51,8 @@ class ModelOptions:
             measurement=self.measurement,
             patch=self.patch,
             patchset=self.patchset,
+            pdf=self.pdf,
+            data=self.data,
             mass=self.mass,
             mask=words(self.mask) or None,
             per_process=self.per_process or None,
@@ -73,6 +79,8 @@ class ModelOptions:
             "measurement": self.measurement,
             "patch": patch,
             "patchset": self.patchset.name if self.patchset else None,
+            "pdf": self.pdf,
+            "data": self.data,
             "mass": self.mass,
             "per-process": self.per_process,
             "blind": self.blind,

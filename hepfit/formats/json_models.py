@@ -14,6 +14,7 @@ from hepfit.formats.pyhf.patches import PatchSet, applied
 from hepfit.inference.hypothesis_tests.calculators.calculator import TestOptions
 from hepfit.options import checks_options
 from hepfit.studies.signal_scans.patch_scan import PatchScan, scan_patches
+from hepfit.workspace import Workspace
 
 PatchChoice = str | os.PathLike[str] | Sequence[str | os.PathLike[str] | float]
 """A patch file or several; or, within a patch set, a patch's name or its values."""
@@ -24,13 +25,21 @@ def read(
     measurement: str | None = None,
     patch: PatchChoice | None = None,
     patchset: str | os.PathLike[str] | None = None,
+    pdf: str | None = None,
+    data: str | None = None,
 ) -> ModelFile:
     """The content tells the two formats apart."""
     with located(str(path)):
         document = json_text.parse(json_text.read(path))
         if saved.is_saved(document):
-            _refuse_options(measurement=measurement, patch=patch, patchset=patchset)
+            _refuse_options(
+                "a saved workspace", measurement=measurement, patch=patch, patchset=patchset, pdf=pdf, data=data
+            )
             return ModelFile(saved.read(document), {path.name: path})
+        if is_hs3(document):
+            _refuse_options("HS3", patch=patch, patchset=patchset)
+            return ModelFile(_hs3(document, measurement, pdf, data), {path.name: path})
+        _refuse_options("pyhf JSON", pdf=pdf, data=data)
         is_patch_set = isinstance(document, dict) and "patches" in document
         if isinstance(document, list) or is_patch_set:
             raise HepfitError("this is a patch or a patch set; load its workspace, with this as `patch` or `patchset`")
@@ -62,10 +71,23 @@ def read(
     return ModelFile(workspace, _by_short_name(files), others)
 
 
-def _refuse_options(**options: object) -> None:
+def is_hs3(document: object) -> bool:
+    return isinstance(document, dict) and "distributions" in document
+
+
+def _hs3(document: json_text.JsonObject, measurement: str | None, pdf: str | None, data: str | None) -> Workspace:
+    from hepfit.formats.roofit.building import workspace_of
+    from hepfit.formats.roofit.hs3_file import Hs3File
+
+    file = Hs3File(document)
+    likelihood = file.likelihood(measurement, pdf, data)
+    return workspace_of(file, likelihood, file.notes)
+
+
+def _refuse_options(format: str, **options: object) -> None:
     given = [name for name, value in options.items() if value is not None]
     if given:
-        raise HepfitError(f"a saved workspace has no use for {listing(given)}; leave it out")
+        raise HepfitError(f"{format} has no use for {listing(given)}; leave it out")
 
 
 def _patch_files(patch: PatchChoice) -> list[Path]:

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from hepfit.formula.integrals import INTEGRAL, VARIABLE, value_of_integral
+from hepfit.formula.pieces import PIECES
 from hepfit.formula.tree import Node
 
 
@@ -55,12 +57,21 @@ def is_compilable(formula: Node) -> bool:
     return all(node.operation != PYTHON for node in formula.walk())
 
 
-def evaluate(formula: Node, values: Mapping[str, Any]) -> Any:
+def has_text(formula: Node) -> bool:
+    """Whether the grammar can write it."""
+    return all(node.operation not in (PIECES, INTEGRAL) for node in formula.walk())
+
+
+def evaluate(formula: Node, values: Mapping[Any, Any]) -> Any:
     """A formula's value, for numbers or arrays. True and false are 1 and 0, and what is undefined is NaN."""
 
     def value(node: Node) -> Any:
         if not node.arguments:
-            return values[node.value] if node.operation == "name" else node.value
+            return values[node.value] if node.operation in ("name", VARIABLE) else node.value
+        if node.operation == INTEGRAL:
+            return value_of_integral(node, values, evaluate)
+        if node.operation == PIECES:
+            return node.value.at(value(node.arguments[0]))
         function = node.value if node.operation == PYTHON else FUNCTIONS[node.operation][1]
         return function(*map(value, node.arguments)) * 1.0
 

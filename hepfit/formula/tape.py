@@ -14,6 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hepfit.errors import HepfitError
+from hepfit.formula.integrals import Variable
+from hepfit.formula.pieces import PIECES, Pieces
 from hepfit.formula.tree import Node, call, constant
 
 MAX_INSTRUCTIONS = 200_000
@@ -158,6 +160,8 @@ class _Writer:
         self.registers: dict[_Instruction, int] = {}
         self.derivatives: dict[tuple[int, int], int] = {}
         """The register of each derivative, by register and parameter."""
+        self.variables: dict[Variable, float] = {}
+        """Of the integrals that are being written out."""
         self.emit(Op.NUMBER, number=0.0)
         self.emit(Op.NUMBER, number=1.0)
 
@@ -177,14 +181,38 @@ class _Writer:
                 return self.emit(Op.NUMBER, number=node.value)
             case "name":
                 return self.emit(Op.PARAMETER, self.parameters.index(node.value))
+            case "variable":
+                return self.emit(Op.NUMBER, number=self.variables[node.value])
             case "column":
                 return self.emit(Op.COLUMN, node.value)
+            case "integral":
+                return self._integral(node)
         operands = [self.write(argument) for argument in node.arguments]
+        if node.operation == PIECES:
+            return self._pieces(node.value, _register(operands[0]))
         if node.operation in DERIVED:
             return self.write(DERIVED[node.operation](*map(_register, operands)))
         if node.operation == "power":
             return self._power(*operands)
         return self.emit(Op[node.operation.upper()], *operands)
+
+    def _pieces(self, pieces: Pieces, x: Node) -> int:
+        """By Horner's rule."""
+        highest, *others = pieces.coefficients
+        total = self.write(pieces.chosen(x, highest))
+        for line in others:
+            distance = self.write(x - pieces.chosen(x, pieces.knots))
+            total = self.write(_register(total) * _register(distance) + pieces.chosen(x, line))
+        return total
+
+    def _integral(self, node: Node) -> int:
+        """As its sum, written out node by node."""
+        places, weights = node.value.nodes()
+        total = _ZERO
+        for place, weight in zip(places.ravel().tolist(), weights.ravel().tolist(), strict=True):
+            self.variables[node.value.variable] = place
+            total = self.emit(Op.ADD, total, self.write(weight * node.arguments[0]))
+        return total
 
     def _power(self, base: int, exponent: int) -> int:
         """Square roots and small whole powers have quicker instructions."""

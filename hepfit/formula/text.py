@@ -20,6 +20,8 @@ def _written(node: Node) -> tuple[str, int]:
         return text, SIGNED if text.startswith("-") else ATOM
     if node.operation == "name":
         return _quoted(node.value), ATOM
+    if node.operation == "variable":
+        return f"{node.value.kind}_{node.value.number}", ATOM
     if node.operation == "negative":
         return "-" + _operand(node.arguments[0], ATOM), SIGNED
     if node.operation == "power":

@@ -137,6 +137,8 @@ class Likelihood(ABC):
         self.unconstrained = np.array([p.constraint is None for p in self.parameters], dtype=bool)
         self.bin_modifiers: Mapping[str, str] = {}
         """For each parameter that belongs to a bin, the name of its modifier."""
+        self.discrete: list[str] = []
+        """The parameters that choose among functions. A descent holds them, and a fit tries their values."""
         self.curved: set[str] = set()
         """The parameters that some sample's size is not linear in."""
 
@@ -180,6 +182,14 @@ class Likelihood(ABC):
     def idle(self, point: Array, bins: Mask) -> list[int]:
         """The parameters without a constraint that are known to have no effect on these bins, at this point."""
         return []
+
+    def unused(self, point: Array) -> list[int]:
+        """The parameters of the functions that discrete parameters do not choose at this point."""
+        return []
+
+    def as_chosen(self) -> "Likelihood":
+        """The same, with its discrete parameters held, and without their penalties."""
+        return self
 
     @property
     def fingerprint(self) -> str:

@@ -33,6 +33,8 @@ from hepfit.options import methods_check_options
 from hepfit.results import Array
 
 BEST_ACCURACY = 1e-13
+PRECISE = 1e-7
+"""Of a -2 ln L that is asked for. A fit needs less."""
 MANY_FITS = 8
 ROUNDED_AWAY = 1e-12
 """A change of the prediction that is lost in rounding is taken to be so many sigma."""
@@ -50,7 +52,8 @@ class CompiledLikelihood(Likelihood):
         observed = Dataset.observed(channels, model.parameters.values()).only(~masked)
         super().__init__(model.parameters.values(), model.pois, observed)
         self.model, self.masked, self.bin_modifiers = model, masked, model.bin_modifiers
-        self.curved = model.curved_parameters
+        self.bounds.held[[self.index[name] for name in model.choices]] = True
+        self.curved = {name for name in model.curved_parameters if not self.bounds.held[self.index[name]]}
         free = {name for name, is_free in zip(self.names, self.unconstrained, strict=True) if is_free}
         self.binned = RowLikelihood.accurate_at(
             self, model, [Rows.of(channel, free) for channel in channels], self.start, ACCURACY
@@ -110,6 +113,8 @@ class CompiledLikelihood(Likelihood):
         Problem.of(self).require_data()
         point = self.point(values)
         rows = self.rows_at(point, self.observed)
+        if rows.has_events and not rows.is_compressed and rows.change_with_finer_rows(point, self.observed) > PRECISE:
+            rows = self.refined(rows, point, level=2)
         return rows.allowed_value(point, rows.vector(self.observed))
 
     def value_and_gradient(self, point: Array, data: Dataset) -> tuple[float, Array]:
@@ -253,8 +258,12 @@ class CompiledLikelihood(Likelihood):
 
 def _accuracy(rows: Sequence[Rows], level: int) -> float:
     """Of the integrals. An error in a normalisation enters -2 ln L once for each event."""
-    events = sum(len(each.seen.events) for each in rows if isinstance(each, EventRows))
+    events = sum(_count_events(each) for each in rows if isinstance(each, EventRows))
     return float(max(min(ACCURACY, NEGLIGIBLE_ERROR / 100 / max(events, 1)) / 100**level, BEST_ACCURACY))
+
+
+def _count_events(rows: EventRows) -> float:
+    return float(rows.events.weights.sum()) if rows.seen.are_counts else len(rows.seen.events) or len(rows.events.x)
 
 
 def _sampling_distribution(packed: Packed) -> SamplingDistribution:

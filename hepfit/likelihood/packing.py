@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from hepfit.errors import located
 from hepfit.formula import tree
 from hepfit.formula.functions import evaluate, is_compilable
+from hepfit.formula.integrals import free_variables
 from hepfit.formula.tape import INSTRUCTION, column, lower
 from hepfit.likelihood import layout
 from hepfit.likelihood.layout import (
@@ -33,7 +34,16 @@ from hepfit.likelihood.rows import Rows
 from hepfit.likelihood.shape_nodes import ShapeNodes
 from hepfit.model.channel import Channel
 from hepfit.model.model import Model
-from hepfit.model.modifiers import BinFactor, BinShift, HistoSys, LogNormal, Morph, NormSys, Systematic
+from hepfit.model.modifiers import (
+    BinFactor,
+    BinShift,
+    HistoSys,
+    LogNormal,
+    Morph,
+    NormSys,
+    Systematic,
+    polynomial_within_one_sigma,
+)
 from hepfit.model.parameter import Constraint, Poisson
 from hepfit.model.sample import Sample
 from hepfit.results import Array
@@ -277,7 +287,7 @@ class _Packer:
 
     def add_shape(self, nodes: ShapeNodes) -> int:
         """The nodes' moves, and what depends on x alone, become columns. Fixed parameters get no derivatives."""
-        grid = nodes.grid
+        summand, grid, observables = nodes.summand()
         columns: list[Array] = []
         known: dict[tree.Node, tree.Node] = {}
 
@@ -286,10 +296,13 @@ class _Packer:
             return column(len(columns) - 1)
 
         def as_column(node: tree.Node) -> tree.Node | None:
-            if node.names() != ("x",):
+            if node.names() not in ((), ("x",)):
+                return None
+            inputs = {*node.names(), *free_variables(node)}
+            if not inputs or not inputs <= observables.keys():
                 return None
             if node not in known:
-                known[node] = new_column(evaluate(node, {"x": grid.points}))
+                known[node] = new_column(evaluate(node, observables))
             return known[node]
 
         x, stretch = tree.name("x"), tree.constant(1)
@@ -297,7 +310,7 @@ class _Packer:
             x += move.shift * new_column(move.shares)
             if move.stretches.any():
                 stretch += move.shift * new_column(move.stretches)
-        formula = nodes.shape.formula.substituted({"x": x}).rewritten(as_column) * stretch
+        formula = summand.substituted({"x": x}).rewritten(as_column) * stretch
         parameters = [self.model.parameters[name] for name in nodes.shape.formula.names() if name != "x"]
         free = tuple(parameter.name for parameter in parameters if not parameter.fixed)
         fixed = tuple(parameter.name for parameter in parameters if parameter.fixed)
@@ -384,22 +397,7 @@ def _constraint_record(parameter: int, constraint: Constraint) -> ConstraintReco
     return ConstraintRecord(parameter=parameter, cost=Cost.GAUSSIAN, below=below, above=above, factor=1.0)
 
 
-def _coefficients_from_ends() -> Array:
-    """The matrix that gives c1, ..., c6 from the value, slope and curvature of c1 a + ... + c6 a^6 at +1 and -1."""
-    powers = np.arange(1.0, 7.0)
-    values = [a**powers for a in (1, -1)]
-    slopes = [powers * a ** (powers - 1) for a in (1, -1)]
-    curvatures = [powers * (powers - 1) * a ** (powers - 2) for a in (1, -1)]
-    return np.linalg.inv(np.array(values + slopes + curvatures))
-
-
-_COEFFICIENTS_FROM_ENDS = _coefficients_from_ends()
-
-
 def _interpolate(norms: Records, hi: Array, lo: Array) -> None:
-    """Fill in the polynomials that meet hi^a at +1 and lo^-a at -1, with two derivatives."""
-    log_hi, log_lo = np.log(hi), np.log(lo)
-    norms["log_hi"], norms["log_lo"] = log_hi, log_lo
-    ends = np.array([hi - 1, lo - 1, hi * log_hi, -lo * log_lo, hi * log_hi**2, lo * log_lo**2])
-    for power, coefficients in enumerate(np.einsum("ij,jk->ik", _COEFFICIENTS_FROM_ENDS, ends), start=1):
+    norms["log_hi"], norms["log_lo"] = np.log(hi), np.log(lo)
+    for power, coefficients in enumerate(polynomial_within_one_sigma(hi, lo), start=1):
         norms[f"c{power}"] = coefficients

@@ -192,6 +192,10 @@ class RowLikelihood:
         ours, finer = ours[self._integrals], finer[self._finer._integrals]
         return bool(np.all(np.abs(ours - finer) <= INTEGRAL_TOLERANCE * sizes_of(finer)))
 
+    def change_with_finer_rows(self, point: Array, data: Dataset) -> float:
+        """Of -2 ln L. It is NaN where that is infinite."""
+        return abs(self.value(point, self.vector(data)) - self._finer.value(point, self._finer.vector(data)))
+
     def error_at(self, point: Array, data: Dataset) -> float:
         """How far -2 ln L changes with finer panels and less compression. Infinite if a prediction changes much."""
         ours = self.value(point, self.vector(data))

@@ -4,7 +4,7 @@ A row is a prediction, a datum, and a cost that compares the two. It belongs to 
 """
 
 from collections.abc import Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -14,6 +14,7 @@ from hepfit.likelihood.layout import Cost
 from hepfit.model.channel import Channel, runs
 from hepfit.model.dataset import ChannelEvents
 from hepfit.model.event_list import EventList
+from hepfit.model.joint_shape import centres_of, volumes_of
 from hepfit.model.measurements import MeasuredChannel, Measurements, Points, Trials
 from hepfit.model.sample import Sample
 from hepfit.results import Array
@@ -50,6 +51,8 @@ class Rows:
     factors: Array | None = None
     """What multiplies a shape's integral over each interval, and its density at each point."""
     are_bins: bool = False
+    coordinates: Array | None = None
+    """With several observables, a line for each point."""
 
     def __len__(self) -> int:
         return len(self.lower) + len(self.points)
@@ -61,6 +64,10 @@ class Rows:
             return _measured_rows(channel, channel.measurements)
         sizes = sum((_sizes(sample, free) for sample in channel.samples), np.zeros(channel.bins))
         sizes = np.where(sizes > 0, np.maximum(sizes, 1e-15), 1.0)
+        if channel.at_centres and channel.shapes:
+            centres = centres_of(channel.axes)
+            sampled = cls(channel, _nothing(), _nothing(), Cost.POISSON, channel.weights, sizes, centres[:, 0])
+            return replace(sampled, factors=volumes_of(channel.axes), are_bins=True, coordinates=centres)
         return cls(channel, channel.edges[:-1], channel.edges[1:], Cost.POISSON, channel.weights, sizes, are_bins=True)
 
     def data(self, bins: Array) -> Array:
@@ -123,6 +130,8 @@ class EventRows(Rows):
 
     @classmethod
     def of_events(cls, channel: Channel, seen: ChannelEvents, level: int) -> Self:
+        if seen.coordinates is not None:
+            return cls._of_coordinates(channel, seen, seen.coordinates)
         events = _weighted_points(seen.events)
         span, panels = (channel.edges[0], channel.edges[-1]), FIRST_PANELS * FINER**level
         if len(events.x) <= 2 * SPARSE * panels:
@@ -158,6 +167,31 @@ class EventRows(Rows):
             finer_events=finer,
         )
 
+    @classmethod
+    def _of_coordinates(cls, channel: Channel, seen: ChannelEvents, coordinates: Array) -> Self:
+        """The first row, which has no coordinates, is the whole sample. The guards are the cells' centres."""
+        guards, volumes = centres_of(channel.axes), volumes_of(channel.axes)
+        total = sum(abs(shape.amount) for shape in channel.shapes) or 1.0
+        counts = [1, len(guards), len(coordinates)]
+        mean_density = total / volumes.sum()
+        all_coordinates = np.concatenate([np.full((1, len(channel.axes)), np.nan), guards, coordinates])
+        weights = np.ones(len(coordinates))
+        return cls(
+            channel=channel,
+            lower=_nothing(),
+            upper=_nothing(),
+            points=all_coordinates[:, 0],
+            coordinates=all_coordinates,
+            costs=np.repeat([Cost.POISSON, Cost.POISSON, Cost.EVENT], counts),
+            scales=np.repeat([1.0, np.inf, mean_density], counts),
+            factors=np.concatenate([[1.0], volumes, weights]),
+            sizes=np.repeat([total, total / len(guards), mean_density], counts),
+            seen=seen,
+            level=0,
+            events=WeightedPoints(coordinates[:, 0], weights, weights),
+            finer_events=None,
+        )
+
     def _of_events(self, values: Array) -> Array:
         """With zeros for the other rows."""
         return np.pad(values, (len(self) - len(values), 0))
@@ -181,6 +215,8 @@ class EventRows(Rows):
     def describe(self, row: int) -> str:
         if row < len(self.lower):
             return f"channel {self.channel.name!r}"
+        if self.coordinates is not None:
+            return f"channel {self.channel.name!r} at ({', '.join(f'{x:.6g}' for x in self.coordinates[row])})"
         return f"channel {self.channel.name!r} at x = {self.points[row - len(self.lower)]:.6g}"
 
 

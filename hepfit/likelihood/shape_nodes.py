@@ -3,13 +3,15 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from hepfit.formula import tree
+from hepfit.formula.integrals import integrand_of, with_panels_halved
 from hepfit.likelihood.layout import Total
 from hepfit.likelihood.rows import EventRows, Rows
+from hepfit.model.joint_shape import JointShape, by_observable, observable
 from hepfit.model.placed_shape import PlacedShape
 from hepfit.model.quadrature import Grid, Move, Panels
 from hepfit.results import Array
@@ -33,10 +35,12 @@ class ShapeNodes:
         Among events the nodes follow a peak too, or a fit would gain without end by hiding it between two of them.
         """
         follow_peaks = isinstance(rows, EventRows)
+        shape = shape.with_panels(values)
         intervals = whole = None
         if len(rows.lower):
             intervals = shape.integrand(values, shape.span).panels(rows.lower, rows.upper, free, accuracy, follow_peaks)
-        if shape.normalised and not (rows.are_bins and shape.is_normalised_over_its_bins):
+        is_sum_of_rows = rows.are_bins and intervals is not None and shape.is_normalised_over_its_bins
+        if shape.normalised and not is_sum_of_rows:
             integrand, lower, upper = shape.normalisation(values)
             whole = integrand.panels(lower, upper, free, accuracy, follow_peaks)
         return cls(shape, rows, intervals, whole)
@@ -44,7 +48,27 @@ class ShapeNodes:
     def halved(self, rows: Rows) -> Self:
         """With every panel cut in two, for rows that have the same intervals."""
         intervals, whole = (None if panels is None else panels.halved() for panels in (self.intervals, self.whole))
-        return replace(self, rows=rows, intervals=intervals, whole=whole)
+        shape = replace(self.shape, formula=with_panels_halved(self.shape.formula))
+        return replace(self, shape=shape, rows=rows, intervals=intervals, whole=whole)
+
+    def summand(self) -> tuple[tree.Node, Grid, dict[Any, Array]]:
+        """What the kernels add up, the grid that they add it on, and its inputs at that grid's points."""
+        formula, grid = self.shape.formula, self.grid
+        inputs: dict[Any, Array] = {"x": grid.points}
+        if isinstance(self.shape, JointShape) and self.rows.coordinates is not None:
+            inputs = dict(by_observable(self.rows.coordinates))
+            if isinstance(self.rows, EventRows):  # a density is 1 in the row that has no coordinates
+                formula = tree.call("where", tree.call("less", observable(0), np.inf), formula, 1.0)
+        outermost = integrand_of(formula)
+        if outermost is None:
+            return formula, grid, inputs
+
+        # The nodes of a convolution become points, which keeps its tape short.
+        integrand, rule = outermost
+        places, weights = (each.ravel() for each in rule.nodes())
+        inputs = {key: np.repeat(values, len(places)) for key, values in inputs.items()}
+        inputs[rule.variable] = np.tile(places, len(grid.points))
+        return integrand, grid.repeated(weights), inputs
 
     @property
     def is_local(self) -> bool:

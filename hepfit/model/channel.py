@@ -16,6 +16,7 @@ from hepfit.model.edges import Edges
 from hepfit.model.event_weights import checked_weights, merged
 from hepfit.model.fine_bins import EVEN_BINS, first_edges, resolving, with_cuts
 from hepfit.model.histogram import BinMap, Histogram, SignedHistogram
+from hepfit.model.joint_shape import Axes, JointShape
 from hepfit.model.modifiers import BinFactor, Formula, NormFactor
 from hepfit.model.placed_shape import PlacedShape
 from hepfit.model.region import Region
@@ -54,6 +55,8 @@ class Channel:
     """Whether its data are events, or were before they were dropped. Its bins then follow from its shapes."""
     floored: bool
     """Whether a negative total counts as zero in a bin without events, as in a datacard. If not, it is forbidden."""
+    at_centres: bool
+    """Whether its shapes are taken at the bins' centres, as in RooFit, and its counts as events there."""
     edges: Array = field(init=False)
 
     def __init__(
@@ -71,6 +74,7 @@ class Channel:
         event_weights: Any = None,
         unbinned: bool = False,
         floored: bool = False,
+        at_centres: bool = False,
     ) -> None:
         with located(f"channel {checked_name(name, 'channel')!r}"):
             samples = tuple(samples)
@@ -86,6 +90,7 @@ class Channel:
             vars(self).update(name=name, samples=samples, data=data, window=window, sidebands=sidebands)
             vars(self).update(masked=bool(masked), luminosity_scale=luminosity_scale, unbinned=unbinned)
             vars(self).update(event_weights=event_weights, bin_mask=None, floored=bool(floored))
+            vars(self)["at_centres"] = bool(at_centres)
             if unbinned:
                 self._refuse_what_needs_bins()
                 vars(self)["edges"] = self._own_edges()
@@ -188,6 +193,12 @@ class Channel:
     @property
     def shapes(self) -> list[PlacedShape]:
         return [sample.shape for sample in self.samples if sample.shape]
+
+    @property
+    def axes(self) -> Axes:
+        """The edges along each observable."""
+        first, *_ = [*self.shapes, None]
+        return first.axes if isinstance(first, JointShape) else (np.asarray(self.edges),)
 
     @property
     def counts(self) -> Array:

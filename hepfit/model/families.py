@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from hepfit.errors import HepfitError
-from hepfit.formula.parser import parse
-from hepfit.formula.tree import Node, call, constant, name
+from hepfit.formula.tree import Node, call, name
+from hepfit.model import lineshapes
 from hepfit.model.landmarks import X
 from hepfit.model.parameter import Parameter
 from hepfit.model.region import Region
@@ -31,6 +31,7 @@ class Family:
     default_order: int = 0
     searched: bool = False
     """Whether a fit needs a search for its start, since it has local minima."""
+    has_threshold: bool = False
 
 
 def _positive(text: str, start: float, least: float = 0.0) -> Parameter:
@@ -40,13 +41,8 @@ def _positive(text: str, start: float, least: float = 0.0) -> Parameter:
 def _chebyshev_sum(order: int, span: Region) -> Built:
     """c1 T1(t) + ... + cn Tn(t), with t from -1 to 1 over the range."""
     t = (2 * X - (span.lower + span.upper)) * (1 / (span.upper - span.lower))
-    total = constant(0)
-    for k in range(1, order + 1):
-        square, polynomial = t * t, constant(2 ** (k - 1))
-        for j in range(1, k // 2 + 1):  # Horner's rule in t^2
-            polynomial = polynomial * square + (-1) ** j * 2 ** (k - 2 * j) * k * math.comb(k - j, j) / (2 * (k - j))
-        total += name(f"c{k}") * (polynomial * t if k % 2 else polynomial)
-    return total, [Parameter(f"c{k}", 0.0) for k in range(1, order + 1)]
+    parameters = [Parameter(f"c{k}", 0.0) for k in range(1, order + 1)]
+    return lineshapes.chebyshev_sum(t, [name(parameter.name) for parameter in parameters]), parameters
 
 
 def _chebyshev(order: int, span: Region) -> Built:
@@ -62,9 +58,7 @@ def _exponential_polynomial(order: int, span: Region) -> Built:
 def _bernstein(order: int, span: Region) -> Built:
     """The coefficients are each term's share of the events; the first has what the others leave."""
     t = (X - span.lower) * (1 / (span.upper - span.lower))
-    first, *terms = (
-        math.comb(order, k) * call("power", t, k) * call("power", 1 - t, order - k) for k in range(order + 1)
-    )
+    first, *terms = lineshapes.bernstein_terms(t, order)
     formula = sum((name(f"c{k}") * (term - first) for k, term in enumerate(terms, start=1)), first)
     return formula, [Parameter(f"c{k}", 1 / (order + 1)) for k in range(1, order + 1)]
 
@@ -104,31 +98,43 @@ def _dijet(order: int, span: Region) -> Built:
     return call("exp", exponent), [*parameters, Parameter("sqrt_s", 13000.0, (span.upper, math.inf), fixed=True)]
 
 
-def _tail(distance: str, alpha: str, n: str, core: str) -> str:
-    """Crystal Ball: beyond alpha sigma, the power law that continues the core smoothly."""
-    return (
-        f"({distance} > {alpha} ? exp(-{alpha}^2 / 2 - {n} * log(1 + {alpha} / {n} * ({distance} - {alpha}))) : {core})"
-    )
+def _peak(lineshape: Callable[..., Node], names: tuple[str, ...], order: int, span: Region) -> Built:
+    """`names` are the arguments of the lineshape, after x and the mass."""
+    length = span.upper - span.lower
+    parameters = [Parameter(MASS, span.lower + length / 2, span)]
+    for each in sorted(names, key=lambda each: (not each.startswith(WIDTHS), each)):
+        if each.startswith(WIDTHS):
+            parameters.append(_positive(each, length / 30, length * 1e-6))
+        elif each == "gamma":
+            parameters.append(Parameter(each, 0.0))
+        else:
+            parameters.append(_positive(each, 5.0 if each.startswith("n") else 1.5, 0.01))
+    return lineshape(X, name(MASS), *map(name, names)), parameters
 
 
-_BELOW, _ABOVE = "((mass - x) / sigma)", "((x - mass) / sigma)"
-_CORE = f"exp(-0.5 * {_ABOVE}^2)"
+def _argus(order: int, span: Region) -> Built:
+    end = Parameter("end", span.upper, (span.lower, math.inf))
+    parameters = [end, Parameter("slope", -1.0), Parameter("power", 0.5, (0.0, math.inf), fixed=True)]
+    return lineshapes.argus(X, *(name(parameter.name) for parameter in parameters)), parameters
 
 
-def _peak(text: str, order: int, span: Region) -> Built:
-    formula, length = parse(text), span.upper - span.lower
-    widths = {each: _positive(each, length / 30, length * 1e-6) for each in ("sigma", "width")}
-    known = {MASS: Parameter(MASS, span.lower + length / 2, span), **widths}
-    names = sorted(set(formula.names()) - {"x"}, key=lambda each: (each != MASS, each not in known, each))
-    return formula, [known.get(each) or _positive(each, 1.5 if "alpha" in each else 5.0, 0.01) for each in names]
+def _decay(order: int, span: Region) -> Built:
+    length = span.upper - span.lower
+    parameters = [_positive("lifetime", length / 8, length * 1e-6), _positive("sigma", length / 30, length * 1e-6)]
+    formula = lineshapes.smeared_decay(X - name("bias"), name("lifetime"), name("sigma"))
+    return formula, [*parameters, Parameter("bias", 0.0, fixed=True)]
 
 
-PEAKS = {
-    "gaussian": _CORE,
-    "crystal_ball": _tail(f"(alpha < 0 ? {_ABOVE} : {_BELOW})", "abs(alpha)", "n", _CORE),
-    "double_crystal_ball": _tail(_BELOW, "alpha_low", "n_low", _tail(_ABOVE, "alpha_high", "n_high", _CORE)),
-    "breit_wigner": "1 / ((x - mass)^2 + width^2 / 4)",
-    "voigt": "faddeeva((x - mass) / (sqrt(2) * sigma), width / (sqrt(8) * sigma))",
+WIDTHS = ("sigma", "width")
+PEAKS: dict[str, tuple[Callable[..., Node], tuple[str, ...]]] = {
+    "gaussian": (lineshapes.gaussian, ("sigma",)),
+    "bifurcated_gaussian": (lineshapes.bifurcated_gaussian, ("sigma_low", "sigma_high")),
+    "crystal_ball": (lineshapes.crystal_ball, ("sigma", "alpha", "n")),
+    "double_crystal_ball": (lineshapes.double_crystal_ball, ("sigma", "alpha_low", "n_low", "alpha_high", "n_high")),
+    "breit_wigner": (lineshapes.breit_wigner, ("width",)),
+    "voigt": (lineshapes.voigt, ("sigma", "width")),
+    "johnson": (lineshapes.johnson, ("width", "gamma", "delta")),
+    "landau": (lineshapes.landau, ("width",)),
 }
 FAMILIES = {
     "constant": Family(lambda _, span: _chebyshev(0, span)),
@@ -141,7 +147,9 @@ FAMILIES = {
     "bernstein": Family(_bernstein, range(MOST_ORDER + 1), 3),
     "chebyshev": Family(_chebyshev, range(MOST_ORDER + 1), 3),
     "dijet": Family(_dijet, range(1, 6), 2),
-    **{key: Family(partial(_peak, text), searched=True) for key, text in PEAKS.items()},
+    "argus": Family(_argus, searched=True, has_threshold=True),
+    "decay": Family(_decay, searched=True),
+    **{key: Family(partial(_peak, *peak), searched=True) for key, peak in PEAKS.items()},
 }
 
 

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from hepfit.formula.functions import PYTHON, evaluate
+from hepfit.formula.integrals import outside_integrals
+from hepfit.formula.pieces import PIECES
 from hepfit.formula.tree import Node, constant, name
 from hepfit.results import Array
 
@@ -14,7 +16,7 @@ PROBES = 257
 BEYOND = 0.05
 """A threshold may enter the axis during a fit, so it is looked for this share of the axis beyond either end."""
 MOST_LANDMARKS = 12
-CHORD_STEPS = 3
+CHORD_PIECES = 3
 """After these, a root that has moved by d is off by about d^4."""
 COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "minimum", "maximum")
 KINKS = ("abs", "sqrt", "log", "log10", "log2")
@@ -48,6 +50,12 @@ def landmarks_of(
     return sorted(found.values(), key=lambda landmark: landmark.position)
 
 
+def breaks_of(formula: Node) -> Array:
+    """Where its pieces meet on the axis, if it is given piece by piece."""
+    pieces = [node for node in outside_integrals(formula) if node.operation == PIECES and node.arguments == (X,)]
+    return np.unique([knot for node in pieces for knot in node.value.knots])
+
+
 def is_whole_number(node: Node) -> bool:
     return not node.names() and float(evaluate(node, {})).is_integer()
 
@@ -58,7 +66,7 @@ def _innermost_first(levels: Iterator[Node]) -> list[Node]:
 
 def _threshold_levels(formula: Node) -> Iterator[Node]:
     """The parts of a formula that pass through zero at a threshold."""
-    for node in formula.walk():
+    for node in outside_integrals(formula):
         if node.operation in COMPARISONS:
             yield node.arguments[0] - node.arguments[1]
         elif node.operation in KINKS or (node.operation == "power" and not is_whole_number(node.arguments[1])):
@@ -67,7 +75,7 @@ def _threshold_levels(formula: Node) -> Iterator[Node]:
 
 def _peak_levels(formula: Node, is_smooth: bool) -> Iterator[Node]:
     """Those that pass through zero at a peak. Any parameter of a Python function may be a position."""
-    for node in formula.walk():
+    for node in outside_integrals(formula):
         if node.operation == "subtract" and X in node.arguments:
             yield node
         elif node.operation == "power" and not is_smooth:
@@ -99,7 +107,7 @@ def _root(level: Node, values: Mapping[str, float], lower: float, upper: float) 
 
     slope = (level_at(upper + reach) - level_at(upper - reach)) / (2 * reach)
     root = constant(upper)
-    for _ in range(CHORD_STEPS):
+    for _ in range(CHORD_PIECES):
         root -= level_at(root) / slope
     if not abs(evaluate(root, values) - upper) < 1e-3 * reach:  # a pole or a step, which has no slope to follow
         root = constant(upper)
@@ -108,7 +116,7 @@ def _root(level: Node, values: Mapping[str, float], lower: float, upper: float) 
 
 def written_positions(formula: Node) -> list[Node]:
     """Each p of an x - p or p - x in it that depends on a parameter."""
-    positions = dict.fromkeys(map(_written_position, formula.walk()))
+    positions = dict.fromkeys(map(_written_position, outside_integrals(formula)))
     return [position for position in positions if position is not None and position.names()]
 
 

@@ -17,13 +17,16 @@ from hepfit.formula.tree import Node
 from hepfit.model.channel import Channel, Data
 from hepfit.model.definitions import Definitions
 from hepfit.model.formula_starts import starts_for_yields
+from hepfit.model.given_shape import GivenShape
 from hepfit.model.modifiers import (
     BinErrors,
     BinFactor,
     BinShift,
+    Choice,
     Formula,
     Lumi,
     Modifier,
+    NamedFactors,
     NormFactor,
     ShapeFactor,
     StatError,
@@ -104,7 +107,19 @@ class Model:
     @property
     def curved_parameters(self) -> set[str]:
         """Those that some sample's size is not linear in."""
-        return set().union(*map(curved_names, {sample.size_formula for sample in self.samples}))
+        constrained = frozenset(name for name, each in self.parameters.items() if each.constraint) - set(self.pois)
+        formulas = {sample.size_formula for sample in self.samples}
+        return set().union(*(curved_names(formula, constrained) for formula in formulas))
+
+    @property
+    def choices(self) -> dict[str, list[int]]:
+        """The values of each parameter that chooses among samples."""
+        values: dict[str, set[int]] = {}
+        for sample in self.samples:
+            for modifier in sample.modifiers:
+                if type(modifier) is Choice:
+                    values.setdefault(modifier.name, set()).add(modifier.value)
+        return {name: sorted(own) for name, own in values.items()}
 
     def nominal(self, channel: Channel) -> dict[str, Array]:
         """Each sample's bins before any modifier; a shape's at the starts."""
@@ -239,7 +254,7 @@ class Model:
         """Of the shapes that share a parameter, those that state its settings must agree; the rest follow."""
         for shape in self.shapes:
             for parameter in shape.parameters:
-                if parameter.name not in shape.guessed:
+                if parameter.name not in shape.guessed and not isinstance(shape.source, GivenShape):
                     self._add_stated(parameter)
         for shape in self.shapes:
             for parameter in shape.parameters:
@@ -280,7 +295,7 @@ class Model:
         """The number of a modifier's first bin in one more channel."""
         if before.kind is not type(modifier) or modifier.name in self.parameters:
             raise HepfitError("a modifier of another kind has the same name; rename one")
-        if before.kind in (StatError, BinShift):
+        if before.kind in (StatError, BinShift, NamedFactors):
             return before.bins
         if before.bins not in (0, bins):
             raise HepfitError(f"it has {bins} bins here and {before.bins} elsewhere; rename one")
@@ -289,6 +304,8 @@ class Model:
     def _add_bins(self, channel: Channel, total: "BinTotal", first: int) -> None:
         modifier = total.modifier
         names = [f"{modifier.name}[{first + index}]" for index in range(channel.bins)]
+        if isinstance(modifier, NamedFactors):
+            names = list(modifier.bin_names)
         self.bin_parameters[channel.name, modifier.name] = names
         self.bin_modifiers |= dict.fromkeys(names, modifier.name)
         for parameter in map(modifier.bin_parameter, names, total.contents.tolist(), total.variances.tolist()):
@@ -326,7 +343,9 @@ def bin_totals(channel: Channel) -> dict[str, BinTotal]:
             if not isinstance(modifier, BinFactor):
                 continue
             first, contents, variances = totals.get(modifier.name, BinTotal(modifier, zeros, zeros))
-            can_share = type(first) is type(modifier) and isinstance(modifier, StatError | BinShift | ShapeFactor)
+            can_share = type(first) is type(modifier) and isinstance(
+                modifier, StatError | BinShift | ShapeFactor | NamedFactors
+            )
             if modifier.name in totals and not can_share:
                 raise HepfitError(
                     f"channel {channel.name!r}, sample {sample.name!r}: the name {modifier.name!r} is taken; "

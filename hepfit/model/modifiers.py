@@ -3,6 +3,7 @@
 Modifiers with the same name share their parameter, across samples and channels.
 """
 
+import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -12,6 +13,7 @@ import numpy as np
 
 from hepfit.errors import HepfitError
 from hepfit.formula import tree
+from hepfit.formula.functions import has_text
 from hepfit.formula.parser import parse
 from hepfit.formula.text import text_of
 from hepfit.inputs.histograms import numbers
@@ -69,16 +71,22 @@ class Formula(Factor):
     A name that nothing else defines becomes a free parameter that starts at 1.
     """
 
+    whole: tree.Node | None = field(default=None, kw_only=True, repr=False)
+    """The formula, where no text can hold it, as with a spline from a model file."""
+
     @classmethod
     def of(cls, formula: tree.Node) -> Self:
-        return cls(text_of(formula))
+        if has_text(formula):
+            return cls(text_of(formula))
+        digest = hashlib.sha256(repr(formula).encode()).hexdigest()
+        return cls(f"function {digest[:12]} of {', '.join(formula.names())}", whole=formula)
 
     @property
     def formula(self) -> tree.Node:
-        return parse(self.name)
+        return self.whole or parse(self.name)
 
     def attached(self, nominal: Histogram) -> Self:
-        parse(self.name)
+        self.names()  # which refuses bad text
         return self
 
     def names(self) -> tuple[str, ...]:
@@ -109,6 +117,22 @@ class Lumi(Factor):
 
 
 @dataclass(frozen=True, eq=False)
+class Choice(Factor):
+    """The sample is there only while the parameter, a whole number, has this value. Fits try all its values."""
+
+    value: int
+    penalty: float = 0.0
+    """What the sample then adds to -2 ln L."""
+
+    @property
+    def formula(self) -> tree.Node:
+        return tree.call("equal", tree.name(self.name), self.value)
+
+    def parameters(self) -> tuple[Parameter, ...]:
+        return (Parameter(self.name, 0.0),)
+
+
+@dataclass(frozen=True, eq=False)
 class Systematic(Modifier):
     """A modifier whose parameter counts standard deviations: `hi` holds at +1 and `lo` at -1."""
 
@@ -131,6 +155,25 @@ class NormSys(Systematic):
                 "be positive; put a floor such as 0.01 on them, or use a histosys, which is linear"
             )
         return self
+
+
+def _coefficients_from_ends() -> Array:
+    """The matrix that gives c1, ..., c6 from the value, slope and curvature of c1 a + ... + c6 a^6 at +1 and -1."""
+    powers = np.arange(1.0, 7.0)
+    values = [a**powers for a in (1, -1)]
+    slopes = [powers * a ** (powers - 1) for a in (1, -1)]
+    curvatures = [powers * (powers - 1) * a ** (powers - 2) for a in (1, -1)]
+    return np.linalg.inv(np.array(values + slopes + curvatures))
+
+
+_COEFFICIENTS_FROM_ENDS = _coefficients_from_ends()
+
+
+def polynomial_within_one_sigma(hi: Array, lo: Array) -> Array:
+    """Lines c1, ..., c6 of the polynomials that meet hi^a at +1 and lo^-a at -1, with two derivatives."""
+    log_hi, log_lo = np.log(hi), np.log(lo)
+    ends = np.array([hi - 1, lo - 1, hi * log_hi, -lo * log_lo, hi * log_hi**2, lo * log_lo**2])
+    return np.asarray(np.einsum("ij,jk->ik", _COEFFICIENTS_FROM_ENDS, ends))
 
 
 @methods_check_options
@@ -196,6 +239,19 @@ def can_go_negative(nominal: Array, morphs: Sequence[HistoSys]) -> bool:
     return bool(np.any(nominal < MORPH_REACH * np.sqrt(falls) + dips))
 
 
+def floored_like_root(modifiers: list[Modifier], nominal: Array) -> list[Modifier]:
+    """ROOT stops a morphed bin at zero. That takes a `Morph`, where a bin can get there."""
+    morphs = [modifier for modifier in modifiers if isinstance(modifier, HistoSys)]
+    if not morphs or not can_go_negative(nominal, morphs):
+        return modifiers
+    floored = []
+    for modifier in modifiers:
+        if isinstance(modifier, HistoSys):
+            modifier = Morph(modifier.name, modifier.hi, modifier.lo, normalised=False, origins=modifier.origins)
+        floored.append(modifier)
+    return floored
+
+
 @dataclass(frozen=True, eq=False)
 class BinFactor(Modifier):
     """A modifier with one parameter a bin, `name[i]`."""
@@ -212,6 +268,26 @@ class ShapeFactor(BinFactor):
 
     def bin_parameter(self, name: str, content: float, variance: float) -> Parameter | None:
         return Parameter(name, 1.0, POSITIVE) if content else None
+
+
+@dataclass(frozen=True, eq=False)
+class NamedFactors(BinFactor):
+    """A factor in each bin, with the name that a model file gave it. The file's constraints are settings."""
+
+    bin_names: tuple[str, ...]
+
+    def attached(self, nominal: Histogram) -> Self:
+        if len(self.bin_names) != len(nominal):
+            raise HepfitError(f"the sample has {len(nominal)} bins, so it needs as many parameters")
+        return self
+
+    def mapped(self, bins: BinMap) -> Self:
+        if bins.merges:
+            raise HepfitError(f"{self.name!r} has a parameter with its own constraint in each bin; merge no bins")
+        return replace(self, bin_names=self.bin_names[bins.cuts[0] : bins.cuts[-1]])
+
+    def bin_parameter(self, name: str, content: float, variance: float) -> Parameter | None:
+        return Parameter(name, 1.0, POSITIVE)
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from hepfit.errors import HepfitError
 from hepfit.formula import tree
 from hepfit.formula.functions import evaluate
+from hepfit.formula.integrals import has_integrals, with_panels
 from hepfit.model.histogram import BinMap, Histogram
 from hepfit.model.landmarks import landmarks_of
 from hepfit.model.parameter import Parameter
@@ -111,8 +112,18 @@ class PlacedShape:
     def is_normalised_over_its_bins(self) -> bool:
         return self.normalised and self.anchor in (None, Anchor(self.span))
 
+    def with_panels(self, values: Mapping[str, float]) -> Self:
+        """With panels for the integrals inside its formula, which are accurate at these values."""
+        if not has_integrals(self.formula):
+            return self
+        return replace(self, formula=with_panels(self.formula, {**values, **self._probes()}, evaluate))
+
+    def _probes(self) -> Mapping[Any, Array]:
+        """Places all over its axis."""
+        return {"x": self.edges}
+
     def integrand(self, values: Mapping[str, float], span: tuple[float, float]) -> Integrand:
-        landmarks = landmarks_of(self.formula, values, span, is_smooth=self.source.is_built_in)
+        landmarks = landmarks_of(self.formula, values, span, is_smooth=self.source.is_smooth)
         return Integrand(self.formula, values, landmarks)
 
     def normalisation(self, values: Mapping[str, float]) -> tuple[Integrand, Array, Array]:

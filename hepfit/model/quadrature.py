@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from hepfit.formula.functions import evaluate
 from hepfit.formula.tree import Node, call
-from hepfit.model.landmarks import Landmark
+from hepfit.model.landmarks import Landmark, breaks_of
 from hepfit.results import Array
 
 Indices = NDArray[np.intp]
@@ -67,6 +67,14 @@ class Grid(NamedTuple):
             np.concatenate([self.weights, other.weights]),
             np.concatenate([self.rows, other.rows + first_row]),
             tuple(moves),
+        )
+
+    def repeated(self, weights: Array) -> "Grid":
+        """With each node once for each of these weights, which multiply its own."""
+        count = len(weights)
+        moves = tuple(Move(m.shift, np.repeat(m.shares, count), np.repeat(m.stretches, count)) for m in self.moves)
+        return Grid(
+            np.repeat(self.points, count), np.outer(self.weights, weights).ravel(), np.repeat(self.rows, count), moves
         )
 
     def sums(self, formula: Node, values: Mapping[str, Any]) -> Array:
@@ -188,7 +196,7 @@ class Integrand:
         return adapted
 
     def _graded(self, lower: Array, upper: Array) -> Panels:
-        panels = Panels.even(lower, upper, FIRST_PANELS)
+        panels = Panels.even(lower, upper, FIRST_PANELS).cut_at(breaks_of(self.formula))
         distances = (upper[-1] - lower[0]) * np.concatenate([-GRADING, [0.0], GRADING])
         for landmark in self.landmarks:
             panels = panels.cut_at(landmark.position + distances)

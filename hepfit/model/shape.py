@@ -78,6 +78,11 @@ class Shape:
     def is_built_in(self) -> bool:
         return self.function in FAMILIES
 
+    @property
+    def is_smooth(self) -> bool:
+        """Whether it is known to have no threshold."""
+        return self.is_built_in and not FAMILIES[self.function].has_threshold
+
     def with_settings(self, settings: Mapping[str, Mapping[str, Any]]) -> "Shape":
         return Shape(self.function, order=self.order, edges=self.edges, **{**self.parameters, **settings})
 

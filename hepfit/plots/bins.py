@@ -166,6 +166,10 @@ def spectrum_of(
     spectrum = _of_channel(channel, place, yields)
     if len(channels) > 1:
         spectrum = replace(spectrum, channel=channel.name)
+    first_axis, *other_axes = channel.axes
+    if other_axes:  # the projection onto the first observable
+        slices = BinMap(np.arange(len(first_axis)) * math.prod(len(edges) - 1 for edges in other_axes))
+        spectrum = replace(spectrum.mapped(slices), edges=first_axis)
     rebin = options.get("rebin")
     rounding = channel.rounding
     if rounding and isinstance(rebin, int | None):

@@ -22,6 +22,8 @@ def rebinned(channel: Channel, by: int | Sequence[float] | Array) -> Channel:
             raise HepfitError("it is unbinned, so it has no bins to merge; give rebin the edges")
         channel = channel.cut_at(by).binned()
         bins = BinMap.rebinning(channel.edges, by)
+    if channel.at_centres and len(channel.axes) == 1:
+        channel = replace(channel, at_centres=False)
     return channel.mapped(bins)
 
 

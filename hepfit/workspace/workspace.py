@@ -196,9 +196,11 @@ class Workspace(Displayed, ProblemSource):
 
     @cached_property
     def likelihood(self) -> "CompiledLikelihood":
+        from hepfit.likelihood.choosing import ChoosingLikelihood
         from hepfit.likelihood.compiled import CompiledLikelihood
 
-        return CompiledLikelihood(self.model, self.data)
+        kind = ChoosingLikelihood if self.model.choices else CompiledLikelihood
+        return kind(self.model, self.data)
 
     @cached_property
     def problem(self) -> Problem:

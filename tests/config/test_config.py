@@ -193,7 +193,7 @@ def test_load_refuses_what_it_cannot_use(load, tmp_path):
     (tmp_path / "cut.json").write_text('{"channels": [')
     for name, message in {
         "cc.yaml": "did you mean 'c.yaml'",
-        "m.root": "no config or model",
+        "m.root": "no RooWorkspace.*name it in a config",
         "cut.json": "line 1",
     }.items():
         with pytest.raises(hepfit.HepfitError, match=message):

@@ -54,17 +54,21 @@ def test_toy_limits(reference, card, published, error):
     assert limit.observed == pytest.approx(published, abs=2 * error)
 
 
-def test_a_roo_workspace_is_refused(reference):
-    with pytest.raises(hepfit.HepfitError, match=r"line 6: 'w:sig' is in a RooWorkspace"):
-        hepfit.load(reference / "combine/paper/datacard-3-parametric-analysis.txt")
+def test_every_parametric_card_has_combines_limit(reference):
+    cards = json.loads((reference / "cards/reference.json").read_text())["cards"]
+    with_limits = {name: card for name, card in cards.items() if card["kind"] == "parametric" and "limit" in card}
+    assert len(with_limits) > 5
+    for name, card in with_limits.items():
+        workspace = hepfit.load(reference / "cards" / name, mass=card["mass"]).fix(card.get("fix", {}))
+        assert hepfit.upper_limit(workspace, method="asymptotic").observed == pytest.approx(card["limit"], rel=0.01)
 
 
-def test_every_template_card_has_combines_likelihood(reference):
+def test_every_card_with_shapes_has_combines_likelihood(reference):
     """Two cards need Combine's floor on an empty bin's total, where hepfit's likelihood ends."""
     cards = json.loads((reference / "cards/reference.json").read_text())["cards"]
     floored = ("corners/mc_negtot.txt", "long_exercise/datacard_part3.txt")
     for name, card in cards.items():
-        if card["kind"] != "template" or "quirk" in card:
+        if card["kind"] not in ("template", "parametric") or "quirk" in card:
             continue
         workspace = hepfit.load(reference / "cards" / name, mass=card["mass"])
         twice_nll = workspace.fix(card.get("fix", {})).likelihood.twice_nll

@@ -18,7 +18,7 @@ from hepfit.formats import json_text, saved
 from hepfit.formats.saved import schema
 from hepfit.formats.saved.kinds import Record
 from hepfit.model.histogram import BlindedHistogram
-from hepfit.model.modifiers import Modifier
+from hepfit.model.modifiers import Choice, Modifier, NamedFactors
 
 pytestmark = pytest.mark.usefixtures("quiet")
 VERSION_1 = Path(__file__).parents[1] / "data/workspace_version_1.json"
@@ -125,9 +125,8 @@ def test_the_schema_has_every_modifier_and_every_field_of_its_classes():
         fields = {field.name for field in dataclasses.fields(record.of) if field.init} - {"origins", *record.ignored}
         assert fields == record.fields.keys(), record.tag
     public = [getattr(hepfit, name) for name in hepfit.__all__]
-    assert {kind for kind in public if isinstance(kind, type) and issubclass(kind, Modifier)} == {
-        *schema.MODIFIER.by_class
-    }
+    modifiers = {kind for kind in public if isinstance(kind, type) and issubclass(kind, Modifier)}
+    assert modifiers | {Choice, NamedFactors} == {*schema.MODIFIER.by_class}  # only model files make those two
 
 
 def test_size_is_limited(tmp_path):

@@ -59,6 +59,16 @@ KNOWN = [
     ),
     (Shape("breit_wigner", mass=125, width=3), stats.cauchy(125, 1.5).pdf),
     (Shape("voigt", mass=125, sigma=2, width=3), lambda x: special.voigt_profile(x - 125, 2, 1.5)),
+    (
+        Shape("bifurcated_gaussian", mass=125, sigma_low=5, sigma_high=2),
+        lambda x: np.exp(-0.5 * ((x - 125) / (5 if x < 125 else 2)) ** 2),
+    ),
+    (Shape("johnson", mass=125, width=3, gamma=0.5, delta=1.2), stats.johnsonsu(0.5, 1.2, 125, 3).pdf),
+    (
+        Shape("landau", mass=120, width=2),
+        stats.landau(120 + 2 * np.log(np.pi / 2), np.pi).pdf,  # SciPy's scale is pi / 2 times ROOT's
+    ),
+    (Shape("argus", end=157, slope=-2), stats.argus(2, scale=157).pdf),
     (Shape("(x - 90)^a * TMath::Exp(-x / b)", a=1.5, b=12), lambda x: (x - 90) ** 1.5 * np.exp(-x / 12)),
 ]
 
@@ -86,6 +96,12 @@ class TestEveryFamily:
         free = Shape(shape.function, order=shape.order, **given)
         fit = hepfit.fit(Workspace(background=free, data=(1e5 * shares(density), EDGES)))
         assert (fit.valid, fit.twice_nll) == (True, pytest.approx(0, abs=1e-4))
+
+
+def test_a_decay_is_an_exponential_with_a_gaussian_resolution():
+    edges, density = np.linspace(-1, 8, 31), stats.exponnorm(1.5 / 0.3, 0, 0.3).pdf
+    fit = hepfit.fit(Workspace(background={"b": Shape("decay")}, data=(1e5 * shares(density, edges), edges)))
+    assert (fit.values["b_lifetime"], fit.values["b_sigma"]) == pytest.approx((1.5, 0.3), rel=1e-4)
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)

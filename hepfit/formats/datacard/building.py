@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,10 +10,12 @@ from hepfit.errors import HepfitError, choose, listing, located, matching, warn
 from hepfit.formats.datacard.card import DATA, FROM_HISTOGRAM, Card, CardColumn
 from hepfit.formats.datacard.joining import joined
 from hepfit.formats.datacard.mc_statistics import with_statistics
-from hepfit.formats.datacard.parameters import formulas_of, settings_of
+from hepfit.formats.datacard.parameters import formulas_of, rename_for_formulas, settings_of
 from hepfit.formats.datacard.parser import parse
 from hepfit.formats.datacard.samples import sample_of
 from hepfit.formats.datacard.templates import CardTemplates
+from hepfit.formats.settings import ParameterSettings
+from hepfit.formula import tree
 from hepfit.formula.roofit import identifier
 from hepfit.formula.tree import Node
 from hepfit.inputs import root
@@ -21,6 +24,9 @@ from hepfit.model.histogram import Histogram, finite
 from hepfit.model.model import Model
 from hepfit.model.sample import Sample
 from hepfit.workspace import Workspace
+
+if TYPE_CHECKING:
+    from hepfit.formats.datacard.parametric import CardWorkspaces
 
 STRENGTH = "r"
 OBSERVATION_TOLERANCE = 0.005
@@ -48,7 +54,7 @@ def read(
         mass = finite(mass, "the mass")
     strengths = _strengths(card, per_process)
     pois = list(dict.fromkeys(strengths.values()))
-    formulas = formulas_of(card, pois, mass)
+    rename_for_formulas(card, pois)
     settings = settings_of(card, pois)
     starts = dict.fromkeys(pois, 1.0)
     for name, changes in settings.items():
@@ -56,10 +62,25 @@ def read(
             starts[name] = changes["start"]
     templates = CardTemplates(card, _keywords(keywords, mass))
     with root.kept_open(), np.errstate(all="ignore"):  # what overflows is refused as not finite
-        channels = [_channel(card, name, templates, formulas, strengths, starts) for name in card.channels]
+        workspaces = _workspaces(card, templates, settings | {poi: {"start": 1.0} for poi in pois}, mass)
+        imported = {}
+        if workspaces:
+            imported = {name: tree.name(name) for name in workspaces.variables} | workspaces.imported()
+        formulas = formulas_of(card, pois, mass, imported)
+        channels = []
+        for name in card.channels:
+            samples = _samples(card, name, templates, formulas, strengths)
+            with located(f"channel {name!r}"):
+                if workspaces and workspaces.needs_pdfs(name, samples):
+                    channels.append(_observed(card, workspaces.channel(name, samples)))
+                else:
+                    samples = _with_any_statistics(card, name, samples, starts)
+                    channels.append(Channel(name, samples, _data(card, name, templates), floored=True))
 
     model = Model(channels, [], {})
     pois = [poi for poi in pois if poi in model.parameters]
+    if workspaces:
+        settings = workspaces.settings(model, settings)
     idle = [name for name in (*card.constrained, *card.free, *card.flat) if name not in model.parameters]
     if idle:
         card.notes.append(f"{listing(dict.fromkeys(idle))} act on no process, and so are no parameters")
@@ -91,28 +112,44 @@ def _strengths(card: Card, per_process: bool) -> dict[str, str]:
     return strengths
 
 
-def _channel(
-    card: Card,
-    name: str,
-    templates: CardTemplates,
-    formulas: Mapping[str, Node],
-    strengths: Mapping[str, str],
-    starts: Mapping[str, float],
-) -> Channel:
+def _workspaces(
+    card: Card, templates: CardTemplates, settings: Mapping[str, ParameterSettings], mass: float | None
+) -> "CardWorkspaces | None":
+    """Most cards name none, and are spared the import of their reader."""
+    if not card.imported and not card.discrete and not any(":" in each.nominal for each in card.shapes.values()):
+        return None
+    from hepfit.formats.datacard.parametric import CardWorkspaces
+
+    return CardWorkspaces(card, templates, settings, mass)
+
+
+def _samples(
+    card: Card, channel: str, templates: CardTemplates, formulas: Mapping[str, Node], strengths: Mapping[str, str]
+) -> list[Sample]:
     samples = []
     for column in card.rates:
-        if column.channel != name:
+        if column.channel != channel:
             continue
-        with located(f"channel {name!r}, process {column.process!r}"):
+        with located(f"channel {channel!r}, process {column.process!r}"):
             sample = sample_of(card, column, templates, formulas, strengths.get(column.process))
         if sample:
             samples.append(sample)
-    with located(f"channel {name!r}"):
-        if not samples:
-            raise HepfitError("the 'rate' line gives it no events; give a rate, or remove the channel")
-        samples = _with_any_statistics(card, name, samples, starts)
-        data = _data(card, name, templates)
-    return Channel(name, samples, data, floored=True)
+    if not samples:
+        raise HepfitError(
+            f"channel {channel!r}: the 'rate' line gives it no events; give a rate, or remove the channel"
+        )
+    return samples
+
+
+def _observed(card: Card, channel: Channel) -> Channel:
+    """A channel of pdfs, with its data if the card has an observation."""
+    statistics = card.statistics.get(channel.name)
+    if statistics is not None:
+        card.notes.append(f"{statistics.place}: autoMCStats needs histograms, which {channel.name!r} lacks")
+    if channel.name not in card.observed:
+        return channel.with_data(None)
+    _require_total(card.observed[channel.name], float(channel.counts.sum()), "its data")
+    return channel
 
 
 def _with_any_statistics(card: Card, channel: str, samples: list[Sample], starts: Mapping[str, float]) -> list[Sample]:
@@ -161,15 +198,19 @@ def _data(card: Card, channel: str, templates: CardTemplates) -> Histogram | Non
             raise HepfitError("an observation of -1 needs a histogram; give the count, or leave the line out")
         return Histogram([stated])
     data = templates.histogram(column)
-    tolerance = OBSERVATION_TOLERANCE * stated if stated else EMPTY_TOLERANCE
-    if stated != FROM_HISTOGRAM and abs(data.values.sum() - stated) > tolerance:
-        raise HepfitError(f"its observation is not the total of {data.source}; mend it, or write -1")
+    _require_total(stated, float(data.values.sum()), data.source)
     return data
+
+
+def _require_total(stated: float, total: float, source: str) -> None:
+    tolerance = OBSERVATION_TOLERANCE * stated if stated else EMPTY_TOLERANCE
+    if stated != FROM_HISTOGRAM and abs(total - stated) > tolerance:
+        raise HepfitError(f"its observation is not the total of {source}; mend it, or write -1")
 
 
 def _groups(card: Card, model: Model) -> dict[str, list[str]]:
     """The card's groups, and Combine's own one of the autoMCStats parameters."""
-    known = {*card.parameter_names(), *card.flat}
+    known = {*card.parameter_names(), *card.flat, *card.discrete, *model.parameters}
     for group, names in card.groups.items():
         with located(f"group {group!r}"):
             for name in names:

@@ -141,6 +141,14 @@ class Card:
     """Those of them that are extArgs."""
     expressions: dict[str, Expression] = field(default_factory=dict)
     rate_parameters: dict[CardColumn, list[str]] = field(default_factory=dict)
+    imported: dict[str, Shapes] = field(default_factory=dict)
+    """The rateParams and extArgs that are objects of a RooWorkspace, each with its file and that workspace."""
+    discrete: dict[str, str] = field(default_factory=dict)
+    """The indices that fits choose, with the places of their lines."""
+    new_names: dict[str, str] = field(default_factory=dict)
+    """Of the parameters that were renamed, which a RooWorkspace knows by their old ones."""
+    folder: Path = Path()
+    """What its files are relative to."""
     flat: list[str] = field(default_factory=list)
     frozen: list[str] = field(default_factory=list)
     groups: dict[str, list[str]] = field(default_factory=dict)
@@ -197,6 +205,7 @@ class Card:
         def renamed(name: str) -> str:
             return new if name == old else name
 
+        self.new_names = {first: renamed(last) for first, last in self.new_names.items()} | {old: new}
         for nuisance in self.nuisances:
             nuisance.name = renamed(nuisance.name)
         for settings in (self.constrained, self.free):

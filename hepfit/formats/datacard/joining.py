@@ -86,6 +86,9 @@ def _add_parameters(whole: Card, card: Card, label: str) -> None:
             whole.add_expression(name, expression)
     for group, members in card.groups.items():
         whole.groups.setdefault(group, []).extend(members)
+    whole.imported = card.imported | whole.imported
+    whole.new_names |= card.new_names
+    whole.discrete |= card.discrete
     whole.flat += card.flat
     whole.frozen += card.frozen
     whole.notes += card.notes

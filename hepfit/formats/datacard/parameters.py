@@ -1,7 +1,7 @@
 """A datacard's parameters: their settings, and the formulas of rateParams."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 
 from hepfit.errors import HepfitError, choose, listing, located
@@ -122,13 +122,14 @@ def _gamma_settings(entries: set[float]) -> ParameterSettings:
     return {"start": 1.0, "bounds": bounds, "constraint": constraint}
 
 
-def formulas_of(card: Card, pois: Sequence[str], mass: float | None) -> dict[str, tree.Node]:
+def formulas_of(
+    card: Card, pois: Sequence[str], mass: float | None, imported: Mapping[str, tree.Node]
+) -> dict[str, tree.Node]:
     """Each rateParam that is not a plain free factor, as a formula of parameters.
 
-    Parameters that stand in a formula and whose names are no identifiers are renamed in the card.
+    `imported` are those from RooWorkspaces, and the variables there that formulas may use too.
     """
-    _rename_for_formulas(card, pois)
-    definitions = {name: tree.name(name) for name in (*card.parameter_names(), *pois)}
+    definitions = {**imported, **{name: tree.name(name) for name in (*card.parameter_names(), *pois)}}
     if mass is not None:
         definitions.setdefault("MH", tree.constant(mass))
     for name in _in_order_of_use(card):
@@ -139,7 +140,7 @@ def formulas_of(card: Card, pois: Sequence[str], mass: float | None) -> dict[str
                     raise HepfitError("it depends on MH; give mass (--mass)")
                 choose("parameter", argument, definitions)
             definitions[name] = expand(expression.text, expression.arguments, definitions)
-    return {name: definitions[name] for name in (*card.expressions, *_free_nuisances(card))}
+    return {name: definitions[name] for name in (*card.expressions, *_free_nuisances(card), *card.imported)}
 
 
 def _free_nuisances(card: Card) -> set[str]:
@@ -147,7 +148,8 @@ def _free_nuisances(card: Card) -> set[str]:
     return card.free.keys() & {nuisance.name for nuisance in card.nuisances}
 
 
-def _rename_for_formulas(card: Card, pois: Sequence[str]) -> None:
+def rename_for_formulas(card: Card, pois: Sequence[str]) -> None:
+    """The parameters that stand in a formula, and whose names are no identifiers."""
     used = _free_nuisances(card)
     used.update(nuisance.name for nuisance in card.nuisances if nuisance.kind in LINEAR)
     for expression in card.expressions.values():

@@ -31,12 +31,12 @@ Header = dict[str, list[Line]]
 
 def parse(path: Path, folder: Path, prefix: str = "") -> Card:
     """The card in a file. Its histograms are in `folder`, and `prefix` goes before the number of each line."""
-    card = Card()
+    card = Card(folder=folder)
     lines = _lines(_text(path, prefix), prefix)
     header = _header(card, lines, prefix)
     _read_table(card, header)
     _read_observation(card, header)
-    _read_shapes(card, header, folder)
+    _read_shapes(card, header)
     kinds = []
     for place, words in lines:
         with located(place):
@@ -155,7 +155,7 @@ def _count(channel: str, word: str) -> float:
     raise HepfitError(f"the observation of {channel!r} is no count; write it like 12, or -1 for the histogram's total")
 
 
-def _read_shapes(card: Card, header: Header, folder: Path) -> None:
+def _read_shapes(card: Card, header: Header) -> None:
     for place, words in header["shapes"]:
         with located(place):
             only_counted = words[2:3] == [COUNTED.file]
@@ -165,7 +165,7 @@ def _read_shapes(card: Card, header: Header, folder: Path) -> None:
             column = CardColumn(channel, process)
             if column in card.shapes:
                 raise HepfitError(f"process {process!r} in channel {channel!r} has shapes already; keep one line")
-            card.shapes[column] = Shapes(place, folder, *source)
+            card.shapes[column] = Shapes(place, card.folder, *source)
 
 
 def _check_count(header: Header, key: str, count: int, what: str) -> None:

@@ -52,6 +52,8 @@ def sample_of(
         if morphing:
             first = morphing[0]
             with located(f"{first.place}: {first.kind} {first.name!r}"):
+                if templates.is_pdf(column):
+                    raise HepfitError("hepfit does not morph between pdfs; let the pdf depend on a `param`")
                 raise HepfitError("no 'shapes' line names its varied histograms; add one, or use lnN")
         shape = Morphed(Histogram([rate]), [], [])
     else:
@@ -81,6 +83,10 @@ def _template(card: Card, column: CardColumn, templates: CardTemplates) -> tuple
     """The nominal histogram, unless events are only counted, and the rate."""
     place, rate = card.rates[column]
     subject = f"{place}: {column.process!r} in channel {column.channel!r}"
+    if templates.is_pdf(column):
+        if rate == FROM_HISTOGRAM:
+            raise HepfitError(f"{place}: a pdf has no total to take for its rate; give one, such as 1")
+        return None, rate
     if not card.shapes_of(column):
         if rate == FROM_HISTOGRAM:
             card.notes.append(f"{subject} has no histogram, so its rate is minus one event, as in Combine")

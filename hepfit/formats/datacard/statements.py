@@ -15,6 +15,7 @@ from hepfit.formats.datacard.card import (
     CardColumn,
     Expression,
     Nuisance,
+    Shapes,
     Statistics,
 )
 from hepfit.formats.datacard.edits import edit
@@ -27,7 +28,6 @@ REFUSED = {
     "dFD2": "use lnU or unif",
     "shapeL": "use shape",
     "constr": "constrain single parameters with param",
-    "discrete": "it picks a function in a RooWorkspace, which hepfit cannot read",
 }
 NO_FLOAT = "[nofloat]"
 PARAM_SIGMAS = 4
@@ -137,12 +137,18 @@ def _param_constraint(mean: float, width: str) -> Gaussian | SplitGaussian:
 
 
 def _external(card: Card, place: str, name: str, words: list[str]) -> None:
-    card.add_external(place, name, _free_settings(name, words))
+    if words and ":" in words[0]:
+        _import(card, place, name, words[0])
+    else:
+        card.add_external(place, name, _free_settings(name, words))
+
+
+def _import(card: Card, place: str, name: str, source: str) -> None:
+    file, _, workspace = source.removesuffix(":RecycleConflictNodes").rpartition(":")
+    card.imported.setdefault(name, Shapes(place, card.folder, file, f"{workspace}:{name}"))
 
 
 def _free_settings(name: str, words: list[str]) -> ParameterSettings:
-    if words and ":" in words[0]:
-        raise HepfitError(f"it comes from a RooWorkspace ({words[0]}), which hepfit cannot read; give its value")
     require_words(words, 1, 2, "... value [min,max]")
     value, *stated_range = words
     fixed = stated_range == ["[const]"]
@@ -170,6 +176,8 @@ def _rate_parameter(card: Card, place: str, name: str, words: list[str]) -> None
     match definition:
         case [formula, arguments] if not arguments.startswith("["):
             card.add_expression(name, Expression(place, formula, tuple(arguments.split(","))))
+        case [source] if ":" in source:
+            _import(card, place, name, source)
         case _:
             card.add_free(place, name, _free_settings(name, definition))
     for column in columns:
@@ -184,6 +192,10 @@ def _rate_parameter(card: Card, place: str, name: str, words: list[str]) -> None
 
 def _flat(card: Card, place: str, name: str, words: list[str]) -> None:
     card.flat.append(name)
+
+
+def _discrete(card: Card, place: str, name: str, words: list[str]) -> None:
+    card.discrete[name] = place
 
 
 def _group(card: Card, place: str, name: str, words: list[str]) -> None:
@@ -216,6 +228,7 @@ STATEMENTS: dict[str, Callable[[Card, str, str, list[str]], None]] = {
     "rateParam": _rate_parameter,
     "extArg": _external,
     "flatParam": _flat,
+    "discrete": _discrete,
     "group": _group,
     "autoMCStats": _statistics,
     "edit": _edit,

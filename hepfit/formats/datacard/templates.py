@@ -3,11 +3,15 @@
 import re
 from collections.abc import Mapping
 from functools import cached_property
+from typing import TYPE_CHECKING
 
-from hepfit.errors import HepfitError, located
+from hepfit.errors import HepfitError, choose, located
 from hepfit.formats.datacard.card import Card, CardColumn, Shapes
 from hepfit.inputs import root
 from hepfit.model.histogram import Histogram
+
+if TYPE_CHECKING:
+    from hepfit.formats.roofit.root_workspace import RootWorkspace
 
 TABLES = (".csv", ".json", ".html", ".pkl", ".xlsx", ".h5", ".parquet")
 """The endings of the files that Combine reads with pandas."""
@@ -23,11 +27,39 @@ class CardTemplates:
         self.keywords = keywords
         self.files: dict[str, None] = {}
         """The files that were read, in order."""
+        self._workspaces: dict[tuple[str, str], RootWorkspace] = {}
+
+    def in_workspace(
+        self, shapes: Shapes, column: CardColumn, variation: str = ""
+    ) -> "tuple[RootWorkspace, str] | None":
+        """The RooWorkspace that a line names, if it names one, and the name of the object there."""
+        file, key = self._place(shapes, column, variation)
+        name_of_workspace, has_one, name = key.partition(":")
+        if not has_one:
+            return None
+        if (file, name_of_workspace) not in self._workspaces:
+            from hepfit.formats.roofit.root_workspace import RootWorkspace
+
+            with located(file):
+                self._workspaces[file, name_of_workspace] = RootWorkspace(file, name_of_workspace)
+        return self._workspaces[file, name_of_workspace], name
+
+    def is_pdf(self, column: CardColumn) -> bool:
+        shapes = self.card.shapes_of(column)
+        if shapes is None:
+            return False
+        with located(f"shapes in {shapes.place}"):
+            found = self.in_workspace(shapes, column)
+        return found is not None and not found[0].has_data(found[1])
 
     @cached_property
     def most_bins(self) -> int:
         """The number of bins of the widest channel."""
-        used = [column for column in self.card.columns_with_events() if self.card.shapes_of(column)]
+        used = [
+            column
+            for column in self.card.columns_with_events()
+            if self.card.shapes_of(column) and not self.is_pdf(column)
+        ]
         one_of_each = {column.channel: column for column in used}
         return max(len(self.histogram(column)) for column in one_of_each.values())
 
@@ -35,6 +67,10 @@ class CardTemplates:
         shapes = self.card.shapes_of(column)
         if not shapes or not shapes.varied:
             return False
+        found = self.in_workspace(shapes, column, f"{systematic}Up")
+        if found is not None:
+            workspace, name = found
+            return name in workspace.names
         file, key = self._place(shapes, column, f"{systematic}Up")
         with root.opened(file) as directory:
             return key in directory
@@ -48,6 +84,9 @@ class CardTemplates:
             )
         with located(f"shapes in {shapes.place}"):
             file, key = self._place(shapes, column, variation)
+            stored = self.in_workspace(shapes, column, variation)
+            if stored is not None:
+                return _of_workspace(*stored, source=f"{file}:{key}")
             with root.opened(file) as directory, located(key):
                 found = root.find(directory, key)
                 if len(getattr(found, "axes", ())) > 1:
@@ -66,15 +105,22 @@ class CardTemplates:
         }
         file = _filled(shapes.file, words)
         key = _filled(shapes.varied if variation else shapes.nominal, words)
-        if ":" in key or file.endswith(TABLES):
-            kind = "a RooWorkspace (or a tree)" if file.endswith(".root") else "a table"
-            raise HepfitError(f"{key!r} is in {kind}, which hepfit cannot read as a shape; save it as a TH1")
+        if file.endswith(TABLES):
+            raise HepfitError(f"{key!r} is in a table, which hepfit cannot read as a shape; save it as a TH1")
         if "://" not in file:
             file = str(shapes.folder / file)
         if max(len(part.encode()) for part in file.split("/")) > LONGEST_NAME:
             raise HepfitError(f"{file[-60:]!r} is too long for a file's name; check the path")
         self.files[file] = None
         return file, key
+
+
+def _of_workspace(workspace: "RootWorkspace", name: str, source: str) -> Histogram:
+    choose("object", name, workspace.names)
+    data = workspace.data(name) if workspace.has_data(name) else None
+    if data is None or len(data.axes) != 1 or data.weights is None:
+        raise HepfitError(f"{name!r} is no RooDataHist of one observable, as this channel's other shapes need it to be")
+    return Histogram(data.weights, data.axes[0], data.variances, data.observables[0], source=source)
 
 
 def _filled(text: str, words: Mapping[str, str]) -> str:

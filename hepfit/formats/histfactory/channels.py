@@ -25,13 +25,12 @@ from hepfit.model.modifiers import (
     HistoSys,
     Lumi,
     Modifier,
-    Morph,
     NormFactor,
     NormSys,
     ShapeFactor,
     ShapeSys,
     StatError,
-    can_go_negative,
+    floored_like_root,
 )
 from hepfit.model.parameter import AssumedBounds, Gaussian, Poisson
 from hepfit.model.sample import Sample
@@ -144,7 +143,7 @@ class ChannelReader:
                 with located(title(child)):
                     if child.tag != "StatError" or flag(child, "Activate", False):
                         effects.append(self._effect(child, parents, nominal))
-        modifiers = _kept_positive(_with_one_formula(effects), nominal.values)
+        modifiers = floored_like_root(_with_one_formula(effects), nominal.values)
         return Sample(element.attrib["Name"], nominal, modifiers)
 
     def _effect(self, element: Element, parents: Parents, nominal: Histogram) -> Modifier | tree.Node:
@@ -364,16 +363,3 @@ def _is_poisson(element: Element, default: str) -> bool:
     kind = element.get("ConstraintType") or default
     choose("ConstraintType", kind, CONSTRAINTS)
     return kind in ("Poisson", "Pois")
-
-
-def _kept_positive(modifiers: list[Modifier], nominal: Array) -> list[Modifier]:
-    """ROOT stops a morphed bin at zero. That takes a `Morph`, where a bin can get there."""
-    morphs = [modifier for modifier in modifiers if isinstance(modifier, HistoSys)]
-    if not morphs or not can_go_negative(nominal, morphs):
-        return modifiers
-    floored = []
-    for modifier in modifiers:
-        if isinstance(modifier, HistoSys):
-            modifier = Morph(modifier.name, modifier.hi, modifier.lo, normalised=False, origins=modifier.origins)
-        floored.append(modifier)
-    return floored

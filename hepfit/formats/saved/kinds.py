@@ -10,6 +10,8 @@ import numpy as np
 from hepfit.errors import HepfitError, choose, listing, located
 from hepfit.formula import tree
 from hepfit.formula.functions import FUNCTIONS
+from hepfit.formula.integrals import INTEGRAL, VARIABLE, Rule, free_variables, variable
+from hepfit.formula.pieces import PIECES, pieces
 from hepfit.inputs.histograms import numbers
 from hepfit.model.edges import described, grid_of
 from hepfit.model.histogram import finite
@@ -125,7 +127,13 @@ class Postfix:
     def _words(self, node: tree.Node) -> Iterator[object]:
         for argument in node.arguments:
             yield from self._words(argument)
-        if node.arguments:
+        if node.operation == PIECES:
+            yield {PIECES: [list(node.value.knots), list(map(list, node.value.coefficients))]}
+        elif node.operation == INTEGRAL:
+            yield {INTEGRAL: list(node.value.variable)}
+        elif node.operation == VARIABLE:
+            yield {VARIABLE: list(node.value)}
+        elif node.arguments:
             yield node.operation
         elif node.operation == "name":
             yield [node.value]
@@ -144,13 +152,34 @@ class Postfix:
                 if len(stack) < count:
                     raise HepfitError(f"{word!r} lacks an argument")
                 stack[-count:] = [tree.call(word, *stack[-count:])]
+            elif isinstance(word, dict) and len(word) == 1:
+                self._read_with_value(word, stack)
             elif isinstance(word, list) and len(word) == 1:
                 stack.append(tree.name(Text().read(word[0])))
             else:
                 stack.append(tree.constant(Bound().read(word)))
         if len(stack) != 1:
             raise HepfitError("its terms do not make one formula")
+        if any(free.kind == INTEGRAL for free in free_variables(stack[0])):
+            raise HepfitError("it uses the variable of an integral outside that")
         return stack[0]
+
+    def _read_with_value(self, word: dict[str, object], stack: list[tree.Node]) -> None:
+        """An operation that holds a pair of values beside its argument."""
+        ((operation, stored),) = word.items()
+        choose("operation", operation, (PIECES, INTEGRAL, VARIABLE))
+        pair = _listed(stored)
+        if len(pair) != 2 or (operation != VARIABLE and not stack):
+            raise HepfitError(f"{operation!r} lacks an argument")
+        if operation == PIECES:
+            knots = Numbers().read(pair[0])
+            stack[-1] = pieces(stack[-1], knots, ListOf(ListOf(Number(), len(knots))).read(pair[1]))
+            return
+        own = variable(Text().read(pair[0]), Integer().read(pair[1]))
+        if operation == VARIABLE:
+            stack.append(own)
+        else:
+            stack[-1] = tree.Node(INTEGRAL, (stack[-1],), Rule(own.value))
 
 
 @dataclass(frozen=True)

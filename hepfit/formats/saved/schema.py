@@ -27,10 +27,13 @@ from hepfit.formats.saved.kinds import (
     Text,
 )
 from hepfit.formula import tree
+from hepfit.formula.integrals import free_variables
 from hepfit.model import modifiers
 from hepfit.model.channel import Channel
 from hepfit.model.event_list import EventList
+from hepfit.model.given_shape import GivenShape
 from hepfit.model.histogram import BlindedHistogram, Histogram
+from hepfit.model.joint_shape import JointShape
 from hepfit.model.parameter import AssumedBounds, Constraint, Gaussian, Parameter, Poisson, SplitGaussian
 from hepfit.model.placed_shape import Anchor, PlacedShape
 from hepfit.model.sample import Sample
@@ -115,6 +118,21 @@ def _event_list(x: Array, weights: Array | None) -> EventList:
     return EventList.of(x, weights)
 
 
+class _Coordinates:
+    """A list of values for each observable."""
+
+    columns = ListOf(Numbers(may_be_empty=True))
+
+    def write(self, value: Array) -> object:
+        return self.columns.write(value.T)
+
+    def read(self, stored: object) -> Array:
+        columns = self.columns.read(stored)
+        if len(columns) < 2 or len(set(map(len, columns))) > 1 or not np.isfinite(columns).all():
+            raise HepfitError("its events must be finite, and have a value of each observable")
+        return np.column_stack(columns)
+
+
 EVENT_LIST = Record(
     "EventList", EventList, {"x": Numbers(may_be_empty=True), "weights": OrNull(Numbers(True))}, _event_list
 )
@@ -128,9 +146,11 @@ HISTOGRAM_FIELDS: dict[str, Kind] = {
     "labels": ListOf(TEXT),
     "events": OrNull(EVENT_LIST),
     "masked": OrNull(ListOf(FLAG)),
+    "coordinates": OrNull(_Coordinates()),
 }
-HISTOGRAM = Record("Histogram", Histogram, HISTOGRAM_FIELDS, optional=["events", "masked"])
-BLINDED_HISTOGRAM = Record("BlindedHistogram", BlindedHistogram, HISTOGRAM_FIELDS, optional=["events", "masked"])
+LATER_FIELDS = ("events", "masked", "coordinates")
+HISTOGRAM = Record("Histogram", Histogram, HISTOGRAM_FIELDS, optional=LATER_FIELDS)
+BLINDED_HISTOGRAM = Record("BlindedHistogram", BlindedHistogram, HISTOGRAM_FIELDS, optional=LATER_FIELDS)
 
 
 class _NameOrFormula:
@@ -147,7 +167,14 @@ def _shape(function: str, order: int | None, edges: Array | None, parameters: di
 
 def _placed_shape(edges: Array, **others: Any) -> PlacedShape:
     checked_edges = Histogram(np.zeros(max(len(edges) - 1, 1)), edges).edges
-    shape = PlacedShape(edges=checked_edges, **others)
+    shape = (
+        JointShape(edges=checked_edges, **others) if "axes" in others else PlacedShape(edges=checked_edges, **others)
+    )
+    observables = len(others.get("axes", ()))
+    if any(free.number not in range(observables) for free in free_variables(shape.formula)):
+        raise HepfitError("its formula uses an observable that it lacks")
+    if isinstance(shape, JointShape):
+        shape = shape.on(tuple(Histogram(np.zeros(max(len(axis) - 1, 1)), axis).edges for axis in shape.axes))
     used = [*shape.formula.names(), *shape.defaults]
     if shape.events is not None:
         used += shape.events.names()
@@ -169,7 +196,7 @@ PLACED_SHAPE = Record(
     "PlacedShape",
     PlacedShape,
     {
-        "source": SHAPE,
+        "source": OneOf(SHAPE, Record("GivenShape", GivenShape, {"function": TEXT, "has_threshold": FLAG})),
         "formula": Postfix(),
         "parameters": ListOf(PARAMETER),
         "events": OrNull(_NameOrFormula()),
@@ -183,6 +210,7 @@ PLACED_SHAPE = Record(
     optional=["anchor", "normalised"],
     ignored=["grid"],
 )
+JOINT_SHAPE = Record("JointShape", JointShape, {**PLACED_SHAPE.fields, "axes": ListOf(ARRAY)}, build=_placed_shape)
 
 # Modifiers
 
@@ -190,7 +218,9 @@ FACTORS: dict[str, Kind] = {"name": TEXT, "hi": NUMBER, "lo": NUMBER}
 VARIATIONS: dict[str, Kind] = {"name": TEXT, "hi": ARRAY, "lo": ARRAY, "noise": OrNull(ARRAY)}
 BIN_ERRORS: dict[str, Kind] = {"name": TEXT, "errors": ARRAY, "sigmas": OrNull(NUMBER)}
 MODIFIER = OneOf(
-    Record("Formula", modifiers.Formula, {"name": TEXT}),
+    Record("Formula", modifiers.Formula, {"name": TEXT, "whole": OrNull(Postfix())}, optional=["whole"]),
+    Record("Choice", modifiers.Choice, {"name": TEXT, "value": Integer(), "penalty": NUMBER}),
+    Record("NamedFactors", modifiers.NamedFactors, {"name": TEXT, "bin_names": ListOf(TEXT)}),
     Record("NormFactor", modifiers.NormFactor, {"name": TEXT}),
     Record("Lumi", modifiers.Lumi, {"name": TEXT, "uncertainty": OrNull(NUMBER)}),
     Record("NormSys", modifiers.NormSys, FACTORS),
@@ -222,7 +252,9 @@ def _channel(samples: tuple[Sample, ...], data: Histogram | None, unbinned: bool
 
 
 SAMPLE = Record(
-    "Sample", Sample, {"name": TEXT, "nominal": OneOf(HISTOGRAM, PLACED_SHAPE), "modifiers": ListOf(MODIFIER)}
+    "Sample",
+    Sample,
+    {"name": TEXT, "nominal": OneOf(HISTOGRAM, PLACED_SHAPE, JOINT_SHAPE), "modifiers": ListOf(MODIFIER)},
 )
 CHANNEL = Record(
     "Channel",
@@ -240,9 +272,10 @@ CHANNEL = Record(
         "event_weights": OrNull(ARRAY),
         "unbinned": FLAG,
         "floored": FLAG,
+        "at_centres": FLAG,
     },
     build=_channel,
-    optional=["bin_mask", "luminosity_scale", "event_weights", "unbinned", "floored"],
+    optional=["bin_mask", "luminosity_scale", "event_weights", "unbinned", "floored", "at_centres"],
 )
 
 WORKSPACE: dict[str, Kind] = {

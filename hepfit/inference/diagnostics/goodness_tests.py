@@ -13,6 +13,8 @@ from hepfit.inference.fits.goodness import (
     degrees_of_freedom,
     failure_warnings,
     fitted_mean,
+    has_events,
+    of_counts,
     refitted,
     toy_p_value,
     toy_p_value_error,
@@ -21,6 +23,7 @@ from hepfit.inference.fits.goodness import (
 from hepfit.inference.hypothesis_tests.calculators.outcomes import TIE
 from hepfit.inference.propagation import Indices
 from hepfit.inference.toys import Seed, checked_toys, seed_of
+from hepfit.likelihood.base import Minimum
 from hepfit.likelihood.problem import Problem, ProblemSource
 from hepfit.options import checks_options
 from hepfit.results import Array, Result, Table, number, plain, with_error
@@ -179,12 +182,12 @@ def goodness_tests(
     The last two tests compare the shape of each channel's data with its fit, and leave the totals aside.
     """
     toys, seed = checked_toys(toys), seed_of(rng)
-    best = valid_fit(workspace)
-    problem = best.solved
-    if not best.is_of_workspace:
+    fit = valid_fit(workspace)
+    if not fit.is_of_workspace:
         raise HepfitError("goodness_tests takes a workspace or its fit; for this fit, read its `goodness_of_fit`")
-    if problem.data.events:
+    if has_events(fit.solved):
         raise HepfitError("goodness_tests compares bins, and these data are unbinned; give them `bins`")
+    problem, best = of_counts(fit.solved, Minimum(fit.point, fit.twice_nll))
     mean = fitted_mean(problem, best.point)
     if degrees_of_freedom(problem, mean) <= 0:
         raise HepfitError("the fit has no degree of freedom left to test; add bins, or fix a free parameter")
@@ -208,5 +211,5 @@ def goodness_tests(
         toys=toys,
         failed_toys=failed,
         seed=seed,
-        warnings=best.warnings + failure_warnings(failed),
+        warnings=fit.warnings + failure_warnings(failed),
     ).announced()

@@ -230,6 +230,8 @@ class Fit(Result, ProblemSource):
         estimate = self[name]
         if name in self._measured() and not estimate.at_bound:
             return self.interval(name).cell()
+        if name in self._solved.likelihood.discrete:
+            return phrase("{} (chosen)", number(estimate.value))
         return estimate.cell()
 
     def _table(self) -> Table:
@@ -238,6 +240,8 @@ class Fit(Result, ProblemSource):
         pois = [name for name in self if name in problem.pois]
         free = [name for name in self if name not in pois and problem.unconstrained[problem.index[name]]]
         constrained = [name for name in self if name not in pois and not problem.unconstrained[problem.index[name]]]
+        unused = {problem.names[index] for index in problem.likelihood.unused(self.point)}
+        free = [name for name in free if name not in unused]
         rows = [[name, self.cell_of(name)] for name in (*pois, *free, *constrained)]
         count = len(rows)
         shown = count if count <= MOST_SHOWN else min(len(pois) + len(free), MOST_SHOWN)

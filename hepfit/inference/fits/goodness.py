@@ -170,10 +170,25 @@ def _toy_deviances(problem: Problem, best: Minimum, toys: Toys, run: Run) -> Arr
     return np.concatenate([first, *run_toys(tasks[tenth:], problem, run, "goodness of fit")])
 
 
+def has_events(problem: Problem) -> bool:
+    return not all(channel.are_counts for channel in problem.data.events)
+
+
+def of_counts(problem: Problem, best: Minimum) -> tuple[Problem, Minimum]:
+    """The fit whose -2 ln L is a deviance: of the functions that were chosen, and with counts as counts."""
+    likelihood = problem.likelihood
+    if likelihood.as_chosen() is likelihood and not problem.data.events:
+        return problem, best
+    bounds, data = problem.bounds.holding(*likelihood.unused(best.point)), replace(problem.data, events=())
+    plain = replace(problem, likelihood=likelihood.as_chosen(), bounds=bounds, data=data, start=best.point)
+    return plain, plain.minimise().required("the fit")
+
+
 def goodness_of_fit(problem: Problem, best: Minimum, seed: int, run: RunOptions) -> GoodnessOfFit | None:
     """By chi-squared where every non-empty bin expects at least 5 events, and else by toys. Events have none."""
-    if problem.data.events:
+    if has_events(problem):
         return None
+    problem, best = of_counts(problem, best)
     noise = problem.likelihood.noise
     mean = fitted_mean(problem, best.point)
     expected = mean / noise.widths
