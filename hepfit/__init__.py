@@ -1,5 +1,11 @@
 """Statistics for particle-physics searches: side-bands, fits, significances and limits."""
 
+# ruff: noqa: E402
+import gc
+
+_thresholds = gc.get_threshold()
+gc.set_threshold(200_000)  # imports make many objects and no garbage; looking for it takes a tenth of their time
+
 from hepfit.errors import FitError, HepfitError, HepfitWarning
 from hepfit.files import load
 from hepfit.formats.hepdata import save_hepdata
@@ -68,6 +74,11 @@ from hepfit.studies.unfolding.result import Unfolding
 from hepfit.studies.unfolding.unfold import unfold
 from hepfit.studies.yield_tables import Yields, yields
 from hepfit.workspace import Workspace
+
+if not gc.get_freeze_count():
+    gc.freeze()
+    gc.unfreeze()  # which files them as long-lived, without a look at each
+gc.set_threshold(*_thresholds)
 
 __all__ = [
     "ABCD",

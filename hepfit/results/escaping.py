@@ -31,7 +31,7 @@ _ARGUMENT = rf"(?:[A-Za-z0-9+\-*/=<>()\[\]|.,:;!@]|{_SYMBOL})"
 _DECORATION = r"\\(?:bar|overline|tilde|widetilde|hat|vec|mathrm|mathbf|mathit|mathcal|sqrt)"
 _ATOM = rf"(?:{_ARGUMENT}|{_DECORATION}(?:@| [A-Za-z])|\\frac@@|\\(?:ln|log|sin|cos|tan|sum)(?![A-Za-z])|\\[,; ])"
 _SCRIPTS = rf"'*(?:_{_ARGUMENT}(?:\^{_ARGUMENT})?|\^{_ARGUMENT}(?:_{_ARGUMENT})?)?"
-_FLAT_MATHS = re.compile(rf"{_SCRIPTS} *(?:{_ATOM}{_SCRIPTS} *)*")
+_FLAT_MATHS = rf"{_SCRIPTS} *(?:{_ATOM}{_SCRIPTS} *)*"  # slow to compile, so that waits for its first use
 _INNERMOST_GROUP = re.compile(r"\{([^{}]*)\}")
 _DECORATED_SCRIPT = re.compile(rf"([_^])({_DECORATION}\{{[^{{}}]*\}})")
 
@@ -78,10 +78,10 @@ def _is_only_symbols(maths: str) -> bool:
     if not maths or "@" in maths:
         return False
     while group := _INNERMOST_GROUP.search(maths):
-        if not _FLAT_MATHS.fullmatch(group[1]):
+        if not re.fullmatch(_FLAT_MATHS, group[1]):
             return False
         maths = f"{maths[: group.start()]}@{maths[group.end() :]}"
-    return bool(_FLAT_MATHS.fullmatch(maths))
+    return bool(re.fullmatch(_FLAT_MATHS, maths))
 
 
 def for_spreadsheet(text: str) -> str:
