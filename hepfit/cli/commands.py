@@ -122,7 +122,7 @@ def check(
 def convert(
     model: ModelPaths,
     out: Annotated[Path, typer.Argument(metavar="OUT", help="The file to write: .json or .hepfit.")],
-    format: Annotated[str | None, typer.Option(help="pyhf or hepfit; by default pyhf where a .json can be.")] = None,
+    format: Annotated[str | None, typer.Option(help="pyhf, hs3 or hepfit; by default pyhf, if it can.")] = None,
     *,
     reading: ModelOptions,
 ) -> None:

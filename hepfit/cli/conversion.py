@@ -7,7 +7,7 @@ from hepfit.config.analysis import Analysis
 from hepfit.errors import HepfitError, listing, warn
 from hepfit.formats import saving
 
-DESCRIPTIONS = {"pyhf": "pyhf JSON", "hepfit": "a saved workspace"}
+DESCRIPTIONS = {"hs3": "HS3", "pyhf": "pyhf JSON", "hepfit": "a saved workspace"}
 
 
 def convert(analysis: Analysis, out: Path, format: str | None, show: Screen) -> None:

@@ -11,7 +11,7 @@ from hepfit.formats.pyhf import writer as pyhf_writer
 from hepfit.options import checks_options
 from hepfit.workspace import Workspace
 
-FORMATS = ("hepfit", "pyhf")
+FORMATS = ("hepfit", "pyhf", "hs3")
 SUFFIXES = (".json", ".hepfit")
 
 
@@ -20,8 +20,8 @@ def save(workspace: Workspace, path: str | os.PathLike[str], *, format: str | No
     """Write a workspace, so that `load` gives it back, and return the format used. A file there is replaced.
 
     A `.json` file is pyhf JSON if that loses nothing at all, and otherwise hepfit's saved workspace, as a `.hepfit`
-    file always is. `format` may insist on "hepfit" or "pyhf". pyhf JSON refuses a likelihood that it cannot hold, and
-    leaves out edges, regions and labels with a warning.
+    file always is. `format` may insist on "hepfit", "pyhf" or "hs3". The last two refuse a likelihood that they cannot
+    hold, and leave out regions and labels.
     """
     if not isinstance(workspace, Workspace) or not isinstance(path, str | os.PathLike):
         raise HepfitError(f"save takes a Workspace and a path, not {type(workspace).__name__} and {path!r:.60}")
@@ -36,6 +36,13 @@ def write(workspace: Workspace, path: Path, format: str | None, *, prefer_pyhf: 
         choose("format", format, FORMATS)
     if format == "hepfit" or (format is None and path.suffix.lower() == ".hepfit"):
         return _write_saved(workspace, path)
+    if format == "hs3":
+        from hepfit.formats.roofit import hs3_writer
+
+        with located(str(path)):
+            document = hs3_writer.write(workspace)
+        _replace(path, document)
+        return "hs3"
 
     try:
         with located(str(path)):

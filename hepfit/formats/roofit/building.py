@@ -1,7 +1,7 @@
 """From a graph, and what is to be fitted in it, to a workspace."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -22,13 +22,13 @@ from hepfit.workspace import Workspace
 def workspace_of(graph: Graph, likelihood: FileLikelihood, notes: Sequence[str] = ()) -> Workspace:
     variables: dict[str, FileVariable] = {}
     constraints: Constraints = {}
-    channels = []
+    channels, new_names = [], likelihood.new_names
     with np.errstate(all="ignore"):  # what overflows is refused as not finite
         for each in likelihood.channels:
             with located(f"channel {each.name!r}"):
-                channels.append(_channel(graph, each, variables, constraints))
+                channels.append(_channel(graph, each, new_names, variables, constraints))
         for name in likelihood.constraints:
-            constraints |= Translation(graph, {}, variables).distribution(name).constraints
+            constraints |= Translation(graph, {}, variables, new_names).distribution(name).constraints
         if not channels:
             raise HepfitError("its likelihood has no channel")
 
@@ -37,7 +37,8 @@ def workspace_of(graph: Graph, likelihood: FileLikelihood, notes: Sequence[str] 
         settings = {}
         for name in parameters:
             settings[name] = settings_of(variables[name]) | ParameterSettings(constraint=by_parameter.get(name))
-        pois = [poi for poi in likelihood.pois if poi in parameters or graph.variable(poi) is None]
+        pois = [new_names.get(poi, poi) for poi in likelihood.pois]
+        pois = [poi for poi in pois if poi in parameters or graph.variable(poi) is None]
         for poi in pois:
             choose("parameter of interest", poi, parameters)
         if pois and all(variables[poi].is_constant for poi in pois):
@@ -49,14 +50,22 @@ def workspace_of(graph: Graph, likelihood: FileLikelihood, notes: Sequence[str] 
     return workspace
 
 
-def _channel(graph: Graph, given: FileChannel, variables: dict[str, FileVariable], constraints: Constraints) -> Channel:
+def _channel(
+    graph: Graph,
+    given: FileChannel,
+    new_names: Mapping[str, str],
+    variables: dict[str, FileVariable],
+    constraints: Constraints,
+) -> Channel:
     if given.data is None:
         raise HepfitError("the data have no entry for it; choose others with `data`")
-    distribution = Translation(graph, ranges_of(given.data, graph), variables).distribution(given.pdf)
+    distribution = Translation(graph, ranges_of(given.data, graph), variables, new_names).distribution(given.pdf)
     constraints |= distribution.constraints
     if not distribution.is_extended:
         distribution = _with_free_yield(distribution, f"{given.name}_events", given.data, variables)
-    return channel_of(given.name, distribution.terms, given.data, graph, variables)
+    terms = [replace(term, name=new_names.get(term.name, term.name)) for term in distribution.terms]
+    name = new_names.get(given.name, given.name)
+    return channel_of(name, terms, given.data, graph, variables, floored=given.floored)
 
 
 def _with_free_yield(

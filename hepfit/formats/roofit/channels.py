@@ -92,7 +92,11 @@ def channel_of(
     for term in terms:
         with located(f"sample {term.name!r}"):
             samples.append(Sample(term.name, _shape(term, ranges, observed.edges, variables), term.modifiers))
-    return Channel(name, samples, observed, label=label, at_centres=observed.events is None)
+    functions = [term for term in terms if _histogram_of(term) is None]
+    is_integrated = any(term.is_integrated for term in terms)
+    if is_integrated and (observed.events is not None or not all(term.is_integrated for term in functions)):
+        raise HepfitError("hepfit integrates over bins only with binned data, and for all functions of a channel")
+    return Channel(name, samples, observed, label=label, at_centres=observed.events is None and not is_integrated)
 
 
 def _with_distinct_names(terms: Sequence[Term]) -> list[Term]:

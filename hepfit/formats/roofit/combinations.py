@@ -85,6 +85,12 @@ def convolved(part: Part) -> Density:
     return Density(lineshapes.convolution(x.value, physics.formula, resolution.formula, *reach), x.value)
 
 
+@kind("RooBinSamplingPdf", "binsampling", "binsampling_dist")
+def integrated_over_bins(part: Part) -> Distribution:
+    inner = part.distribution("pdf", "_pdf")
+    return replace(inner, terms=[replace(term, is_integrated=True) for term in inner.terms])
+
+
 @kind("RooMultiPdf")
 def one_of_several(part: Part) -> Distribution:
     """An index chooses the density. Each has a penalty, which is stored as its number of parameters."""

@@ -67,6 +67,8 @@ class Term:
     modifiers: tuple[Modifier, ...] = ()
     template: Histogram | None = None
     """In place of densities, the events in each bin, on which the modifiers act."""
+    is_integrated: bool = False
+    """Whether it is integrated over the data's bins, and not taken at their centres."""
 
     def times(self, factor: Node) -> "Term":
         if factor == ONE:

@@ -129,7 +129,7 @@ def variations_of(part: Part) -> list[tuple[Node, float, float, float]]:
     return list(zip(parameters, high.tolist(), low.tolist(), codes.tolist(), strict=True))
 
 
-def _asymmetric_exponent(theta: Node, log_high: Node | float, log_low: Node | float) -> Node:
+def asymmetric_exponent(theta: Node, log_high: Node | float, log_low: Node | float) -> Node:
     """Combine's lnN: theta ln(high) above 0.5, -theta ln(low) below -0.5, and a smooth step between."""
     u = call("minimum", call("maximum", 2 * theta, -1), 1)
     step = u * (15 + u * u * (3 * u * u - 10)) / 8
@@ -140,7 +140,7 @@ def _asymmetric_exponent(theta: Node, log_high: Node | float, log_low: Node | fl
 @kind("AsymPow")
 def asymmetric_power(part: Part) -> Node:
     log_high, log_low = call("log", part.formula("kappaHigh_")), call("log", part.formula("kappaLow_"))
-    return call("exp", _asymmetric_exponent(part.formula("theta_"), log_high, log_low))
+    return call("exp", asymmetric_exponent(part.formula("theta_"), log_high, log_low))
 
 
 @kind("ProcessNormalization", "CMS::process_normalization")
@@ -151,6 +151,6 @@ def process_normalisation(part: Part) -> Node:
     if len(thetas) != len(logs) or [len(pair) for pair in pairs] != [2] * len(asymmetric):
         raise HepfitError("it needs a kappa, or two, for each of its parameters")
     exponents = [theta * log for theta, log in zip(thetas, logs.tolist(), strict=True)]
-    exponents += [_asymmetric_exponent(theta, high, low) for theta, (low, high) in zip(asymmetric, pairs, strict=True)]
+    exponents += [asymmetric_exponent(theta, high, low) for theta, (low, high) in zip(asymmetric, pairs, strict=True)]
     others = part.formulas("otherFactorList", "otherFactorList_")
     return multiplied([part.formula("nominalValue", "nominalValue_"), call("exp", summed(exponents)), *others])

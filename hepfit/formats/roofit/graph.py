@@ -53,6 +53,7 @@ class FileChannel(NamedTuple):
     name: str
     pdf: str
     data: FileData | None
+    floored: bool = False
 
 
 class FileLikelihood(NamedTuple):
@@ -62,3 +63,5 @@ class FileLikelihood(NamedTuple):
     pois: Sequence[str] = ()
     constraints: Sequence[str] = ()
     """The densities of auxiliary measurements that are not factors of a channel's."""
+    new_names: Mapping[str, str] = {}
+    """Of channels, samples and parameters whose names the file could not hold."""

@@ -21,6 +21,7 @@ class Hs3File:
         self._likelihoods = by_name(document, "likelihoods")
         misc = document.get("misc")
         self._of_root = record(misc.get("ROOT_internal", {}) if isinstance(misc, dict) else {}, "'ROOT_internal'")
+        self._of_hepfit = record(misc.get("hepfit", {}) if isinstance(misc, dict) else {}, "'hepfit'")
         self._is_from_root = bool(self._of_root) or "ROOT" in str(document.get("metadata"))
         self._variables: dict[str, FileVariable] = {}
         self.notes: list[str] = []
@@ -66,7 +67,7 @@ class Hs3File:
         if pdf is not None or data is not None or not self._likelihoods:
             analyses = list(self._analyses.values())[:1]
             self._read_variables(analyses)
-            return FileLikelihood(self._pairs(pdf, data), _pois(analyses))
+            return FileLikelihood(self._pairs(pdf, data), _pois(analyses), new_names=self._new_names())
         chosen = self._chosen_likelihoods(measurement)
         analyses = [each for name, each in self._analyses.items() if each.get("likelihood") in chosen]
         if measurement in self._analyses:
@@ -81,7 +82,13 @@ class Hs3File:
                     raise HepfitError("it needs data for each of its distributions")
                 channels += [self._channel(*pair) for pair in zip(pdfs, sets, strict=True)]
                 constraints += names(entry, "aux_distributions")
-        return FileLikelihood(channels, _pois(analyses), constraints)
+        return FileLikelihood(channels, _pois(analyses), constraints, self._new_names())
+
+    def _new_names(self) -> Mapping[str, str]:
+        new_names = record(self._of_hepfit.get("names", {}), "'names'")
+        if not all(isinstance(name, str) and name for name in new_names.values()):
+            raise HepfitError("hepfit's 'names' must be texts")
+        return new_names
 
     def _chosen_likelihoods(self, measurement: str | None) -> list[str]:
         """Those of observed data. Several are multiplied if they share neither data nor a distribution."""
@@ -137,7 +144,7 @@ class Hs3File:
             entry = record(combined, "a combined distribution")
             labels = dict(zip(names(entry, "distributions"), names(entry, "labels"), strict=False))
             if pdf in labels and len(labels) == len(entry["labels"]):
-                return FileChannel(labels[pdf], pdf, found)
+                return FileChannel(labels[pdf], pdf, found, labels[pdf] in names(self._of_hepfit, "floored"))
         return FileChannel(pdf.removeprefix("model_") or pdf, pdf, found)
 
 

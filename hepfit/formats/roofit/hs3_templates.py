@@ -69,7 +69,9 @@ class _Channel:
                 choose("type of modifier", modifier.field("type"), readers)
                 effects.append(readers[modifier.field("type")](modifier, nominal))
         weight = multiplied([effect for effect in effects if isinstance(effect, Node)])
-        modifiers = floored_like_root([effect for effect in effects if isinstance(effect, Modifier)], nominal)
+        modifiers = [effect for effect in effects if isinstance(effect, Modifier)]
+        if all(modifier.get("positive") is not False for modifier in self._modifiers(sample)):
+            modifiers = floored_like_root(modifiers, nominal)
         template = Histogram(nominal, self.edges, origins=())
         return Term(sample.text("name"), weight, (Density(ONE, self.observable),), tuple(modifiers), template)
 
@@ -77,8 +79,9 @@ class _Channel:
         translation = self.part.translation
         if not isinstance(name, str) or translation.graph.object(name) is not None:
             raise HepfitError("its parameter must be the name of a variable")
-        translation.variables.setdefault(name, translation.graph.variable(name) or default)
-        return name
+        new_name = translation.new_names.get(name, name)
+        translation.variables.setdefault(new_name, translation.graph.variable(name) or default)
+        return new_name
 
     def _constrain_by_name(self, modifier: Part) -> bool:
         """Whether it names its constraint's density."""
@@ -136,7 +139,7 @@ class _Channel:
             self._constrain_bins(modifier, names, self._relative_errors())
         elif kind == "shapesys":
             self._constrain_bins(modifier, names, self._bins(modifier.inner(modifier.field("data")), "vals"))
-        return NamedFactors(name, tuple(names))
+        return NamedFactors(self.part.translation.new_names.get(name, name), tuple(names))
 
     def _relative_errors(self) -> Array:
         """Of the sum of the samples that have a staterror."""

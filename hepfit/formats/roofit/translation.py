@@ -53,7 +53,7 @@ class Translation:
     def __init__(
         self, graph: Graph, ranges: Ranges, variables: dict[str, FileVariable], new_names: Mapping[str, str] = {}
     ) -> None:
-        self.graph, self.ranges, self.variables, self._new_names = graph, ranges, variables, new_names
+        self.graph, self.ranges, self.variables, self.new_names = graph, ranges, variables, new_names
         self._meanings: dict[str, Meaning] = {}
         self._path: list[str] = []
         self._sizes: dict[int, tuple[Node, int]] = {}
@@ -74,7 +74,7 @@ class Translation:
         if variable is None and self.graph.object(name) is None:
             variable = self.variables.get(name)
         if variable is not None:
-            name = self._new_names.get(name, name)
+            name = self.new_names.get(name, name)
             self.variables.setdefault(name, variable)
             return tree.name(name)
         if self.graph.object(name) is None and NUMBER.fullmatch(name):  # ROOT names a constant by its value
