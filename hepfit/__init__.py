@@ -65,6 +65,7 @@ from hepfit.studies.counting.poisson_interval import poisson_interval
 from hepfit.studies.curves.efficiency import EfficiencyFit, efficiency_fit
 from hepfit.studies.curves.least_squares import LeastSquaresFit, least_squares
 from hepfit.studies.curves.spectrum_fit import SpectrumFit, binned_fit, unbinned_fit
+from hepfit.studies.curves.sweights import sweights
 from hepfit.studies.sidebands.abcd import ABCD, abcd
 from hepfit.studies.sidebands.estimate import SidebandEstimate, sideband_estimate
 from hepfit.studies.signal_scans.look_elsewhere import LookElsewhere
@@ -184,6 +185,7 @@ __all__ = [
     "sideband_estimate",
     "significance",
     "spurious_signal",
+    "sweights",
     "unbinned_fit",
     "unfold",
     "upper_limit",

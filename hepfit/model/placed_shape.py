@@ -170,6 +170,11 @@ class PlacedShape:
         with np.errstate(all="ignore"):
             return np.broadcast_to(self.amount * np.divide(heights, self._total()), x.shape)
 
+    def density(self, x: Array) -> Array:
+        """Its heights for one event on its axis."""
+        alone = replace(self, events=None, scale=1.0)
+        return np.asarray(alone.heights(x) / alone.fractions().sum())
+
     # Other shapes
 
     def starting(self, starts: Mapping[str, float]) -> Self:

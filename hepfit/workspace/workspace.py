@@ -397,12 +397,20 @@ class Workspace(Displayed, ProblemSource):
         """The same parameters of interest and settings, on other channels."""
         return self.of(*self._parts_of(channels, self.settings))
 
-    def with_background(self, function: str | Shape) -> "Workspace":
-        """In each channel, one shape with a free yield in place of every sample that is not signal."""
-        shape = function if isinstance(function, Shape) else Shape(function)
+    def with_background(self, function: str | Shape | Mapping[str, str | Shape]) -> "Workspace":
+        """In each channel, one shape with a free yield in place of every sample that is not signal.
+
+        The function is the same for all, or `{channel: function}`.
+        """
+        names = [channel.name for channel in self.channels]
+        functions = function if isinstance(function, Mapping) else dict.fromkeys(names, function)
+        if functions.keys() != set(names):
+            raise HepfitError(f"give a function for each of the channels {listing(names)}, and for no other")
         channels = []
         kept: set[str] = set()
         for channel in self.channels:
+            given = functions[channel.name]
+            shape = given if isinstance(given, Shape) else Shape(given)
             signals = [sample for sample in channel.samples if self.is_signal(sample)]
             channels.append(channel_edits.with_background(channel, signals, shape, len(self.channels) == 1))
             kept.update(*(sample.parameter_names() for sample in signals))

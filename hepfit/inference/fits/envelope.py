@@ -6,6 +6,7 @@ The method is that of Dauncey, Kenzie, Wardle and Davies, JINST 10 (2015) P04015
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from typing import Unpack
 
 from hepfit.errors import HepfitError, choose, located
@@ -23,6 +24,10 @@ from hepfit.model.shape import Shape
 from hepfit.options import checks_options
 from hepfit.results import Displayed, Table, formatted
 from hepfit.workspace import Workspace, with_common_bins
+
+MOST_MODELS = 1024
+MOST_SHOWN = 6
+"""Of the other models, in a fit's table."""
 
 
 class Envelope(Displayed, ProblemSource):
@@ -97,9 +102,8 @@ class EnvelopeFit(Fit):
         return replace(estimate, error=2 * half_length if estimate.at_bound else half_length)
 
     def _table(self) -> Table:
-        others = ", ".join(
-            f"{name} +{rise:.1f}" for name, rise in self.twice_delta_nll.items() if name != self.function
-        )
+        rises = sorted((rise, name) for name, rise in self.twice_delta_nll.items() if name != self.function)
+        others = ", ".join(f"{name} +{rise:.1f}" for rise, name in rises[:MOST_SHOWN])
         table = super()._table()
         rows = [*table.rows, ["best model", f"{self.function} ({others})"]]
         return replace(table, title="Fit of an envelope", rows=rows, shown={*(table.shown or ()), len(table.rows)})
@@ -126,6 +130,22 @@ def envelope_fit(problem: Problem, seed: int, **run: Unpack[RunOptions]) -> Enve
     )
 
 
+def _with_each_choice(workspace: Workspace, functions: Sequence[str | Shape]) -> dict[str, Workspace]:
+    """By the functions' names, in the order of the channels."""
+    channels = [channel.name for channel in workspace.channels]
+    if len(functions) ** len(channels) > MOST_MODELS:
+        raise HepfitError(
+            f"{len(functions)} functions in each of {len(channels)} channels are over {MOST_MODELS} models; "
+            "give those that matter as {name: workspace.with_background(...)}"
+        )
+    workspaces = {}
+    for choice in product(functions, repeat=len(channels)):
+        name = " & ".join(map(str, choice))
+        with located(f"function {name!r}"):
+            workspaces[name] = workspace.with_background(dict(zip(channels, choice, strict=True)))
+    return workspaces
+
+
 @checks_options
 def envelope(
     workspace: Workspace | Mapping[str, Workspace],
@@ -135,18 +155,14 @@ def envelope(
 ) -> Envelope:
     """The envelope of a workspace with each of these background functions, or of `{name: workspace}`.
 
-    Its -2 ln L is the least of theirs, each plus `penalty` for every free parameter. With several channels, one
-    function is chosen for all of them at a time.
+    Its -2 ln L is the least of theirs, each plus `penalty` for every free parameter. Each channel chooses its own
+    function.
     """
     if finite(penalty, "the penalty") < 0:
         raise HepfitError(f"the penalty cannot be negative, as {penalty:g} is")
     if isinstance(workspace, Workspace) and isinstance(functions, list | tuple) and functions:
         refuse_repeats([str(function) for function in functions], "the function")
-        workspaces = {}
-        for function in functions:
-            with located(f"function {str(function)!r}"):
-                workspaces[str(function)] = workspace.with_background(function)
-        return Envelope(workspaces, penalty)
+        return Envelope(_with_each_choice(workspace, functions), penalty)
     if functions is None and isinstance(workspace, Mapping) and {type(ws) for ws in workspace.values()} == {Workspace}:
         return Envelope(workspace, penalty)
     raise HepfitError("an envelope takes a Workspace and a list of functions, or {name: Workspace}")

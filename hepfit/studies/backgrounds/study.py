@@ -249,7 +249,7 @@ def _model_with(workspace: Workspace, functions: Sequence[FunctionFit]) -> Works
         return None
     if len(functions) == 1:
         return workspace.with_background(functions[0].shape)
-    return envelope(workspace, [fit.shape for fit in functions])
+    return envelope({str(fit.shape): workspace.with_background(fit.shape) for fit in functions})
 
 
 def _template_tests(
