@@ -94,7 +94,9 @@ class Channel:
             if unbinned:
                 self._refuse_what_needs_bins()
                 vars(self)["edges"] = self._own_edges()
+                vars(self)["bin_mask"] = _joint_mask(bin_mask, None, self.bins)
                 vars(self).update(vars(self.with_edges(self._first_edges())))
+                bin_mask = self.bin_mask
             histograms = self._histograms()
             edges = _common_edges(histograms)
             vars(self)["bin_mask"] = _joint_mask(bin_mask, data, len(edges) - 1)
@@ -130,7 +132,7 @@ class Channel:
         return first_edges(self.span, self._ends_of_regions())
 
     def _ends_of_regions(self) -> list[float]:
-        regions = [*self.sidebands, *runs(self.blinded, self.edges)]
+        regions = [*self.sidebands, *runs(self.blinded, self.edges), *runs(self.masked_bins, self.edges)]
         if self.window:
             regions.append(self.window)
         return [end for region in regions for end in region]
@@ -155,7 +157,8 @@ class Channel:
                 else:
                     known += sample.histogram.values
             shapes = {name: shape.starting(shape.defaults) for name, shape in shapes.items()}
-            starts = find_starts(list(shapes.values()), self.data, scaled, known if known.any() else 0.0)
+            data = self.data.without(self.bin_mask) if self.unbinned and self.bin_mask is not None else self.data
+            starts = find_starts(list(shapes.values()), data, scaled, known if known.any() else 0.0)
             shapes = {
                 name: shape.starting({k: v for k, v in starts.items() if k in shape.guessed})
                 for name, shape in shapes.items()
@@ -297,6 +300,8 @@ class Channel:
         """An unbinned channel with other bins on the same axis. Its shapes keep their starts."""
         changed = copy.copy(self.with_shapes(lambda shape: replace(shape, edges=edges)))
         vars(changed)["edges"] = edges
+        if self.bin_mask is not None:
+            vars(changed)["bin_mask"] = self.bin_mask[np.searchsorted(self.edges, (edges[:-1] + edges[1:]) / 2) - 1]
         if self.event_weights is not None:  # they are the same in all bins
             vars(changed)["event_weights"] = np.full(len(edges) - 1, np.mean(self.event_weights))
         return changed.with_data(self.data)

@@ -36,16 +36,20 @@ def cut(channel: Channel, ends: Sequence[float]) -> Channel:
 
 
 def vetoed(channel: Channel, ranges: Sequence[Sequence[float]]) -> Channel:
-    mask = channel.masked_bins.copy()
     with located(f"channel {channel.name!r}"):
-        if channel.unbinned:
-            raise HepfitError("it is unbinned, and only bins can be vetoed; give it some with rebin")
-        for ends in ranges:
-            mask[Region.of(ends, "a vetoed range").bins(channel.edges, "the vetoed range")] = True
+        if channel.rounding or len(channel.axes) > 1:
+            raise HepfitError("its events are rounded, or have several observables; veto the bins of one observable")
+        regions = [Region.of(ends, "a vetoed range") for ends in ranges]
+        channel = channel.cut_at([end for region in regions for end in region])
+        mask = channel.masked_bins.copy()
+        for region in regions:
+            mask[region.bins(channel.edges, "the vetoed range")] = True
         if mask.all():
             raise HepfitError("that would veto all of its bins; mask or prune the channel instead")
     data = channel.data
-    if data is not None:
+    if data is not None and data.events is not None:
+        data = replace(data, events=data.events.inside(channel.edges, ~mask)).refilled(channel.edges)
+    elif data is not None:
         data = replace(data, values=np.where(mask, np.nan, data.values), masked=mask)
     return replace(channel, data=data, bin_mask=mask)
 
