@@ -147,7 +147,8 @@ class Channel:
                 with located(f"sample {sample.name!r}"):
                     prefix = f"{sample.name}_" if self.name == MAIN else f"{self.name}_{sample.name}_"
                     shapes[sample.name] = sample.nominal.placed(edges, prefix)
-        if self.data is not None and any(shape.guessed for shape in shapes.values()):
+        has_one_axis = not any(isinstance(shape, JointShape) for shape in shapes.values())
+        if self.data is not None and has_one_axis and any(shape.guessed for shape in shapes.values()):
             scaled, known = [], np.zeros(len(edges) - 1)
             for sample in self.samples:
                 if sample.name in shapes:

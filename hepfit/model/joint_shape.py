@@ -95,9 +95,14 @@ class JointShape(PlacedShape):
         return replace(self, scale=self.scale * bins.scale)
 
 
+def first_slices(observables: int) -> int:
+    """Along each axis of a grid."""
+    return math.ceil(math.pow(FIRST_CELLS, 1 / observables))
+
+
 def resolving_axes(shapes: Sequence[JointShape], ranges: Sequence[tuple[float, float]]) -> Axes:
     """A grid that is fine enough for these shapes at their starts. Sums over even cells are the most accurate."""
-    slices = math.ceil(FIRST_CELLS ** (1 / len(ranges)))
+    slices = first_slices(len(ranges))
     axes = tuple(np.linspace(lower, upper, slices + 1) for lower, upper in ranges)
     while True:
         all_fractions = [shape.on(axes).fractions().reshape([len(edges) - 1 for edges in axes]) for shape in shapes]

@@ -1,6 +1,6 @@
 """Writes roofit_classes.root and .json: a pdf of each class, its data, and RooFit's -2 ln L.
 
-It also writes roofit_plain.root, a small workspace that is not compressed.
+It also writes roofit_plain.root, a small workspace that is not compressed, and roofit_conditional.root with its fit.
 
 Run it in this folder with a Python that has ROOT and Combine. Each pdf has the one free parameter `p`.
 """
@@ -145,3 +145,26 @@ config.SetParametersOfInterest("p")
 small.Import(config)
 with ROOT.TFile("roofit_plain.root", "RECREATE", "", 0) as uncompressed:
     uncompressed.WriteObject(small, "w")
+
+# A ModelConfig that is conditional on y, with data that bring their own global observable.
+given = ROOT.RooWorkspace("w")
+for line in (
+    "Gaussian::peak(x[0,10],p[5,4,6],expr::width('0.1+0.2*y',y[0,5]))",
+    "SUM::both(s[100,0,500]*peak,b[200,0,900]*Exponential::fall(x,-0.2))",
+    "PROD::model(both,Gaussian::constraint(observed[5,0,10],p,0.05))",
+    "Exponential::errors(y,-1)",
+):
+    given.factory(line)
+events = given["both"].generate([given["x"]], ProtoData=given["errors"].generate([given["y"]], 300))
+events.SetName("obsData")
+events.setGlobalObservables([ROOT.RooRealVar("observed", "", 5.2)])
+given.Import(events)
+config = ROOT.RooStats.ModelConfig("ModelConfig", given)
+config.SetPdf("model")
+config.SetParametersOfInterest("s")
+config.SetConditionalObservables("y")
+given.Import(config)
+given.writeToFile("roofit_conditional.root")
+given["model"].fitTo(events, ConditionalObservables=[given["y"]], PrintLevel=-1)
+fitted = {name: [given[name].getVal(), given[name].getError()] for name in ("s", "b", "p")}
+Path("roofit_conditional.json").write_text(json.dumps(fitted) + "\n")

@@ -41,6 +41,18 @@ def test_each_class_has_roofits_likelihood_and_keeps_it_when_saved(name, tmp_pat
     assert again == pytest.approx(heights, abs=1e-9)
 
 
+def test_conditional_and_global_observables_are_roofits():
+    path = CLASSES.with_name("roofit_conditional.root")
+    ws = hepfit.load(path)
+    fit = hepfit.fit(ws)
+    for name, (value, error) in json.loads(path.with_suffix(".json").read_text()).items():
+        assert fit[name].value == pytest.approx(value, abs=0.02 * error)
+        assert fit[name].error == pytest.approx(error, rel=0.01)
+    assert hepfit.fit(ws.define(s="50 * mu"))["mu"].value == pytest.approx(fit["s"].value / 50, rel=1e-3)
+    expected = hepfit.fit(ws.asimov(fit.values))["s"]
+    assert (expected.value, expected.error) == pytest.approx((fit["s"].value, fit["s"].error), rel=0.05)
+
+
 def test_an_unknown_class_is_refused_with_the_object_that_uses_it():
     with pytest.raises(HepfitError, match=r"Roo\w+ '\w+', which 'uses_unknown' uses: hepfit does not know"):
         hepfit.load(CLASSES, pdf="uses_unknown", data="d_landau")

@@ -41,9 +41,8 @@ def test_the_fit_is_that_of_the_other_events():
 
 def test_a_projection_starts_from_a_fit_without_the_range():
     ws = vetoed(SMOOTH)
-    assert ws.parameters["background_events"].start == pytest.approx(
-        hepfit.fit(ws).values["background_events"], rel=0.04
-    )
+    fitted = hepfit.fit(ws).values["background_events"]
+    assert ws.parameters["background_events"].start == pytest.approx(fitted, rel=0.04)
 
 
 def saved(ws, folder):

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from hepfit.errors import HepfitError, choose, located
+from hepfit.errors import HepfitError, choose, listing, located
 from hepfit.formats.datacard.card import DATA, Card, CardColumn, Shapes
 from hepfit.formats.datacard.templates import CardTemplates
 from hepfit.formats.roofit.building import by_parameter_of
@@ -90,6 +90,9 @@ class CardWorkspaces:
         if not distribution.terms:
             raise HepfitError(f"{name!r} depends on none of the data's observables; use the same in both")
         self.constraints |= distribution.constraints
+        if distribution.constraints:
+            kept = listing(distribution.constraints)
+            self.card.notes.append(f"the pdf {name!r} has the constraint {kept}, which hepfit keeps and Combine drops")
         events = translation.formula(f"{name}_norm") if f"{name}_norm" in workspace.names else ONE
         terms = []
         for term in distribution.with_yield(events).terms:

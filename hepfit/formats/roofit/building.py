@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from hepfit.errors import HepfitError, choose, located, warn
-from hepfit.formats.roofit.channels import centres_note, channel_of, ranges_of, settings_of
+from hepfit.formats.roofit.channels import centres_note, channel_of, conditional_on, ranges_of, settings_of
 from hepfit.formats.roofit.distributions import Constraints, Distribution
 from hepfit.formats.roofit.graph import FileChannel, FileData, FileLikelihood, FileVariable, Graph
 from hepfit.formats.roofit.translation import Translation
@@ -61,6 +61,7 @@ def _channel(
         raise HepfitError("the data have no entry for it; choose others with `data`")
     distribution = Translation(graph, ranges_of(given.data, graph), variables, new_names).distribution(given.pdf)
     constraints |= distribution.constraints
+    distribution = conditional_on(given.conditional, distribution, given.data, graph)
     if not distribution.is_extended:
         distribution = _with_free_yield(distribution, f"{given.name}_events", given.data, variables)
     terms = [replace(term, name=new_names.get(term.name, term.name)) for term in distribution.terms]

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from hepfit.errors import HepfitError, listing, located
+from hepfit.errors import HepfitError, listing, located, warn
 from hepfit.formats.roofit.densities import flat_in_bins
-from hepfit.formats.roofit.distributions import ONE, Ranges, Term
+from hepfit.formats.roofit.distributions import ONE, Distribution, Ranges, Term
 from hepfit.formats.roofit.graph import FileData, FileVariable, Graph
 from hepfit.formats.settings import ParameterSettings
 from hepfit.formula import tree
@@ -21,6 +21,7 @@ from hepfit.model.histogram import Histogram
 from hepfit.model.joint_shape import (
     MOST_OBSERVABLES,
     JointShape,
+    first_slices,
     joint_events,
     observable,
     resolving_axes,
@@ -37,6 +38,8 @@ NOTABLE_LOSS = 0.01
 """Of a shape's events, by taking it at the bins' centres."""
 NOTABLE_CHI2 = 0.1
 """Between the prediction at the centres and the integrated one. It can move a result by 0.3 sigma."""
+NEARLY_NO_EVENT = 1e-6
+"""It keeps a density positive for an event on the edge of an empty bin."""
 
 Variables = Mapping[str, FileVariable]
 
@@ -57,6 +60,25 @@ def ranges_of(data: FileData, graph: Graph) -> dict[str, tuple[float, float]]:
 def settings_of(variable: FileVariable) -> ParameterSettings:
     start = variable.value if variable.is_constant else min(max(variable.value, variable.lower), variable.upper)
     return {"start": start, "bounds": (variable.lower, variable.upper), "fixed": variable.is_constant}
+
+
+def conditional_on(names: Sequence[str], distribution: Distribution, data: FileData, graph: Graph) -> Distribution:
+    """Times the data's own histogram of each of these observables, which changes no fit, and lets toys draw them."""
+    ranges = ranges_of(data, graph)
+    used = {name for term in distribution.terms for density in term.densities for name in density.formula.names()}
+    ranges = {name: ends for name, ends in ranges.items() if name in used}
+    names = [name for name in names if name in ranges]
+    if not names:
+        return distribution
+    if data.coordinates is None or len(names) == len(ranges):
+        raise HepfitError(f"to be conditional on {listing(names)}, it needs events, and an observable of its own")
+    densities = []
+    for name in names:
+        edges = np.linspace(*ranges[name], first_slices(len(ranges)) + 1)
+        counts, _ = np.histogram(data.coordinates[:, list(data.observables).index(name)], edges, weights=data.weights)
+        densities.append(flat_in_bins(tree.name(name), Histogram(counts + NEARLY_NO_EVENT, edges, origins=())))
+    terms = [replace(term, densities=(*term.densities, *densities)) for term in distribution.given(names).terms]
+    return replace(distribution, terms=terms)
 
 
 def channel_of(
@@ -126,6 +148,8 @@ def _of_observables(data: FileData, ranges: Ranges) -> FileData:
         raise HepfitError("its data hold a value that is not finite; remove that event")
     lower, upper = np.array(list(ranges.values())).T
     inside = np.all((coordinates >= lower) & (coordinates <= upper), axis=1)
+    if not inside.all():
+        warn(f"{np.sum(~inside):,} events lie outside the range of {listing(ranges)}, and are left out")
     is_weighted = data.weights is not None and np.any(data.weights != 1)
     return FileData(list(ranges), coordinates[inside], data.weights[inside] if is_weighted else None)  # type: ignore[index]
 

@@ -54,6 +54,8 @@ class FileChannel(NamedTuple):
     pdf: str
     data: FileData | None
     floored: bool = False
+    conditional: Sequence[str] = ()
+    """The observables that the pdf takes as given, and does not predict."""
 
 
 class FileLikelihood(NamedTuple):

@@ -77,6 +77,8 @@ class Hs3File:
         for name in chosen:
             with located(f"likelihood {name!r}"):
                 entry = self._likelihoods[name]
+                if entry.get("data") == [0]:
+                    raise HepfitError("ROOT has written no name for its data; choose them with `pdf` and `data`")
                 pdfs, sets = names(entry, "distributions"), names(entry, "data")
                 if len(pdfs) != len(sets):
                     raise HepfitError("it needs data for each of its distributions")
@@ -142,9 +144,13 @@ class Hs3File:
             found: FileData = data_of(self._data[data])
         for combined in self._combined("combined_distributions").values():
             entry = record(combined, "a combined distribution")
-            labels = dict(zip(names(entry, "distributions"), names(entry, "labels"), strict=False))
-            if pdf in labels and len(labels) == len(entry["labels"]):
-                return FileChannel(labels[pdf], pdf, found, labels[pdf] in names(self._of_hepfit, "floored"))
+            pairs = zip(names(entry, "distributions"), names(entry, "labels"), strict=False)
+            labels = [label for own_pdf, label in pairs if own_pdf == pdf]
+            if len(labels) > 1:  # one pdf serves several states
+                labels = [label for label in labels if data.endswith(f"_{label}")]
+            if labels:
+                label = max(labels, key=len)
+                return FileChannel(label, pdf, found, label in names(self._of_hepfit, "floored"))
         return FileChannel(pdf.removeprefix("model_") or pdf, pdf, found)
 
 

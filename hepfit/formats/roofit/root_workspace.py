@@ -45,6 +45,8 @@ class RootWorkspace:
             self._top = Stored(stream, "RooWorkspace", found.fKeylen)
             self._nodes = {node.name: node for node in self._top["_allOwnedNodes"].items}
             self._data = {data.name: data for data in self._top["_dataList"].items}
+        self._auxiliary: dict[str, float] = {}
+        """The global observables that the chosen data bring, which come before the workspace's."""
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -69,6 +71,8 @@ class RootWorkspace:
             if node.class_name == "RooCategory":
                 index = node["_currentIndex"] if "_currentIndex" in node.members else node["_value"]["_value"]
                 return FileVariable(float(index), is_constant=is_constant)
+            if name in self._auxiliary:
+                return FileVariable(self._auxiliary[name], is_constant=True)
             lower, upper = _range_of(node)
             label = f"{name} [{node['_unit']}]" if node["_unit"] else name
             return FileVariable(float(node["_value"]), lower, upper, is_constant, _edges_of(node), label)
@@ -132,9 +136,13 @@ class RootWorkspace:
                     raise HepfitError("it has no ModelConfig; name its `pdf`, and its `data`")
                 pdf = str(config["fPdfName"])
             choose("pdf", pdf, self._nodes)
-            channels = self._channels(self._nodes[pdf], self._chosen_data(data))
+            data = self._chosen_data(data)
+            auxiliary = self._data[data].members.get("_globalObservables")
+            self._auxiliary = {each.name: float(each["_value"]) for each in auxiliary.items} if auxiliary else {}
+            channels = self._channels(self._nodes[pdf], data)
             if config is None:
                 return FileLikelihood(channels)
+            channels = [each._replace(conditional=self._named_set(config, "fConditionalObsName")) for each in channels]
             return FileLikelihood(channels, self._named_set(config, "fPOIName"), self._external_constraints(config))
 
     def _external_constraints(self, config: Stored) -> list[str]:
