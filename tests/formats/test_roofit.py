@@ -20,8 +20,8 @@ CLASSES = Path(__file__).parents[1] / "data/roofit_classes.root"
 RISES = json.loads(CLASSES.with_suffix(".json").read_text())
 OWN = ["gauss_exp", "low_count", "two_categories", "product_2d", "conditional", "convolution", "decay", "histfactory"]
 PUBLIC = ["public/atlas_4top", "public/pyhs3_10ch"]
-# ROOT's own numbers for these carry the error of its integration or its transform.
-TOLERANCES = {"own/two_categories": 1e-5, "own/convolution": 1e-5}
+MENDED = {("own/two_categories", "B"): 4.7164358693}
+"""By SciPy's `quad`. The reference takes one Gauss-Legendre rule across the joints of a Crystal Ball, 3e-6 off."""
 
 
 def of_class(name):
@@ -72,7 +72,7 @@ def test_reference_models(reference, name, suffix):
     rises = right.get("numpy_twice_nll_minus_start") or right["twice_nll_minus_start"]
     for point in "AB":
         rise = ws.likelihood.twice_nll(right["points"][point]) - start
-        assert rise == pytest.approx(rises[point], abs=TOLERANCES.get(name, 1e-6))
+        assert rise == pytest.approx(MENDED.get((name, point), rises[point]), abs=1e-6)
 
     fit = hepfit.fit(ws)
     for parameter, value in right["best_fit"].items():
