@@ -20,6 +20,7 @@ from hepfit.model.edges import labels_of
 from hepfit.model.event_weights import merged
 from hepfit.model.fine_bins import even_edges_among, regrouped
 from hepfit.model.histogram import BinMap, Histogram, finite
+from hepfit.model.joint_shape import first_slices
 from hepfit.model.region import Region
 from hepfit.plots import histograms, style
 from hepfit.plots.labels import Labels
@@ -166,10 +167,8 @@ def spectrum_of(
     spectrum = _of_channel(channel, place, yields)
     if len(channels) > 1:
         spectrum = replace(spectrum, channel=channel.name)
-    first_axis, *other_axes = channel.axes
-    if other_axes:  # the projection onto the first observable
-        slices = BinMap(np.arange(len(first_axis)) * math.prod(len(edges) - 1 for edges in other_axes))
-        spectrum = replace(spectrum.mapped(slices), edges=first_axis)
+    if len(channel.axes) > 1:
+        spectrum = _projected(spectrum, channel.axes)
     rebin = options.get("rebin")
     rounding = channel.rounding
     if rounding and isinstance(rebin, int | None):
@@ -237,6 +236,15 @@ def _of_channel(channel: Channel, place: slice, yields: SampleYields) -> Spectru
         blinded=bool(channel.blinded.any()),
         validation=validation,
     )
+
+
+def _projected(cells: Spectrum, axes: Sequence[Array]) -> Spectrum:
+    """Onto the first observable. Slices that were halved for a narrow peak are joined again."""
+    edges, *others = axes
+    slices = BinMap(np.arange(len(edges)) * math.prod(len(each) - 1 for each in others))
+    spectrum = replace(cells.mapped(slices), edges=edges)
+    even = np.linspace(edges[0], edges[-1], first_slices(len(axes)) + 1)
+    return spectrum.mapped(BinMap.rebinning(edges, even)) if np.isin(even, edges).all() else spectrum
 
 
 def _in_bins_of(data: Histogram, fine: Spectrum) -> Spectrum:
