@@ -9,7 +9,7 @@ demo: $(VENV)/installed
 	$(BIN)/hepfit demo --out hepfit-demo
 
 test: $(VENV)/installed-test
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8
 
 validate: $(VENV)/installed-test
 	$(BIN)/python -m pytest -m validation

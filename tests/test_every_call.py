@@ -60,6 +60,7 @@ TAKE_A_WORKSPACE = {
 }
 CALLS = TAKE_A_PROBLEM | TAKE_A_WORKSPACE
 TAKE_NO_MODEL = {"abcd", "binned_fit", "unbinned_fit", "least_squares", "efficiency_fit", "unfold"}
+TAKE_EVENTS = {"sweights"}
 TAKE_FILES = {"load", "load_results", "patch_scan", "save", "save_hepdata", "save_spectra"}
 
 EDGES = np.linspace(100, 155, 12)
@@ -130,6 +131,23 @@ def unbinned():
     return binned(data=data, signal=peak_shape, background=free_shape, variable="m", fit_range=(100, 155))
 
 
+def with_an_idle_observable():
+    """It is flat in every sample, so it tells nothing."""
+
+    def data(_, size):
+        masses = events(size)
+        return Events({"m": masses, "t": np.random.default_rng(1).random(len(masses))})
+
+    def signal(_, size):
+        return Shape("exp(-(x - 125)^2 / 18)", events=150 * size, t=Shape("constant"))
+
+    def background(*_):
+        return Shape("exponential", t=Shape("constant"))
+
+    ranges = {"variable": "m", "fit_range": (100, 155), "observables": {"t": (0, 1)}}
+    return binned(data=data, signal=signal, background=background, **ranges)
+
+
 def finely_binned():
     return binned(unbinned().channels[0].edges, signal=peak_shape, background=free_shape)
 
@@ -143,6 +161,7 @@ KINDS = {
     "shapes": lambda: (binned(signal=peak_shape), binned()),
     "defined": lambda: (binned().rename(parameters={"mu": "k"}).define(k="mu"), binned()),
     "unbinned": lambda: (unbinned(), finely_binned()),
+    "two observables": lambda: (with_an_idle_observable(), unbinned()),
     "envelope": lambda: (hepfit.envelope(binned(), ["power_law"]), binned().with_background("power_law")),
     "fit": lambda: (hepfit.fit(binned()), binned()),
 }
@@ -171,17 +190,20 @@ REFUSED = {
 }
 del REFUSED["envelope"]["mass_scan"]
 REFUSED["unbinned"]["goodness_tests"] = "give them `bins`"
+REFUSED["two observables"] = REFUSED["unbinned"]
 
 NOT_ALIKE = {
     "masked bins": {"search_background_events", "second_background_events"},  # a shape's yield is of its whole axis
     "defined": {"matrix"},  # the parameters come in another order
     "unbinned": {"twice_nll", "goodness_of_fit"},  # events have other constants, and no saturated model
+    "two observables": {"twice_nll"},
 }
+BIN_BY_BIN = {"yields", "recovery", *OF_SIDEBANDS}
 DRAW_TOYS = {"distribution", "feldman_cousins", "recovery"}
 
 
 def tolerance(name, kind):
-    if kind != "unbinned":
+    if kind not in ("unbinned", "two observables"):
         return {"rel": 2e-3, "abs": 2e-4}
     if name in DRAW_TOYS:  # their means differ a little, so they are other toys
         return {"rel": 0.15, "abs": 0.15}
@@ -190,11 +212,12 @@ def tolerance(name, kind):
 
 def test_no_call_is_forgotten():
     public = {name for name in hepfit.__all__ if inspect.isfunction(getattr(hepfit, name))}
-    assert public == CALLS.keys() | TAKE_NO_MODEL | TAKE_FILES
+    assert public == CALLS.keys() | TAKE_NO_MODEL | TAKE_EVENTS | TAKE_FILES
 
 
-@pytest.mark.parametrize("name", CALLS)
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    ("kind", "name"), [(k, name) for k in KINDS for name in CALLS if k != "two observables" or name not in BIN_BY_BIN]
+)
 def test_a_call_gives_what_it_gives_for_an_equivalent(name, kind):
     source, equivalent = pair(kind)
     if name in REFUSED.get(kind, {}):
@@ -206,6 +229,13 @@ def test_a_call_gives_what_it_gives_for_an_equivalent(name, kind):
     wanted = {path: value for path, value in wanted.items() if NOT_ALIKE.get(kind, set()).isdisjoint(path)}
     assert wanted
     assert {path: found.get(path) for path in wanted} == pytest.approx(wanted, **tolerance(name, kind))
+
+
+def test_an_idle_observable_leaves_a_side_band_estimate_as_it_is():
+    found, wanted = (hepfit.sideband_estimate(each).background for each in pair("two observables"))
+    assert (found.lower, found.value, found.upper) == pytest.approx(
+        (wanted.lower, wanted.value, wanted.upper), rel=1e-3
+    )
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -23,8 +23,11 @@ class PlannedFigure(NamedTuple):
 
 def channel_folder(number: int, name: str) -> str:
     """Where the files of one channel go. The number parts names that differ only in case or in punctuation."""
-    safe_name = re.sub(r"[^\w-]+", "_", name)[:LONGEST_CHANNEL_IN_FOLDER_NAME]
-    return f"channels/{number}_{safe_name}"
+    return f"channels/{number}_{_safe(name)}"
+
+
+def _safe(name: str) -> str:
+    return re.sub(r"[^\w-]+", "_", name)[:LONGEST_CHANNEL_IN_FOLDER_NAME]
 
 
 def planned_figures(workspace: Workspace, outcomes: list[Outcome]) -> Iterator[PlannedFigure]:
@@ -43,3 +46,13 @@ def planned_figures(workspace: Workspace, outcomes: list[Outcome]) -> Iterator[P
                 if channel.bins > 1 and not is_left_out:
                     name = f"{channel_folder(number, channel.name)}/{figure.name}"
                     yield figure._replace(name=name, options={"channel": channel.name})
+        if "observable" in options_of(figure.subject) and not isinstance(figure.subject, SidebandEstimate):
+            yield from _of_further_observables(figure, workspace)
+
+
+def _of_further_observables(figure: PlannedFigure, workspace: Workspace) -> Iterator[PlannedFigure]:
+    for number, channel in enumerate(workspace.channels, start=1):
+        folder = f"{channel_folder(number, channel.name)}/" if len(workspace.channels) > 1 else ""
+        for observable in channel.observables[1:]:
+            name = f"{folder}{figure.name}_in_{_safe(observable)}"
+            yield figure._replace(name=name, options={"channel": channel.name, "observable": observable})

@@ -32,6 +32,7 @@ class ChannelKeys(Section):
     systematics: dict[str, Any] | None = None
     label: str | None = None
     variable: str | None = None
+    observables: dict[str, Pair] | None = None
     bins: list[float] | None = None
     edges: list[float] | None = None
     cut: str | None = None

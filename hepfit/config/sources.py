@@ -11,9 +11,9 @@ from hepfit.inputs.events import is_change, is_events
 from hepfit.inputs.histograms import is_numbers
 from hepfit.inputs.root import kept_open, split_source
 from hepfit.model.histogram import Histogram
-from hepfit.model.shape import Shape
+from hepfit.model.shape import Shape, has_shape, shape_of
 from hepfit.workspace.event_form import EventForm
-from hepfit.workspace.short_form import EVENT_KEYS, is_shape, shape_of
+from hepfit.workspace.short_form import EVENT_KEYS, is_shape
 
 ROLES = ("background", "signal", "data")
 
@@ -86,10 +86,16 @@ class Sources:
 
     def _shape(self, description: dict[str, Any], place: Place) -> Shape | None:
         try:
-            return shape_of(description)
+            return shape_of({key: self._with_template(item) for key, item in description.items()})
         except HepfitError as error:
             self._document.report(place, str(error))
             return None
+
+    def _with_template(self, part: Any) -> object:
+        """The density of a further observable may be a histogram in a file."""
+        if has_shape(part) and isinstance(part["shape"], str) and ".root:" in part["shape"]:
+            return part | {"shape": self._histogram(part["shape"])}
+        return part
 
     def _report_once(self, place: Place, message: str) -> None:
         self._document.report(place, None if message in self._told else message)

@@ -160,8 +160,8 @@ class _Writer:
         self.registers: dict[_Instruction, int] = {}
         self.derivatives: dict[tuple[int, int], int] = {}
         """The register of each derivative, by register and parameter."""
-        self.variables: dict[Variable, float] = {}
-        """Of the integrals that are being written out."""
+        self.variables: dict[Variable, int] = {}
+        """The register of the variable of each integral that is being written out."""
         self.emit(Op.NUMBER, number=0.0)
         self.emit(Op.NUMBER, number=1.0)
 
@@ -182,7 +182,7 @@ class _Writer:
             case "name":
                 return self.emit(Op.PARAMETER, self.parameters.index(node.value))
             case "variable":
-                return self.emit(Op.NUMBER, number=self.variables[node.value])
+                return self.variables[node.value]
             case "column":
                 return self.emit(Op.COLUMN, node.value)
             case "integral":
@@ -207,11 +207,15 @@ class _Writer:
 
     def _integral(self, node: Node) -> int:
         """As its sum, written out node by node."""
-        places, weights = node.value.nodes()
+        integrand, *formulas = node.arguments
+        places = [_register(self.write(formula)) for formula in formulas]
+        nodes, weights = node.value.nodes()
         total = _ZERO
-        for place, weight in zip(places.ravel().tolist(), weights.ravel().tolist(), strict=True):
-            self.variables[node.value.variable] = place
-            total = self.emit(Op.ADD, total, self.write(weight * node.arguments[0]))
+        for own, weight in zip(nodes.tolist(), weights.tolist(), strict=True):
+            before = int(own)
+            length = places[before + 1] - places[before]
+            self.variables[node.value.variable] = self.write(places[before] + (own - before) * length)
+            total = self.emit(Op.ADD, total, self.write(weight * length * integrand))
         return total
 
     def _power(self, base: int, exponent: int) -> int:

@@ -42,10 +42,17 @@ class Node:
 
     def rewritten(self, rule: Callable[["Node"], "Node | None"]) -> "Node":
         """With the outermost nodes for which the rule has a replacement replaced."""
-        return rule(self) or Node(self.operation, tuple(a.rewritten(rule) for a in self.arguments), self.value)
+        replacement = rule(self)
+        if replacement or not self.arguments:
+            return replacement or self
+        return Node(self.operation, tuple(argument.rewritten(rule) for argument in self.arguments), self.value)
 
     def substituted(self, nodes: Mapping[str, "Node"]) -> "Node":
-        return self.rewritten(lambda node: nodes.get(node.value) if node.operation == "name" else None)
+        if nodes.keys().isdisjoint(self.names()):
+            return self
+        if self.operation == "name":
+            return nodes[self.value]
+        return Node(self.operation, tuple(argument.substituted(nodes) for argument in self.arguments), self.value)
 
     def renamed(self, names: Mapping[str, str]) -> "Node":
         return self.substituted({old: name(new) for old, new in names.items()})

@@ -73,9 +73,11 @@ class Fill(NamedTuple):
     """Whether the value and the weight of each event in its bins are kept, as unbinned data need."""
     nominal_weights: tuple[Term, ...] | None = None
     """Of a variation that changes only the weights. It must have a weight for every event that these count."""
+    others: tuple[Term, ...] = ()
+    """The further observables of the events that it keeps."""
 
     def terms(self) -> tuple[Term, ...]:
-        return self.variable, *self.cuts, *self.weights, *(self.nominal_weights or ())
+        return self.variable, *self.others, *self.cuts, *self.weights, *(self.nominal_weights or ())
 
     def names(self) -> set[str]:
         names: set[str] = set()
@@ -88,6 +90,7 @@ class Fill(NamedTuple):
         return self._replace(
             nominal_weights=nominal and tuple(weight.substituted(nodes) for weight in nominal),
             variable=self.variable.substituted(nodes),
+            others=tuple(other.substituted(nodes) for other in self.others),
             cuts=tuple(cut.substituted(nodes) for cut in self.cuts),
             weights=tuple(weight.substituted(nodes) for weight in self.weights),
         )

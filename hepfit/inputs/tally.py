@@ -32,7 +32,7 @@ class Filled(NamedTuple):
     squares: Array
     """The same, of the squared weights."""
     x: Array
-    """The value of each event in its bins, if it keeps them."""
+    """The value of each event in its bins, if it keeps them, each followed by those of its further observables."""
     weights: Array
     """Their weights."""
 
@@ -252,4 +252,5 @@ def _filled(fill: Fill, selected: _Selected, weights: Array) -> Filled:
     if not fill.keeps_events:
         return Filled(sums, squares, np.empty(0), np.empty(0))
     inside = (selected.bins >= 0) & (selected.bins < bins)
-    return Filled(sums, squares, selected.x[inside], weights[inside])
+    others = [_evaluate(selected.loop, other).values[selected.rows] for other in fill.others]
+    return Filled(sums, squares, np.column_stack([selected.x, *others])[inside].ravel(), weights[inside])

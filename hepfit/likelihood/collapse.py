@@ -39,7 +39,7 @@ def collapse_of(found: Minimum, likelihood: "RowLikelihood", bounds: Bounds) -> 
     for rows in likelihood.rows:
         for sample in rows.channel.samples:
             size = next(sizes)
-            if size == 0 or not sample.shape or not isinstance(rows, EventRows):
+            if size == 0 or not sample.shape or not isinstance(rows, EventRows) or rows.channel.observables:
                 continue
             place = _place_of_collapse(sample.shape.starting(values), rows, unsettled)
             if place is None:

@@ -14,6 +14,7 @@ from hepfit.errors import HepfitError, listing
 from hepfit.likelihood.base import Bounds, Likelihood, Mask, Minimum
 from hepfit.likelihood.descents import NEGLIGIBLE_ERROR, descend, descend_near, descend_quickly
 from hepfit.likelihood.function import FunctionLikelihood
+from hepfit.likelihood.joint_rows import JointEventRows
 from hepfit.likelihood.kernels.evaluation.costs import EMPTY_FLOOR
 from hepfit.likelihood.layout import Cost, Packed, Reference, Task
 from hepfit.likelihood.minuit import to_minuit
@@ -54,6 +55,9 @@ class CompiledLikelihood(Likelihood):
         self.model, self.masked, self.bin_modifiers = model, masked, model.bin_modifiers
         self.bounds.held[[self.index[name] for name in model.choices]] = True
         self.curved = {name for name in model.curved_parameters if not self.bounds.held[self.index[name]]}
+        of_shapes = {name for shape in model.shapes for name in shape.formula.names()}
+        self.shaping = sorted(self.index[name] for name in of_shapes if name in self.index)
+        """The parameters that change a shape, and not only its yield."""
         free = {name for name, is_free in zip(self.names, self.unconstrained, strict=True) if is_free}
         self.binned = RowLikelihood.accurate_at(
             self, model, [Rows.of(channel, free) for channel in channels], self.start, ACCURACY
@@ -94,7 +98,7 @@ class CompiledLikelihood(Likelihood):
         if known != data.events:
             seen = {each.channel: each for each in data.events}
             all_rows = [
-                EventRows.of_events(bins.channel, seen[bins.channel.name], 0) if bins.channel.name in seen else bins
+                _event_rows(bins.channel, seen[bins.channel.name]) if bins.channel.name in seen else bins
                 for bins in self.binned.rows
             ]
             rows = RowLikelihood.accurate_at(self, self.model, all_rows, self.start, _accuracy(all_rows, level=0))
@@ -159,6 +163,7 @@ class CompiledLikelihood(Likelihood):
             return super().mean(point)
         rows, constraints = self.rows_at(point), self.packed.constraints
         bins = rows.predict(point)
+        rows.require_fine_cells()
         bins[self.noise.is_count[: self.bins] & (bins < rows.rounding_noise())] = 0.0
         bins[self.masked] = np.nan
         return np.concatenate([bins, constraints["factor"] * point[constraints["parameter"]]])
@@ -256,6 +261,11 @@ class CompiledLikelihood(Likelihood):
         return float(gradient * (8 + np.sqrt(len(self.names))) + len(self.names) ** 2 / 500) * 1e-6
 
 
+def _event_rows(channel: Channel, seen: ChannelEvents) -> EventRows:
+    kind = JointEventRows if channel.observables else EventRows
+    return kind.of_events(channel, seen, level=0)
+
+
 def _accuracy(rows: Sequence[Rows], level: int) -> float:
     """Of the integrals. An error in a normalisation enters -2 ln L once for each event."""
     events = sum(_count_events(each) for each in rows if isinstance(each, EventRows))
@@ -263,7 +273,7 @@ def _accuracy(rows: Sequence[Rows], level: int) -> float:
 
 
 def _count_events(rows: EventRows) -> float:
-    return float(rows.events.weights.sum()) if rows.seen.are_counts else len(rows.seen.events) or len(rows.events.x)
+    return float(rows.events.weights.sum()) if rows.seen.are_counts else len(rows.seen.events)
 
 
 def _sampling_distribution(packed: Packed) -> SamplingDistribution:

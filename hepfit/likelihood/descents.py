@@ -74,19 +74,27 @@ def descend(
     likelihood: "CompiledLikelihood", bounds: Bounds, start: Array, data: Dataset, errors: bool = False
 ) -> Minimum:
     """One careful fit."""
-    found = _checked_descent(likelihood, bounds, start, data, errors)
-    if not found.failure or not data.events:
-        return found
+    if not data.events or bounds.held[likelihood.shaping].all():
+        return _checked_descent(likelihood, bounds, start, data, errors)
 
-    # While the yields are far off, a step can leap over the true minimum into a collapse. So fit them first.
-    names = {name for shape in likelihood.model.shapes for name in shape.formula.names()}
-    shaping = [likelihood.index[name] for name in names if name in likelihood.index]
-    if bounds.held[shaping].all():
+    def directly() -> Minimum:
+        return _checked_descent(likelihood, bounds, start, data, errors)
+
+    def yields_first() -> Minimum:
+        """While they are far off, a step can leap over the true minimum, into a collapse or a peak without end."""
+        only_yields = bounds.holding(*likelihood.shaping)
+        nearer = _checked_descent(likelihood, only_yields, bounds.inside(start), data, errors=False)
+        return _checked_descent(likelihood, bounds, nearer.point, data, errors)
+
+    is_from_afar = np.array_equal(start, likelihood.start)
+    first, second = (yields_first, directly) if is_from_afar else (directly, yields_first)
+    found = first()
+    if not found.failure:
         return found
-    nearer = _checked_descent(likelihood, bounds.holding(*shaping), bounds.inside(start), data, errors=False)
-    again = _checked_descent(likelihood, bounds, nearer.point, data, errors)
+    again = second()
     is_regular = not again.failure and not again.degenerate
-    return again if is_regular or isinstance(again, Collapse) else found
+    tells_more = isinstance(again, Collapse) and not isinstance(found, Collapse)
+    return again if is_regular or tells_more else found
 
 
 def _checked_descent(

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from hepfit.errors import HepfitError
 from hepfit.formula.functions import is_compilable
 from hepfit.likelihood.base import Bounds, Likelihood, Mask, Minimum
 from hepfit.likelihood.engine import Engine
@@ -18,10 +19,13 @@ from hepfit.likelihood.packing import Slot, pack
 from hepfit.likelihood.rows import EventRows, Rows
 from hepfit.likelihood.shape_nodes import ShapeNodes
 from hepfit.likelihood.solver import Solver
+from hepfit.model.channel import Channel
 from hepfit.model.dataset import Dataset
+from hepfit.model.fine_cells import MOST_LOSS
 from hepfit.model.measurements import MeasuredChannel, Measurements
 from hepfit.model.model import Model
 from hepfit.model.quadrature import sizes_of
+from hepfit.model.sample import Sample
 from hepfit.results import Array
 
 NEGLIGIBLE_COUNT = 1e-9
@@ -143,7 +147,8 @@ class RowLikelihood:
     def value_and_gradient(self, point: Array, data: Array) -> tuple[float, Array]:
         """Of -2 ln L."""
         batch = self.engine.evaluate(Task.GRADIENT, point, data)
-        return 2 * float(batch.values[0]), 2 * batch.gradients[0]
+        with np.errstate(over="ignore"):  # as where a fit has run away
+            return 2 * float(batch.values[0]), 2 * batch.gradients[0]
 
     def hessian(self, point: Array, data: Array, *, exact: bool = True) -> Array:
         """Of -2 ln L, as a dense matrix. The inexact one leaves out the predictions' second derivatives."""
@@ -180,6 +185,26 @@ class RowLikelihood:
             return True
         predicted = self.predict(point)
         return self._is_trusted() or self._agrees(predicted, self._finer.predict(point))
+
+    def require_fine_cells(self) -> None:
+        """Those of several observables were chosen at the starts. They must hold the shapes as last evaluated too."""
+        for cell, channel, sample in self._shapes_on_cells:
+            share = self.engine.state.shapes[cell : cell + channel.bins].sum() / self.packed.nominal[cell]
+            if abs(share - 1) > 2 * MOST_LOSS:
+                raise HepfitError(
+                    f"channel {channel.name!r}: the shape of {sample.name!r} is too far from its start for the cells "
+                    "that expected data and toys fill; start its parameters at their fitted values, with `configure`"
+                )
+
+    @cached_property
+    def _shapes_on_cells(self) -> list[tuple[int, Channel, Sample]]:
+        """Each with its first cell."""
+        places = [(channel, sample) for channel in self.model.channels for sample in channel.samples]
+        return [
+            (cell, channel, sample)
+            for cell, (channel, sample) in zip(self.packed.samples["cell"].tolist(), places, strict=True)
+            if channel.observables and not channel.at_centres and self.packed.nominal[cell]
+        ]
 
     def _is_trusted(self) -> bool:
         """Whether the shapes, as last evaluated, are nearly those that the nodes were chosen for."""

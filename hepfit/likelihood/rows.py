@@ -9,13 +9,14 @@ from typing import Self
 
 import numpy as np
 
+from hepfit.formula.tree import Node
 from hepfit.likelihood.compression import SPARSE, WeightedPoints, compressed
 from hepfit.likelihood.layout import Cost
-from hepfit.model.channel import Channel, runs
+from hepfit.model.channel import Channel
 from hepfit.model.dataset import ChannelEvents
 from hepfit.model.event_list import EventList
-from hepfit.model.joint_shape import centres_of, volumes_of
 from hepfit.model.measurements import MeasuredChannel, Measurements, Points, Trials
+from hepfit.model.quadrature import Grid
 from hepfit.model.sample import Sample
 from hepfit.results import Array
 
@@ -52,7 +53,7 @@ class Rows:
     """What multiplies a shape's integral over each interval, and its density at each point."""
     are_bins: bool = False
     coordinates: Array | None = None
-    """With several observables, a line for each point."""
+    """With several observables, a line for each node of the points' `grid`."""
 
     def __len__(self) -> int:
         return len(self.lower) + len(self.points)
@@ -64,11 +65,23 @@ class Rows:
             return _measured_rows(channel, channel.measurements)
         sizes = sum((_sizes(sample, free) for sample in channel.samples), np.zeros(channel.bins))
         sizes = np.where(sizes > 0, np.maximum(sizes, 1e-15), 1.0)
+        lower, upper = channel.edges[:-1], channel.edges[1:]
+        sampled = cls(channel, _nothing(), _nothing(), Cost.POISSON, channel.weights, sizes, are_bins=True)
+        if channel.observables:
+            cells = channel.cells
+            return replace(sampled, points=cells.nodes[:, 0], factors=cells.volumes, coordinates=cells.nodes)
         if channel.at_centres and channel.shapes:
-            centres = centres_of(channel.axes)
-            sampled = cls(channel, _nothing(), _nothing(), Cost.POISSON, channel.weights, sizes, centres[:, 0])
-            return replace(sampled, factors=volumes_of(channel.axes), are_bins=True, coordinates=centres)
-        return cls(channel, channel.edges[:-1], channel.edges[1:], Cost.POISSON, channel.weights, sizes, are_bins=True)
+            return replace(sampled, points=(lower + upper) / 2, factors=upper - lower)
+        return replace(sampled, lower=lower, upper=upper)
+
+    @property
+    def grid(self) -> Grid:
+        """Of the rows that are points."""
+        return Grid.of_points(self.points)
+
+    def summand(self, density: Node) -> Node:
+        """What is added up on the grid."""
+        return density
 
     def data(self, bins: Array) -> Array:
         """Its data, given those of its channel's bins."""
@@ -115,24 +128,23 @@ def _measured_rows(channel: Channel, measured: Measurements) -> Rows:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class EventRows(Rows):
-    """-ln L = (the expected events) - sum of w ln(density at an event), all over the weight of one event.
+    """-ln L = (the expected events) - sum of w ln(density at an event), all over the weight of one event there.
 
-    Each unbroken stretch of the axis has a row for the first term, and each event one for the second. Between them lie
-    rows that cost nothing, but may not be negative: the density at each edge of the channel's bins.
+    Each unbroken stretch of the axis with one such weight has a row for the first term, and each event one for the
+    second. Between them lie rows that cost nothing, but may not be negative: the density at each edge of the bins.
     """
 
     seen: ChannelEvents
     level: int
     """A higher one compresses less."""
     events: WeightedPoints
+    """In units of the weight of one event at each place."""
     finer_events: WeightedPoints | None
     """Where `events` are compressed, the same at the next level."""
 
     @classmethod
     def of_events(cls, channel: Channel, seen: ChannelEvents, level: int) -> Self:
-        if seen.coordinates is not None:
-            return cls._of_coordinates(channel, seen, seen.coordinates)
-        events = _weighted_points(seen.events)
+        events = in_effective_events(_weighted_points(seen.events), channel)
         span, panels = (channel.edges[0], channel.edges[-1]), FIRST_PANELS * FINER**level
         if len(events.x) <= 2 * SPARSE * panels:
             return cls._of_points(channel, seen, level, events, None)
@@ -145,7 +157,7 @@ class EventRows(Rows):
     def _of_points(
         cls, channel: Channel, seen: ChannelEvents, level: int, events: WeightedPoints, finer: WeightedPoints | None
     ) -> Self:
-        stretches = np.array(runs(seen.seen, seen.edges))
+        stretches, weights = _stretches(channel, seen)
         first, last = channel.edges[0], channel.edges[-1]
         margin = END_MARGIN * (last - first)
         guards = np.clip(channel.edges, first + margin, last - margin)
@@ -158,7 +170,7 @@ class EventRows(Rows):
             upper=stretches[:, 1],
             points=np.concatenate([guards, events.x]),
             costs=np.repeat([Cost.POISSON, Cost.POISSON, Cost.EVENT], counts),
-            scales=np.repeat([channel.weights[0], np.inf, mean_density], counts),
+            scales=np.append(weights, np.repeat([np.inf, mean_density], counts[1:])),
             factors=np.repeat([1.0, (last - first) / len(guards), 1.0], counts),
             sizes=np.repeat([total, total / len(guards), mean_density], counts),
             seen=seen,
@@ -167,37 +179,12 @@ class EventRows(Rows):
             finer_events=finer,
         )
 
-    @classmethod
-    def _of_coordinates(cls, channel: Channel, seen: ChannelEvents, coordinates: Array) -> Self:
-        """The first row, which has no coordinates, is the whole sample. The guards are the cells' centres."""
-        guards, volumes = centres_of(channel.axes), volumes_of(channel.axes)
-        total = sum(abs(shape.amount) for shape in channel.shapes) or 1.0
-        counts = [1, len(guards), len(coordinates)]
-        mean_density = total / volumes.sum()
-        all_coordinates = np.concatenate([np.full((1, len(channel.axes)), np.nan), guards, coordinates])
-        weights = np.ones(len(coordinates))
-        return cls(
-            channel=channel,
-            lower=_nothing(),
-            upper=_nothing(),
-            points=all_coordinates[:, 0],
-            coordinates=all_coordinates,
-            costs=np.repeat([Cost.POISSON, Cost.POISSON, Cost.EVENT], counts),
-            scales=np.repeat([1.0, np.inf, mean_density], counts),
-            factors=np.concatenate([[1.0], volumes, weights]),
-            sizes=np.repeat([total, total / len(guards), mean_density], counts),
-            seen=seen,
-            level=0,
-            events=WeightedPoints(coordinates[:, 0], weights, weights),
-            finer_events=None,
-        )
-
     def _of_events(self, values: Array) -> Array:
         """With zeros for the other rows."""
         return np.pad(values, (len(self) - len(values), 0))
 
     def data(self, bins: Array) -> Array:
-        return np.broadcast_to(self._of_events(self.events.weights / self.scales[0]), (*bins.shape[:-1], len(self)))
+        return np.broadcast_to(self._of_events(self.events.weights), (*bins.shape[:-1], len(self)))
 
     def finer(self) -> Self:
         if self.finer_events is None:
@@ -210,14 +197,28 @@ class EventRows(Rows):
         return self.of_events(self.channel, self.seen, level)
 
     def squares(self) -> Array:
-        return self._of_events(self.events.squares / self.scales[0] ** 2)
+        return self._of_events(self.events.squares)
 
     def describe(self, row: int) -> str:
         if row < len(self.lower):
             return f"channel {self.channel.name!r}"
-        if self.coordinates is not None:
-            return f"channel {self.channel.name!r} at ({', '.join(f'{x:.6g}' for x in self.coordinates[row])})"
         return f"channel {self.channel.name!r} at x = {self.points[row - len(self.lower)]:.6g}"
+
+
+def _stretches(channel: Channel, seen: ChannelEvents) -> tuple[Array, Array]:
+    """A line with the two ends of each run of seen bins that have one weight, and those weights."""
+    weights = np.where(seen.seen, channel.weights, 0.0)
+    is_like_last = np.isclose(weights[1:], weights[:-1], rtol=1e-9, atol=0)
+    firsts = np.flatnonzero(np.append(True, ~is_like_last))
+    ends = np.column_stack([seen.edges[firsts], seen.edges[np.append(firsts[1:], len(weights))]])
+    return ends[seen.seen[firsts]], weights[firsts][seen.seen[firsts]]
+
+
+def in_effective_events(points: WeightedPoints, channel: Channel) -> WeightedPoints:
+    if channel.event_weights is None:
+        return points
+    units = channel.event_weights[np.searchsorted(channel.edges[1:-1], points.x, side="right")]
+    return WeightedPoints(points.x, points.weights / units, points.squares / units**2)
 
 
 def _weighted_points(events: EventList) -> WeightedPoints:

@@ -8,10 +8,10 @@ from typing import Any, Self
 import numpy as np
 
 from hepfit.formula import tree
-from hepfit.formula.integrals import integrand_of, with_panels_halved
+from hepfit.formula.integrals import as_sum, with_panels_halved
 from hepfit.likelihood.layout import Total
 from hepfit.likelihood.rows import EventRows, Rows
-from hepfit.model.joint_shape import JointShape, by_observable, observable
+from hepfit.model.joint_shape import by_observable
 from hepfit.model.placed_shape import PlacedShape
 from hepfit.model.quadrature import Grid, Move, Panels
 from hepfit.results import Array
@@ -53,22 +53,16 @@ class ShapeNodes:
 
     def summand(self) -> tuple[tree.Node, Grid, dict[Any, Array]]:
         """What the kernels add up, the grid that they add it on, and its inputs at that grid's points."""
-        formula, grid = self.shape.formula, self.grid
-        inputs: dict[Any, Array] = {"x": grid.points}
-        if isinstance(self.shape, JointShape) and self.rows.coordinates is not None:
-            inputs = dict(by_observable(self.rows.coordinates))
-            if isinstance(self.rows, EventRows):  # a density is 1 in the row that has no coordinates
-                formula = tree.call("where", tree.call("less", observable(0), np.inf), formula, 1.0)
-        outermost = integrand_of(formula)
+        formula, grid = self.rows.summand(self.shape.formula), self.grid
+        inputs = by_observable(grid.points[:, None] if self.rows.coordinates is None else self.rows.coordinates)
+        outermost = as_sum(formula)
         if outermost is None:
             return formula, grid, inputs
 
         # The nodes of a convolution become points, which keeps its tape short.
-        integrand, rule = outermost
-        places, weights = (each.ravel() for each in rule.nodes())
-        inputs = {key: np.repeat(values, len(places)) for key, values in inputs.items()}
-        inputs[rule.variable] = np.tile(places, len(grid.points))
-        return integrand, grid.repeated(weights), inputs
+        inputs = {key: np.repeat(values, len(outermost.weights)) for key, values in inputs.items()}
+        inputs |= {key: np.tile(values, len(grid.points)) for key, values in outermost.inputs.items()}
+        return outermost.term, grid.repeated(outermost.weights), inputs
 
     @property
     def is_local(self) -> bool:
@@ -83,7 +77,7 @@ class ShapeNodes:
     @cached_property
     def grid(self) -> Grid:
         """The rows and then, as one more, the integral that they are divided by."""
-        grid = Grid.of_points(self.rows.points)
+        grid = self.rows.grid
         if self.intervals is not None:
             grid = self.intervals.grid().followed_by(grid)
         if self.rows.factors is not None:

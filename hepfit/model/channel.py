@@ -12,18 +12,21 @@ from numpy.typing import ArrayLike, NDArray
 
 from hepfit.errors import HepfitError, located
 from hepfit.inputs.histograms import numbers
-from hepfit.model.edges import Edges
+from hepfit.model.cells import NODES, Cells
+from hepfit.model.channel_starts import joint_starts, starts_beside
+from hepfit.model.edges import Edges, grid_of
 from hepfit.model.event_weights import checked_weights, merged
 from hepfit.model.fine_bins import EVEN_BINS, first_edges, resolving, with_cuts
+from hepfit.model.fine_cells import first_cells, resolving_cells
 from hepfit.model.histogram import BinMap, Histogram, SignedHistogram
-from hepfit.model.joint_shape import Axes, JointShape
-from hepfit.model.modifiers import BinFactor, Formula, NormFactor
+from hepfit.model.joint_shape import JointShape, joint_shape_of, several_observables
+from hepfit.model.modifiers import BinFactor
 from hepfit.model.placed_shape import PlacedShape
 from hepfit.model.region import Region
 from hepfit.model.rounding import Rounding
 from hepfit.model.sample import Sample, checked_name, refuse_repeats
 from hepfit.model.shape import Shape
-from hepfit.model.starts import find_starts
+from hepfit.model.templates import as_shape
 from hepfit.options import methods_check_options
 from hepfit.results import Array
 
@@ -57,6 +60,8 @@ class Channel:
     """Whether a negative total counts as zero in a bin without events, as in a datacard. If not, it is forbidden."""
     at_centres: bool
     """Whether its shapes are taken at the bins' centres, as in RooFit, and its counts as events there."""
+    observables: tuple[str, ...]
+    """Their names, if it has several. Its bins are then `Cells`, and its regions those of the first."""
     edges: Array = field(init=False)
 
     def __init__(
@@ -75,6 +80,7 @@ class Channel:
         unbinned: bool = False,
         floored: bool = False,
         at_centres: bool = False,
+        observables: Iterable[str] = (),
     ) -> None:
         with located(f"channel {checked_name(name, 'channel')!r}"):
             samples = tuple(samples)
@@ -87,13 +93,14 @@ class Channel:
                 with located("data"):
                     data = _checked_data(data)
                 unbinned = data.events is not None
+                observables = observables or (() if data.events is None else data.events.observables)
             vars(self).update(name=name, samples=samples, data=data, window=window, sidebands=sidebands)
             vars(self).update(masked=bool(masked), luminosity_scale=luminosity_scale, unbinned=unbinned)
             vars(self).update(event_weights=event_weights, bin_mask=None, floored=bool(floored))
-            vars(self)["at_centres"] = bool(at_centres)
+            vars(self).update(at_centres=bool(at_centres), observables=tuple(observables))
             if unbinned:
-                self._refuse_what_needs_bins()
                 vars(self)["edges"] = self._own_edges()
+                vars(self)["samples"] = tuple(map(self._as_shape, samples))
                 vars(self)["bin_mask"] = _joint_mask(bin_mask, None, self.bins)
                 vars(self).update(vars(self.with_edges(self._first_edges())))
                 bin_mask = self.bin_mask
@@ -118,17 +125,23 @@ class Channel:
                 histograms[f"sample {sample.name!r}"] = Histogram(np.zeros(max(len(edges) - 1, 1)), edges)
         return histograms
 
-    def _refuse_what_needs_bins(self) -> None:
-        for sample in self.samples:
-            is_shape = sample.shape or (isinstance(sample.nominal, Shape) and sample.nominal.edges is None)
-            if not is_shape or any(isinstance(modifier, BinFactor) for modifier in sample.modifiers):
+    def _as_shape(self, sample: Sample) -> Sample:
+        """For an unbinned channel."""
+        with located(f"sample {sample.name!r}"):
+            if isinstance(sample.nominal, Histogram):
+                return as_shape(sample, self.edges)
+            has_edges = isinstance(sample.nominal, Shape) and sample.nominal.edges is not None
+            if has_edges or any(isinstance(modifier, BinFactor) for modifier in sample.modifiers):
                 raise HepfitError(
-                    f"sample {sample.name!r} has bins, and the data are unbinned; give it as a Shape without `edges`, "
+                    "it has bins, and the data are unbinned; give it no `edges` and no factor for each bin, "
                     "or give the data `bins`"
                 )
+        return sample
 
     def _first_edges(self) -> Array:
         """Of an unbinned channel. They owe nothing to earlier ones, which blinded data may have shaped."""
+        if self.observables:
+            return first_cells(grid_of(self.edges), self._ends_of_regions()).edges
         return first_edges(self.span, self._ends_of_regions())
 
     def _ends_of_regions(self) -> list[float]:
@@ -145,26 +158,27 @@ class Channel:
                 shapes[sample.name] = sample.shape
             elif isinstance(sample.nominal, Shape):
                 with located(f"sample {sample.name!r}"):
-                    prefix = f"{sample.name}_" if self.name == MAIN else f"{self.name}_{sample.name}_"
-                    shapes[sample.name] = sample.nominal.placed(edges, prefix)
-        has_one_axis = not any(isinstance(shape, JointShape) for shape in shapes.values())
-        if self.data is not None and has_one_axis and any(shape.guessed for shape in shapes.values()):
-            scaled, known = [], np.zeros(len(edges) - 1)
-            for sample in self.samples:
-                if sample.name in shapes:
-                    continue
-                if any(isinstance(modifier, NormFactor | Formula) for modifier in sample.modifiers):
-                    scaled.append(sample.histogram.values)
-                else:
-                    known += sample.histogram.values
+                    shapes[sample.name] = self._placed(sample.nominal, sample.name, edges)
+        if self.data is not None and any(shape.guessed for shape in shapes.values()):
             shapes = {name: shape.starting(shape.defaults) for name, shape in shapes.items()}
             data = self.data.without(self.bin_mask) if self.unbinned and self.bin_mask is not None else self.data
-            starts = find_starts(list(shapes.values()), data, scaled, known if known.any() else 0.0)
+            joint = [shape for shape in shapes.values() if isinstance(shape, JointShape)]
+            if joint:
+                starts = joint_starts(joint, data, self.observables)
+            else:
+                templates = [sample for sample in self.samples if sample.name not in shapes]
+                starts = starts_beside(templates, list(shapes.values()), data)
             shapes = {
                 name: shape.starting({k: v for k, v in starts.items() if k in shape.guessed})
                 for name, shape in shapes.items()
             }
         return tuple(replace(s, nominal=shapes[s.name]) if s.name in shapes else s for s in self.samples)
+
+    def _placed(self, shape: Shape, sample: str, edges: Array) -> PlacedShape:
+        prefix = f"{sample}_" if self.name == MAIN else f"{self.name}_{sample}_"
+        if not self.observables:
+            return shape.placed(edges, prefix)
+        return replace(joint_shape_of(shape, edges, self.observables, prefix), order=1 if self.at_centres else NODES)
 
     def _check_regions(self) -> None:
         named = [(band, "the side-band") for band in self.sidebands]
@@ -199,10 +213,14 @@ class Channel:
         return [sample.shape for sample in self.samples if sample.shape]
 
     @property
-    def axes(self) -> Axes:
-        """The edges along each observable."""
-        first, *_ = [*self.shapes, None]
-        return first.axes if isinstance(first, JointShape) else (np.asarray(self.edges),)
+    def cells(self) -> Cells:
+        """Of a channel with several observables."""
+        return Cells.of(self.edges, 1 if self.at_centres else NODES)
+
+    def require_one_observable(self, what: str) -> None:
+        if self.observables:
+            with located(f"channel {self.name!r}"):
+                raise several_observables(what)
 
     @property
     def counts(self) -> Array:
@@ -301,31 +319,40 @@ class Channel:
         """An unbinned channel with other bins on the same axis. Its shapes keep their starts."""
         changed = copy.copy(self.with_shapes(lambda shape: replace(shape, edges=edges)))
         vars(changed)["edges"] = edges
+        old_bins = np.searchsorted(self.edges[1:-1], (edges[:-1] + edges[1:]) / 2)
         if self.bin_mask is not None:
-            vars(changed)["bin_mask"] = self.bin_mask[np.searchsorted(self.edges, (edges[:-1] + edges[1:]) / 2) - 1]
-        if self.event_weights is not None:  # they are the same in all bins
-            vars(changed)["event_weights"] = np.full(len(edges) - 1, np.mean(self.event_weights))
+            vars(changed)["bin_mask"] = self.bin_mask[old_bins]
+        if self.event_weights is not None:
+            vars(changed)["event_weights"] = checked_weights(self.event_weights, self.bins)[old_bins]
         return changed.with_data(self.data)
 
     def cut_at(self, places: Any) -> "Channel":
-        """With edges at those of these places that lie on its axis, if it is unbinned."""
+        """With edges at those of these places that lie on its axis, if it is unbinned. They may be other cells'."""
         if not self.unbinned:
             return self
-        edges = with_cuts(self.edges, numbers(places, "the edges"))
+        if self.observables:
+            cells = self.cells
+            for axis, cuts in enumerate(Cells.of(places).panels or [numbers(places, "the edges")]):
+                cells = cells.with_panels(axis, with_cuts(cells.panels[axis], cuts))
+            edges = cells.edges
+        else:
+            edges = with_cuts(self.edges, numbers(places, "the edges"))
         return self if len(edges) == len(self.edges) else self.with_edges(edges)
 
     def resolved(self, values: Mapping[str, float]) -> "Channel":
         """With bins that are fine enough for its shapes at these values of the parameters, if it is unbinned."""
         if not self.unbinned:
             return self
+        shapes = [shape.starting(values) for shape in self.shapes]
+        joint = [shape for shape in shapes if isinstance(shape, JointShape)]
         with located(f"channel {self.name!r}"):
-            edges = resolving(self.edges, [shape.starting(values) for shape in self.shapes])
+            edges = resolving_cells(self.cells, joint).edges if joint else resolving(self.edges, shapes)
         return self if len(edges) == len(self.edges) else self.with_edges(edges)
 
     @property
     def rounding(self) -> Rounding | None:
         """That of its events, if they are rounded."""
-        if self.data is None or self.data.events is None:
+        if self.data is None or self.data.events is None or self.observables:
             return None
         return Rounding.of(self.data.events)
 

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from hepfit.model.channel import Channel
 from hepfit.model.event_list import EventList
-from hepfit.model.joint_shape import counts_in
 from hepfit.model.parameter import Parameter
 from hepfit.results import Array
 
@@ -28,19 +27,14 @@ class ChannelEvents:
     edges: Array
     seen: Mask
     events: EventList
-    """Empty if it has several observables."""
-    coordinates: Array | None = None
-    """Then a line for each event."""
     are_counts: bool = False
     """Whether they only stand for the counts of bins, at the centres."""
 
     def only(self, bins: Mask) -> Self:
-        """`bins` are those of all channels. With several observables, a part of the cells is fitted by its counts."""
+        """`bins` are those of all channels."""
         seen = self.seen & bins[self.first_bin : self.first_bin + len(self.seen)]
         if np.array_equal(seen, self.seen):
             return self
-        if self.coordinates is not None:
-            return replace(self, seen=np.zeros_like(seen))
         return replace(self, seen=seen, events=self.events.inside(self.edges, seen))
 
 
@@ -104,8 +98,8 @@ class Dataset:
             arrays.append(channel.events.x)
             if channel.events.weights is not None:
                 arrays.append(channel.events.weights)
-            if channel.coordinates is not None:
-                arrays.append(channel.coordinates)
+            if channel.events.others is not None:
+                arrays.append(channel.events.others)
         return arrays
 
     def equals(self, other: "Dataset") -> bool:
@@ -122,11 +116,6 @@ def _events_of(channel: Channel, first_bin: int) -> ChannelEvents | None:
     seen = ~np.isnan(counts)
     if data.events is not None:
         return ChannelEvents(channel.name, first_bin, edges, seen, data.events)
-    if len(channel.axes) > 1:
-        is_whole = data.coordinates is not None and np.array_equal(counts_in(channel.axes, data.coordinates), counts)
-        if not is_whole:
-            return None
-        return ChannelEvents(channel.name, first_bin, edges, seen, EventList(np.empty(0)), data.coordinates)
     if channel.at_centres and seen.any() and all(sample.shape for sample in channel.samples):
         centres = (edges[:-1] + edges[1:]) / 2
         events = EventList.of(centres[seen], counts[seen])

@@ -73,7 +73,7 @@ def _with_flat_zeros(node: Node, numbers: Mapping[str, Node]) -> Node:
         return call("where", condition, *(_zero_below_thresholds(branch, numbers) for branch in branches))
     if not node.arguments:
         return node
-    rewritten = call(node.operation, *(_with_flat_zeros(argument, numbers) for argument in node.arguments))
+    rewritten = Node(node.operation, tuple(_with_flat_zeros(each, numbers) for each in node.arguments), node.value)
     if _is_root(node, numbers):
         return call("where", rewritten.arguments[0], rewritten, 0)
     return rewritten

@@ -1,4 +1,4 @@
-"""Edges that know what their bins are: categories, or the cells of two axes."""
+"""Edges that know what their bins are: categories, or the cells of several axes."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ FLOAT32_PRECISION = 1e-7
 
 
 class Edges(np.ndarray[tuple[int], np.dtype[np.float64]]):
-    """An array of edges with its bins' labels and, if unrolled, both axes' edges. What is computed from it has none."""
+    """Edges with their bins' labels and, if unrolled, each axis's edges. What is computed from it has none."""
 
     labels: tuple[str, ...] = ()
     grid: tuple[Array, ...] = ()

@@ -1,12 +1,13 @@
 """The events of an unbinned channel."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from hepfit.model.edges import grid_of
 from hepfit.results import Array
 
 SAME_VALUE = 1e-6
@@ -32,15 +33,34 @@ class EventList:
     x: Array
     weights: Array | None = None
     """Without them, each event counts once."""
+    others: Array | None = None
+    """For each event, a line of its further observables."""
+    observables: tuple[str, ...] = ()
+    """The names of the first and of those."""
 
     @classmethod
-    def of(cls, x: Array, weights: Array | None = None) -> Self:
-        """From events in any order. Those of weight zero are no events."""
-        if weights is None or np.all(weights == 1):
+    def of(cls, values: Array, weights: Array | None = None, observables: tuple[str, ...] = ()) -> Self:
+        """From events in any order, each a value or a line of them. Those of weight zero are no events."""
+        if weights is not None and np.all(weights == 1):
+            weights = None
+        x, others = values, None
+        if values.ndim == 2:
+            x, others = values[:, 0], values[:, 1:] if values.shape[1] > 1 else None
+        if weights is None and others is None:
             return cls(np.sort(x))
         order = np.argsort(x)
-        order = order[weights[order] != 0]
-        return cls(x[order], weights[order])
+        if weights is not None:
+            order = order[weights[order] != 0]
+        return cls(x, weights, others, observables)._chosen(order)
+
+    def _chosen(self, which: NDArray[np.intp] | NDArray[np.bool_]) -> Self:
+        weights, others = (None if each is None else each[which] for each in (self.weights, self.others))
+        return replace(self, x=self.x[which], weights=weights, others=others)
+
+    @property
+    def coordinates(self) -> Array:
+        """A line for each event."""
+        return self.x[:, None] if self.others is None else np.column_stack([self.x, self.others])
 
     def __len__(self) -> int:
         return len(self.x)
@@ -52,7 +72,10 @@ class EventList:
         return cuts
 
     def sums(self, edges: Array, power: int = 1) -> Array:
-        """For each bin, the sum of this power of the weights."""
+        """For each bin or cell, the sum of this power of the weights."""
+        if grid_of(edges):
+            weights = None if self.weights is None else self.weights**power
+            return np.histogramdd(self.coordinates, list(grid_of(edges)), weights=weights)[0].ravel()
         return self._sums_between(self._cuts(edges), power)
 
     def _sums_between(self, cuts: NDArray[np.intp], power: int) -> Array:
@@ -99,9 +122,9 @@ class EventList:
         return x
 
     def inside(self, edges: Array, bins: NDArray[np.bool_]) -> "EventList":
-        """The events in these of the bins."""
+        """The events in these of the bins. Cells are kept or left out by whole slices of the first observable."""
         counts = np.diff(self._cuts(edges), prepend=0, append=len(self))
         kept = np.repeat(np.pad(bins, 1), counts)
         if kept.all():
             return self
-        return EventList(self.x[kept], None if self.weights is None else self.weights[kept])
+        return self._chosen(kept)

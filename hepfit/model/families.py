@@ -8,7 +8,7 @@ from functools import partial
 
 from hepfit.errors import HepfitError
 from hepfit.formula.tree import Node, call, name
-from hepfit.model import lineshapes
+from hepfit.model import areas, lineshapes
 from hepfit.model.landmarks import X
 from hepfit.model.parameter import Parameter
 from hepfit.model.region import Region
@@ -32,6 +32,10 @@ class Family:
     searched: bool = False
     """Whether a fit needs a search for its start, since it has local minima."""
     has_threshold: bool = False
+    area: Callable[[Node, Node], Node] | None = None
+    """Its integral between two places, where that has a closed form."""
+    features: tuple[str, ...] = ()
+    """Formulas for the places at which it has a peak, a kink or a step, in rising order."""
 
 
 def _positive(text: str, start: float, least: float = 0.0) -> Parameter:
@@ -109,7 +113,12 @@ def _peak(lineshape: Callable[..., Node], names: tuple[str, ...], order: int, sp
             parameters.append(Parameter(each, 0.0))
         else:
             parameters.append(_positive(each, 5.0 if each.startswith("n") else 1.5, 0.01))
-    return lineshape(X, name(MASS), *map(name, names)), parameters
+    return lineshape(X, name(MASS), *map(_argument, names)), parameters
+
+
+def _argument(text: str) -> Node:
+    """A width that is derived from others may turn negative, which would mirror the tails."""
+    return call("abs", name(text)) if text.startswith(WIDTHS) else name(text)
 
 
 def _argus(order: int, span: Region) -> Built:
@@ -121,20 +130,49 @@ def _argus(order: int, span: Region) -> Built:
 def _decay(order: int, span: Region) -> Built:
     length = span.upper - span.lower
     parameters = [_positive("lifetime", length / 8, length * 1e-6), _positive("sigma", length / 30, length * 1e-6)]
-    formula = lineshapes.smeared_decay(X - name("bias"), name("lifetime"), name("sigma"))
+    formula = lineshapes.smeared_decay(X - name("bias"), name("lifetime"), _argument("sigma"))
     return formula, [*parameters, Parameter("bias", 0.0, fixed=True)]
 
 
+def _area_of_decay(lower: Node, upper: Node) -> Node:
+    return areas.smeared_decay(lower - name("bias"), upper - name("bias"), name("lifetime"), _argument("sigma"))
+
+
+def _peak_family(
+    lineshape: Callable[..., Node],
+    names: tuple[str, ...],
+    area: Callable[..., Node] | None = None,
+    features: tuple[str, ...] = (MASS,),
+) -> Family:
+    def own_area(lower: Node, upper: Node) -> Node:
+        assert area is not None
+        return area(lower, upper, name(MASS), *map(_argument, names))
+
+    return Family(partial(_peak, lineshape, names), searched=True, area=area and own_area, features=features)
+
+
 WIDTHS = ("sigma", "width")
-PEAKS: dict[str, tuple[Callable[..., Node], tuple[str, ...]]] = {
-    "gaussian": (lineshapes.gaussian, ("sigma",)),
-    "bifurcated_gaussian": (lineshapes.bifurcated_gaussian, ("sigma_low", "sigma_high")),
-    "crystal_ball": (lineshapes.crystal_ball, ("sigma", "alpha", "n")),
-    "double_crystal_ball": (lineshapes.double_crystal_ball, ("sigma", "alpha_low", "n_low", "alpha_high", "n_high")),
-    "breit_wigner": (lineshapes.breit_wigner, ("width",)),
-    "voigt": (lineshapes.voigt, ("sigma", "width")),
-    "johnson": (lineshapes.johnson, ("width", "gamma", "delta")),
-    "landau": (lineshapes.landau, ("width",)),
+PEAKS = {
+    "gaussian": _peak_family(lineshapes.gaussian, ("sigma",), areas.gaussian),
+    "bifurcated_gaussian": _peak_family(
+        lineshapes.bifurcated_gaussian, ("sigma_low", "sigma_high"), areas.bifurcated_gaussian
+    ),
+    "crystal_ball": _peak_family(
+        lineshapes.crystal_ball,
+        ("sigma", "alpha", "n"),
+        areas.crystal_ball,
+        features=("mass - max(alpha, 0) * sigma", MASS, "mass - min(alpha, 0) * sigma"),
+    ),
+    "double_crystal_ball": _peak_family(
+        lineshapes.double_crystal_ball,
+        ("sigma", "alpha_low", "n_low", "alpha_high", "n_high"),
+        areas.double_crystal_ball,
+        features=("mass - alpha_low * sigma", MASS, "mass + alpha_high * sigma"),
+    ),
+    "breit_wigner": _peak_family(lineshapes.breit_wigner, ("width",), areas.breit_wigner),
+    "voigt": _peak_family(lineshapes.voigt, ("sigma", "width")),
+    "johnson": _peak_family(lineshapes.johnson, ("width", "gamma", "delta")),
+    "landau": _peak_family(lineshapes.landau, ("width",)),
 }
 FAMILIES = {
     "constant": Family(lambda _, span: _chebyshev(0, span)),
@@ -147,9 +185,9 @@ FAMILIES = {
     "bernstein": Family(_bernstein, range(MOST_ORDER + 1), 3),
     "chebyshev": Family(_chebyshev, range(MOST_ORDER + 1), 3),
     "dijet": Family(_dijet, range(1, 6), 2),
-    "argus": Family(_argus, searched=True, has_threshold=True),
-    "decay": Family(_decay, searched=True),
-    **{key: Family(partial(_peak, *peak), searched=True) for key, peak in PEAKS.items()},
+    "argus": Family(_argus, searched=True, has_threshold=True, features=("end",)),
+    "decay": Family(_decay, searched=True, area=_area_of_decay, features=("bias",)),
+    **PEAKS,
 }
 
 

@@ -120,9 +120,8 @@ def placed_function(
         if defaults.get(parameter.name) is None and "start" not in settings and not parameter.fixed:
             guessed[parameter.name] = parameter.start
     source = object.__new__(Shape)  # for messages; no text describes it
-    vars(source).update(
-        function=f"{getattr(function, '__name__', 'function')}(x)", order=None, edges=None, parameters={}
-    )
+    vars(source).update(function=f"{getattr(function, '__name__', 'function')}(x)", order=None, edges=None)
+    vars(source).update(parameters={}, parts={}, template=None)
     return PlacedShape(
         source=source,
         formula=tree.Node(PYTHON, (X, *map(tree.name, defaults)), call),

@@ -1,4 +1,4 @@
-"""Shapes that a model file gives whole, with their parameters' names and starts."""
+"""Shapes that are given whole, as by a model file, with their parameters' names and starts."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,8 @@ class GivenShape(Shape):
     has_threshold: bool
 
     def __init__(self, function: str, has_threshold: bool) -> None:
-        vars(self).update(function=function, order=None, edges=None, parameters={}, has_threshold=has_threshold)
+        vars(self).update(function=function, order=None, edges=None, template=None)
+        vars(self).update(parameters={}, parts={}, has_threshold=has_threshold)
 
     @property
     def is_built_in(self) -> bool:

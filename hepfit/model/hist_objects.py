@@ -28,7 +28,7 @@ def hist_of(
     flow: tuple[float, float] = (0.0, 0.0),
     samples: Sequence[str] = (),
 ) -> Hist:
-    """A new histogram, with two axes if the edges are unrolled from two.
+    """A new histogram, with several axes if the edges are unrolled from those.
 
     With `samples`, the values and variances have a column for each, and the last axis is their categories.
     """
@@ -84,6 +84,8 @@ def _axes(edges: Array, label: str) -> list[HistAxis]:
     grid = grid_of(edges)
     if not grid:
         return [_axis(edges, labels_of(edges), label)]
+    if len(grid) > 2:
+        return [_axis(axis_edges, [], "") for axis_edges in grid]
     x_edges, y_edges = grid
     x_names, y_names = _names_by_axis(labels_of(edges), len(y_edges) - 1)
     axes = []

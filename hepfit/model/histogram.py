@@ -120,8 +120,6 @@ class Histogram:
     """Of unbinned data: the events in its bins."""
     masked: NDArray[np.bool_] | None = field(repr=False)
     """The bins that numpy masks. Their contents are NaN."""
-    coordinates: Array | None = field(repr=False)
-    """Of unbinned data with several observables: a line for each event."""
 
     def __init__(
         self,
@@ -135,7 +133,6 @@ class Histogram:
         origins: tuple[Origin, ...] | None = None,
         events: EventList | None = None,
         masked: NDArray[np.bool_] | None = None,
-        coordinates: Array | None = None,
     ) -> None:
         if origins is None:
             origins = inputs_of(source or values)
@@ -169,7 +166,6 @@ class Histogram:
             origins=origins,
             events=events,
             masked=masked,
-            coordinates=coordinates,
         )
 
     def _require_finite(self, values: Array, masked: NDArray[np.bool_] | None) -> None:

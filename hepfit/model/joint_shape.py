@@ -1,88 +1,70 @@
-"""A density of several observables.
+"""A density of several observables. In its formula the first is x, and the others are variables."""
 
-Its channel's bins are the cells of a grid, in a row, with the last observable running fastest. A cell's prediction is
-the density at its centre times its volume. Events are fitted where they lie.
-"""
-
-import math
-from collections.abc import Mapping, Sequence
+import operator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import cached_property, reduce
+from graphlib import CycleError, TopologicalSorter
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from hepfit.errors import HepfitError
+from hepfit.errors import HepfitError, choose, listing, located
+from hepfit.formula import tree
 from hepfit.formula.functions import evaluate
-from hepfit.formula.integrals import Variable, variable
+from hepfit.formula.integrals import free_variables, variable
 from hepfit.formula.tree import Node
-from hepfit.model.edges import described
-from hepfit.model.histogram import BinMap, Histogram
+from hepfit.model.cells import NODES, Axes, Cells
+from hepfit.model.edges import grid_of
+from hepfit.model.histogram import BinMap
+from hepfit.model.landmarks import X
 from hepfit.model.placed_shape import PlacedShape
+from hepfit.model.shape import RESOLUTION, Shape
+from hepfit.model.shape_names import Observable, ShapeNames
 from hepfit.results import Array
 
 OBSERVABLE = "observable"
 MOST_OBSERVABLES = 4
-FIRST_CELLS = 1000
-"""About so many even cells are the start of a grid."""
-MOST_EVEN_CELLS, MOST_CELLS = 10_000, 60_000
-MOST_SHARE = 0.12
-"""Of a shape's events in one slice of an axis. For a Gaussian peak, that is a third of a sigma."""
-NEGLIGIBLE_LOSS, MOST_LOSS = 0.003, 0.02
-"""Of a shape's events, by taking it at the cells' centres. The larger stands where no finer grid fits."""
-
-Axes = tuple[Array, ...]
-"""The edges along each observable."""
 
 
 def observable(number: int) -> Node:
-    return variable(OBSERVABLE, number)
+    """Counted from 0."""
+    return variable(OBSERVABLE, number) if number else X
 
 
-def by_observable(coordinates: Array) -> dict[Variable, Array]:
+def by_observable(coordinates: Array) -> dict[Any, Array]:
     """The inputs of a formula, from a line of coordinates for each point."""
-    return {Variable(OBSERVABLE, number): column for number, column in enumerate(coordinates.T)}
+    return {observable(number).value: column for number, column in enumerate(coordinates.T)}
 
 
-def unrolled_edges(axes: Axes) -> Array:
-    return described(np.arange(_cells(axes) + 1.0), (), axes if len(axes) == 2 else ())
-
-
-def centres_of(axes: Axes) -> Array:
-    """A line for each cell."""
-    grids = np.meshgrid(*((edges[:-1] + edges[1:]) / 2 for edges in axes), indexing="ij")
-    return np.column_stack([grid.ravel() for grid in grids])
-
-
-def volumes_of(axes: Axes) -> Array:
-    return np.asarray(reduce(np.multiply.outer, map(np.diff, axes))).ravel()
-
-
-def counts_in(axes: Axes, coordinates: Array) -> Array:
-    counts, _ = np.histogramdd(coordinates, bins=list(axes))
-    return counts.ravel()
-
-
-def joint_events(axes: Axes, coordinates: Array) -> Histogram:
-    """Data that keep their events."""
-    return Histogram(counts_in(axes, coordinates), unrolled_edges(axes), coordinates=coordinates, origins=())
+def observables_in(formula: Node) -> set[int]:
+    further = {each.number for each in free_variables(formula)}
+    return further | {0} if "x" in formula.names() else further
 
 
 @dataclass(frozen=True, eq=False)
 class JointShape(PlacedShape):
-    """Its formula is a density already, so it is not `normalised` again."""
+    """Its formula is a density already, so it is not `normalised` again. Its `edges` are those of its cells."""
 
-    axes: Axes = field(kw_only=True)
+    order: int = field(default=NODES, kw_only=True)
 
-    def on(self, axes: Axes) -> Self:
-        return replace(self, axes=axes, edges=unrolled_edges(axes))
+    @cached_property
+    def cells(self) -> Cells:
+        return Cells.of(self.edges, self.order)
+
+    @property
+    def axes(self) -> Axes:
+        return grid_of(self.edges)
 
     def _probes(self) -> Mapping[Any, Array]:
-        return by_observable(centres_of(self.axes))
+        return by_observable(self.cells.nodes)
+
+    def fractions_at(self, values: Mapping[str, Any]) -> Array:
+        """Values that are columns give a line for each of their entries."""
+        return np.asarray(evaluate(self.formula, {**self.starts, **values, **self._probes()}) * self.cells.volumes)
 
     def fractions(self) -> Array:
-        fractions: Array = evaluate(self.formula, {**self.starts, **self._probes()}) * volumes_of(self.axes)
+        fractions = self.fractions_at({})
         if not np.isfinite(fractions).all():
             raise HepfitError(
                 f"the shape {str(self.source)!r} is undefined on its range at its start; give its parameters others"
@@ -91,48 +73,96 @@ class JointShape(PlacedShape):
 
     def mapped(self, bins: BinMap) -> Self:
         if len(bins.cuts) != len(self.edges):
-            raise HepfitError("it has several observables, whose cells cannot be merged or cut; leave this channel out")
+            raise several_observables("its cells cannot be merged or cut")
         return replace(self, scale=self.scale * bins.scale)
 
-
-def first_slices(observables: int) -> int:
-    """Along each axis of a grid."""
-    return math.ceil(math.pow(FIRST_CELLS, 1 / observables))
-
-
-def resolving_axes(shapes: Sequence[JointShape], ranges: Sequence[tuple[float, float]]) -> Axes:
-    """A grid that is fine enough for these shapes at their starts. Sums over even cells are the most accurate."""
-    slices = first_slices(len(ranges))
-    axes = tuple(np.linspace(lower, upper, slices + 1) for lower, upper in ranges)
-    while True:
-        all_fractions = [shape.on(axes).fractions().reshape([len(edges) - 1 for edges in axes]) for shape in shapes]
-        loss = max(abs(fractions.sum() - 1) for fractions in all_fractions)
-        coarse = [_coarse_slices(all_fractions, axis) for axis in range(len(axes))]
-        if not any(flags.any() for flags in coarse):
-            if loss < NEGLIGIBLE_LOSS:
-                return axes
-            coarse = [~flags for flags in coarse]
-        finer = _halved(axes, [np.full(len(flags), flags.any()) for flags in coarse])
-        if _cells(finer) > MOST_EVEN_CELLS:
-            finer = _halved(axes, coarse)
-        if _cells(finer) > MOST_CELLS:
-            if loss < MOST_LOSS:
-                return axes
-            raise HepfitError(
-                f"its shapes are too narrow for a grid of {MOST_CELLS:,} cells; narrow the ranges of its observables"
-            )
-        axes = finer
+    def along(self, axis: int, name: str) -> PlacedShape:
+        """Roughly its shape in one observable: the factor that is its density, at the middle of the others."""
+        factors = [factor for factor in _factors(self.formula) if axis in observables_in(factor)]
+        factor = min(factors, key=lambda each: len(observables_in(each)), default=tree.constant(1))
+        if factor.operation == "divide" and axis not in observables_in(factor.arguments[1]):
+            factor = factor.arguments[0]
+        nodes = {observable(number): tree.constant((own[0] + own[-1]) / 2) for number, own in enumerate(self.axes)}
+        formula = factor.rewritten((nodes | {observable(axis): X}).get)
+        events = self.events if axis == 0 else None
+        names = {*formula.names(), *(events.names() if events else ())}
+        return PlacedShape(
+            source=self.source.parts.get(name, self.source) if axis else self.source,
+            formula=formula,
+            parameters=self.parameters,
+            events=events,
+            scale=self.scale,
+            edges=self.axes[axis],
+            defaults={key: start for key, start in self.defaults.items() if key in names},
+        )
 
 
-def _cells(axes: Axes) -> int:
-    return math.prod(len(edges) - 1 for edges in axes)
+def _factors(formula: Node) -> Iterator[Node]:
+    if formula.operation != "multiply":
+        yield formula
+        return
+    for argument in formula.arguments:
+        yield from _factors(argument)
 
 
-def _coarse_slices(all_fractions: Sequence[Array], axis: int) -> NDArray[np.bool_]:
-    """Those along an axis that hold too much of some shape."""
-    others = tuple(other for other in range(all_fractions[0].ndim) if other != axis)
-    return np.asarray(np.max([np.abs(each).sum(axis=others) for each in all_fractions], axis=0) > MOST_SHARE)
+def several_observables(what: str) -> HepfitError:
+    return HepfitError(f"it has several observables, so {what}; for this, build the workspace of the first one alone")
 
 
-def _halved(axes: Axes, slices: Sequence[NDArray[np.bool_]]) -> Axes:
-    return tuple(np.union1d(edges, (edges[:-1] + edges[1:])[own] / 2) for edges, own in zip(axes, slices, strict=True))
+def joint_shape_of(shape: Shape, edges: Array, observables: Sequence[str], prefix: str) -> JointShape:
+    """The product of its own density and its parts'. One that uses another observable is conditional on that."""
+    for name in shape.further_observables:
+        choose("further observable", name, observables[1:])
+    missing = [name for name in observables[1:] if name not in shape.parts]
+    if missing:
+        raise HepfitError(
+            f"it has no density of {listing(missing)}; give one, as in {missing[0]}=Shape('constant'). "
+            "One that is the same for all samples leaves the fit as it is"
+        )
+
+    # Until each density is normalised over its own x, the first observable is a variable too.
+    axes, stand_ins = grid_of(edges), [variable(OBSERVABLE, number) for number in range(len(observables))]
+    known = {
+        name: Observable(node, (axis[0] + axis[-1]) / 2)
+        for name, node, axis in zip(observables, stand_ins, axes, strict=True)
+    }
+    names = ShapeNames({}, known)
+    densities = [_normalised(shape, names, axes[0], prefix, stand_ins[0])]
+    for name, node, axis in zip(observables[1:], stand_ins[1:], axes[1:], strict=True):
+        with located(name):
+            densities.append(_normalised(shape.parts[name], names, axis, f"{prefix}{name}_", node))
+            shape.parts[name].refuse_unused(names, axis)
+    _refuse_circles(densities, observables)
+    scale, events = shape.size(names, axes[0], prefix)
+    if events is not None and free_variables(events):
+        raise HepfitError("its yield cannot depend on an observable; give that observable's density the dependence")
+    return JointShape(
+        source=shape,
+        formula=reduce(operator.mul, densities).rewritten({stand_ins[0]: X}.get),
+        parameters=tuple(names.parameters.values()),
+        events=events,
+        scale=scale,
+        edges=edges,
+        defaults=names.defaults,
+        normalised=False,
+    )
+
+
+def _normalised(shape: Shape, names: ShapeNames, axis: Array, prefix: str, own: Node) -> Node:
+    if RESOLUTION in shape.parts:
+        raise HepfitError(
+            "a `resolution` needs a channel of one observable; the sigma of a 'voigt' or a 'decay' may be another one"
+        )
+    density = shape.density(names, axis, prefix)
+    if own.value in free_variables(density.formula):
+        raise HepfitError("it uses the name of its own observable; write x for that, in a formula of the whole shape")
+    return (density.formula / density.area).substituted({"x": own})
+
+
+def _refuse_circles(densities: Sequence[Node], observables: Sequence[str]) -> None:
+    given = {number: observables_in(density) - {number} for number, density in enumerate(densities)}
+    try:
+        TopologicalSorter(given).prepare()
+    except CycleError as error:
+        names = listing([observables[number] for number in error.args[1][1:]])
+        raise HepfitError(f"the densities of {names} each depend on the next; let one of them stand alone") from None

@@ -1,12 +1,12 @@
 """The places on an axis where a formula has a peak or a threshold. A quadrature must not miss them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from hepfit.formula.functions import PYTHON, evaluate
-from hepfit.formula.integrals import outside_integrals
+from hepfit.formula.integrals import INTEGRAL, free_variables, outside_integrals
 from hepfit.formula.pieces import PIECES
 from hepfit.formula.tree import Node, constant, name
 from hepfit.results import Array
@@ -75,6 +75,7 @@ def _threshold_levels(formula: Node) -> Iterator[Node]:
 
 def _peak_levels(formula: Node, is_smooth: bool) -> Iterator[Node]:
     """Those that pass through zero at a peak. Any parameter of a Python function may be a position."""
+    yield from (X - position for position in _positions_in_integrals(formula))
     for node in outside_integrals(formula):
         if node.operation == "subtract" and X in node.arguments:
             yield node
@@ -116,8 +117,25 @@ def _root(level: Node, values: Mapping[str, float], lower: float, upper: float) 
 
 def written_positions(formula: Node) -> list[Node]:
     """Each p of an x - p or p - x in it that depends on a parameter."""
-    positions = dict.fromkeys(map(_written_position, outside_integrals(formula)))
-    return [position for position in positions if position is not None and position.names()]
+    smeared = [position for position in _positions_in_integrals(formula) if position.names()]
+    plain = [position for position in _positions(outside_integrals(formula)) if position.names()]
+    return plain + sorted(smeared, key=lambda position: position.depth)[:1]  # the others are its tails' joints
+
+
+def written_features(formula: Node) -> list[Node]:
+    """The places of its thresholds and then of its peaks, as far as they are written out, as in x > p or x - p."""
+    thresholds = [X - 0 if level == X else level for level in _threshold_levels(formula)]
+    return _positions([*thresholds, *_peak_levels(formula, is_smooth=True)])
+
+
+def _positions_in_integrals(formula: Node) -> list[Node]:
+    """A convolution has a knot at x - p for each feature p of its true shape."""
+    integrals = [node for node in outside_integrals(formula) if node.operation == INTEGRAL]
+    return _positions(node for each in integrals for place in each.arguments[1:] for node in place.walk())
+
+
+def _positions(levels: Iterable[Node]) -> list[Node]:
+    return [position for position in dict.fromkeys(map(_written_position, levels)) if position is not None]
 
 
 def _written_position(level: Node) -> Node | None:
@@ -126,4 +144,4 @@ def _written_position(level: Node) -> Node | None:
         return None
     first, second = level.arguments
     other = second if first == X else first
-    return None if "x" in other.names() else other
+    return None if "x" in other.names() or free_variables(other) else other

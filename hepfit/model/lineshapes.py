@@ -7,14 +7,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from hepfit.formula import tree
-from hepfit.formula.integrals import integral
 from hepfit.formula.pieces import spline
 from hepfit.formula.tree import Node, call, constant
 from hepfit.results import Array
 
-GAUSSIAN_REACH = 8.0
-"""Beyond so many sigma, a Gaussian holds 1e-15 of its area."""
 LANDAU_KNOTS = (-2.5, -1.5, -0.75, 0.0, 0.75, 1.5, 2.25, 3.25, 5.0, 8.0, 15.0)
 """In the arcsinh of the distance from its location, in widths. Below the first, the density is under 1e-60."""
 LANDAU_DEGREE = 9
@@ -22,18 +18,6 @@ LANDAU_DEGREE = 9
 
 def gaussian(x: Node, mass: Node, sigma: Node) -> Node:
     return call("exp", -0.5 * call("power", (x - mass) / sigma, 2))
-
-
-def gaussian_area(lower: float, upper: float, mass: Node, sigma: Node) -> Node:
-    """From the tail that is further from the peak, which keeps its digits."""
-    width = math.sqrt(2) * call("abs", sigma)
-    side = call("where", call("less", mass, (lower + upper) / 2), 1, -1)
-    tails = call("erfc", side * (lower - mass) / width) - call("erfc", side * (upper - mass) / width)
-    return math.sqrt(math.pi) / 2 * width * side * tails
-
-
-def gaussian_reach(mass: Node, sigma: Node) -> tuple[Node, Node]:
-    return mass - GAUSSIAN_REACH * sigma, mass + GAUSSIAN_REACH * sigma
 
 
 def bifurcated_gaussian(x: Node, mass: Node, sigma_low: Node, sigma_high: Node) -> Node:
@@ -126,13 +110,6 @@ def smeared_decay(t: Node, lifetime: Node, sigma: Node) -> Node:
     return 0.5 * call("where", call("less", z, 5), late, early)
 
 
-def smeared_decay_area(lower: Node, upper: Node, lifetime: Node, sigma: Node) -> Node:
-    def below(t: Node) -> Node:
-        return 0.5 * call("erfc", -t / (math.sqrt(2) * sigma)) - smeared_decay(t, lifetime, sigma)
-
-    return lifetime * (below(upper) - below(lower))
-
-
 def chebyshev_sum(t: Node, coefficients: Sequence[Node]) -> Node:
     """c1 T1(t) + ... + cn Tn(t)."""
     total = constant(0)
@@ -146,10 +123,3 @@ def chebyshev_sum(t: Node, coefficients: Sequence[Node]) -> Node:
 
 def bernstein_terms(u: Node, order: int) -> list[Node]:
     return [math.comb(order, k) * call("power", u, k) * call("power", 1 - u, order - k) for k in range(order + 1)]
-
-
-def convolution(x: str, physics: Node, resolution: Node, lower: Node, upper: Node) -> Node:
-    """Of two formulas in `x`, of which the resolution is negligible outside these ends."""
-    shift = tree.name(f"shift of {x}")
-    integrand = physics.substituted({x: tree.name(x) - shift}) * resolution.substituted({x: shift})
-    return integral(integrand, shift.value, lower, upper)

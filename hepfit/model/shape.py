@@ -1,30 +1,52 @@
 """Samples that are a function with parameters, in place of a histogram."""
 
+import inspect
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
-from hepfit.errors import HepfitError, choose, located, suggestion
+import numpy as np
+
+from hepfit.errors import HepfitError, choose, listing, located, suggestion
 from hepfit.formula import tree
 from hepfit.formula.functions import evaluate
+from hepfit.formula.integrals import integral
 from hepfit.formula.parser import parse
+from hepfit.formula.pieces import steps
+from hepfit.model.convolution import MOST_FEATURES, convolution, gaussian_shifts
 from hepfit.model.densities import as_density
-from hepfit.model.families import FAMILIES, MASS, TAIL_SIDE, split_order
-from hepfit.model.formula_starts import with_start_for
-from hepfit.model.histogram import finite
+from hepfit.model.edges import grid_of
+from hepfit.model.families import FAMILIES, MASS, PEAKS, split_order
+from hepfit.model.fine_bins import regrouped
+from hepfit.model.histogram import Histogram, finite
+from hepfit.model.landmarks import X, written_features
 from hepfit.model.parameter import Parameter
 from hepfit.model.placed_shape import PlacedShape
 from hepfit.model.region import Region
+from hepfit.model.shape_names import FORMULA, ShapeNames
 from hepfit.options import methods_check_options
 from hepfit.results import Array
 
 EVENTS = "events"
 SETTINGS = ("name", "start", "bounds", "fixed", "constraint")
-FORMULA = "formula"
-"""The one setting of a parameter that is derived from others."""
+RESOLUTION = "resolution"
+HISTOGRAM = "histogram"
+"""What the function of a shape is called if it is one."""
+
+
+class Density(NamedTuple):
+    """A shape's function, up to a factor, with the names that its parameters have in a model."""
+
+    formula: tree.Node
+    features: list[tree.Node]
+    """The places at which it has a peak, a kink or a step."""
+    area: tree.Node
+    """Its integral over the axis."""
+    nodes: Mapping[str, tree.Node]
+    """What stands for each parameter of the function."""
 
 
 @methods_check_options
@@ -35,30 +57,29 @@ class Shape:
     It is integrated over each bin. A fixed yield is that over the axis as first given, at the position written.
 
     Args:
-        function: a built-in family such as "exponential", "bernstein4" or "gaussian", or a formula in `x`.
+        function: a built-in family such as "exponential", "bernstein4" or "gaussian", a formula in `x`, or a histogram.
         order: of a family that has orders, if it is not part of the name.
         edges: needed only where the channel has no histogram.
         parameters: the function's, and `events`, the yield. A number fixes one, a name shares it, a formula derives
             it from others, and a dict sets its `name`, `start`, `bounds`, `fixed` or `constraint`. The rest are
             free, and start where the data suggest. The names in such a formula may be given here too.
+            Another `Shape` is the `resolution` that smears it, or the density of the further observable of that name.
     """
 
     function: str
     order: int | None
     edges: Any
     parameters: Mapping[str, Mapping[str, Any]]
+    parts: Mapping[str, "Shape"]
+    """Its resolution, and the densities of further observables."""
+    template: Histogram | None
 
-    def __init__(self, function: str, *, order: int | None = None, edges: Any = None, **parameters: Any) -> None:
-        if not isinstance(function, str):
-            raise HepfitError(f"a shape's function must be a family's name or a formula, not {function!r:.60}")
-        function, named = split_order(function)
+    def __init__(self, function: Any, *, order: int | None = None, edges: Any = None, **parameters: Any) -> None:
+        template = _template_of(function)
+        function, named = (HISTOGRAM, None) if template else split_order(function)
         family = FAMILIES.get(function)
-        if family is None and (
-            (function.strip().isidentifier() and function.strip() != "x") or "x" not in parse(function).names()
-        ):
-            raise HepfitError(
-                f"{function!r} is no built-in shape, and no formula in x; {suggestion(function, FAMILIES)}"
-            )
+        if family is None and template is None:
+            _refuse_unknown(function)
         order = named if order is None else order
         if family and family.orders:
             order = family.default_order if order is None else order
@@ -66,10 +87,12 @@ class Shape:
                 raise HepfitError(f"give {function!r} one order, from {family.orders[0]} to {family.orders[-1]}")
         elif order is not None:
             raise HepfitError(f"{function!r} has no order; leave it out")
-        settings = {key: _settings(key, given) for key, given in parameters.items() if given is not None}
-        vars(self).update(
-            function=function, order=None if order is None else int(order), edges=edges, parameters=settings
-        )
+        given = {key: value for key, value in parameters.items() if value is not None}
+        parts = {key: _part(key, value) for key, value in given.items() if isinstance(value, Shape) or has_shape(value)}
+        settings = {key: _settings(key, value) for key, value in given.items() if key not in parts}
+        order = None if order is None else int(order)
+        vars(self).update(function=function, order=order, edges=edges, template=template)
+        vars(self).update(parameters=settings, parts=parts)
 
     def __str__(self) -> str:
         return self.function + ("" if self.order is None else str(self.order))
@@ -83,11 +106,18 @@ class Shape:
         """Whether it is known to have no threshold."""
         return self.is_built_in and not FAMILIES[self.function].has_threshold
 
-    def with_settings(self, settings: Mapping[str, Mapping[str, Any]]) -> "Shape":
-        return Shape(self.function, order=self.order, edges=self.edges, **{**self.parameters, **settings})
+    @property
+    def further_observables(self) -> list[str]:
+        return [name for name in self.parts if name != RESOLUTION]
+
+    def with_settings(self, settings: Mapping[str, "Mapping[str, Any] | Shape"]) -> "Shape":
+        arguments = {**self.parameters, **self.parts, **settings}
+        return Shape(self.template or self.function, order=self.order, edges=self.edges, **arguments)
 
     def _built(self, edges: Array) -> tuple[tree.Node, Sequence[Parameter]]:
         """Its formula on this axis, and the parameters in it."""
+        if self.template:
+            return heights_of(self.template.values, self.template.edges), []
         if self.is_built_in:
             return FAMILIES[self.function].build(self.order or 0, Region(float(edges[0]), float(edges[-1])))
         formula = parse(self.function)
@@ -112,83 +142,130 @@ class Shape:
             changes: further settings, by the names that the parameters then have.
             is_density: if not, a formula stands as it is written: unnormalised, and undefined where it is.
         """
-        formula, defaults = self._built(edges)
-        naming = _Naming(self.parameters, changes, edges)
-        parts = {default.name: naming.add(default, prefix if self.is_built_in else "") for default in defaults}
-        events = self.parameters.get(EVENTS, {})
-        is_known = events.keys() == {"start", "fixed"} and events["fixed"]
-        default_events = Parameter(EVENTS, 1.0, (0.0, math.inf))
-        amount = None if is_known else naming.add(default_events, prefix)
-        for key in self.parameters:
-            choose(f"parameter of {self}", key, [*parts, EVENTS, *naming.inputs])
-
-        formula = formula.substituted(parts)
-        if is_density and not self.is_built_in:
-            fixed = {name: parameter.start for name, parameter in naming.parameters.items() if parameter.fixed}
-            formula = as_density(formula, fixed, float(edges[0]))
-        with located(f"parameter {EVENTS!r}"):
-            scale = default_events.changed(dict(events)).start if is_known else 1.0
+        if self.further_observables:
+            raise HepfitError(
+                f"it has a density of {listing(self.further_observables)}, but the data have one observable; "
+                "give the workspace `observables`, with the range of each"
+            )
+        names = ShapeNames(changes, {})
+        density = self.density(names, edges, prefix, is_density=is_density)
+        scale, events = self.size(names, edges, prefix)
         shape = PlacedShape(
             source=self,
-            formula=formula,
-            parameters=tuple(naming.parameters.values()),
-            events=amount,
+            formula=density.formula,
+            parameters=tuple(names.parameters.values()),
+            events=events,
             scale=scale,
             edges=edges,
-            defaults={name: naming.parameters[name].start for name in naming.guessed},
+            defaults=names.defaults,
             normalised=is_density or self.is_built_in,
         )
-        mass = parts.get(MASS)
+        mass = density.nodes.get(MASS)
         return shape.anchored(mass.value if mass is not None and mass.operation == "name" else None)
 
+    def size(self, names: ShapeNames, edges: Array, prefix: str) -> tuple[float, tree.Node | None]:
+        """Its yield is the product of this number and, unless it is known, this formula."""
+        default, written = Parameter(EVENTS, 1.0, (0.0, math.inf)), self.parameters.get(EVENTS, {})
+        scale, events = 1.0, None
+        if written.keys() == {"start", "fixed"} and written["fixed"]:
+            with located(f"parameter {EVENTS!r}"):
+                scale = default.changed(dict(written)).start
+        else:
+            events = names.add(default, self.parameters, prefix, edges)
+        self.refuse_unused(names, edges)
+        return scale, events
 
-class _Naming:
-    """The parameters of one shape, with their names and settings."""
+    def refuse_unused(self, names: ShapeNames, edges: Array) -> None:
+        """Once all its parameters are among the names."""
+        _, own = self._built(edges)
+        for key in self.parameters:
+            choose(f"parameter of {self}", key, [*(parameter.name for parameter in own), EVENTS, *names.inputs])
 
-    def __init__(
-        self, written: Mapping[str, Mapping[str, Any]], changes: Mapping[str, Mapping[str, Any]], edges: Array
-    ) -> None:
-        self.written, self.changes, self.edges = written, changes, edges
-        self.parameters: dict[str, Parameter] = {}
-        self.guessed: list[str] = []
-        """Those whose start is left to the data."""
-        self.inputs: list[str] = []
-        """The names in the formulas of derived parameters."""
+    def density(self, names: ShapeNames, edges: Array, prefix: str, *, is_density: bool = True) -> Density:
+        """On an axis. Its parameters are added to the names."""
+        formula, defaults = self._built(edges)
+        own_prefix = prefix if self.is_built_in else ""
+        nodes = {default.name: names.add(default, self.parameters, own_prefix, edges) for default in defaults}
+        family, ends = FAMILIES.get(self.function), [tree.constant(edges[0]), tree.constant(edges[-1])]
+        formula = formula.substituted(nodes)
+        features = written_features(formula)
+        if family:
+            features = [parse(text).substituted(nodes) for text in family.features]
+        if (is_density and not family and not self.template) or RESOLUTION in self.parts:
+            fixed = {name: parameter.start for name, parameter in names.parameters.items() if parameter.fixed}
+            formula = as_density(formula, fixed, float(edges[0]))
+        if RESOLUTION in self.parts:
+            formula = self._smeared(formula, features, names, edges, prefix)
+        if self.template:
+            area = tree.constant(regrouped(self.template.values, self.template.edges, edges[[0, -1]]).item())
+        elif family and family.area and RESOLUTION not in self.parts:
+            area = family.area(*ends).substituted(nodes)
+        else:
+            area = integral(formula, "x", ends, features[:MOST_FEATURES])
+        return Density(formula, features, area, nodes)
 
-    def add(self, default: Parameter, prefix: str) -> tree.Node:
-        """What stands for this parameter of the function: a name, or a formula of names."""
-        settings = self.written.get(default.name, {})
-        with located(f"parameter {default.name!r}"):
-            if FORMULA in settings:
-                return self._add_derived(default, parse(settings[FORMULA]))
-            return self._add_plain(default, settings, prefix)
+    def _smeared(
+        self, true: tree.Node, features: list[tree.Node], names: ShapeNames, edges: Array, prefix: str
+    ) -> tree.Node:
+        """A resolution is a shape of the measured value less the true one. It may shift by the length of the axis."""
+        if self.template:
+            raise HepfitError("a histogram cannot be smeared; fill it with smeared events")
+        source, length = self.parts[RESOLUTION], float(edges[-1] - edges[0])
+        axis = np.array([-length, length]) / 2
+        with located(RESOLUTION):
+            if source.template or source.parts:
+                raise HepfitError("it must be a family or a formula, with no other shape in it")
+            if source.function in PEAKS and MASS not in source.parameters:
+                source = source.with_settings({MASS: {"start": 0.0, "fixed": True}})
+            resolution = source.density(names, axis, f"{prefix}{RESOLUTION}_")
+            source.refuse_unused(names, axis)
+            centre = resolution.features if source.is_built_in else [tree.constant(0)]
+            shifts = [tree.constant(-length), *centre, tree.constant(length)]
+            if source.function == "gaussian":
+                shifts = gaussian_shifts(resolution.nodes[MASS], resolution.nodes["sigma"])
+        return convolution("x", true, resolution.formula, features, shifts)
 
-    def _add_plain(self, default: Parameter, written: Mapping[str, Any], prefix: str) -> tree.Node:
-        name = written.get("name", prefix + default.name)
-        settings = {**written, **self.changes.get(name, {})}
-        if default.name == TAIL_SIDE and default.bounds[0] > 0 > finite(settings.get("start", 1), "the start"):
-            default = replace(default, bounds=(-default.bounds[1], -default.bounds[0]))
-        parameter = replace(default.changed(settings), name=name)
-        if "start" not in settings and parameter.constraint:
-            parameter = parameter.changed({"start": parameter.constraint.centre})
-        is_guessed = "start" not in settings and not parameter.fixed and not parameter.constraint
-        if is_guessed and name not in self.parameters:
-            self.parameters[name] = parameter
-            self.guessed.append(name)
-        elif not is_guessed:
-            self.parameters[name] = parameter
-            self.guessed = [other for other in self.guessed if other != name]
-        return tree.name(name)
 
-    def _add_derived(self, default: Parameter, formula: tree.Node) -> tree.Node:
-        inputs = {}
-        for name in formula.names():
-            written = self.written.get(name, {})
-            self.inputs.append(name)
-            inputs[name] = self._add_plain(Parameter(name), {} if FORMULA in written else written, "")
-        formula = formula.substituted(inputs)
-        self.parameters = with_start_for(formula, default, self.parameters, self.guessed, self.edges)
-        return formula
+def heights_of(contents: Array, edges: Array) -> tree.Node:
+    """The contents of some bins for each unit of x, and zero outside them."""
+    return steps(X, np.asarray(edges).tolist(), contents / np.diff(edges))
+
+
+def has_shape(value: object) -> bool:
+    """Whether this is a shape as a config writes one: `{"shape": function, ...}`."""
+    return isinstance(value, Mapping) and "shape" in value
+
+
+def shape_of(written: Mapping[str, Any]) -> Shape:
+    options = {key: value for key, value in written.items() if key != "shape"}
+    for key in options.keys() & {"function", "self"}:
+        raise HepfitError(f"a shape has no key {key!r}; give the function as `shape`, and parameters other names")
+    return Shape(written["shape"], **options)
+
+
+def _part(key: str, given: Shape | Mapping[str, Any]) -> Shape:
+    with located(key):
+        part = given if isinstance(given, Shape) else shape_of(given)
+        if EVENTS in part.parameters or part.further_observables:
+            raise HepfitError("the yield and the further observables belong to the outer shape; give them there")
+    return part
+
+
+def _template_of(function: object) -> Histogram | None:
+    if isinstance(function, str) and ".root:" not in function:
+        return None
+    if function is None or isinstance(function, Real | Mapping) or inspect.isroutine(function):
+        raise HepfitError(f"a shape's function must be a family's name, a formula or a histogram, not {function!r:.60}")
+    template = Histogram.read(function)
+    if not template.values.sum() > 0 or grid_of(template.edges):
+        raise HepfitError("the histogram of a shape needs one axis, and a positive total")
+    return template
+
+
+def _refuse_unknown(function: str) -> None:
+    is_one_name = function.strip().isidentifier() and function.strip() != "x"
+    if is_one_name or "x" not in parse(function).names():
+        raise HepfitError(f"{function!r} is no built-in shape, and no formula in x; {suggestion(function, FAMILIES)}")
 
 
 def _of_text(key: str, text: str) -> float | dict[str, str]:

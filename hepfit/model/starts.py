@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hepfit.formula.integrals import with_rough_panels
 from hepfit.model.event_list import EventList
 from hepfit.model.families import FAMILIES
 from hepfit.model.fine_bins import with_cuts
@@ -219,7 +220,7 @@ def find_starts(
         weight: of one event.
     """
     edges, counts = _counts_to_fit(data, weight)
-    shapes = [replace(shape, edges=edges) for shape in shapes]
+    shapes = [replace(shape, edges=edges, formula=with_rough_panels(shape.formula)) for shape in shapes]
     search = _Search(shapes, templates, np.broadcast_to(known, len(counts)) / weight, counts)
     if not search.counts.any():
         return {}

@@ -17,10 +17,10 @@ from hepfit.likelihood.base import Inverse
 from hepfit.likelihood.compiled import CompiledLikelihood
 from hepfit.model.channel import Channel, any_blinded, runs
 from hepfit.model.edges import labels_of
+from hepfit.model.event_list import EventList
 from hepfit.model.event_weights import merged
-from hepfit.model.fine_bins import even_edges_among, regrouped
+from hepfit.model.fine_bins import even_edges_among, first_edges, regrouped
 from hepfit.model.histogram import BinMap, Histogram, finite
-from hepfit.model.joint_shape import first_slices
 from hepfit.model.region import Region
 from hepfit.plots import histograms, style
 from hepfit.plots.labels import Labels
@@ -64,8 +64,8 @@ class Spectrum:
     """Its name, where there are others."""
     channels: Sequence[str] = ()
     """The bins' names, where each is a channel."""
-    left_out: NDArray[np.bool_] | None = None
-    """Those of the bins of all the model's channels that have no part in what is drawn."""
+    places: NDArray[np.intp] | None = None
+    """Where `cuts` count something else: what each bin of the model's channels counts as, or -1 if it is left out."""
     per_width: float | None = None
     """The width that all contents are scaled to, if they are."""
 
@@ -120,6 +120,7 @@ class SpectrumOptions(TypedDict, total=False):
     """The options of every spectrum."""
 
     channel: str | Sequence[str]
+    observable: str
     x_range: Sequence[float]
     rebin: int | Sequence[float]
     log: bool
@@ -167,8 +168,11 @@ def spectrum_of(
     spectrum = _of_channel(channel, place, yields)
     if len(channels) > 1:
         spectrum = replace(spectrum, channel=channel.name)
-    if len(channel.axes) > 1:
-        spectrum = _projected(spectrum, channel.axes)
+    if channel.observables:
+        places = np.full(sum(each.bins for each in channels), -1)
+        spectrum = _projected(spectrum, channel, options.get("observable", channel.observables[0]), places)
+    elif "observable" in options:
+        raise HepfitError(f"channel {channel.name!r} has only one observable; leave `observable` out")
     rebin = options.get("rebin")
     rounding = channel.rounding
     if rounding and isinstance(rebin, int | None):
@@ -180,7 +184,7 @@ def spectrum_of(
     x_range = options.get("x_range")
     if x_range is not None:
         spectrum = _zoomed(spectrum, x_range)
-    if rebin is None and (rounding or even is not None):
+    if rebin is None and (rounding or even is not None or (channel.observables and not channel.at_centres)):
         events = np.nansum(spectrum.counts) or sum(sample.histogram.values.sum() for sample in channel.samples)
         rebin = math.ceil(len(spectrum.counts) / (BINS_OF_FEW if events < FEW_EVENTS else BINS_OF_MANY))
     elif rebin is None:
@@ -191,9 +195,7 @@ def spectrum_of(
 
 def relative_errors(spectrum: Spectrum, likelihood: CompiledLikelihood, point: Array, inverse: Inverse) -> Array:
     """Of the total prediction in each bin shown, with all correlations, those between merged bins too."""
-    indices = np.arange(likelihood.bins)
-    if spectrum.left_out is not None:
-        indices[spectrum.left_out] = -1
+    indices = np.arange(likelihood.bins) if spectrum.places is None else spectrum.places
     ranges = [(lower, max(upper, lower + 1)) for lower, upper in pairwise(spectrum.cuts)]  # it may lie within one bin
     prediction = likelihood.predict(point)
     errors, totals = [], []
@@ -238,13 +240,38 @@ def _of_channel(channel: Channel, place: slice, yields: SampleYields) -> Spectru
     )
 
 
-def _projected(cells: Spectrum, axes: Sequence[Array]) -> Spectrum:
-    """Onto the first observable. Slices that were halved for a narrow peak are joined again."""
-    edges, *others = axes
-    slices = BinMap(np.arange(len(edges)) * math.prod(len(each) - 1 for each in others))
-    spectrum = replace(cells.mapped(slices), edges=edges)
-    even = np.linspace(edges[0], edges[-1], first_slices(len(axes)) + 1)
-    return spectrum.mapped(BinMap.rebinning(edges, even)) if np.isin(even, edges).all() else spectrum
+def _projected(spectrum: Spectrum, channel: Channel, name: str, places: NDArray[np.intp]) -> Spectrum:
+    """From its cells onto one observable. The others show only the cells that have data, if any has."""
+    choose("observable", name, channel.observables)
+    axis, cells, data = channel.observables.index(name), channel.cells, channel.data
+    slices, is_hidden = cells.axes[axis], np.isnan(channel.counts)
+    is_shown = ~is_hidden if axis and not is_hidden.all() else np.ones(len(cells), dtype=bool)
+    edges = slices
+    if not channel.at_centres:
+        ends = [end for region in runs(is_hidden, channel.edges) for end in region] if axis == 0 else []
+        edges = first_edges((slices[0], slices[-1]), ends)
+
+    if data is not None and data.events is not None:
+        counts = EventList.of(data.events.coordinates[:, axis], data.events.weights).sums(edges)
+    else:
+        counts = cells.projected(np.nan_to_num(channel.counts), axis, edges).clip(0)
+    slice_of_bin = np.searchsorted(slices[1:-1], histograms.centres(edges))
+    counts[cells.by_panel(is_hidden & is_shown, axis).ravel()[slice_of_bin] > 0] = np.nan
+
+    slice_of_cell = np.unravel_index(np.arange(len(cells)), cells.shape)[axis]
+    places[spectrum.cuts[:-1]] = np.where(is_shown, slice_of_cell, -1)
+    if axis:
+        spectrum = replace(spectrum, label=name, window=None, sidebands=(), blinded=bool(channel.blinded.all()))
+    return replace(
+        spectrum,
+        edges=edges,
+        samples={key: cells.projected(values * is_shown, axis, edges) for key, values in spectrum.samples.items()},
+        counts=counts,
+        weights=np.full(len(counts), spectrum.weights.mean()),
+        cuts=np.append(slice_of_bin, len(slices) - 1),
+        places=places,
+        validation=[Region(edges[0], edges[-1])] if channel.masked else [],
+    )
 
 
 def _in_bins_of(data: Histogram, fine: Spectrum) -> Spectrum:
@@ -272,6 +299,7 @@ def _totals(channels: Sequence[Channel], yields: SampleYields) -> Spectrum:
         into_one = BinMap(np.array([0, channel.bins]))
         weights.append(merged(channel.weights, channel.counts, into_one))
     edges = np.arange(len(channels) + 1.0)
+    is_masked = np.concatenate([channel.masked_bins for channel in channels])
     return Spectrum(
         edges=edges,
         samples=samples,
@@ -281,7 +309,7 @@ def _totals(channels: Sequence[Channel], yields: SampleYields) -> Spectrum:
         blinded=any_blinded(channels),
         validation=runs(np.array([channel.masked for channel in channels]), edges),
         channels=[channel.name for channel in channels],
-        left_out=np.concatenate([channel.masked_bins for channel in channels]),
+        places=np.where(is_masked, -1, np.arange(len(is_masked))),
     )
 
 

@@ -57,7 +57,7 @@ def is_smooth(channel: Channel) -> bool:
     for sample in channel.samples:
         if not sample.shape or any(isinstance(modifier, BinFactor) for modifier in sample.modifiers):
             return False
-    return bool(channel.samples) and len(channel.axes) == 1
+    return bool(channel.samples) and not channel.observables
 
 
 def sample_curves(

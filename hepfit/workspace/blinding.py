@@ -102,7 +102,7 @@ def _with_data(channel: Channel, samples: list[Sample], data: Histogram | None, 
         return replace(channel, samples=tuple(samples), data=replace(data, flow=(0.0, 0.0)))
     sidebands = () if hidden.all() else channel.sidebands
     weights = channel.event_weights
-    if weights is not None and not channel.unbinned:  # the events of an unbinned channel all have one weight
+    if weights is not None and not channel.observables:  # the events of several observables all have one weight
         weights = blinded_weights(weights, data, hidden)
     remaining = data.without(hidden)
     return replace(channel, samples=tuple(samples), data=remaining, sidebands=sidebands, event_weights=weights)

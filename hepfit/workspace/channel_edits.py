@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -17,12 +18,13 @@ from hepfit.results import Array
 
 
 def rebinned(channel: Channel, by: int | Sequence[float] | Array) -> Channel:
+    channel.require_one_observable("it cannot be rebinned")
     with located(f"channel {channel.name!r}"):
         if channel.unbinned and not isinstance(by, range) and np.ndim(by) == 0:
             raise HepfitError("it is unbinned, so it has no bins to merge; give rebin the edges")
         channel = channel.cut_at(by).binned()
         bins = BinMap.rebinning(channel.edges, by)
-    if channel.at_centres and len(channel.axes) == 1:
+    if channel.at_centres:
         channel = replace(channel, at_centres=False)
     return channel.mapped(bins)
 
@@ -30,6 +32,8 @@ def rebinned(channel: Channel, by: int | Sequence[float] | Array) -> Channel:
 def cut(channel: Channel, ends: Sequence[float]) -> Channel:
     with located(f"channel {channel.name!r}"):
         region = Region.of(ends, "the fit range")
+        if channel.unbinned and region == channel.span:
+            return channel
         channel = channel.cut_at(region)
         bins = region.bins(channel.edges, "the fit range")
     return channel.mapped(BinMap(np.arange(bins.start, bins.stop + 1)))
@@ -37,8 +41,10 @@ def cut(channel: Channel, ends: Sequence[float]) -> Channel:
 
 def vetoed(channel: Channel, ranges: Sequence[Sequence[float]]) -> Channel:
     with located(f"channel {channel.name!r}"):
-        if channel.rounding or len(channel.axes) > 1:
-            raise HepfitError("its events are rounded, or have several observables; veto the bins of one observable")
+        if channel.rounding:
+            raise HepfitError("its events are rounded; give them `bins`, and veto those")
+        if channel.observables and not channel.unbinned:
+            raise HepfitError("its data are counts in the cells of several observables; veto its events instead")
         regions = [Region.of(ends, "a vetoed range") for ends in ranges]
         channel = channel.cut_at([end for region in regions for end in region])
         mask = channel.masked_bins.copy()
@@ -57,8 +63,8 @@ def vetoed(channel: Channel, ranges: Sequence[Sequence[float]]) -> Channel:
 def counted(channel: Channel) -> Channel:
     """With counts in place of events: in its fine bins or, if they are rounded, in bins between their values."""
     rounding = channel.rounding
-    if rounding is None:
-        return channel.binned()
+    if rounding is None:  # a cell's prediction suits only events on its node
+        return channel if channel.observables else channel.binned()
     data = channel.counted_between_values(rounding)
     with located(f"channel {channel.name!r}"):
         window = channel.window and _between_values(channel.window, rounding, data.edges)
@@ -82,13 +88,21 @@ def projected(channel: Channel, factor: float) -> Channel:
 
 
 def with_background(channel: Channel, signals: Sequence[Sample], shape: Shape, is_only_channel: bool) -> Channel:
-    """With this shape in place of all other samples. Without data, it starts from a fit to their sum."""
-    if not is_only_channel and not shape.is_built_in:  # each channel has its own parameters
-        names = [name for name in parse(shape.function).names() if name != "x"]
+    """With this shape in place of all other samples. Without data, it starts from a fit to their sum.
+
+    In place of one shape, it takes over that one's densities of further observables.
+    """
+    replaced = [sample for sample in channel.samples if sample not in signals]
+    if len(replaced) == 1 and replaced[0].shape:
+        source = replaced[0].shape.source
+        shape = shape.with_settings({name: source.parts[name] for name in source.further_observables} | {**shape.parts})
+    if not is_only_channel and not shape.is_built_in and not shape.template:  # each channel has its own parameters
+        names = [name for name in parse(shape.function).names() if name not in ("x", *channel.observables)]
         own = {name: {"name": f"{channel.name}_{name}", **shape.parameters.get(name, {})} for name in names}
         shape = shape.with_settings(own)
     background = Sample("background", shape)
-    others = [sample.histogram for sample in channel.samples if sample not in signals]
-    if channel.data is None and others:
-        (background,) = Channel(channel.name, [background], sum(others[1:], others[0])).samples
+    if channel.data is None and replaced:
+        first, *others = (sample.histogram for sample in replaced)
+        kind: dict[str, Any] = {"observables": channel.observables, "at_centres": channel.at_centres}
+        (background,) = Channel(channel.name, [background], sum(others, first), **kind).samples
     return replace(channel, samples=(*signals, background))

@@ -17,12 +17,16 @@ from hepfit.inputs.events import patterns_and_tables, without_values
 from hepfit.inputs.filling import Filling, Store
 from hepfit.inputs.memory_tables import MemoryTable, identity_of
 from hepfit.model.histogram import Histogram
+from hepfit.model.joint_shape import MOST_OBSERVABLES
 from hepfit.model.region import Region
+from hepfit.model.shape import EVENTS, RESOLUTION
 from hepfit.workspace.event_histograms import BookedEvents, GeneratedSum
 from hepfit.workspace.event_values import Given, Written, edges_of, positive, region_of, term_of
 
 SCALE_KEYS = ("cross_section", "luminosity", "generated")
 WEIGHT_KEYS = ("weight", "reweight")
+RESERVED_NAMES = ("x", "self", "function", "shape", "order", "edges", EVENTS, RESOLUTION)
+"""They mean something else in a shape."""
 
 
 @dataclass(frozen=True)
@@ -255,6 +259,9 @@ def _fill_of(given: Given, reweights: Sequence[Written], channel: ChannelSetting
     weights = list(reweights)
     if "weight" in given:
         weights.insert(0, given["weight"])
+    others = ranges_of_observables(channel)
+    for (name, place), (lower, upper) in others:
+        cuts.append(Written(f"{name} >= {lower!r} && {name} <= {upper!r}", place))
     return Fill(
         role,
         channel.name,
@@ -264,7 +271,30 @@ def _fill_of(given: Given, reweights: Sequence[Written], channel: ChannelSetting
         weights=tuple(map(term_of, weights)),
         window=axis.window,
         keeps_events=not channel.has_bins,
+        others=tuple(term_of(name) for name, _ in others),
     )
+
+
+def ranges_of_observables(channel: ChannelSettings) -> list[tuple[Written, Region]]:
+    """The name and the range of each further observable."""
+    if "observables" not in channel.given:
+        return []
+    written, place = channel.given["observables"]
+    with blaming(place):
+        if not isinstance(written, Mapping) or not len(written) < MOST_OBSERVABLES:
+            raise HepfitError(f"give up to {MOST_OBSERVABLES - 1} columns with their ranges, as in {{t: [0, 10]}}")
+        if written and channel.has_bins:
+            raise HepfitError("further observables need unbinned data; leave `bins` and `edges` out")
+    first = channel.given.get("variable")
+    ranges = []
+    for name, ends in written.items():
+        with blaming((*place, name)):
+            if not isinstance(name, str) or not name.isidentifier() or name in RESERVED_NAMES:
+                raise HepfitError("an observable cannot have this name; give it another in the events' `columns`")
+            if first and name == first.value:
+                raise HepfitError("it is the `variable`, whose range is the `fit_range`; list only the further ones")
+            ranges.append((Written(name, (*place, name)), Region.of(ends, "its range")))
+    return ranges
 
 
 def fit_range_of(channel: ChannelSettings) -> Region:

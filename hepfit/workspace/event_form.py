@@ -17,7 +17,7 @@ from hepfit.inputs.filling import Filling
 from hepfit.model.channel import MAIN
 from hepfit.model.histogram import finite
 from hepfit.workspace.effects import SIDES, Varied, names_samples
-from hepfit.workspace.event_booking import Booking, ChannelSettings, fit_range_of
+from hepfit.workspace.event_booking import Booking, ChannelSettings, fit_range_of, ranges_of_observables
 from hepfit.workspace.event_histograms import BookedEvents, BookedUnbinned, FilledHistograms
 from hepfit.workspace.event_notes import notes_of
 from hepfit.workspace.event_values import Given, Written, count_events, given_keys, replaced
@@ -186,7 +186,8 @@ class EventForm:
                     raise HepfitError(
                         "unbinned data have no outer bins to fold into; leave `flow` out, or give `bins` or `edges`"
                     )
-            return BookedUnbinned(summands, fit_range_of(channel))
+            others = [ends for _, ends in ranges_of_observables(channel)]
+            return BookedUnbinned(summands, [fit_range_of(channel), *others])
         return _Unfilled()
 
     def _booked_systematics(self, level: Place) -> object:

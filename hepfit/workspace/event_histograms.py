@@ -10,6 +10,7 @@ from hepfit.errors import HepfitError
 from hepfit.inputs.bookings import Booked, Fill, Place, Role, Within, blaming
 from hepfit.inputs.filling import Filling
 from hepfit.model.event_list import EventList
+from hepfit.model.fine_cells import first_cells
 from hepfit.model.histogram import Histogram
 from hepfit.model.origins import BorrowedEvents, DataFile, Origin, SharedEvents
 from hepfit.model.region import Region
@@ -45,7 +46,8 @@ class BookedUnbinned:
     """All the `Events` of one channel's unbinned data, still to be read."""
 
     events: list[BookedEvents]
-    fit_range: Region
+    ranges: list[Region]
+    """Of each observable."""
 
 
 class FilledHistograms:
@@ -78,12 +80,16 @@ class FilledHistograms:
             filled = self._filling.filled(events.parts)
             weights = filled.weights * self._scale_of(events)
             counted = weights != 0  # so that events with the weights 0 and 1 are unweighted
-            x_parts.append(filled.x[counted])
+            x_parts.append(filled.x.reshape(-1, len(booked.ranges))[counted])
             weight_parts.append(weights[counted])
             origins += self._origins_of(events)
-        event_list = EventList.of(np.concatenate(x_parts), np.concatenate(weight_parts))
-        label = booked.events[0].fill.variable.text
-        return Histogram.of_events(event_list, np.array(booked.fit_range), label, tuple(origins))
+        fill = booked.events[0].fill
+        names: tuple[str, ...] = ()
+        edges = np.array(booked.ranges[0])
+        if fill.others:
+            names, edges = tuple(term.text for term in (fill.variable, *fill.others)), first_cells(booked.ranges).edges
+        event_list = EventList.of(np.concatenate(x_parts), np.concatenate(weight_parts), names)
+        return Histogram.of_events(event_list, edges, fill.variable.text, tuple(origins))
 
     def _scale_of(self, booked: BookedEvents) -> float:
         if booked.generated is None:

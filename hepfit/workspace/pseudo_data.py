@@ -7,6 +7,7 @@ import numpy as np
 
 from hepfit.errors import HepfitError
 from hepfit.model.channel import Channel
+from hepfit.model.event_list import EventList
 from hepfit.model.histogram import Histogram
 from hepfit.model.model import Settings
 from hepfit.model.parameter import Poisson
@@ -36,12 +37,23 @@ def injected(likelihood: "CompiledLikelihood", poi: str, strength: float, rng: A
 def _with_added(channel: Channel, events: Array) -> Channel:
     if channel.data is None:
         return channel
+    if channel.observables and channel.data.events is not None:
+        return _with_events_on_nodes(channel, channel.data, events)
     counts = np.ma.masked_array(np.nan_to_num(channel.counts) + events, channel.masked_bins)
     variances = None
     if channel.event_weights is not None and channel.data.variances is not None:  # blinding estimates weights from them
         variances = np.maximum(channel.data.variances + channel.event_weights * events, 0.0)
     data = Histogram(counts, channel.edges, variances, origins=channel.data.origins)
     return replace(channel, data=data.without(channel.blinded) if channel.blinded.any() else data)
+
+
+def _with_events_on_nodes(channel: Channel, data: Histogram, added: Array) -> Channel:
+    """The real events of several observables stay where they are."""
+    real, is_open = data.events, ~np.isnan(channel.counts)
+    assert real is not None
+    weights = np.append(np.ones(len(real)) if real.weights is None else real.weights, added[is_open])
+    events = EventList.of(np.vstack([real.coordinates, channel.cells.nodes[is_open]]), weights, channel.observables)
+    return replace(channel, data=replace(data, events=events).refilled(channel.edges))
 
 
 def mean_channels(likelihood: "CompiledLikelihood", point: Array) -> list[Channel]:

@@ -12,14 +12,16 @@ from hepfit.inputs import root
 from hepfit.inputs.bookings import Place
 from hepfit.inputs.events import is_events
 from hepfit.model.channel import MAIN, Channel, Data, sideband_regions
-from hepfit.model.event_list import EventList
+from hepfit.model.edges import grid_of
 from hepfit.model.event_weights import weights_of
 from hepfit.model.families import MASS, PEAKS
+from hepfit.model.fine_bins import first_edges
 from hepfit.model.histogram import Histogram
 from hepfit.model.modifiers import BinErrors, Formula, Modifier, NormFactor, NormSys, ShapeFactor, StatError
 from hepfit.model.placed_shape import PlacedShape
 from hepfit.model.sample import Sample
-from hepfit.model.shape import EVENTS, FORMULA, Shape
+from hepfit.model.shape import EVENTS, Shape, shape_of
+from hepfit.model.shape_names import FORMULA
 from hepfit.workspace.effects import Varied, check_systematics, modifiers_of, names_samples
 from hepfit.workspace.event_values import replaced
 from hepfit.workspace.variations import Treatment, done_notes
@@ -27,7 +29,7 @@ from hepfit.workspace.variations import Treatment, done_notes
 SIGNAL_STRENGTH = "mu"
 BACKGROUND_SCALE = "alpha"
 SIGNAL_STATISTICS = "gamma_signal"
-EVENT_KEYS = ("variable", "bins", "edges", "cut", "luminosity")
+EVENT_KEYS = ("variable", "observables", "bins", "edges", "cut", "luminosity")
 COMMON_KEYS = ("window", "sidebands", "systematics", "label", "symmetrise", "smooth", "prune", "split")
 """They stand in a channel, or at the top level for all."""
 CHANNEL_KEYS = ("data", "signal", "background", *COMMON_KEYS)
@@ -60,7 +62,7 @@ def spelt_out(
     reader = _Reader(common, mc_statistics, flow, has_sidebands, withhold_data)
     channels = [reader.channel(name, form) for name, form in forms.items()]
     channels = _with_constraints_of_pruned(channels, reader.dropped)
-    return SpeltOut(channels, reader.data, done_notes(reader.done))
+    return SpeltOut(channels, reader.data, done_notes(reader.done) + reader.notes)
 
 
 def has_bin_errors(sample: Sample) -> bool:
@@ -109,6 +111,7 @@ class _Reader:
         self.data: dict[str, Histogram] = {}
         self.done: dict[str, list[str]] = {}
         """For each thing that was done to variations, those."""
+        self.notes: list[str] = []
         self.dropped: set[str] = set()
         """The systematics of which nothing is left on some sample."""
 
@@ -123,9 +126,10 @@ class _Reader:
                 samples.append(self._as_background(self._sample(name, own, sample, source)))
             if form.get("data") is not None:
                 with located("data"):
-                    data = self.data[name] = Histogram.read(form["data"], flow=self.flow)
-                    _refuse_unequal_weights(data)
+                    data = self.data[name] = _ready_for_weights(Histogram.read(form["data"], flow=self.flow))
                 weights = weights_of(data)
+                if data.events is not None and self.mc_statistics is None:
+                    samples = [self._without_statistics(name, sample) for sample in samples]
                 if self.withhold_data:
                     data = emptied(data)
         label = form.get("label") or ""
@@ -154,6 +158,17 @@ class _Reader:
                         place = name if channel == MAIN else f"{channel}/{name}"
                         self.done.setdefault(what, []).append(f"{systematic} on {place}")
         return Sample(name, nominal, modifiers)
+
+    def _without_statistics(self, channel: str, sample: Sample) -> Sample:
+        """A template among events has no factor for each bin."""
+        kept = [modifier for modifier in sample.modifiers if not isinstance(modifier, StatError)]
+        if len(kept) == len(sample.modifiers) or not isinstance(sample.nominal, Histogram):
+            return sample
+        self.notes.append(
+            f"channel {channel!r}: the MC statistics of {sample.name!r} are left out, since the data are unbinned; "
+            "give the data `bins` to include them"
+        )
+        return replace(sample, modifiers=kept)
 
     def _with_signal_statistics(self, sample: Sample) -> Sample:
         """They have factors of their own. A factor shared with the backgrounds would be right only at mu = 1."""
@@ -197,31 +212,32 @@ def _as_signal(sample: Sample) -> Sample:
     return replace(sample, modifiers=(NormFactor(SIGNAL_STRENGTH), *sample.modifiers))
 
 
-def _refuse_unequal_weights(data: Histogram) -> None:
+def _ready_for_weights(data: Histogram) -> Histogram:
+    """Weighted events in fine bins, from which the weight of an event along the axis is estimated."""
     weights = None if data.events is None else data.events.weights
-    if weights is not None and len(weights) and not 0 < weights.min() == weights.max():
+    if weights is None or not len(weights):
+        return data
+    if weights.min() < 0:
         raise HepfitError(
-            "the events of an unbinned channel must all have one positive weight; give them `bins`, or fit them with "
+            "the events of an unbinned channel cannot have negative weights; give them `bins`, or fit them with "
             "`unbinned_fit`"
         )
+    if not grid_of(data.edges):
+        return data.refilled(first_edges((data.edges[0], data.edges[-1]), []))
+    if weights.min() < weights.max():
+        raise HepfitError("events of several observables must all have one weight; fit one observable, or drop them")
+    return data
 
 
 def emptied(data: Histogram) -> Histogram:
     """Data that lend a channel only their axis."""
-    events = None if data.events is None else EventList(np.empty(0))
+    events = None if data.events is None else data.events.inside(data.edges, np.zeros(len(data), dtype=bool))
     return Histogram(np.zeros(len(data)), data.edges, label=data.label, source=data.source, origins=(), events=events)
 
 
 def is_shape(source: Any) -> bool:
     """Whether this is a shape written as `{"shape": function, ...}`, rather than samples by name."""
     return isinstance(source, dict) and isinstance(source.get("shape"), str) and ".root" not in source["shape"]
-
-
-def shape_of(source: Mapping[str, Any]) -> Shape:
-    options = {key: value for key, value in source.items() if key != "shape"}
-    for key in options.keys() & {"function", "self"}:
-        raise HepfitError(f"a shape has no key {key!r}; give the function as `shape`, and parameters other names")
-    return Shape(source["shape"], **options)
 
 
 def samples_by_name(sources: object, role: str) -> dict[str, Any]:

@@ -69,6 +69,7 @@ class Workspace(Displayed, ProblemSource):
         poi: the parameter of interest, or several.
         parameters: `{name: {"start": ..., "bounds": ..., "fixed": ..., "constraint": ...}}`.
         variable, bins, edges, cut, luminosity: how `Events` are filled; `bins` is `(number, lower, upper)`.
+        observables: `{column: (lower, upper)}`, the further observables of unbinned data.
         simulation: the keys of `Events`, such as `weight`, that all those of signal and background have by default.
         symmetrise, smooth, prune: do so to every systematic; `prune` is the fraction by which some bin must move.
         split: `False` keeps a variation by histograms as one morph, where it would be a normalisation and a shape.
@@ -102,6 +103,7 @@ class Workspace(Displayed, ProblemSource):
         poi: str | Sequence[str] | None = None,
         parameters: Settings | None = None,
         variable: str | None = None,
+        observables: Mapping[str, Sequence[float]] | None = None,
         bins: Sequence[float] | None = None,
         edges: Sequence[float] | Array | None = None,
         cut: str | None = None,
@@ -129,6 +131,7 @@ class Workspace(Displayed, ProblemSource):
             },
             filling={
                 "variable": variable,
+                "observables": observables,
                 "bins": bins,
                 "edges": edges,
                 "cut": cut,

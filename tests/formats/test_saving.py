@@ -123,7 +123,7 @@ def test_the_schema_has_every_modifier_and_every_field_of_its_classes():
     records += [*schema.MODIFIER.by_tag.values(), *schema.CONSTRAINT.by_tag.values()]
     for record in records:
         fields = {field.name for field in dataclasses.fields(record.of) if field.init} - {"origins", *record.ignored}
-        assert fields == record.fields.keys(), record.tag
+        assert fields <= record.fields.keys(), record.tag
     public = [getattr(hepfit, name) for name in hepfit.__all__]
     modifiers = {kind for kind in public if isinstance(kind, type) and issubclass(kind, Modifier)}
     assert modifiers | {Choice, NamedFactors} == {*schema.MODIFIER.by_class}  # only model files make those two

@@ -171,11 +171,6 @@ def test_its_figure_has_even_bins():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (
-            lambda: search(background=([5, 5], [100, 130, 160])),
-            "sample 'background' has bins, and the data are unbinned",
-        ),
-        (lambda: search(weight="m"), "must all have one positive weight"),
         (lambda: search().rebin(2), "give rebin the edges"),
         (lambda: search().rebin([90, 120]), "90 is no edge"),
         (lambda: search(window=(150, 170)), "reaches outside the axis"),

@@ -13,19 +13,17 @@ from hepfit.formats.roofit.graph import FileData, FileVariable, Graph
 from hepfit.formats.settings import ParameterSettings
 from hepfit.formula import tree
 from hepfit.formula.functions import evaluate
+from hepfit.model.cells import Cells
 from hepfit.model.channel import Channel
 from hepfit.model.edges import EDGE_TOLERANCE
 from hepfit.model.event_list import EventList
+from hepfit.model.fine_cells import first_cells
 from hepfit.model.given_shape import GivenShape
 from hepfit.model.histogram import Histogram
 from hepfit.model.joint_shape import (
     MOST_OBSERVABLES,
     JointShape,
-    first_slices,
-    joint_events,
     observable,
-    resolving_axes,
-    unrolled_edges,
 )
 from hepfit.model.modifiers import BinFactor, Formula, HistoSys
 from hepfit.model.parameter import Parameter
@@ -38,6 +36,8 @@ NOTABLE_LOSS = 0.01
 """Of a shape's events, by taking it at the bins' centres."""
 NOTABLE_CHI2 = 0.1
 """Between the prediction at the centres and the integrated one. It can move a result by 0.3 sigma."""
+GIVEN_BINS = 16
+"""Of the histogram of a conditional observable."""
 NEARLY_NO_EVENT = 1e-6
 """It keeps a density positive for an event on the edge of an empty bin."""
 
@@ -74,7 +74,7 @@ def conditional_on(names: Sequence[str], distribution: Distribution, data: FileD
         raise HepfitError(f"to be conditional on {listing(names)}, it needs events, and an observable of its own")
     densities = []
     for name in names:
-        edges = np.linspace(*ranges[name], first_slices(len(ranges)) + 1)
+        edges = np.linspace(*ranges[name], GIVEN_BINS + 1)
         counts, _ = np.histogram(data.coordinates[:, list(data.observables).index(name)], edges, weights=data.weights)
         densities.append(flat_in_bins(tree.name(name), Histogram(counts + NEARLY_NO_EVENT, edges, origins=())))
     terms = [replace(term, densities=(*term.densities, *densities)) for term in distribution.given(names).terms]
@@ -256,8 +256,13 @@ def _shape(term: Term, ranges: Ranges, edges: Array, variables: Variables) -> Pl
 
 def _joint_channel(name: str, terms: Sequence[Term], data: FileData, ranges: Ranges, variables: Variables) -> Channel:
     observables = {own: observable(number) for number, own in enumerate(ranges)}
-    axes = tuple(data.axes) or tuple(np.array(ends) for ends in ranges.values())
-    shapes = []
+    if data.coordinates is None:
+        cells = Cells(tuple(data.axes), order=1)
+        observed = Histogram(np.asarray(data.weights), cells.edges, origins=())
+    else:
+        cells = first_cells(list(ranges.values()))
+        observed = Histogram.of_events(EventList.of(_repeated(data)), cells.edges)
+    samples = []
     for term in terms:
         if term.template is not None:
             raise HepfitError(f"the template {term.name!r} has one observable, and its channel has several")
@@ -268,24 +273,19 @@ def _joint_channel(name: str, terms: Sequence[Term], data: FileData, ranges: Ran
             parameters=_parameters([formula, term.weight], ranges, variables),
             events=term.weight,
             scale=1.0,
-            edges=unrolled_edges(axes),
+            edges=cells.edges,
             defaults={},
             normalised=False,
-            axes=axes,
+            order=cells.order,
         )
-        shapes.append(shape)
-    if data.coordinates is None:
-        observed = Histogram(np.asarray(data.weights), unrolled_edges(axes), origins=())
-    else:
-        axes = resolving_axes(shapes, list(ranges.values()))
-        observed = joint_events(axes, _repeated(data))
-    samples = [Sample(term.name, shape.on(axes), term.modifiers) for term, shape in zip(terms, shapes, strict=True)]
-    return Channel(name, samples, observed, label=next(iter(ranges)), at_centres=True)
+        samples.append(Sample(term.name, shape, term.modifiers))
+    is_binned = observed.events is None
+    return Channel(name, samples, observed, label=next(iter(ranges)), at_centres=is_binned, observables=ranges)
 
 
 def centres_note(channel: Channel) -> str | None:
     """Where taking its shapes at the bins' centres matters."""
-    if not channel.at_centres or len(channel.axes) > 1:
+    if not channel.at_centres or channel.observables:
         return None
     centres, widths = (channel.edges[:-1] + channel.edges[1:]) / 2, np.diff(channel.edges)
     errors, total, losses = np.zeros(channel.bins), np.zeros(channel.bins), [0.0]

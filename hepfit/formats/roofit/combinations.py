@@ -7,7 +7,8 @@ from hepfit.formats.roofit.distributions import ONE, Density, Distribution, Term
 from hepfit.formats.roofit.functions import summed
 from hepfit.formats.roofit.translation import Part, kind
 from hepfit.formula import tree
-from hepfit.model import lineshapes
+from hepfit.model.convolution import convolution, gaussian_shifts
+from hepfit.model.landmarks import written_features
 from hepfit.model.modifiers import Choice
 
 GAUSSIANS = ("RooGaussian", "gaussian_dist", "normal_dist", "RooGaussModel", "gauss_model_function")
@@ -78,11 +79,13 @@ def convolved(part: Part) -> Density:
     lower, upper = part.range_of(x)
     names = [part.field("pdf1", "_pdf1", "_origPdf"), part.field("pdf2", "_pdf2", "_origModel")]
     physics, resolution = (part.translation.distribution(name).as_one_density(part.ranges) for name in names)
-    reach = tree.constant(lower - upper), tree.constant(upper - lower)
+    shifts = [tree.constant(end) for end in (lower - upper, 0, upper - lower)]
     model = part.translation.part(names[1])
     if model.kind in GAUSSIANS and model.formula("x") == x:
-        reach = lineshapes.gaussian_reach(model.formula("mean"), model.formula("sigma"))
-    return Density(lineshapes.convolution(x.value, physics.formula, resolution.formula, *reach), x.value)
+        shifts = gaussian_shifts(model.formula("mean"), model.formula("sigma"))
+    features = written_features(physics.formula.renamed({"x": x.value, x.value: "x"}))
+    features = [feature.renamed({x.value: "x"}) for feature in features]
+    return Density(convolution(x.value, physics.formula, resolution.formula, features, shifts), x.value)
 
 
 @kind("RooBinSamplingPdf", "binsampling", "binsampling_dist")

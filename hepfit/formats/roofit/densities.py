@@ -1,6 +1,6 @@
 """The densities of RooFit and Combine, each up to its normalisation."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -15,7 +15,7 @@ from hepfit.formats.roofit.translation import Part, kind
 from hepfit.formula import tree
 from hepfit.formula.pieces import steps
 from hepfit.formula.tree import Node, call
-from hepfit.model import lineshapes
+from hepfit.model import areas, lineshapes
 from hepfit.model.histogram import Histogram
 
 Z_MASS, Z_WIDTH = 91.2, 2.5
@@ -26,6 +26,10 @@ DECAY_SIDES = {0: (1,), 1: (1, -1), 2: (-1,)}
 
 def _of(x: Node, formula: Node, *, has_threshold: bool = False) -> Density:
     return Density(formula, x.value if x.operation == "name" else None, has_threshold=has_threshold)
+
+
+def _peak(x: Node, lineshape: Callable[..., Node], area: Callable[..., Node], *parameters: Node) -> Density:
+    return replace(_of(x, lineshape(x, *parameters)), area=lambda lower, upper: area(lower, upper, *parameters))
 
 
 def _is_auxiliary(part: Part, *inputs: Node) -> bool:
@@ -51,10 +55,7 @@ def gaussian(part: Part) -> Density | Distribution:
 
 
 def _gaussian(x: Node, mean: Node, sigma: Node) -> Density:
-    def area(lower: float, upper: float) -> Node:
-        return lineshapes.gaussian_area(lower, upper, mean, sigma)
-
-    return replace(_of(x, lineshapes.gaussian(x, mean, sigma)), area=area)
+    return _peak(x, lineshapes.gaussian, areas.gaussian, mean, sigma)
 
 
 @kind("RooBifurGauss", "bifurcated_gaussian_dist")
@@ -62,7 +63,7 @@ def bifurcated_gaussian(part: Part) -> Density | Distribution:
     x, mean, below, above = (part.formula(key) for key in ("x", "mean", "sigmaL", "sigmaR"))
     if _is_auxiliary(part, x, mean, below, above):
         return gaussian_constraint(part, x, mean, below, above)
-    return _of(x, lineshapes.bifurcated_gaussian(x, mean, below, above))
+    return _peak(x, lineshapes.bifurcated_gaussian, areas.bifurcated_gaussian, mean, below, above)
 
 
 @kind("RooPoisson", "poisson_dist", "SimplePoissonConstraint")
@@ -78,7 +79,7 @@ def crystal_ball(part: Part) -> Density:
     if part.get("alpha") is None:
         return double_crystal_ball(part)
     x, mass, sigma, alpha, n = (part.formula(key) for key in ("m", "m0", "sigma", "alpha", "n"))
-    return _of(x, lineshapes.crystal_ball(x, mass, sigma, alpha, n))
+    return _peak(x, lineshapes.crystal_ball, areas.crystal_ball, mass, sigma, alpha, n)
 
 
 @kind("RooCrystalBall", "crystalball_doublesided_dist", "RooDoubleCBFast", "RooDoubleCB")
@@ -86,22 +87,23 @@ def double_crystal_ball(part: Part) -> Density:
     x, mass = part.formula("m", "x_", "x"), part.formula("m0", "x0_", "mean")
     below = part.formula("sigma_L", "sigmaL_", "sigma", "width")
     above = part.formula("sigma_R", "sigmaR_", "sigma", "width")
-    distance = (x - mass) / (below if below == above else call("where", call("less", x, mass), below, above))
     alpha, n = part.formula("alpha_L", "alphaL_", "alpha1"), part.formula("n_L", "nL_", "n1")
-    core = call("exp", -0.5 * distance * distance)
-    if part.get("alpha_R", "alphaR_", "alpha2") is None:  # then the sign of alpha gives the side of its one tail
-        side = call("where", call("less", alpha, 0), distance, -distance)
-        return _of(x, lineshapes.with_tail(side, call("abs", alpha), n, core))
-    upper = lineshapes.with_tail(
-        distance, call("abs", part.formula("alpha_R", "alphaR_", "alpha2")), part.formula("n_R", "nR_", "n2"), core
-    )
-    return _of(x, lineshapes.with_tail(-distance, call("abs", alpha), n, upper))
+    lineshape: Callable[..., Node] = lineshapes.crystal_ball
+    area: Callable[..., Node] = areas.crystal_ball
+    tails = [alpha, n]
+    if part.get("alpha_R", "alphaR_", "alpha2") is not None:  # else the sign of alpha gives the side of its one tail
+        lineshape, area = lineshapes.double_crystal_ball, areas.double_crystal_ball
+        upper_alpha, upper_n = part.formula("alpha_R", "alphaR_", "alpha2"), part.formula("n_R", "nR_", "n2")
+        tails = [call("abs", alpha), n, call("abs", upper_alpha), upper_n]
+    if below == above:
+        return _peak(x, lineshape, area, mass, below, *tails)
+    return _of(x, lineshape(x, mass, call("where", call("less", x, mass), below, above), *tails))
 
 
 @kind("RooBreitWigner", "breit_wigner_dist")
 def breit_wigner(part: Part) -> Density:
-    x = part.formula("x")
-    return _of(x, lineshapes.breit_wigner(x, part.formula("mean"), part.formula("width")))
+    x, mass, width = (part.formula(key) for key in ("x", "mean", "width"))
+    return _peak(x, lineshapes.breit_wigner, areas.breit_wigner, mass, width)
 
 
 @kind("RooVoigtian", "voigtian_dist")
@@ -290,12 +292,12 @@ def _smeared_decay(resolution: Part, t: Node, lifetime: Node, sides: Sequence[in
         choose("resolution model", resolution.kind, ("RooGaussModel", "gauss_model_function"))
         bias, width = _bias_and_width(resolution)
 
-    def area(lower: float, upper: float) -> Node:
-        areas = []
+    def area(lower: Node, upper: Node) -> Node:
+        of_sides = []
         for side in sides:
             start, stop = (lower, upper)[::side]
-            areas.append(lineshapes.smeared_decay_area(side * (start - bias), side * (stop - bias), lifetime, width))
-        return summed(areas)
+            of_sides.append(areas.smeared_decay(side * (start - bias), side * (stop - bias), lifetime, width))
+        return summed(of_sides)
 
     formula = summed([lineshapes.smeared_decay(side * (t - bias), lifetime, width) for side in sides])
     return replace(_of(t, formula), area=area)

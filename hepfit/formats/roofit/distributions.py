@@ -31,7 +31,7 @@ class Density:
     formula: Node
     variable: str | None = None
     """What it is a density of, where its kind has one input for that."""
-    area: Callable[[float, float], Node] | None = None
+    area: Callable[[Node, Node], Node] | None = None
     """Its integral over that variable, where a closed form is at hand."""
     given: frozenset[str] = frozenset()
     """The observables that it is conditional on, and so is not normalised over."""
@@ -47,12 +47,12 @@ class Density:
         """The formula over its integral."""
         total, rest = self.formula, self.own_observables(ranges)
         if self.area is not None and self.variable in rest:
-            closed = self.area(*ranges[self.variable])
+            closed = self.area(*map(tree.constant, ranges[self.variable]))
             if self.variable not in closed.names():
                 total = closed
                 rest.remove(self.variable)
         for name in rest:
-            total = integral(total, name, *ranges[name])
+            total = integral(total, name, ranges[name])
         return self.formula / total
 
 

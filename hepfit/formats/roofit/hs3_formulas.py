@@ -52,8 +52,14 @@ def standard_density(formula: Node) -> tuple[str, dict[str, Node]] | None:
         found = {axis: tree.name("x")}
         is_same = _matches(density.lineshape(*map(tree.name, density.fields)), formula, found)
         if is_same and not any("x" in found[field].names() for field in others):
-            return density.type, {field: value for fields, value in found.items() for field in fields.split()}
+            return density.type, {field: _plain(value) for fields, value in found.items() for field in fields.split()}
     return None
+
+
+def _plain(field: Node) -> Node:
+    """A width that is a parameter is kept positive by its bounds."""
+    is_of_parameter = field.operation == "abs" and field.arguments[0].operation == "name"
+    return field.arguments[0] if is_of_parameter else field
 
 
 def _matches(pattern: Node, formula: Node, found: dict[str, Node]) -> bool:

@@ -108,7 +108,7 @@ def _refuse_other_data(channel: Channel) -> None:
         raise cannot_hold("a channel without data or samples")
     if channel.event_weights is not None:
         raise cannot_hold("weighted data")
-    if len(channel.axes) > 1:
+    if channel.observables:
         raise cannot_hold("several observables")
 
 

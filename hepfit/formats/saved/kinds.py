@@ -10,7 +10,7 @@ import numpy as np
 from hepfit.errors import HepfitError, choose, listing, located
 from hepfit.formula import tree
 from hepfit.formula.functions import FUNCTIONS
-from hepfit.formula.integrals import INTEGRAL, VARIABLE, Rule, free_variables, variable
+from hepfit.formula.integrals import INTEGRAL, VARIABLE, Rule, Variable, free_variables, variable
 from hepfit.formula.pieces import PIECES, pieces
 from hepfit.inputs.histograms import numbers
 from hepfit.model.edges import described, grid_of
@@ -130,7 +130,7 @@ class Postfix:
         if node.operation == PIECES:
             yield {PIECES: [list(node.value.knots), list(map(list, node.value.coefficients))]}
         elif node.operation == INTEGRAL:
-            yield {INTEGRAL: list(node.value.variable)}
+            yield {INTEGRAL: [node.value.variable.number, len(node.arguments)]}
         elif node.operation == VARIABLE:
             yield {VARIABLE: list(node.value)}
         elif node.arguments:
@@ -175,11 +175,16 @@ class Postfix:
             knots = Numbers().read(pair[0])
             stack[-1] = pieces(stack[-1], knots, ListOf(ListOf(Number(), len(knots))).read(pair[1]))
             return
-        own = variable(Text().read(pair[0]), Integer().read(pair[1]))
         if operation == VARIABLE:
-            stack.append(own)
-        else:
-            stack[-1] = tree.Node(INTEGRAL, (stack[-1],), Rule(own.value))
+            stack.append(variable(Text().read(pair[0]), Integer().read(pair[1])))
+            return
+        number, count = map(Integer().read, pair)
+        if not 3 <= count <= len(stack):
+            raise HepfitError(f"{operation!r} lacks an argument")
+        own = Variable(INTEGRAL, number)
+        if any(own in free_variables(place) for place in stack[1 - count :]):
+            raise HepfitError("it uses the variable of an integral outside that")
+        stack[-count:] = [tree.Node(INTEGRAL, tuple(stack[-count:]), Rule(own))]
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ These tags and fields are the file format, whatever the classes are called. A ne
 lack it. Taking one away, or changing its meaning, needs a new `VERSION` and a migration.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -29,11 +30,12 @@ from hepfit.formats.saved.kinds import (
 from hepfit.formula import tree
 from hepfit.formula.integrals import free_variables
 from hepfit.model import modifiers
+from hepfit.model.cells import NODES, Cells
 from hepfit.model.channel import Channel
 from hepfit.model.event_list import EventList
 from hepfit.model.given_shape import GivenShape
 from hepfit.model.histogram import BlindedHistogram, Histogram
-from hepfit.model.joint_shape import JointShape
+from hepfit.model.joint_shape import MOST_OBSERVABLES, JointShape, observable
 from hepfit.model.parameter import AssumedBounds, Constraint, Gaussian, Parameter, Poisson, SplitGaussian
 from hepfit.model.placed_shape import Anchor, PlacedShape
 from hepfit.model.sample import Sample
@@ -112,14 +114,17 @@ SHAPE_SETTINGS = MappingOf(MappingOf(CHANGES | {"name": TEXT, "formula": TEXT}))
 # Histograms and shapes
 
 
-def _event_list(x: Array, weights: Array | None) -> EventList:
-    if not np.isfinite(x).all() or (weights is not None and (len(weights) != len(x) or not np.isfinite(weights).all())):
+def _event_list(
+    x: Array, weights: Array | None, others: Array | None = None, observables: tuple[str, ...] = ()
+) -> EventList:
+    columns = [each for each in (x, weights, others) if each is not None]
+    if any(len(each) != len(x) or not np.isfinite(each).all() for each in columns):
         raise HepfitError("its events must be finite, and have a weight each or none")
-    return EventList.of(x, weights)
+    return EventList.of(x if others is None else np.column_stack([x, others]), weights, observables)
 
 
-class _Coordinates:
-    """A list of values for each observable."""
+class _Others:
+    """A list of the events' values for each further observable."""
 
     columns = ListOf(Numbers(may_be_empty=True))
 
@@ -128,13 +133,17 @@ class _Coordinates:
 
     def read(self, stored: object) -> Array:
         columns = self.columns.read(stored)
-        if len(columns) < 2 or len(set(map(len, columns))) > 1 or not np.isfinite(columns).all():
-            raise HepfitError("its events must be finite, and have a value of each observable")
+        if len(set(map(len, columns))) != 1:
+            raise HepfitError("its events must have a value of each observable")
         return np.column_stack(columns)
 
 
 EVENT_LIST = Record(
-    "EventList", EventList, {"x": Numbers(may_be_empty=True), "weights": OrNull(Numbers(True))}, _event_list
+    "EventList",
+    EventList,
+    {"x": Numbers(True), "weights": OrNull(Numbers(True)), "others": OrNull(_Others()), "observables": ListOf(TEXT)},
+    build=_event_list,
+    optional=["others", "observables"],
 )
 HISTOGRAM_FIELDS: dict[str, Kind] = {
     "values": ARRAY,
@@ -146,9 +155,8 @@ HISTOGRAM_FIELDS: dict[str, Kind] = {
     "labels": ListOf(TEXT),
     "events": OrNull(EVENT_LIST),
     "masked": OrNull(ListOf(FLAG)),
-    "coordinates": OrNull(_Coordinates()),
 }
-LATER_FIELDS = ("events", "masked", "coordinates")
+LATER_FIELDS = ("events", "masked")
 HISTOGRAM = Record("Histogram", Histogram, HISTOGRAM_FIELDS, optional=LATER_FIELDS)
 BLINDED_HISTOGRAM = Record("BlindedHistogram", BlindedHistogram, HISTOGRAM_FIELDS, optional=LATER_FIELDS)
 
@@ -161,20 +169,40 @@ class _NameOrFormula:
         return tree.name(stored) if isinstance(stored, str) else Postfix().read(stored)
 
 
-def _shape(function: str, order: int | None, edges: Array | None, parameters: dict[str, Any]) -> Shape:
-    return Shape(function, order=order, edges=edges, **parameters)
+def _shape(
+    function: str,
+    order: int | None,
+    edges: Array | None,
+    parameters: dict[str, Any],
+    parts: Mapping[str, Shape] = {},
+    template: Histogram | None = None,
+) -> Shape:
+    arguments = parameters | dict(parts)
+    for name in arguments.keys() & {"self", "function", "order", "edges"}:
+        raise HepfitError(f"{name!r} is no parameter of a shape")
+    return Shape(template or function, order=order, edges=edges, **arguments)
+
+
+def _checked_edges(edges: Array) -> Array:
+    return Histogram(np.zeros(max(len(edges) - 1, 1)), edges).edges
 
 
 def _placed_shape(edges: Array, **others: Any) -> PlacedShape:
-    checked_edges = Histogram(np.zeros(max(len(edges) - 1, 1)), edges).edges
-    shape = (
-        JointShape(edges=checked_edges, **others) if "axes" in others else PlacedShape(edges=checked_edges, **others)
-    )
-    observables = len(others.get("axes", ()))
-    if any(free.number not in range(observables) for free in free_variables(shape.formula)):
+    return _checked_shape(PlacedShape(edges=_checked_edges(edges), **others), observables=1)
+
+
+def _joint_shape(edges: Array, axes: tuple[Array, ...], order: int, **others: Any) -> PlacedShape:
+    is_grid = order in (1, NODES) and all(len(axis) % order == 1 % order for axis in axes)
+    if not is_grid or not 1 < len(axes) <= MOST_OBSERVABLES or math.prod(len(a) - 1 for a in axes) != len(edges) - 1:
+        raise HepfitError("its axes do not make its cells")
+    cells = Cells(tuple(_checked_edges(axis)[::order] for axis in axes), order)
+    return _checked_shape(JointShape(edges=cells.edges, order=order, **others), observables=len(axes))
+
+
+def _checked_shape(shape: PlacedShape, observables: int) -> PlacedShape:
+    known = {observable(number).value for number in range(observables)}
+    if not free_variables(shape.formula) <= known:
         raise HepfitError("its formula uses an observable that it lacks")
-    if isinstance(shape, JointShape):
-        shape = shape.on(tuple(Histogram(np.zeros(max(len(axis) - 1, 1)), axis).edges for axis in shape.axes))
     used = [*shape.formula.names(), *shape.defaults]
     if shape.events is not None:
         used += shape.events.names()
@@ -185,12 +213,17 @@ def _placed_shape(edges: Array, **others: Any) -> PlacedShape:
     return shape
 
 
-SHAPE = Record(
-    "Shape",
-    Shape,
-    {"function": TEXT, "order": OrNull(Integer()), "edges": OrNull(ARRAY), "parameters": SHAPE_SETTINGS},
-    build=_shape,
-)
+def _shape_record(depth: int) -> Record:
+    """The density of a further observable may have a resolution, and nothing lies deeper."""
+    fields: dict[str, Kind] = {"function": TEXT, "order": OrNull(Integer()), "edges": OrNull(ARRAY)}
+    fields["parameters"] = SHAPE_SETTINGS
+    later: dict[str, Kind] = {"template": OrNull(HISTOGRAM)}
+    if depth:
+        later["parts"] = MappingOf(_shape_record(depth - 1))
+    return Record("Shape", Shape, fields | later, build=_shape, optional=list(later))
+
+
+SHAPE = _shape_record(depth=2)
 ANCHOR = Record("Anchor", Anchor, {"span": ListOf(NUMBER, 2), "position": OrNull(TEXT), "value": NUMBER})
 PLACED_SHAPE = Record(
     "PlacedShape",
@@ -210,7 +243,8 @@ PLACED_SHAPE = Record(
     optional=["anchor", "normalised"],
     ignored=["grid"],
 )
-JOINT_SHAPE = Record("JointShape", JointShape, {**PLACED_SHAPE.fields, "axes": ListOf(ARRAY)}, build=_placed_shape)
+JOINT_FIELDS = {**PLACED_SHAPE.fields, "axes": ListOf(ARRAY), "order": Integer()}
+JOINT_SHAPE = Record("JointShape", JointShape, JOINT_FIELDS, build=_joint_shape)
 
 # Modifiers
 
@@ -244,6 +278,14 @@ MODIFIER = OneOf(
 def _channel(samples: tuple[Sample, ...], data: Histogram | None, unbinned: bool = False, **others: Any) -> Channel:
     """Its shapes keep their starts, and its events their bins. A new channel would find both again."""
     histograms = [Sample(sample.name, sample.histogram) for sample in samples]
+    observables = [len(sample.shape.axes) if isinstance(sample.shape, JointShape) else 0 for sample in samples]
+    if set(observables) - {len(others.get("observables", ()))}:
+        raise HepfitError("its samples must have its observables")
+    if any(observables):
+        edges = histograms[0].histogram.edges
+        if data and data.events is not None and data.events.coordinates.shape[1] != observables[0]:
+            raise HepfitError("its events must have a value of each observable")
+        data = data and replace(data, edges=edges)
     channel = Channel(samples=histograms, data=data and replace(data, events=None), **others)
     if unbinned != (data.events is not None if data else unbinned) or (unbinned and not all(s.shape for s in samples)):
         raise HepfitError("an unbinned channel must have shapes for samples, and events for data")
@@ -273,9 +315,10 @@ CHANNEL = Record(
         "unbinned": FLAG,
         "floored": FLAG,
         "at_centres": FLAG,
+        "observables": ListOf(TEXT),
     },
     build=_channel,
-    optional=["bin_mask", "luminosity_scale", "event_weights", "unbinned", "floored", "at_centres"],
+    optional=["bin_mask", "luminosity_scale", "event_weights", "unbinned", "floored", "at_centres", "observables"],
 )
 
 WORKSPACE: dict[str, Kind] = {

@@ -17,6 +17,7 @@ from hepfit.likelihood.engine import Predictions
 from hepfit.likelihood.row_likelihood import RowLikelihood
 from hepfit.likelihood.valleys.guide import Guide, Restart, lowest_dips, moving
 from hepfit.model.dataset import NO_EVENT, Dataset
+from hepfit.model.joint_shape import JointShape
 from hepfit.model.landmarks import written_positions
 from hepfit.model.measurements import MeasuredChannel
 from hepfit.model.parameter import Parameter
@@ -32,6 +33,7 @@ OPTIMISM, MARGIN = 2.0, 1.0
 """A gain leaves out that the background and the width would adapt. So z^2 gets a factor, and each gain a margin."""
 MOST_TRIES = 2
 """Of each kind of gain."""
+FEW_EVENTS = 3.0
 
 
 class Peak(NamedTuple):
@@ -48,7 +50,10 @@ class Peak(NamedTuple):
     @property
     def width(self) -> float:
         """That of a Gaussian that is as concentrated."""
-        return float(1 / (2 * np.sqrt(np.pi) * np.sum(self.shares**2 / np.diff(self.shape.edges))))
+        shares, edges = self.shares, self.shape.edges
+        if isinstance(self.shape, JointShape):
+            shares, edges = self.shape.cells.by_panel(shares, 0).ravel(), self.shape.axes[0]
+        return float(1 / (2 * np.sqrt(np.pi) * np.sum(shares**2 / np.diff(edges))))
 
     def events(self, predicted: Predictions) -> Array:
         return self.shape.scale * predicted.sizes[:, self.sample]
@@ -60,6 +65,8 @@ class Peak(NamedTuple):
 
     def moved(self, name: str, values: Array) -> Array:
         """A line of shares for each value."""
+        if isinstance(self.shape, JointShape):
+            return np.nan_to_num(self.shape.fractions_at({name: values[:, None]}))
         edges, cumulative = self.shape.edges, np.append(0.0, np.cumsum(self.shares))
         below = np.interp(edges - self.shifts(name, values)[:, None], edges, cumulative)
         return np.asarray(np.nan_to_num(np.diff(below)))
@@ -120,6 +127,11 @@ class PeakGuide(Guide):
         events = [abs(peak.events(at_start).item()) or 1.0 for peak in peaks]
         for peak, own_events in zip(peaks, events, strict=True):
             self.templates[:, peak.bins] += own_events / sum(events) * peak.moved(name, values)
+        self.floors = np.zeros(bins.size)
+        """On the variances. Cells that expect next to no event would hide all others, though they tell little."""
+        for peak in peaks:
+            if isinstance(peak.shape, JointShape):
+                self.floors[peak.bins] = FEW_EVENTS * self.templates[:, peak.bins].max(axis=0)
 
     def restarts(self, bounds: Bounds, found: Descents, data: Dataset) -> Iterator[Restart]:
         parameter, every_line = self.parameter, np.arange(len(data))
@@ -151,7 +163,7 @@ class PeakGuide(Guide):
         with np.errstate(all="ignore"):
             excess = data.bins - predicted + own_peaks
             is_used = np.isfinite(excess) & (predicted > NO_EVENT)
-            weights = np.where(is_used, 1 / (predicted * self.bins.packed.rows["scale"]), 0.0)
+            weights = np.where(is_used, 1 / ((predicted + self.floors) * self.bins.packed.rows["scale"]), 0.0)
             per_event = np.sqrt(weights @ self.templates.T**2)
             significances = np.where(is_used, excess * weights, 0.0) @ self.templates.T / per_event
         return np.where(np.isfinite(significances), significances, 0.0), per_event

@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 from hepfit.errors import FitError, HepfitError, choose
 from hepfit.inference.diagnostics.pulls import valid_fit
 from hepfit.inputs.histograms import numbers
-from hepfit.likelihood.compiled import CompiledLikelihood
 from hepfit.likelihood.problem import ProblemSource
 from hepfit.model.channel import Channel
 from hepfit.options import checks_options
@@ -29,6 +28,8 @@ def sweights(fit: ProblemSource, x: ArrayLike, *, channel: str | None = None) ->
     each sample. The shapes are those of the fit. The yields are fitted again with the shapes held, free of all bounds
     and constraints, as the method needs. An event outside the fitted range has the weight 0.
     """
+    from hepfit.likelihood.compiled import CompiledLikelihood
+
     best = valid_fit(fit)
     if not isinstance(best.likelihood, CompiledLikelihood):
         raise HepfitError("sweights needs shapes, and no Python functions; give them as a Shape or a formula")
@@ -56,7 +57,8 @@ def _unbinned_channel(channels: tuple[Channel, ...], name: str | None) -> Channe
     choose("`channel`", name, by_name)
     channel = by_name[str(name)]
     events = channel.data and channel.data.events
-    if not events or events.weights is not None or channel.masked or not np.isfinite(channel.counts).all():
+    is_plain = events and events.weights is None and not channel.observables
+    if not is_plain or channel.masked or not np.isfinite(channel.counts).all():
         raise HepfitError("sweights needs all events of one observable, without weights, masks or blinding")
     return channel
 
