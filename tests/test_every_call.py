@@ -225,7 +225,10 @@ def test_a_call_gives_what_it_gives_for_an_equivalent(name, kind):
             CALLS[name](source)
         assert "\n" not in str(refusal.value)
         return
-    found, wanted = (dict(numbers(CALLS[name](each).to_dict())) for each in (source, equivalent))
+    call = CALLS[name]
+    if name == "distribution" and kind in ("unbinned", "two observables"):  # they are other toys
+        call = partial(hepfit.distribution, toys=10_000, rng=1)
+    found, wanted = (dict(numbers(call(each).to_dict())) for each in (source, equivalent))
     wanted = {path: value for path, value in wanted.items() if NOT_ALIKE.get(kind, set()).isdisjoint(path)}
     assert wanted
     assert {path: found.get(path) for path in wanted} == pytest.approx(wanted, **tolerance(name, kind))

@@ -44,9 +44,10 @@ class Op(IntEnum):
     WHERE = auto()
 
 
-INSTRUCTION = np.dtype([("op", "i8"), ("a", "i8"), ("b", "i8"), ("c", "i8"), ("varies", "i8"), ("number", "f8")])
+INSTRUCTION = np.dtype([*((name, "u4") for name in ("op", "a", "b", "c", "varies", "is_spread")), ("number", "f8")])
 """Instruction i writes register i. Its operands are earlier registers, or an input's index. It `varies` if it
-depends on a column, and so differs from point to point."""
+depends on a column, and so differs from point to point. Any other has one value, which `is_spread` over all points if
+something reads it there."""
 
 
 def _faddeeva_slopes(a: Node, b: Node) -> tuple[Node, Node]:
@@ -132,7 +133,8 @@ def lower(formula: Node, parameters: tuple[str, ...], varied: int) -> Tape:
     for i in range(varied):
         for j in range(i + 1):
             curvature.append(writer.derivative(gradient[i], j))
-    return Tape(writer.as_array(), [value, *gradient, *curvature], (first_stop, len(writer.code)))
+    outputs = [value, *gradient, *curvature]
+    return Tape(writer.as_array(outputs), outputs, (first_stop, len(writer.code)))
 
 
 _ZERO, _ONE = 0, 1
@@ -165,11 +167,16 @@ class _Writer:
         self.emit(Op.NUMBER, number=0.0)
         self.emit(Op.NUMBER, number=1.0)
 
-    def as_array(self) -> NDArray[np.void]:
-        records = []
+    def as_array(self, outputs: list[int]) -> NDArray[np.void]:
+        read_at_points = set(outputs)
         for instruction, varies in zip(self.code, self.varies, strict=True):
+            if varies and instruction.op is not Op.COLUMN:
+                read_at_points.update(instruction.operands)
+        records = []
+        for register, (instruction, varies) in enumerate(zip(self.code, self.varies, strict=True)):
             unused = [0] * (3 - len(instruction.operands))  # of a, b and c
-            records.append((instruction.op, *instruction.operands, *unused, varies, instruction.number))
+            is_spread = not varies and register in read_at_points
+            records.append((instruction.op, *instruction.operands, *unused, varies, is_spread, instruction.number))
         return np.array(records, dtype=INSTRUCTION)
 
     def write(self, node: Node) -> int:

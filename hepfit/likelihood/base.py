@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from hepfit.errors import FitError, HepfitError, choose
 from hepfit.likelihood.sampling import SamplingDistribution
+from hepfit.model.cells import Cells
 from hepfit.model.dataset import Dataset
 from hepfit.model.dataset import Mask as Mask
 from hepfit.model.histogram import finite
@@ -162,6 +163,14 @@ class Likelihood(ABC):
             "this needs the channels and samples of one model; give a workspace or its fit, or of an envelope, "
             "one of its `workspaces`"
         )
+
+    def parts(self, point: Array) -> list[tuple["CompiledLikelihood", Array]]:
+        """The likelihoods of channels that it is made of, each with its share of this point."""
+        return []
+
+    def on_cells(self, cells: Mapping[str, Cells]) -> "Likelihood":
+        """Without data, and with these cells for the bins of some unbinned channels."""
+        return self
 
     def mean(self, point: Array) -> Array:
         """Of each bin and auxiliary datum, at this point."""

@@ -4,9 +4,10 @@ A fit is the lowest over their values, each with its penalty. The parameters of 
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +15,10 @@ from numpy.typing import NDArray
 from hepfit.errors import HepfitError, listing
 from hepfit.likelihood.base import Bounds, Mask, Minimum
 from hepfit.likelihood.compiled import CompiledLikelihood
+from hepfit.likelihood.descents import descend_together
 from hepfit.likelihood.hessian import Indices
+from hepfit.likelihood.valleys.search import ValleySearch
+from hepfit.model.cells import Cells
 from hepfit.model.channel import Data
 from hepfit.model.dataset import Dataset
 from hepfit.model.model import Model
@@ -30,12 +34,22 @@ Descend = Callable[[Array, Indices], tuple[Array, Array]]
 """From starts that all make one choice, for some lines of a batch, to their minima and -2 ln L."""
 
 
+class _Choice(NamedTuple):
+    """What follows from one value for each discrete parameter."""
+
+    penalty: float
+    unused: list[int]
+    """The parameters without a constraint that only other samples have."""
+
+
 class ChoosingLikelihood(CompiledLikelihood):
-    def __init__(self, model: Model, data: Data) -> None:
-        self.plain = CompiledLikelihood(model, data)
+    def __init__(self, model: Model, data: Data, cells: Mapping[str, Cells] = {}) -> None:
+        self.plain = CompiledLikelihood(model, data, cells)
         vars(self).update(vars(self.plain))
         self.discrete = [name for name in model.choices if not model.parameters[name].fixed]
         self.searched = {self.index[name]: model.choices[name] for name in self.discrete}
+        self._choosing = [self.index[name] for name in model.choices]
+        self._known_choices: dict[tuple[float, ...], _Choice] = {}
         for name, values in model.choices.items():
             if model.parameters[name].start not in values:
                 raise HepfitError(f"{name!r} chooses a function, so it is one of {listing(values, 20)}; give it one")
@@ -43,21 +57,28 @@ class ChoosingLikelihood(CompiledLikelihood):
     def as_chosen(self) -> CompiledLikelihood:
         return self.plain
 
-    def _chosen(self, point: Array) -> list[Sample]:
-        return [
-            sample
-            for sample in self.model.samples
-            if all(point[self.index[choice.name]] == choice.value for choice in _choices_of(sample))
-        ]
+    def _choice_at(self, point: Array) -> _Choice:
+        values = tuple(point[self._choosing].tolist())
+        if values not in self._known_choices:
+            self._known_choices[values] = self._choice_of(dict(zip(self.model.choices, values, strict=True)))
+        return self._known_choices[values]
+
+    def _choice_of(self, values: Mapping[str, float]) -> _Choice:
+        samples = self.model.samples
+        chosen = [each for each in samples if all(values[choice.name] == choice.value for choice in _choices_of(each))]
+        used = set().union(*(sample.parameter_names() for sample in chosen))
+        of_choices = set().union(*(sample.parameter_names() for sample in samples if _choices_of(sample)))
+        places = [self.index[name] for name in of_choices - used if name in self.index]
+        return _Choice(
+            penalty=sum(choice.penalty for sample in chosen for choice in _choices_of(sample)),
+            unused=sorted(place for place in places if self.unconstrained[place]),
+        )
 
     def penalty(self, point: Array) -> float:
-        return sum(choice.penalty for sample in self._chosen(point) for choice in _choices_of(sample))
+        return self._choice_at(point).penalty
 
     def unused(self, point: Array) -> list[int]:
-        used = set().union(*(sample.parameter_names() for sample in self._chosen(point)))
-        of_choices = set().union(*(sample.parameter_names() for sample in self.model.samples if _choices_of(sample)))
-        places = [self.index[name] for name in of_choices - used if name in self.index]
-        return sorted(place for place in places if self.unconstrained[place])
+        return self._choice_at(point).unused
 
     def twice_nll(self, values: Mapping[str, float] | None = None) -> float:
         return super().twice_nll(values) + self.penalty(self.point(values))
@@ -66,21 +87,53 @@ class ChoosingLikelihood(CompiledLikelihood):
         return sorted(set(super().idle(point, bins)) - set(self.unused(point)))
 
     def minimise(self, bounds: Bounds, start: Array, data: Dataset, *, errors: bool = False) -> Minimum:
-        found: list[Minimum] = []
-
-        def descend(starts: Array, lines: Indices) -> tuple[Array, Array]:
-            (own_start,) = starts
-            own = self.plain.minimise(bounds.holding(*self.unused(own_start)), own_start, data, errors=errors)
-            own = replace(own, twice_nll=own.twice_nll + self.penalty(own_start))
-            found.append(own)
-            return own.point[None], np.array([own.height])
-
-        self._search(start[None], descend)
+        found = self._all_at_once(bounds, start, data) or self._in_turn(bounds, start, data)
         for each in found:
             if math.isnan(each.height):
                 return replace(each, failure=f"with {self._described(each.point)}, {each.failure}")
-        best = min(found, key=lambda each: each.twice_nll)
-        return replace(best, is_alone=best.is_alone and len(found) == 1)
+        found.sort(key=lambda each: each.twice_nll)
+        best = self._of_one_choice(bounds, found[0].point, data, errors=True) if errors else found[0]
+        point = self._with_unused(best.point, [each.point for each in found])
+        return replace(best, point=point, is_alone=best.is_alone and len(found) == 1)
+
+    def _of_one_choice(self, bounds: Bounds, start: Array, data: Dataset, errors: bool = False) -> Minimum:
+        found = self.plain.minimise(bounds.holding(*self.unused(start)), start, data, errors=errors)
+        return replace(found, twice_nll=found.twice_nll + self.penalty(start))
+
+    def _in_turn(self, bounds: Bounds, start: Array, data: Dataset) -> list[Minimum]:
+        found: list[Minimum] = []
+
+        def descend(starts: Array, lines: Indices) -> tuple[Array, Array]:
+            found.append(self._of_one_choice(bounds, starts[0], data))
+            return found[-1].point[None], np.array([found[-1].height])
+
+        self._search(start[None], descend)
+        return found
+
+    def _all_at_once(self, bounds: Bounds, start: Array, data: Dataset) -> list[Minimum]:
+        """The minimum of every combination, from one batch. Nothing, if one of them needs more than a descent."""
+        if not 1 < self._combinations <= MOST_COMBINATIONS:
+            return []
+        starts = np.tile(bounds.inside(start), (self._combinations, 1))
+        starts[:, list(self.searched)] = list(product(*self.searched.values()))
+        choices = [self._choice_at(each) for each in starts]
+        lower, upper = np.tile(bounds.lower, (len(starts), 1)), np.tile(bounds.upper, (len(starts), 1))
+        for line, (_, unused) in enumerate(choices):
+            lower[line, unused] = upper[line, unused] = starts[line, unused]
+        penalties = np.array([choice.penalty for choice in choices])
+        found = descend_together(self.plain, Bounds(lower, upper, bounds.held), starts, data, penalties)
+        if found is None or ValleySearch(self.plain, bounds, start).has_leads(found, data.repeated(len(starts))):
+            return []
+        return list(map(Minimum, found.points, found.twice_nll.tolist()))
+
+    def _with_unused(self, point: Array, others: Sequence[Array]) -> Array:
+        """Each parameter that the point does not use is as in the first other that does. Later fits start there."""
+        point, unused = point.copy(), set(self.unused(point))
+        for other in others:
+            places = list(unused.difference(self.unused(other)))
+            point[places] = other[places]
+            unused.difference_update(places)
+        return point
 
     def minimise_near(self, bounds: Bounds, start: Array, data: Dataset, known: Array) -> Minimum:
         return self.minimise(bounds, start, data)
@@ -100,8 +153,13 @@ class ChoosingLikelihood(CompiledLikelihood):
 
     @property
     def effort(self) -> float:
-        counts = [len(values) for values in self.searched.values()]
-        return self.plain.effort * (math.prod(counts) if math.prod(counts) <= MOST_COMBINATIONS else 2 * sum(counts))
+        if self._combinations <= MOST_COMBINATIONS:
+            return self.plain.effort * self._combinations
+        return self.plain.effort * 2 * sum(map(len, self.searched.values()))
+
+    @property
+    def _combinations(self) -> int:
+        return math.prod(map(len, self.searched.values()))
 
     def _described(self, point: Array) -> str:
         return ", ".join(f"{name} = {point[self.index[name]]:g}" for name in self.model.choices)
@@ -130,10 +188,12 @@ class ChoosingLikelihood(CompiledLikelihood):
                 has_gained |= bool(is_lower.any())
             return has_gained
 
-        if math.prod(map(len, self.searched.values())) <= MOST_COMBINATIONS:
+        if self._combinations <= MOST_COMBINATIONS:
             for combination in product(*self.searched.values()):
                 attempt(np.tile(np.array(combination, dtype=float), (len(starts), 1)))
             return points, heights
+        for place, values in self.searched.items():  # a start between two fits may lie between their choices
+            points[:, place] = np.take(values, np.abs(starts[:, place, None] - values).argmin(axis=1))
         attempt(points[:, places])
         has_gained = True
         while has_gained:

@@ -23,7 +23,9 @@ from hepfit.likelihood.row_likelihood import RowLikelihood
 from hepfit.likelihood.rows import EventRows, Rows
 from hepfit.likelihood.sampling import SamplingDistribution
 from hepfit.likelihood.valleys.guide import Guide
+from hepfit.likelihood.valleys.peaks import PeakGuide
 from hepfit.likelihood.valleys.search import ValleySearch, guides_of, lowest_minimum
+from hepfit.model.cells import Cells
 from hepfit.model.channel import Channel, Data
 from hepfit.model.dataset import ChannelEvents, Dataset
 from hepfit.model.measurements import MeasuredChannel
@@ -45,7 +47,7 @@ ROUNDED_AWAY = 1e-12
 class CompiledLikelihood(Likelihood):
     """A term for each bin, event or measurement of a model's channels, and one for each constraint."""
 
-    def __init__(self, model: Model, data: Data) -> None:
+    def __init__(self, model: Model, data: Data, cells: Mapping[str, Cells] = {}) -> None:
         self.channels = channels = model.channels_with(data)
         """With the data as they were given, for tables and figures. A fit reads those of its `Problem`."""
         _refuse_impossible_data(channels)
@@ -59,9 +61,8 @@ class CompiledLikelihood(Likelihood):
         self.shaping = sorted(self.index[name] for name in of_shapes if name in self.index)
         """The parameters that change a shape, and not only its yield."""
         free = {name for name, is_free in zip(self.names, self.unconstrained, strict=True) if is_free}
-        self.binned = RowLikelihood.accurate_at(
-            self, model, [Rows.of(channel, free) for channel in channels], self.start, ACCURACY
-        )
+        rows = [Rows.of(channel, free, cells.get(channel.name)) for channel in channels]
+        self.binned = RowLikelihood.accurate_at(self, model, rows, self.start, ACCURACY)
         """With a row for each bin, and accurate at the start."""
         self.packed = self.binned.packed
         self.noise = _sampling_distribution(self.packed)
@@ -80,6 +81,13 @@ class CompiledLikelihood(Likelihood):
 
     def of_channels(self) -> "CompiledLikelihood":
         return super().of_channels() if isinstance(self.model.channels[0], MeasuredChannel) else self
+
+    def parts(self, point: Array) -> list[tuple["CompiledLikelihood", Array]]:
+        return [(self, point)]
+
+    def on_cells(self, cells: Mapping[str, Cells]) -> Likelihood:
+        edges = {name: own.axes[0] for name, own in cells.items()}
+        return type(self)(self.model.with_edges(edges), {}, cells)
 
     def point(self, values: Mapping[str, float] | None = None) -> Array:
         if isinstance(values, Mapping) and self.model.inert:
@@ -117,7 +125,9 @@ class CompiledLikelihood(Likelihood):
         Problem.of(self).require_data()
         point = self.point(values)
         rows = self.rows_at(point, self.observed)
-        if rows.has_events and not rows.is_compressed and rows.change_with_finer_rows(point, self.observed) > PRECISE:
+        if rows.is_compressed:
+            rows = rows.finer
+        elif rows.has_events and rows.change_with_finer_rows(point, self.observed) > PRECISE:
             rows = self.refined(rows, point, level=2)
         return rows.allowed_value(point, rows.vector(self.observed))
 
@@ -226,6 +236,11 @@ class CompiledLikelihood(Likelihood):
         """Whether no parameter moves a peak far, or enters a formula in a curved way."""
         return all(guide.is_of_systematics for guide in self.guides)
 
+    @property
+    def has_roaming_peak(self) -> bool:
+        """Whether a parameter can move a peak by more than its width."""
+        return any(isinstance(guide, PeakGuide) for guide in self.guides)
+
     def reference(self, bounds: Bounds, origin: Array, data: Dataset) -> Reference:
         """For fits of these data, or of a batch of them, that end near the origin."""
         lines = np.atleast_2d(data.values)
@@ -256,8 +271,10 @@ class CompiledLikelihood(Likelihood):
         packed = self.packed
         operations = 4 * len(packed.norms) + len(packed.morph_blocks) / 2 + 4 * len(packed.nominal) + 10 * self.bins
         tapes = packed.tapes[packed.tapes["parameters"] > 0]
+        varying_before = np.append(0, np.cumsum(packed.code["varies"]))
+        at_each_point = varying_before[tapes["code"] + tapes["gradient_stop"]] - varying_before[tapes["code"]]
+        operations += (tapes["points"] * (10 + at_each_point / 2)).sum()
         gradient = 1 + operations / 1000
-        gradient += (tapes["points"] * (10 + tapes["gradient_stop"] / 2)).sum() / 1000
         return float(gradient * (8 + np.sqrt(len(self.names))) + len(self.names) ** 2 / 500) * 1e-6
 
 

@@ -135,6 +135,25 @@ def descend_near(
     return Minimum(batch.points[0], 2 * float(batch.values[0]), even_slopes=batch.even_slopes[0], dips=batch.dips[0])
 
 
+def descend_together(
+    likelihood: "CompiledLikelihood", bounds: Bounds, starts: Array, data: Dataset, penalties: Array
+) -> Descents | None:
+    """Rival fits of one data set in one batch, each with a penalty. None if one needs a remedy that `descend` has."""
+    rows = likelihood.rows_at(starts[0], data)
+    if not rows.has_derivatives:
+        return None
+    batch = rows.engine.minimise(bounds, starts, rows.vector(data))
+    if np.any(batch.statuses != Status.CONVERGED.value):
+        return None
+    is_on_bound = (batch.points == bounds.lower) != (batch.points == bounds.upper)
+    if rows.has_events and is_on_bound[:, likelihood.shaping].any():  # it may have collapsed
+        return None
+    found = Descents.of_batch(batch)._replace(twice_nll=2 * batch.values + penalties)
+    if rows.nodes and rows.error_at(found.points[np.argmin(found.twice_nll)], data) > NEGLIGIBLE_ERROR:
+        return None
+    return found
+
+
 def descend_quickly(
     likelihood: "CompiledLikelihood", bounds: Bounds, starts: Array, data: Dataset, origin: Array
 ) -> Descents:

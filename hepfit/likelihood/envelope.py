@@ -4,15 +4,20 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from hepfit.errors import HepfitError
 from hepfit.likelihood.base import Bounds, Likelihood, Mask, Minimum
 from hepfit.likelihood.problem import Problem
+from hepfit.model.cells import Cells
 from hepfit.model.dataset import Dataset
 from hepfit.model.parameter import Constraint, Parameter
 from hepfit.results import Array
+
+if TYPE_CHECKING:
+    from hepfit.likelihood.compiled import CompiledLikelihood
 
 CHOICE = "(choice)"
 
@@ -22,7 +27,7 @@ class EnvelopeLikelihood(Likelihood):
 
     def __init__(self, members: Mapping[str, Likelihood], shared: Sequence[str], penalty: float) -> None:
         self.labels, self.members = tuple(members), tuple(members.values())
-        self.shared = tuple(shared)
+        self.shared, self._penalty = tuple(shared), penalty
         _require_alike(members)
         first = self.members[0]
         parameters = {parameter.name: parameter for parameter in first.parameters if parameter.name in shared}
@@ -51,6 +56,14 @@ class EnvelopeLikelihood(Likelihood):
         """A problem of this likelihood, for one member alone, and starting from this point."""
         bounds, start = self._bounds(problem.bounds, member), point[self.places[member]]
         return replace(problem, likelihood=self.members[member], bounds=bounds, start=start)
+
+    def parts(self, point: Array) -> list[tuple["CompiledLikelihood", Array]]:
+        places = zip(self.members, self.places, strict=True)
+        return [part for member, place in places for part in member.parts(point[place])]
+
+    def on_cells(self, cells: Mapping[str, Cells]) -> Likelihood:
+        members = {label: member.on_cells(cells) for label, member in zip(self.labels, self.members, strict=True)}
+        return EnvelopeLikelihood(members, self.shared, self._penalty)
 
     def _bounds(self, bounds: Bounds, member: int) -> Bounds:
         place = self.places[member]

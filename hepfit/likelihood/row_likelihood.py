@@ -158,7 +158,8 @@ class RowLikelihood:
     # Its accuracy
 
     @cached_property
-    def _finer(self) -> "RowLikelihood":
+    def finer(self) -> "RowLikelihood":
+        """With every panel halved, and its events less compressed."""
         rows = {each.channel.name: each.finer() for each in self.rows}
         nodes = {slot: each.halved(rows[slot[0]]) for slot, each in self.nodes.items()}
         return RowLikelihood(self.owner, self.model, list(rows.values()), nodes)
@@ -184,13 +185,20 @@ class RowLikelihood:
         if not self.nodes:
             return True
         predicted = self.predict(point)
-        return self._is_trusted() or self._agrees(predicted, self._finer.predict(point))
+        return self._is_trusted() or self._agrees(predicted, self.finer.predict(point))
+
+    def losses_on_cells(self) -> list[float]:
+        """For each shape of several observables, as last evaluated: by what share its cells miss its events."""
+        shapes, totals = self.engine.state.shapes, self.packed.nominal
+        return [
+            float(abs(shapes[cell : cell + channel.bins].sum() / totals[cell] - 1))
+            for cell, channel, _ in self._shapes_on_cells
+        ]
 
     def require_fine_cells(self) -> None:
         """Those of several observables were chosen at the starts. They must hold the shapes as last evaluated too."""
-        for cell, channel, sample in self._shapes_on_cells:
-            share = self.engine.state.shapes[cell : cell + channel.bins].sum() / self.packed.nominal[cell]
-            if abs(share - 1) > 2 * MOST_LOSS:
+        for (_, channel, sample), loss in zip(self._shapes_on_cells, self.losses_on_cells(), strict=True):
+            if loss > 2 * MOST_LOSS:
                 raise HepfitError(
                     f"channel {channel.name!r}: the shape of {sample.name!r} is too far from its start for the cells "
                     "that expected data and toys fill; start its parameters at their fitted values, with `configure`"
@@ -214,22 +222,22 @@ class RowLikelihood:
         return bool((np.abs(self.engine.state.shapes - cells) <= reach).all())
 
     def _agrees(self, ours: Array, finer: Array) -> bool:
-        ours, finer = ours[self._integrals], finer[self._finer._integrals]
+        ours, finer = ours[self._integrals], finer[self.finer._integrals]
         return bool(np.all(np.abs(ours - finer) <= INTEGRAL_TOLERANCE * sizes_of(finer)))
 
     def change_with_finer_rows(self, point: Array, data: Dataset) -> float:
         """Of -2 ln L. It is NaN where that is infinite."""
-        return abs(self.value(point, self.vector(data)) - self._finer.value(point, self._finer.vector(data)))
+        return abs(self.value(point, self.vector(data)) - self.finer.value(point, self.finer.vector(data)))
 
     def error_at(self, point: Array, data: Dataset) -> float:
         """How far -2 ln L changes with finer panels and less compression. Infinite if a prediction changes much."""
         ours = self.value(point, self.vector(data))
         if self._is_trusted():
             return 0.0
-        finer = self._finer.value(point, self._finer.vector(data))
+        finer = self.finer.value(point, self.finer.vector(data))
         if not np.isfinite([ours, finer]).any():
             return np.inf if self.is_compressed else 0.0
-        if not self._agrees(self.engine.state.expected, self._finer.engine.state.expected):
+        if not self._agrees(self.engine.state.expected, self.finer.engine.state.expected):
             return np.inf
         return float(np.nan_to_num(abs(ours - finer) - 1e-12 * abs(ours), nan=np.inf, posinf=np.inf))
 

@@ -12,6 +12,7 @@ import numpy as np
 from hepfit.formula.tree import Node
 from hepfit.likelihood.compression import SPARSE, WeightedPoints, compressed
 from hepfit.likelihood.layout import Cost
+from hepfit.model.cells import Cells
 from hepfit.model.channel import Channel
 from hepfit.model.dataset import ChannelEvents
 from hepfit.model.event_list import EventList
@@ -20,7 +21,7 @@ from hepfit.model.quadrature import Grid
 from hepfit.model.sample import Sample
 from hepfit.results import Array
 
-FIRST_PANELS = 1024
+FIRST_PANELS = 256
 """Many events are compressed to four nodes in each of so many panels."""
 FINER = 4
 """The factor on the panels from one level of compression to the next."""
@@ -52,6 +53,8 @@ class Rows:
     factors: Array | None = None
     """What multiplies a shape's integral over each interval, and its density at each point."""
     are_bins: bool = False
+    are_coarse: bool = False
+    """Whether the points are a quadrature of the whole axis, which is only for toys."""
     coordinates: Array | None = None
     """With several observables, a line for each node of the points' `grid`."""
 
@@ -59,14 +62,19 @@ class Rows:
         return len(self.lower) + len(self.points)
 
     @classmethod
-    def of(cls, channel: Channel, free: Set[str]) -> "Rows":
-        """A row for each of its bins or measurements. `free` names the parameters without a constraint."""
+    def of(cls, channel: Channel, free: Set[str], coarse: Cells | None = None) -> "Rows":
+        """A row for each of its bins or measurements.
+
+        `free` names the parameters without a constraint. `coarse` are the cells that its bins are, if they are any.
+        """
         if isinstance(channel, MeasuredChannel):
             return _measured_rows(channel, channel.measurements)
         sizes = sum((_sizes(sample, free) for sample in channel.samples), np.zeros(channel.bins))
         sizes = np.where(sizes > 0, np.maximum(sizes, 1e-15), 1.0)
         lower, upper = channel.edges[:-1], channel.edges[1:]
         sampled = cls(channel, _nothing(), _nothing(), Cost.POISSON, channel.weights, sizes, are_bins=True)
+        if coarse:
+            return replace(sampled, points=coarse.nodes[:, 0], factors=coarse.volumes, are_coarse=True)
         if channel.observables:
             cells = channel.cells
             return replace(sampled, points=cells.nodes[:, 0], factors=cells.volumes, coordinates=cells.nodes)

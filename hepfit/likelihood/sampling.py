@@ -61,11 +61,12 @@ class SamplingDistribution(NamedTuple):
         That is slopes . data - offset, where the slopes are the changes of the `natural` coefficients.
         """
         first = means[0]
-        slopes = self.natural(means) - self.natural(first)
+        naturals = self.natural(means)
+        slopes = naturals - naturals[0]
         count_offsets = (means - first) / self.widths
         measurement_offsets = 0.5 * slopes * (means + first)
         offsets = np.nansum(np.where(self.is_count, count_offsets, measurement_offsets), axis=1)
-        ratios: Array = np.einsum("ij,kj->ik", np.nan_to_num(data), slopes) - offsets
+        ratios: Array = np.einsum("ij,kj->ik", np.where(np.isnan(data), 0.0, data), slopes) - offsets
         for column in np.flatnonzero(self.skews):  # so far, they count as Gaussians of their mean width
             pulls = (data[:, column, None] - means[:, column]) / self.widths[column]
             true_pulls = pulls / (1 - self.skews[column] * np.sign(pulls))

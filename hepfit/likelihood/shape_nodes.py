@@ -16,6 +16,9 @@ from hepfit.model.placed_shape import PlacedShape
 from hepfit.model.quadrature import Grid, Move, Panels
 from hepfit.results import Array
 
+COARSER = 1e3
+"""The factor on the error in the bins behind an unbinned channel, which themselves only stand in for events."""
+
 
 @dataclass(frozen=True, eq=False)
 class ShapeNodes:
@@ -36,19 +39,24 @@ class ShapeNodes:
         """
         follow_peaks = isinstance(rows, EventRows)
         shape = shape.with_panels(values)
+        if rows.are_bins and rows.channel.unbinned:
+            accuracy *= COARSER
         intervals = whole = None
         if len(rows.lower):
             intervals = shape.integrand(values, shape.span).panels(rows.lower, rows.upper, free, accuracy, follow_peaks)
-        is_sum_of_rows = rows.are_bins and intervals is not None and shape.is_normalised_over_its_bins
-        if shape.normalised and not is_sum_of_rows:
+        fill_the_axis = rows.are_coarse or (rows.are_bins and intervals is not None)
+        if shape.normalised and not (fill_the_axis and shape.is_normalised_over_its_bins):
             integrand, lower, upper = shape.normalisation(values)
-            whole = integrand.panels(lower, upper, free, accuracy, follow_peaks)
+            whole = integrand.panels(lower, upper, () if rows.are_coarse else free, accuracy, follow_peaks)
+        if rows.are_coarse:
+            rows = _with_exact_total(rows, shape, values)
         return cls(shape, rows, intervals, whole)
 
     def halved(self, rows: Rows) -> Self:
         """With every panel cut in two, for rows that have the same intervals."""
         intervals, whole = (None if panels is None else panels.halved() for panels in (self.intervals, self.whole))
         shape = replace(self.shape, formula=with_panels_halved(self.shape.formula))
+        rows = self.rows if rows.are_coarse else rows
         return replace(self, shape=shape, rows=rows, intervals=intervals, whole=whole)
 
     def summand(self) -> tuple[tree.Node, Grid, dict[Any, Array]]:
@@ -99,3 +107,11 @@ class ShapeNodes:
             return sums
         total = sums[-1] if self.total is Total.OWN_POINTS else sums.sum()
         return sums[: len(self.rows)] / (total if total > 0 else np.nan)
+
+
+def _with_exact_total(rows: Rows, shape: PlacedShape, values: Mapping[str, float]) -> Rows:
+    """With few events a statistic has steps, whose places follow from the totals. The data must tie with toys there."""
+    assert rows.factors is not None
+    (exact,) = shape.integrand(values, shape.span).over(*np.array(shape.span)[:, None])
+    on_cells = rows.grid.sums(shape.formula, values) @ rows.factors
+    return replace(rows, factors=rows.factors * exact / on_cells) if on_cells else rows

@@ -169,6 +169,14 @@ class Model:
         model.channels = (*self.channels, channel.with_data(None))
         return model
 
+    def with_edges(self, edges: Mapping[str, Array]) -> "Model":
+        """With other bins in some unbinned channels, by name."""
+        model = copy.copy(self)
+        model.channels = tuple(
+            each.with_edges(edges[each.name]) if each.name in edges else each for each in self.channels
+        )
+        return model
+
     def configured(self, pois: Iterable[str], settings: Settings) -> "Model":
         """With these parameters of interest, and further settings."""
         model = self.with_pois(pois)

@@ -22,6 +22,8 @@ ACCURACY = 1e-9
 """Of each integral, relative to itself or to a hundredth of the mean one, whichever is larger."""
 EVEN_TOLERANCE = 100
 """How much larger the error may become on even panels, for a shape of half the width."""
+JOINT_TOLERANCE = 100
+"""The same for the finest ones. They suit a peak anywhere, even if the error falls slowly where its tail joins it."""
 FIRST_PANELS = 32
 MOST_EVEN_PANELS = 2048
 MOST_PANELS = 50_000
@@ -192,7 +194,8 @@ class Integrand:
             if np.all(errors * 4**order <= EVEN_TOLERANCE * accuracy * sizes_of(truth)):
                 return even
         if moving:
-            return replace(adapted.cut_at(np.linspace(lower[0], upper[-1], MOST_EVEN_PANELS + 1)), is_local=True)
+            is_local = not np.all(errors <= JOINT_TOLERANCE * accuracy * sizes_of(truth))
+            return replace(adapted.cut_at(np.linspace(lower[0], upper[-1], MOST_EVEN_PANELS + 1)), is_local=is_local)
         return adapted
 
     def _graded(self, lower: Array, upper: Array) -> Panels:

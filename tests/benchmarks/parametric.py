@@ -18,9 +18,17 @@ from pathlib import Path
 import hepfit
 
 DATA, PREFIX = Path(os.environ["HEPFIT_REFERENCE_DATA"]), sys.argv[1:]
-MODELS = {"low_count": 6.8, "gauss_exp": 1, "two_categories": 1, "decay": 1, "product_2d": 1, "conditional": 1}
+MODELS = {
+    "low_count": 6.8,
+    "gauss_exp": 1,
+    "two_categories": 1,
+    "decay": 1,
+    "product_2d": 1,
+    "conditional": 1,
+    "convolution": 1,
+}
 """With the signal strength that is tested."""
-TOYS = 500
+TOYS = 10_000
 
 
 def seconds(job):
@@ -49,19 +57,20 @@ def toys(name, strength):
     workspace = hepfit.load(path)
     ours = seconds(lambda: hepfit.exclusion(workspace, strength, method="toys", toys=TOYS)) / (2 * TOYS)
     printed, _ = run(["python", Path(__file__).resolve().parents[1] / "oracles/time_roofit.py", path, strength])
-    show(f"a toy of {name}", ours, min(json.loads(printed.splitlines()[-1]).values()))
+    for way, by_back_end in json.loads(printed.splitlines()[-1]).items():
+        show(f"a toy of {name}, the {way} way", ours, min(by_back_end.values()))
 
 
 def limit(name, mass):
-    """Combine's time is that of its process, less that of one that only reads the workspace."""
+    """Combine's time is that of its process. Its start is that of one that only reads the workspace."""
     workspace = hepfit.load(DATA / "cards" / name, mass=mass)
     ours = seconds(lambda: hepfit.upper_limit(workspace, method="asymptotic"))
     with tempfile.TemporaryDirectory() as folder:
         run(["text2workspace.py", DATA / "cards" / name, "-m", mass, "-o", "w.root"], folder)
         combine = ["combine", "w.root", "-m", mass, "-M"]
         whole, start = (min(run(combine + method, folder)[1] for _ in range(2)) for method in METHODS)
-    show(f"the limit of {name}", ours, whole - start)
-    show("  with Combine's start", ours, whole)
+    show(f"the limit of {name}", ours, whole)
+    show("  without Combine's start", ours, whole - start)
 
 
 METHODS = (["AsymptoticLimits"], ["MultiDimFit", "--skipInitialFit"])

@@ -113,7 +113,7 @@ def test_the_expected_significance_is_that_of_the_asimov_integral(mass):
 def test_toys_agree_with_the_formulae_for_many_events():
     ws = mass_and_time(table(signal=0))
     formulae = hepfit.exclusion(ws, 0.2, method="asymptotic")
-    toys = hepfit.exclusion(ws, 0.2, method="toys", toys=4000, rng=1)
+    toys = hepfit.exclusion(ws, 0.2, method="toys", toys=16_000, rng=1)
     assert toys.expected[2] == pytest.approx(formulae.expected[2], rel=0.15)
 
 

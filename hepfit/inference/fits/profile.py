@@ -170,6 +170,10 @@ class Profile:
         """Where the profile is lowest further out on this side, if that is lower than at the value."""
         if self.is_one_valley or value == self._bound(side):
             return None
+        for fitted in self._fits:  # a search for a crossing ends just beside its last fit
+            if abs(fitted - value) <= TOLERANCE * abs(value - self.estimate):
+                value = fitted
+                break
         here = self.at(value)
         ends = sorted([value, self._bound(side)])
         searched = self.problem.bounding(self.index, *ends).minimise(here.point)

@@ -7,7 +7,8 @@ import numpy as np
 
 from hepfit.errors import HepfitError, listing, warn
 from hepfit.inference.fits.profile import LOWER_MINIMUM, Profile
-from hepfit.likelihood.problem import ProblemSource, problem_of
+from hepfit.likelihood.coarse import can_be_coarse, coarse_twin
+from hepfit.likelihood.problem import Problem, ProblemSource, problem_of
 from hepfit.model.parameter import AssumedBounds
 from hepfit.results import Array
 
@@ -108,6 +109,11 @@ class Hypotheses:
     @cached_property
     def background(self) -> Profile:
         return self.asimov(0.0)
+
+    @cached_property
+    def twin(self) -> Problem | None:
+        """The problem with coarse cells, whose toys are quicker, if it has one."""
+        return coarse_twin(self.problem, self.truth(0.0)) if can_be_coarse(self.problem) else None
 
     @cached_property
     def resolution(self) -> float:

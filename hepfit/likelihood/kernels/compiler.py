@@ -44,7 +44,7 @@ def kernel(function: Function) -> Function:
 
 
 def step_of_kernel(function: Function) -> Function:
-    """A kernel that is written into its callers. A call would copy the addresses of dozens of arrays."""
+    """A kernel that is written into its callers, since it is a step of an inner loop."""
     return cast(Function, numba.njit(function, no_cpython_wrapper=True, forceinline=True, **_OPTIONS))
 
 
@@ -53,9 +53,13 @@ def part_of_kernel(function: Function) -> Function:
     return cast(Function, numba.njit(function, no_cpython_wrapper=True, inline="always", **_OPTIONS))
 
 
-def uncompiled_as(plain: Function) -> Callable[[Function], Function]:
+def uncompiled_as(plain: Callable[..., object]) -> Callable[[Function], Function]:
     """For a kernel that Python cannot run: what takes its place when nothing is compiled."""
-    return lambda compiled: compiled if COMPILED else plain
+
+    def choose(compiled: Function) -> Function:
+        return compiled if COMPILED else cast(Function, plain)
+
+    return choose
 
 
 def entry_point(function: Function) -> Function:

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from hepfit.likelihood.kernels.addresses import address_of
 from hepfit.likelihood.kernels.algebra import clear, set_scaled
 from hepfit.likelihood.kernels.compiler import entry_point, kernel, part_of_kernel, step_of_kernel
 from hepfit.likelihood.kernels.evaluation.curvature import curvature
@@ -35,7 +36,8 @@ def _floored_value(model: Packed, state: State, search: Search, point: Array, da
 @step_of_kernel
 def _set_bounds(search: Search, lower: Array, upper: Array, held: Mask) -> None:
     for i in range(len(held)):
-        search.lower[i], search.upper[i], search.held[i] = lower[i], upper[i], held[i]
+        search.lower[i], search.upper[i] = lower[i], upper[i]
+        search.held[i] = held[i] or lower[i] == upper[i]
 
 
 @part_of_kernel
@@ -88,6 +90,29 @@ def run(
     batch: FitBatch,
 ) -> None:
     """Do the task at each of the batch's points."""
+    _run(
+        task,
+        patience,
+        address_of(model),
+        address_of(state),
+        address_of(search),
+        address_of(own),
+        address_of(shared),
+        batch,
+    )
+
+
+@part_of_kernel
+def _run(
+    task: int,
+    patience: int,
+    model: Packed,
+    state: State,
+    search: Search,
+    own: Curvature,
+    shared: Curvature,
+    batch: FitBatch,
+) -> None:
     if task == Task.INVERT:
         invert_locals(model, own, batch.points)
         return

@@ -89,6 +89,11 @@ class ValleySearch:
             found, own_data = best.lines(unsettled), data[unsettled]
         return further
 
+    def has_leads(self, found: Descents, data: Dataset) -> bool:
+        """Whether any guide would try another start."""
+        guides = self.likelihood.guides
+        return any(len(restart.lines) for guide in guides for restart in guide.restarts(self.bounds, found, data))
+
     def _ends(self, guide: Guide, restart: Restart, found: Descents, data: Dataset) -> list[tuple[Indices, Descents]]:
         """The lines of a restart and of the moves that follow it, and their minima."""
         followed = self._descend(restart, found, data)

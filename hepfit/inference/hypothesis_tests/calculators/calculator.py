@@ -249,7 +249,7 @@ class Calculator:
 
     def _sampler(self, key: Key, seed: int) -> Sampler:
         if (key, seed) not in self._samplers:
-            self._samplers[key, seed] = Sampler(self.hypotheses.problem, self.point(key), seed)
+            self._samplers[key, seed] = Sampler(self.hypotheses, self.point(key), seed)
         return self._samplers[key, seed]
 
     def outcomes(self, key: Key) -> Outcomes:
@@ -260,9 +260,10 @@ class Calculator:
                 self._latest_exact.clear()
                 self._latest_exact[key] = exact_outcomes(self.hypotheses.problem, point, self.run)
             return self._latest_exact[key]
-        lines = [self._sampler(key, seed).lines(toys) for seed, toys in self.counts[key].items()]
+        samplers = [self._sampler(key, seed) for seed in self.counts[key]]
+        lines = [sampler.lines(self.counts[key][sampler.seed]) for sampler in samplers]
         extreme = -math.inf if key.kind == "discovery" else math.inf
-        outcomes, self.failed[key] = toy_outcomes(np.concatenate(lines), extreme, point.observed)
+        outcomes, self.failed[key] = toy_outcomes(np.concatenate(lines), extreme, point.observed, samplers[0].tie)
         return outcomes
 
     def measure(self, key: Key, quantities: Quantities) -> Measured:

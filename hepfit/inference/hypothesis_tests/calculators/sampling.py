@@ -6,6 +6,7 @@ tail and the reverse, and no weight is above 1.
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,10 +14,12 @@ import numpy as np
 from hepfit.errors import FitError
 from hepfit.execution.memory import require_memory
 from hepfit.execution.run import Run
-from hepfit.inference.hypothesis_tests.calculators.outcomes import BACKGROUND, SIGNAL, Outcomes
+from hepfit.inference.hypothesis_tests.calculators.outcomes import BACKGROUND, SIGNAL, TIE, Outcomes
 from hepfit.inference.hypothesis_tests.calculators.points import TestPoint
 from hepfit.inference.hypothesis_tests.calculators.statistic import Linear, Ratio
+from hepfit.inference.hypothesis_tests.hypotheses import Hypotheses
 from hepfit.inference.toys import Block, Toys, ToyTask, run_toys
+from hepfit.likelihood.coarse import is_as_informative, loss_of_cells, mean_in_twin
 from hepfit.likelihood.problem import Problem
 from hepfit.results import Array
 
@@ -24,6 +27,8 @@ FLOATS_A_TOY = 12
 """Its line of three numbers, and the copies that joining and sorting make."""
 MOST_FAILED = 0.01
 """The share of toys whose fits may fail."""
+TIES_OF_LOSS = 4
+"""Cells that miss a share of the events shift a statistic's steps. Data within so many such shares tie with them."""
 
 
 class _Weighing(NamedTuple):
@@ -42,13 +47,26 @@ def _weighted_statistic(problem: Problem, weighing: _Weighing, toys: Array) -> A
     return np.column_stack([weighing.statistic.of(problem, toys, weighing.starts), log_weights])
 
 
+def _as_coarse_as_serves(hypotheses: Hypotheses, point: TestPoint) -> tuple[Problem, TestPoint]:
+    """The problem whose toys are drawn, and the test point with its means."""
+    problem, statistic = hypotheses.problem, point.statistic
+    if isinstance(statistic, Linear) or not (twin := hypotheses.twin):
+        return problem, point
+    tested = point.parameters[: SIGNAL + 1].copy()
+    tested[:, statistic.parameter] = statistic.value
+    if not all(is_as_informative(problem, twin, each) for each in tested):
+        return problem, point
+    sources = zip(point.means, point.parameters, strict=True)
+    return twin, replace(point, means=np.array([mean_in_twin(problem, twin, mean, truth) for mean, truth in sources]))
+
+
 class Sampler:
     """The toys of one test point and seed. Asking for more continues their stream."""
 
-    def __init__(self, problem: Problem, point: TestPoint, seed: int) -> None:
-        self.problem = problem
-        self.point = point
+    def __init__(self, hypotheses: Hypotheses, point: TestPoint, seed: int) -> None:
+        self.problem, self.point = problem, point = _as_coarse_as_serves(hypotheses, point)
         self.seed = seed
+        self.tie = max(TIE, TIES_OF_LOSS * loss_of_cells(problem, point.parameters[0]))
         self.starts = []
         for mean, parameters in zip(point.means, point.parameters, strict=True):
             self.starts.append(point.statistic.fitted(problem, mean, parameters))
@@ -72,29 +90,26 @@ class Sampler:
 
 
 def sample(wanted: Mapping[Sampler, int], run: Run) -> None:
-    """Bring each sampler up to its number of toys a source, all in one job. They have one problem."""
+    """Bring each sampler up to its number of toys a source, with one job for all that have the same problem."""
     total = sum(count * len(sampler.point.means) for sampler, count in wanted.items())
     require_memory(total * FLOATS_A_TOY, f"{total:,} toys in all", "ask for fewer, or for a `precision`")
-    samplers = []
-    tasks = []
+    jobs: dict[Problem, list[tuple[Sampler, ToyTask]]] = {}
     for sampler, count in wanted.items():
         for task in sampler.tasks(count):
             if task.block not in sampler.done:
-                samplers.append(sampler)
-                tasks.append(task)
-    if not tasks:
-        return
-    results = run_toys(tasks, samplers[0].problem, run, "toys")
-    for sampler, task, lines in zip(samplers, tasks, results, strict=True):
-        sampler.done[task.block] = lines
+                jobs.setdefault(sampler.problem, []).append((sampler, task))
+    for problem, job in jobs.items():
+        results = run_toys([task for _, task in job], problem, run, "toys")
+        for (sampler, task), lines in zip(job, results, strict=True):
+            sampler.done[task.block] = lines
 
 
-def toy_outcomes(lines: Array, extreme: float, observed: float | None = None) -> tuple[Outcomes, int]:
+def toy_outcomes(lines: Array, extreme: float, observed: float | None = None, tie: float = TIE) -> tuple[Outcomes, int]:
     """The toys' distribution, and how many failed. Those count as `extreme`, which errs on the safe side."""
     statistics = lines[:, 0]
     log_weights = lines[:, 1:].T
     failed = np.isnan(statistics)
     if failed.mean() > MOST_FAILED:
         raise FitError(f"the fits of {failed.sum()} of {len(lines)} toys failed; check the model with `hepfit check`")
-    outcomes = Outcomes(np.where(failed, extreme, statistics), log_weights, observed, random=True)
+    outcomes = Outcomes(np.where(failed, extreme, statistics), log_weights, observed, random=True, tie=tie)
     return outcomes, int(failed.sum())

@@ -2,7 +2,7 @@
 
 import math
 
-from hepfit.likelihood.kernels.compiler import kernel
+from hepfit.likelihood.kernels.compiler import kernel, step_of_kernel
 from hepfit.likelihood.layout import Cost
 
 EMPTY_FLOOR = 0.1
@@ -21,7 +21,7 @@ def _binomial(v: float, passed: float, trials: float) -> tuple[float, float]:
     return total, slope
 
 
-@kernel
+@step_of_kernel
 def _poisson(v: float, n: float, floor: float) -> tuple[float, float]:
     """v - n - n ln(v / n), and its derivative by v."""
     if n == 0.0:
@@ -40,7 +40,7 @@ def _poisson(v: float, n: float, floor: float) -> tuple[float, float]:
     return v - n - n * (math.log(floor) + below - 0.5 * below * below), 1.0 - (1.0 - below) / floor
 
 
-@kernel
+@step_of_kernel
 def _event(v: float, n: float, least: float) -> tuple[float, float]:
     """-n ln v, and its derivative by v. Below a `least` that is not zero, it goes on as a parabola."""
     if v > least:
@@ -51,7 +51,7 @@ def _event(v: float, n: float, least: float) -> tuple[float, float]:
     return -n * (math.log(least) + below - 0.5 * below * below), -n * (1.0 - below) / least
 
 
-@kernel
+@step_of_kernel
 def cost(kind: int, v: float, n: float, scale: float, floor: float) -> tuple[float, float]:
     """The cost of the prediction v for the datum n, and its derivative by v.
 
@@ -73,7 +73,7 @@ def cost(kind: int, v: float, n: float, scale: float, floor: float) -> tuple[flo
     return value / scale, slope / scale
 
 
-@kernel
+@step_of_kernel
 def weight(kind: int, v: float, n: float, scale: float, floor: float, exact: bool) -> float:
     """The cost's second derivative by v: exact, or its mean over data (Fisher's information)."""
     if math.isnan(n) or kind == Cost.LINEAR:

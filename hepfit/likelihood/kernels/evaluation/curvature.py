@@ -11,6 +11,8 @@ The lines of X are in `state.jacobian`, and their partners, the lines of Y, in `
 Here c is the index of a channel, s that of a sample, and b that of a row within its channel.
 """
 
+import numpy as np
+
 from hepfit.likelihood.kernels.algebra import add_scaled, clear, set_scaled, symmetric_product
 from hepfit.likelihood.kernels.compiler import kernel, step_of_kernel
 from hepfit.likelihood.kernels.evaluation.costs import weight
@@ -134,6 +136,28 @@ def _add_cell(model: Packed, state: State, c: int, s: int, b: int) -> None:
             cell_gradient[column] += state.sizes[s] * derivative
     start = channel.jacobian + b * channel.columns
     add_scaled(state.jacobian[start : start + channel.columns], state.cell_factors[sample.cell + b], cell_gradient)
+
+
+@step_of_kernel
+def _add_plain_cells(model: Packed, state: State, c: int, s: int) -> None:
+    """The same for all rows of a sample without morphs or bin factors. Its many rows have few columns that count."""
+    channel, sample = model.channels[c], model.samples[s]
+    lines, shapes = state.jacobian[channel.jacobian :], state.shapes[sample.cell : sample.cell + sample.rows]
+    for column in range(channel.columns):
+        if state.size_gradient[column] != 0.0:
+            _add_to_column(lines[column:], channel.columns, state.size_gradient[column], shapes)
+    if sample.shape != ABSENT:
+        tape, amount = model.tapes[sample.shape], state.sizes[s] * model.nominal[sample.cell]
+        for j in range(tape.parameters):
+            column = model.column_of[c, model.tape_indices[tape.parameter + j]]
+            start = tape.result + (1 + j) * (sample.rows + 1)
+            _add_to_column(lines[column:], channel.columns, amount, state.results[start : start + sample.rows])
+
+
+@kernel
+def _add_to_column(column: Array, width: int, scale: float, source: Array) -> None:
+    for b in range(len(source)):
+        column[np.uint64(b * width)] += scale * source[b]  # without a sign, no index is checked for one
 
 
 @step_of_kernel
@@ -303,9 +327,12 @@ def curvature(
             sample = model.samples[s]
             _set_size_gradient(model, state, c, s)
             prepare_morph_jacobian(model, state, s)
-            for b in range(sample.rows):
-                _add_cell(model, state, c, s, b)
-                _add_bin_factors(model, state, out, point, c, s, b, exact)
+            if sample.morphs or sample.factors:
+                for b in range(sample.rows):
+                    _add_cell(model, state, c, s, b)
+                    _add_bin_factors(model, state, out, point, c, s, b, exact)
+            else:
+                _add_plain_cells(model, state, c, s)
             if exact:
                 _add_size_curvature(model, state, out.dense, point, c, s)
                 _add_shape_curvature(model, state, out.dense, point, c, s)

@@ -11,43 +11,15 @@ import numpy as np
 from hepfit.formula.tape import Op
 from hepfit.likelihood.kernels.algebra import add_scaled, clear, dot, set_scaled
 from hepfit.likelihood.kernels.compiler import kernel, step_of_kernel
+from hepfit.likelihood.kernels.evaluation.special import exp, faddeeva, log
 from hepfit.likelihood.kernels.places import second_derivative
 from hepfit.likelihood.layout import BLOCK, Packed, State, TapeRecord, Total
 from hepfit.results import Array
 
 
-def _weideman(terms: int) -> tuple[float, Array]:
-    """The scale and coefficients of Weideman's series for w(z), SIAM J. Numer. Anal. 31 (1994) 1497."""
-    scale = math.sqrt(terms / math.sqrt(2))
-    angles = np.arange(1 - 2 * terms, 2 * terms) * np.pi / (2 * terms)
-    t = scale * np.tan(angles / 2)
-    waves = np.cos(np.arange(terms, 0, -1)[:, None] * angles)
-    return scale, np.sum(waves * np.exp(-(t**2)) * (scale**2 + t**2), axis=1) / (4 * terms)
-
-
-_TERMS = 36
-"""Enough for w(z) to be right to about 1e-14."""
-_SCALE, _SERIES = _weideman(_TERMS)
-
-
-@kernel
-def _faddeeva(a: float, b: float) -> complex:
-    """w(z) = 2 p(Z) / (L - i z)^2 + 1 / (sqrt(pi) (L - i z)), for z = a + i b with b >= 0.
-
-    L is the scale, p the series, and Z the ratio (L + i z) / (L - i z).
-    """
-    inverse = complex(_SCALE + b, a) * (1.0 / ((_SCALE + b) ** 2 + a * a))
-    ratio, total = complex(_SCALE - b, a) * inverse, 0j
-    for coefficient in _SERIES:
-        total = total * ratio + coefficient
-    return (2.0 * total * inverse + 1.0 / math.sqrt(math.pi)) * inverse
-
-
 @kernel
 def _rare(op: int, a: float, b: float) -> float:
     """The operations that gain nothing from a loop of their own. numpy gives NaN where Python's `math` would raise."""
-    if op == Op.LOG:
-        return float(np.log(a))
     if op == Op.SQRT:
         return float(np.sqrt(a))
     if op == Op.POWER:
@@ -58,13 +30,10 @@ def _rare(op: int, a: float, b: float) -> float:
         return math.atan(a)
     if op == Op.TANH:
         return math.tanh(a)
-    if op == Op.ERFC:
-        return math.erfc(a)
-    w = _faddeeva(a, b)
-    return w.real if op == Op.FADDEEVA else w.imag
+    return math.erfc(a)
 
 
-@kernel
+@step_of_kernel
 def _apply(op: int, out: Array, a: Array, b: Array, c: Array) -> None:
     if op == Op.MULTIPLY:
         for i in range(len(out)):
@@ -77,7 +46,14 @@ def _apply(op: int, out: Array, a: Array, b: Array, c: Array) -> None:
             out[i] = 1.0 / a[i]
     elif op == Op.EXP:
         for i in range(len(out)):
-            out[i] = np.exp(a[i])
+            out[i] = exp(a[i])
+    elif op == Op.LOG:
+        for i in range(len(out)):
+            out[i] = log(a[i])
+    elif op == Op.FADDEEVA or op == Op.FADDEEVA_IMAGINARY:
+        for i in range(len(out)):
+            w = faddeeva(a[i], b[i])
+            out[i] = w.real if op == Op.FADDEEVA else w.imag
     elif op == Op.LESS:
         for i in range(len(out)):
             out[i] = 1.0 if a[i] < b[i] else 0.0
@@ -100,7 +76,7 @@ def _run_block(
             continue
         lanes = registers[i, :count]
         if step.op == Op.COLUMN:
-            set_scaled(lanes, 1.0, model.columns_of_tapes[tape.column + (step.a + 1) * tape.points + first :])
+            set_scaled(lanes, 1.0, model.columns_of_tapes[tape.column + (int(step.a) + 1) * tape.points + first :])
         elif step.op == Op.NUMBER:
             lanes[0] = step.number
         elif step.op == Op.PARAMETER:
@@ -108,7 +84,7 @@ def _run_block(
         else:
             needed = count if step.varies else 1
             _apply(step.op, lanes[:needed], registers[step.a], registers[step.b], registers[step.c])
-        if not step.varies:
+        if step.is_spread:
             value = lanes[0]
             for lane in range(len(lanes)):
                 lanes[lane] = value
@@ -116,15 +92,25 @@ def _run_block(
 
 @step_of_kernel
 def _add_block_sums(model: Packed, state: State, tape: TapeRecord, lines: int, first: int, count: int) -> None:
-    """Add weight * output at each point of a block to the point's row, and to the total."""
+    """Add weight * output at each point of a block to the point's row, and to the total.
+
+    Points are in the order of their rows. The sums are quickest if all have the same row, or each has its own.
+    """
     weights = model.columns_of_tapes[tape.column + first : tape.column + first + count]
     targets = model.tape_indices[tape.target + first :]
+    rows = int(targets[count - 1]) - int(targets[0]) + 1 if tape.rows else 0
     for line in range(lines):
         values = state.registers[model.tape_indices[tape.output + line]]
         sums = state.results[tape.result + line * (tape.rows + 1) :]
         if tape.total == Total.ALL_POINTS:
             sums[tape.rows] += dot(weights, values)
-        if tape.rows:
+        if rows == 1:
+            sums[targets[0]] += dot(weights, values)
+        elif rows == count:
+            own_sums = sums[targets[0] :]
+            for i in range(len(weights)):
+                own_sums[i] += weights[i] * values[i]
+        elif rows:
             for i in range(len(weights)):
                 sums[targets[i]] += weights[i] * values[i]
 
