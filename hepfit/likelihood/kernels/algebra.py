@@ -36,6 +36,8 @@ _dpotrf = _routine("lapack", "dpotrf", 5)
 _dsymv = _routine("blas", "dsymv", 10)
 _dpotri = _routine("lapack", "dpotri", 5)
 _U, _N, _T = ord("U"), ord("N"), ord("T")
+SMALL = 12
+"""For a vector up to this size, a call of BLAS takes longer than plain loops, and threads wait for each other in it."""
 
 
 def _by_reference(typing_context: "Context", value: types.Type) -> tuple["Signature", Callable[..., ir.Value]]:
@@ -82,7 +84,13 @@ def cholesky(matrix: Array, size: int) -> None:
 @kernel
 def solve_factored(factor: Array, x: Array) -> None:
     """x <- (F F')^-1 x, for the lower triangle F."""
-    if len(factor) > 0:
+    if len(factor) <= SMALL:
+        for i in range(len(factor)):
+            x[i] = (x[i] - dot(factor[i, :i], x)) / factor[i, i]
+        for i in range(len(factor) - 1, -1, -1):
+            x[i] /= factor[i, i]
+            add_scaled(x[:i], -x[i], factor[i])
+    else:
         n = _ref(len(factor))
         _dtrsv(_ref(_U), _ref(_T), _ref(_N), n, factor.ctypes, n, x.ctypes, _ref(1))
         _dtrsv(_ref(_U), _ref(_N), _ref(_N), n, factor.ctypes, n, x.ctypes, _ref(1))
@@ -100,9 +108,15 @@ def invert_factored(factor: Array) -> None:
 @kernel
 def multiply(matrix: Array, x: Array, spare: Array) -> None:
     """x <- M x, for the symmetric M with this lower triangle."""
-    if len(matrix) > 0:
+    set_scaled(spare, 1.0, x)
+    if len(matrix) <= SMALL:
+        for i in range(len(matrix)):
+            total = 0.0
+            for j in range(len(matrix)):
+                total += matrix[max(i, j), min(i, j)] * spare[j]
+            x[i] = total
+    else:
         n, one = _ref(len(matrix)), _ref(1)
-        set_scaled(spare, 1.0, x)
         _dsymv(_ref(_U), n, _ref(1.0), matrix.ctypes, n, spare.ctypes, one, _ref(0.0), x.ctypes, one)
 
 
