@@ -9,6 +9,7 @@ import json
 from array import array
 from pathlib import Path
 
+import numpy as np
 import ROOT
 
 ROOT.gSystem.Load("libHiggsAnalysisCombinedLimit")
@@ -69,7 +70,7 @@ AddModel::resolution({core,wide},{0.7})
 Decay::both_sides(x,p,core,DoubleSided)
 Decay::flipped(x,p,resolution,Flipped)
 """
-HELPERS = "constraint lopsided count core wide resolution of_y fall flat histogram extended_fall"
+HELPERS = "constraint lopsided count core wide resolution of_y fall flat histogram straight extended_fall"
 
 w = ROOT.RooWorkspace("w")
 for line in FACTORY.split():
@@ -105,6 +106,11 @@ for code in (0, 1, 4):
 counts = w["fall"].generateBinned([x], 500)
 add(ROOT.RooHistPdf("histogram", "", [x], counts))
 w.factory("SUM::with_histogram(half*peak,histogram)")
+add(ROOT.RooHistPdf("straight", "", [x], counts, 1))
+w.factory("SUM::with_straight(half*peak,straight)")
+p.setBins(4)
+widths = ROOT.RooDataHist.from_numpy(np.array([1.0, 3.0, 2.0, 4.0]), [p])
+add_as_width(ROOT.RooHistFunc("between_bins", "", [p], widths, 1))
 expected = {}
 
 

@@ -139,6 +139,12 @@ def test_morphs(templated, kind, size, statistics):
         assert yields(ws, j=a) == pytest.approx(S + Q * 1.2**a + shape * 1.1**a * kappa(a, 1.1**size, 0.95**size))
 
 
+def test_a_path_may_start_at_the_working_directory(templated, load, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path.parent)
+    from_here = load(TEMPLATES.replace("h.root", f"{tmp_path.name}/h.root"), mass=125, keywords={"ERA": "x"})
+    assert yields(from_here) == pytest.approx(yields(templated("")))
+
+
 def test_a_morph_that_keeps_its_total(templated):
     assert yields(templated("j shape - 1 -\nc autoMCStats -1 0 2"), j=2) == pytest.approx(S + Q + 2 * UP - B)
 

@@ -17,6 +17,7 @@ from hepfit import HepfitError
 pytestmark = pytest.mark.usefixtures("quiet")
 
 CLASSES = Path(__file__).parents[1] / "data/roofit_classes.root"
+STORES = CLASSES.with_name("roofit_stores.root")
 RISES = json.loads(CLASSES.with_suffix(".json").read_text())
 OWN = ["gauss_exp", "low_count", "two_categories", "product_2d", "conditional", "convolution", "decay", "histfactory"]
 PUBLIC = ["public/atlas_4top", "public/pyhs3_10ch"]
@@ -51,6 +52,25 @@ def test_conditional_and_global_observables_are_roofits():
     assert hepfit.fit(ws.define(s="50 * mu"))["mu"].value == pytest.approx(fit["s"].value / 50, rel=1e-3)
     expected = hepfit.fit(ws.asimov(fit.values))["s"]
     assert (expected.value, expected.error) == pytest.approx((fit["s"].value, fit["s"].error), rel=0.05)
+
+
+def test_events_in_a_tree_are_those_in_vectors():
+    vectors, tree = (hepfit.load(STORES, pdf="both", data=name) for name in ("vectors", "tree"))
+    assert {channel.name: len(channel.data.events) for channel in tree.channels} == {"low": 800, "high": 400}
+    assert tree.likelihood.twice_nll({"p": 4.4}) == vectors.likelihood.twice_nll({"p": 4.4})
+
+
+def test_poisson_pdfs_of_observables_are_counts():
+    ws = hepfit.load(STORES, pdf="counting", data="counts")
+
+    def by_hand(mu, b, efficiency):
+        counts = stats.poisson.logpmf([9, 11], [3 * mu * efficiency + b, 2.5 * b]).sum()
+        return -2 * (counts + stats.norm.logpdf(efficiency, 1, 0.1))
+
+    points = [{"mu": 1, "b": 4, "efficiency": 1}, {"mu": 2.5, "b": 3, "efficiency": 0.8}]
+    first, second = map(ws.likelihood.twice_nll, points)
+    assert second - first == pytest.approx(by_hand(**points[1]) - by_hand(**points[0]))
+    assert hepfit.fit(ws)["mu"].value == pytest.approx((9 - 11 / 2.5) / 3, rel=1e-4)
 
 
 def test_an_unknown_class_is_refused_with_the_object_that_uses_it():

@@ -1,7 +1,7 @@
 """Prints the CPU seconds in which RooFit draws one toy of a workspace and fits it twice, by back end.
 
-It runs in ROOT's Python, without hepfit. The usual way calls `fitTo`. The tuned way builds the likelihood once, gives it
-each toy, and asks Minuit for the least that it can do.
+It runs in ROOT's Python, without hepfit. The usual way calls `fitTo`. The tuned way builds the likelihood once, gives
+it each toy, and asks Minuit for the least that it can do.
 """
 
 import json

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hepfit.errors import HepfitError, choose, located
@@ -107,10 +108,11 @@ class CardTemplates:
         key = _filled(shapes.varied if variation else shapes.nominal, words)
         if file.endswith(TABLES):
             raise HepfitError(f"{key!r} is in a table, which hepfit cannot read as a shape; save it as a TH1")
-        if "://" not in file:
-            file = str(shapes.folder / file)
         if max(len(part.encode()) for part in file.split("/")) > LONGEST_NAME:
             raise HepfitError(f"{file[-60:]!r} is too long for a file's name; check the path")
+        is_from_here = "/" in file and Path(file).is_file() and not (shapes.folder / file).is_file()
+        if "://" not in file and not is_from_here:
+            file = str(shapes.folder / file)
         self.files[file] = None
         return file, key
 

@@ -7,7 +7,14 @@ from dataclasses import replace
 import numpy as np
 
 from hepfit.errors import HepfitError, choose, located, warn
-from hepfit.formats.roofit.channels import centres_note, channel_of, conditional_on, ranges_of, settings_of
+from hepfit.formats.roofit.channels import (
+    centres_note,
+    channel_of,
+    conditional_on,
+    counting_channel,
+    ranges_of,
+    settings_of,
+)
 from hepfit.formats.roofit.distributions import Constraints, Distribution
 from hepfit.formats.roofit.graph import FileChannel, FileData, FileLikelihood, FileVariable, Graph
 from hepfit.formats.roofit.translation import Translation
@@ -26,7 +33,7 @@ def workspace_of(graph: Graph, likelihood: FileLikelihood, notes: Sequence[str] 
     with np.errstate(all="ignore"):  # what overflows is refused as not finite
         for each in likelihood.channels:
             with located(f"channel {each.name!r}"):
-                channels.append(_channel(graph, each, new_names, variables, constraints))
+                channels += _channels(graph, each, new_names, variables, constraints)
         for name in likelihood.constraints:
             constraints |= Translation(graph, {}, variables, new_names).distribution(name).constraints
         if not channels:
@@ -50,23 +57,26 @@ def workspace_of(graph: Graph, likelihood: FileLikelihood, notes: Sequence[str] 
     return workspace
 
 
-def _channel(
+def _channels(
     graph: Graph,
     given: FileChannel,
     new_names: Mapping[str, str],
     variables: dict[str, FileVariable],
     constraints: Constraints,
-) -> Channel:
+) -> list[Channel]:
+    """One, or one for each observable that is a count."""
     if given.data is None:
         raise HepfitError("the data have no entry for it; choose others with `data`")
     distribution = Translation(graph, ranges_of(given.data, graph), variables, new_names).distribution(given.pdf)
     constraints |= distribution.constraints
+    if distribution.counts:
+        return [counting_channel(name, mean, given.data) for name, mean in distribution.counts.items()]
     distribution = conditional_on(given.conditional, distribution, given.data, graph)
     if not distribution.is_extended:
         distribution = _with_free_yield(distribution, f"{given.name}_events", given.data, variables)
     terms = [replace(term, name=new_names.get(term.name, term.name)) for term in distribution.terms]
     name = new_names.get(given.name, given.name)
-    return channel_of(name, terms, given.data, graph, variables, floored=given.floored)
+    return [channel_of(name, terms, given.data, graph, variables, floored=given.floored)]
 
 
 def _with_free_yield(

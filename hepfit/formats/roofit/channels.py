@@ -121,6 +121,25 @@ def channel_of(
     return Channel(name, samples, observed, label=label, at_centres=observed.events is None and not is_integrated)
 
 
+def counting_channel(observable: str, mean: tree.Node, data: FileData) -> Channel:
+    """One bin, with a sample for each summand of the mean."""
+    is_weighted = data.weights is not None and np.any(data.weights != 1)
+    if data.coordinates is None or len(data.coordinates) != 1 or is_weighted:
+        raise HepfitError(f"{observable!r} is a count, so the data must have one entry; give each count an observable")
+    edges = np.array([0.0, 1.0])
+    one_event = Histogram(np.ones(1), edges, origins=())
+    terms = [Term(" ".join(each.names()) or "constant", each, template=one_event) for each in _summands(mean)]
+    count = data.coordinates[:, list(data.observables).index(observable)]
+    samples = [_binned_sample(term) for term in _with_distinct_names(terms)]
+    return Channel(observable, samples, Histogram(count, edges, origins=()))
+
+
+def _summands(formula: tree.Node) -> list[tree.Node]:
+    if formula.operation != "add":
+        return [formula]
+    return [summand for argument in formula.arguments for summand in _summands(argument)]
+
+
 def _with_distinct_names(terms: Sequence[Term]) -> list[Term]:
     named: dict[str, Term] = {}
     for term in terms:

@@ -13,7 +13,7 @@ from hepfit.formats.roofit.graph import FileData
 from hepfit.formats.roofit.hs3_data import binned_data
 from hepfit.formats.roofit.translation import Part, kind
 from hepfit.formula import tree
-from hepfit.formula.pieces import steps
+from hepfit.formula.pieces import pieces, steps
 from hepfit.formula.tree import Node, call
 from hepfit.model import areas, lineshapes
 from hepfit.model.histogram import Histogram
@@ -69,9 +69,11 @@ def bifurcated_gaussian(part: Part) -> Density | Distribution:
 @kind("RooPoisson", "poisson_dist", "SimplePoissonConstraint")
 def poisson(part: Part) -> Distribution:
     count, mean = part.formula("x"), part.formula("mean")
-    if not _is_auxiliary(part, count, mean):
-        raise HepfitError("hepfit takes it only as a constraint; write a counting experiment as a histogram of one bin")
-    return poisson_constraint(part, count, mean)
+    if _is_auxiliary(part, count, mean):
+        return poisson_constraint(part, count, mean)
+    if count.operation != "name" or not _is_auxiliary(part, mean, mean):
+        raise HepfitError("its count must be an observable itself, and its mean may depend on none")
+    return Distribution([], counts={count.value: mean})
 
 
 @kind("RooCBShape", "crystalball_dist")
@@ -311,10 +313,12 @@ def flat_in_bins(x: Node, histogram: Histogram) -> Density:
     return replace(_of(x, steps(x, edges.tolist(), histogram.values / np.diff(edges))), histogram=histogram)
 
 
-def stored_histogram(part: Part) -> tuple[Node, Histogram]:
+def stored_histogram(part: Part, most_order: int = 0) -> tuple[Node, Histogram]:
     """Of a RooHistPdf or a RooHistFunc, with its observable."""
-    if part.get("_intOrder"):
-        raise HepfitError("it interpolates between its bins, which hepfit does not; give it the order 0")
+    if (part.get("_intOrder") or 0) > most_order:
+        raise HepfitError(
+            f"it interpolates between its bins in a way that hepfit does not; give it the order {most_order}"
+        )
     data = part.get("_dataHist")
     if data is None:
         data = binned_data(part.field("data"))
@@ -327,13 +331,29 @@ def stored_histogram(part: Part) -> tuple[Node, Histogram]:
 
 @kind("RooHistPdf", "histogram_dist")
 def histogram_density(part: Part) -> Density:
-    return flat_in_bins(*stored_histogram(part))
+    x, histogram = stored_histogram(part, most_order=1)
+    if part.get("_intOrder"):
+        return _of(x, _through_centres(part, x, histogram))
+    return flat_in_bins(x, histogram)
 
 
 @kind("RooHistFunc", "histogram")
 def histogram_function(part: Part) -> Node:
-    x, histogram = stored_histogram(part)
+    x, histogram = stored_histogram(part, most_order=1)
+    if part.get("_intOrder"):
+        return _through_centres(part, x, histogram)
     return steps(x, histogram.edges.tolist(), histogram.values)
+
+
+def _through_centres(part: Part, x: Node, histogram: Histogram) -> Node:
+    """Straight between the bins' centres, flat from the outermost ones to the ends, and zero beyond."""
+    edges, heights = np.asarray(histogram.edges), histogram.values
+    if part.get("_cdfBoundaries") or not np.allclose(np.diff(edges), edges[1] - edges[0], rtol=1e-6, atol=0):
+        raise HepfitError("hepfit interpolates only between even bins, and not as for a cdf; give it the order 0")
+    centres = (edges[:-1] + edges[1:]) / 2
+    knots = [2 * edges[0] - edges[1], edges[0], *centres, np.nextafter(edges[-1], np.inf)]
+    slopes = np.diff(heights) / np.diff(centres)
+    return pieces(x, knots, [np.pad(slopes, 2), np.pad(np.append(heights[0], heights), 1)])
 
 
 @kind("RooParametricHist")

@@ -92,6 +92,8 @@ class Distribution:
     is_extended: bool = False
     """Whether the weights are numbers of events. If not, they add up to 1."""
     constraints: Constraints = field(default_factory=dict)
+    counts: Mapping[str, Node] = field(default_factory=dict)
+    """The mean of each observable that is a number of events."""
 
     def __post_init__(self) -> None:
         if len(self.terms) > MOST_TERMS:
@@ -140,6 +142,8 @@ def all_constraints(parts: Iterable[Distribution]) -> Constraints:
 
 
 def mixture(parts: Sequence[Distribution], weights: Sequence[Node], is_extended: bool) -> Distribution:
+    if any(part.counts for part in parts):
+        raise HepfitError("a Poisson pdf of an observable can only be a factor of a product; add up its means instead")
     terms = [term for part, weight in zip(parts, weights, strict=True) for term in part.with_yield(weight).terms]
     return Distribution(terms, is_extended, all_constraints(parts))
 
@@ -147,9 +151,14 @@ def mixture(parts: Sequence[Distribution], weights: Sequence[Node], is_extended:
 def joint(name: str, parts: Sequence[Distribution], ranges: Ranges) -> Distribution:
     """The product. Factors that share an observable are normalised together."""
     factors = [part for part in parts if part.terms]
+    counts = {observable: mean for part in parts for observable, mean in part.counts.items()}
+    if counts and (factors or len(counts) < sum(len(part.counts) for part in parts)):
+        raise HepfitError(
+            "a Poisson pdf of an observable can be multiplied only by those of others, and by constraints"
+        )
     if len(factors) <= 1:
         alone = factors[0] if factors else Distribution([])
-        return replace(alone, constraints=all_constraints(parts))
+        return replace(alone, constraints=all_constraints(parts), counts=counts)
     extended = [part for part in factors if part.is_extended]
     if len(extended) > 1:
         raise HepfitError("several of its factors have a number of events; extend only one")

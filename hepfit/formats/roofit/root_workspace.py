@@ -4,12 +4,12 @@ import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from hepfit.disk import decoding
 from hepfit.errors import HepfitError, choose, listing, suggestion
+from hepfit.formats.roofit.data_stores import events_of
 from hepfit.formats.roofit.graph import FileChannel, FileData, FileLikelihood, FileObject, FileVariable
 from hepfit.formats.roofit.stream import Stored, Stream
 from hepfit.inputs import root
@@ -94,7 +94,11 @@ class RootWorkspace:
     def data(self, name: str) -> FileData:
         with self._reading():
             stored = self._data[name]
-            return _binned(stored) if stored.class_name == "RooDataHist" else _events(stored["_dstore"]).data()
+            return (
+                _binned(stored)
+                if stored.class_name == "RooDataHist"
+                else events_of(stored["_dstore"], self.file).data()
+            )
 
     def _data_by_state(self, name: str, category: Stored) -> dict[str, FileData]:
         stored, states = self._data[name], _states(category)
@@ -103,8 +107,10 @@ class RootWorkspace:
         store = stored["_dstore"]
         if store.class_name == "RooCompositeDataStore":
             parts = store["_dataMap"]
-            return {label: _events(parts[index]).data() for label, index in states.items() if index in parts}
-        events = _events(store)
+            return {
+                label: events_of(parts[index], self.file).data() for label, index in states.items() if index in parts
+            }
+        events = events_of(store, self.file)
         if category.name not in events.categories:
             raise HepfitError(f"the data {name!r} lack the category {category.name!r}; choose others with `data`")
         return {label: events.data(events.categories[category.name] == index) for label, index in states.items()}
@@ -249,28 +255,3 @@ def _binned_by_state(stored: Stored, category: str, labels: list[str]) -> dict[s
     shape.insert(position, len(labels))
     contents = np.moveaxis(stored["_wgt"].reshape(shape), position, 0)
     return {label: _with_contents(others, own.ravel(), None) for label, own in zip(labels, contents, strict=True)}
-
-
-class _Events:
-    def __init__(self, columns: dict[str, Array], categories: dict[str, Any], weights: Array | None) -> None:
-        self.columns, self.categories, self.weights = columns, categories, weights
-
-    def data(self, chosen: Any = slice(None)) -> FileData:
-        coordinates = np.column_stack(list(self.columns.values()))[chosen]
-        return FileData(list(self.columns), coordinates, None if self.weights is None else self.weights[chosen])
-
-
-def _events(store: Stored) -> _Events:
-    if store.class_name != "RooVectorDataStore":
-        raise HepfitError(
-            f"its data are in a {store.class_name:.40}, which hepfit cannot read; "
-            "in ROOT 6, call convertToVectorStore() on them and write the workspace again"
-        )
-    vectors = [*store["_realStoreList"], *store["_realfStoreList"]]
-    columns = {vector["_nativeReal"].name: np.array(vector["_vec"], dtype=float) for vector in vectors}
-    weights = columns.pop(store["_wgtVar"].name) if store["_wgtVar"] else None
-    categories = {}
-    for vector in store["_catStoreList"]:
-        if vector["_vec"] is not None:
-            categories[vector["_cat"].name] = vector["_vec"]
-    return _Events(columns, categories, weights)

@@ -23,6 +23,8 @@ OFFSET_SHIFT = 2
 IS_REFERENCED, HAS_UUID = 16, 32
 LONG_STRING = 255
 UUID_BYTES = 16
+LONG_KEY, ONLY_CONTENT = 1000, 12
+"""Of a basket: above this version its offsets have 64 bits, and with this flag its entries have one size."""
 
 # fmt: off
 BASIC_TYPES = {
@@ -302,6 +304,21 @@ def _real_variable(cursor: _Cursor, version: int, members: dict[str, Any]) -> No
     members["_binning"] = cursor.pointer()
 
 
+def _basket(cursor: _Cursor, version: int, members: dict[str, Any]) -> None:
+    """Of a tree in memory. It begins as a key of a file does, with a length, which has been taken for `version`."""
+    cursor.number("H")
+    has_long_offsets = cursor.number("H") > LONG_KEY
+    cursor.array("I", 2)  # a length, and the date
+    key_length, _cycle = cursor.number("H"), cursor.number("H")
+    cursor.array("q" if has_long_offsets else "i", 2)
+    for _ in ("class", "name", "title"):
+        cursor.text()
+    cursor.number("H")
+    _size, _entry_size, _entries, length = cursor.array("i", 4).tolist()
+    has_only_content = cursor.number("B") == ONLY_CONTENT
+    members["content"] = cursor.content[cursor.skip(length) + key_length : cursor.position] if has_only_content else b""
+
+
 def _uuid(cursor: _Cursor, version: int, members: dict[str, Any]) -> None:
     cursor.skip(UUID_BYTES)
 
@@ -313,6 +330,7 @@ HAND_WRITTEN = {
     "TList": _list,
     "TObjArray": _array_of_objects,
     "TUUID": _uuid,
+    "TBasket": _basket,
     "RooLinkedList": _linked_list,
     "RooRefCountList": _counted_list,
     "RooRealVar": _real_variable,
