@@ -13,6 +13,7 @@ from hepfit.formats.json_models import patch_scan
 from hepfit.formats.results import load_results
 from hepfit.formats.saving import save
 from hepfit.formats.spectra import save_spectra
+from hepfit.inference.bayes.posterior import CredibleInterval, Posterior, posterior
 from hepfit.inference.diagnostics.breakdown import Breakdown, breakdown
 from hepfit.inference.diagnostics.compare_fits import FitComparison, compare_fits
 from hepfit.inference.diagnostics.goodness_tests import GoodnessTests, goodness_tests
@@ -24,6 +25,7 @@ from hepfit.inference.fits.fitting import fit
 from hepfit.inference.fits.goodness import GoodnessOfFit
 from hepfit.inference.fits.interval import Interval
 from hepfit.inference.fits.scan import Scan, scan
+from hepfit.inference.hypothesis_tests.compatibility import Compatibility, compatibility
 from hepfit.inference.hypothesis_tests.distribution import Distribution, distribution
 from hepfit.inference.hypothesis_tests.exclusion import Exclusion, exclusion
 from hepfit.inference.hypothesis_tests.feldman_cousins import feldman_cousins
@@ -31,6 +33,7 @@ from hepfit.inference.hypothesis_tests.likelihood_ratio import LikelihoodRatio, 
 from hepfit.inference.hypothesis_tests.limits import UpperLimit, upper_limit
 from hepfit.inference.hypothesis_tests.significance import Significance, significance
 from hepfit.inference.intervals import interval
+from hepfit.inference.measurement import MeasuredValue, Measurement, measure
 from hepfit.inputs.events import Events
 from hepfit.model.channel import Channel
 from hepfit.model.histogram import Histogram
@@ -66,6 +69,7 @@ from hepfit.studies.curves.efficiency import EfficiencyFit, efficiency_fit
 from hepfit.studies.curves.least_squares import LeastSquaresFit, least_squares
 from hepfit.studies.curves.spectrum_fit import SpectrumFit, binned_fit, unbinned_fit
 from hepfit.studies.curves.sweights import sweights
+from hepfit.studies.differential.spectrum import Differential, differential
 from hepfit.studies.sidebands.abcd import ABCD, abcd
 from hepfit.studies.sidebands.estimate import SidebandEstimate, sideband_estimate
 from hepfit.studies.signal_scans.look_elsewhere import LookElsewhere
@@ -91,8 +95,11 @@ __all__ = [
     "Channel",
     "ChannelCompatibility",
     "Check",
+    "Compatibility",
     "Correlations",
     "Counting",
+    "CredibleInterval",
+    "Differential",
     "DiscoveryLuminosity",
     "Distribution",
     "EfficiencyFit",
@@ -121,6 +128,8 @@ __all__ = [
     "LookElsewhere",
     "Lumi",
     "MassScan",
+    "MeasuredValue",
+    "Measurement",
     "Morph",
     "NormFactor",
     "NormSys",
@@ -128,6 +137,7 @@ __all__ = [
     "Parameter",
     "PatchScan",
     "Poisson",
+    "Posterior",
     "Pulls",
     "Recovery",
     "Result",
@@ -157,8 +167,10 @@ __all__ = [
     "check",
     "compare_fits",
     "compare_functions",
+    "compatibility",
     "correlations",
     "counting",
+    "differential",
     "discovery_luminosity",
     "distribution",
     "efficiency_fit",
@@ -174,8 +186,10 @@ __all__ = [
     "load",
     "load_results",
     "mass_scan",
+    "measure",
     "patch_scan",
     "poisson_interval",
+    "posterior",
     "pulls",
     "recovery",
     "save",

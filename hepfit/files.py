@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from hepfit.config.analysis import Analysis
+from hepfit.config.physics import with_physics
 from hepfit.disk import reading
 from hepfit.errors import HepfitError, listing, located, suggestion
 from hepfit.formats import json_models
@@ -79,8 +80,10 @@ def load(
     ).workspace()
 
 
-def load_analysis(path: PathLike | Cards, *, blind: Blind | None = None, **options: Any) -> Analysis:
-    """A file's workspace together with its steps. The options are those of `load`."""
+def load_analysis(
+    path: PathLike | Cards, *, blind: Blind | None = None, physics: Mapping[str, Any] | None = None, **options: Any
+) -> Analysis:
+    """A file's workspace together with its steps. The options are those of `load`, and `physics` has a config's."""
     source: Path | dict[str, Path]
     if isinstance(path, str | os.PathLike):
         source = Path(path).expanduser()
@@ -100,12 +103,14 @@ def load_analysis(path: PathLike | Cards, *, blind: Blind | None = None, **optio
     if "data_dir" in given:
         given["data_dir"] = _folder(given["data_dir"])
     if format is CONFIG:  # its data are blinded as they are read
-        return format.read(source, blind=blind or False, **given)
-    analysis = format.read(source, **given)
-    if not blind:
-        return analysis
+        analysis = format.read(source, blind=blind or False, **given)
+        blind = analysis.config.get("blind") if physics else False
+    else:
+        analysis = format.read(source, **given)
     with located(place):
-        return replace(analysis, base=analysis.base.blind(blind))
+        if physics:
+            analysis = analysis.edited(lambda workspace: with_physics(workspace, physics))
+        return analysis.edited(lambda workspace: workspace.blind(blind)) if blind else analysis
 
 
 def _ending(path: Path) -> str:
@@ -175,7 +180,14 @@ def _folder(data_dir: PathLike) -> Path:
 def _config(path: Path, data_dir: Path | None = None, blind: Blind = False, mass: float | None = None) -> Analysis:
     from hepfit.config import building
 
-    return building.read(path, data_dir, blind, mass)
+    return building.read(path, data_dir, _other_model, blind, mass)
+
+
+def _other_model(path: str | list[str], **options: Any) -> Analysis:
+    """The `model` of a config."""
+    if isinstance(path, str) and FORMATS.get(_ending(Path(path))) is CONFIG:
+        raise HepfitError("it is a config itself; name a datacard, a JSON, XML or ROOT model, or a saved workspace")
+    return load_analysis(path, **options)
 
 
 def _xml(path: Path, data_dir: Path | None = None, measurement: str | None = None) -> Analysis:

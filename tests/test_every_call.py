@@ -41,6 +41,9 @@ TAKE_A_PROBLEM = {
     "yields": hepfit.yields,
     "goodness_tests": lambda source: hepfit.goodness_tests(source, toys=200),
     "compare_fits": lambda source: hepfit.compare_fits({"only": source}, parameters="mu"),
+    "measure": hepfit.measure,
+    "compatibility": hepfit.compatibility,
+    "posterior": lambda source: hepfit.posterior(source, rng=1),
 }
 TAKE_A_WORKSPACE = {
     "check": hepfit.check,
@@ -57,6 +60,7 @@ TAKE_A_WORKSPACE = {
     "envelope": lambda ws: hepfit.interval(hepfit.envelope(ws, FUNCTIONS)),
     "recovery": lambda ws: hepfit.recovery({"only": ws, "too": ws}, toys=100, rng=1),
     "mass_scan": scan_of_templates,
+    "differential": lambda ws: hepfit.differential(ws, ([2.0], [0, 10])),
 }
 CALLS = TAKE_A_PROBLEM | TAKE_A_WORKSPACE
 TAKE_NO_MODEL = {"abcd", "binned_fit", "unbinned_fit", "least_squares", "efficiency_fit", "unfold"}
@@ -172,13 +176,24 @@ def pair(kind):
     return KINDS[kind]()
 
 
-OF_ONE_MODEL = ["pulls", "correlations", "impacts", "breakdown", "channel_compatibility", "goodness_tests", "yields"]
-OF_DATA = ["fit", "interval", "scan", "envelope", "compare_fits", *OF_ONE_MODEL[:-1]]
+OF_ONE_MODEL = [
+    "measure",
+    "pulls",
+    "correlations",
+    "impacts",
+    "breakdown",
+    "channel_compatibility",
+    "goodness_tests",
+    "yields",
+]
+OF_DATA = ["fit", "interval", "scan", "envelope", "compare_fits", "differential", *OF_ONE_MODEL[:-1]]
 OF_SIDEBANDS = ["sideband_estimate", "compare_functions", "background_study"]
 OF_THE_WINDOW = {
     "likelihood_ratio": "no observed statistic",
     "feldman_cousins": "no observed interval",
     "poisson_interval": "needs the window's count",
+    "compatibility": "no observed statistic",
+    "posterior": "no observed posterior",
 }
 NO_WORKSPACE = dict.fromkeys(TAKE_A_WORKSPACE, "Workspace") | {"poisson_interval": "must be a number"}
 REFUSED = {
@@ -189,6 +204,7 @@ REFUSED = {
     "fit": NO_WORKSPACE,
 }
 del REFUSED["envelope"]["mass_scan"]
+REFUSED["envelope"]["posterior"] = "one of its `workspaces`"
 REFUSED["unbinned"]["goodness_tests"] = "give them `bins`"
 REFUSED["two observables"] = REFUSED["unbinned"]
 
@@ -198,16 +214,22 @@ NOT_ALIKE = {
     "unbinned": {"twice_nll", "goodness_of_fit"},  # events have other constants, and no saturated model
     "two observables": {"twice_nll"},
 }
+OF_THE_CHAINS = {"r_hat", "effective_draws", "divergences", "draws"}
 BIN_BY_BIN = {"yields", "recovery", *OF_SIDEBANDS}
 DRAW_TOYS = {"distribution", "feldman_cousins", "recovery"}
 
 
 def tolerance(name, kind):
+    if name == "posterior":  # a chain goes another way at the least difference
+        return {"rel": 0.01, "abs": 0.01}
     if kind not in ("unbinned", "two observables"):
         return {"rel": 2e-3, "abs": 2e-4}
     if name in DRAW_TOYS:  # their means differ a little, so they are other toys
         return {"rel": 0.15, "abs": 0.15}
-    return {"rel": 0.01, "abs": 0.04 if name == "scan" else 0.005}  # where an event lies within its bin
+    return {
+        "rel": 0.01,
+        "abs": 0.04 if name in ("scan", "compatibility") else 0.005,
+    }  # where an event lies within its bin
 
 
 def test_no_call_is_forgotten():
@@ -230,6 +252,7 @@ def test_a_call_gives_what_it_gives_for_an_equivalent(name, kind):
         call = partial(hepfit.distribution, toys=10_000, rng=1)
     found, wanted = (dict(numbers(call(each).to_dict())) for each in (source, equivalent))
     wanted = {path: value for path, value in wanted.items() if NOT_ALIKE.get(kind, set()).isdisjoint(path)}
+    wanted = {path: value for path, value in wanted.items() if OF_THE_CHAINS.isdisjoint(path)}
     assert wanted
     assert {path: found.get(path) for path in wanted} == pytest.approx(wanted, **tolerance(name, kind))
 

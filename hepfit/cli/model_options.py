@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from hepfit.config.analysis import Analysis
+from hepfit.config.physics import HYPOTHESES
 from hepfit.errors import HepfitError
 from hepfit.files import load_analysis
 
@@ -25,12 +26,23 @@ PerProcess = Annotated[bool, typer.Option("--per-process", help="Give each signa
 Keywords = Annotated[
     list[str] | None, typer.Option(metavar="WORD=VALUE[,...]", help="What other $WORDs stand for in a datacard.")
 ]
+Scale = Annotated[
+    list[str] | None,
+    typer.Option(metavar="SAMPLES=FORMULA[,...]", help="Multiply the samples that match by a formula."),
+]
+Define = Annotated[
+    list[str] | None, typer.Option(metavar="NAME=FORMULA[,...]", help="Replace a parameter, or name a new quantity.")
+]
+WithPoi = Annotated[
+    list[str] | None,
+    typer.Option(metavar="A[,B...]", help="The parameters of interest, each as NAME or NAME=BACKGROUND:SIGNAL."),
+]
 BlindFlag = Annotated[bool, typer.Option("--blind", help="Remove the data in the window and in sensitive channels.")]
 
 
 @dataclass(frozen=True)
 class ModelOptions:
-    """The options of `hepfit.load`, as they were typed."""
+    """The options of `hepfit.load` and those of a physics model, as they were typed."""
 
     data_dir: DataDir = None
     measurement: Measurement = None
@@ -42,6 +54,9 @@ class ModelOptions:
     mask: Mask = None
     per_process: PerProcess = False
     keywords: Keywords = None
+    scale: Scale = None
+    define: Define = None
+    with_poi: WithPoi = None
     blind: BlindFlag = False
 
     def load(self, paths: list[Path]) -> Analysis:
@@ -56,18 +71,17 @@ class ModelOptions:
             mass=self.mass,
             mask=words(self.mask) or None,
             per_process=self.per_process or None,
-            keywords=self._keyword_values() or None,
+            keywords=_assigned("keywords", self.keywords, "WORD=VALUE") or None,
+            physics={key: value for key, value in self._physics().items() if value},
             blind=self.blind,
         )
 
-    def _keyword_values(self) -> dict[str, str]:
-        values = {}
-        for assignment in words(self.keywords):
-            word, sign, value = assignment.partition("=")
-            if not sign:
-                raise HepfitError(f"--keywords: {word!r} has no value; write WORD=VALUE")
-            values[word] = value
-        return values
+    def _physics(self) -> dict[str, object]:
+        return {
+            "scale": _assigned("scale", self.scale, "SAMPLES=FORMULA"),
+            "define": _assigned("define", self.define, "NAME=FORMULA"),
+            "with_poi": dict(map(_poi_with_values, words(self.with_poi))),
+        }
 
     def repeatable(self) -> dict[str, object]:
         """By their names on the command line, and without the folders of this user's."""
@@ -86,7 +100,30 @@ class ModelOptions:
             "blind": self.blind,
             "mask": ",".join(self.mask or ()),
             "keywords": ",".join(self.keywords or ()),
+            "scale": ",".join(self.scale or ()),
+            "define": ",".join(self.define or ()),
+            "with-poi": ",".join(self.with_poi or ()),
         }
+
+
+def _assigned(option: str, given: list[str] | None, form: str) -> dict[str, str]:
+    values = {}
+    for assignment in words(given):
+        name, sign, value = (part.strip() for part in assignment.partition("="))
+        if not sign:
+            raise HepfitError(f"--{option}: {name!r} has no value; write {form}")
+        if name in values:
+            raise HepfitError(f"--{option}: {name!r} is given twice; give it once")
+        values[name] = value
+    return values
+
+
+def _poi_with_values(word: str) -> tuple[str, dict[str, float]]:
+    name, sign, values = word.partition("=")
+    try:
+        return name, dict(zip(HYPOTHESES, map(float, values.split(":")), strict=True)) if sign else {}
+    except ValueError:
+        raise HepfitError(f"--with-poi: cannot read {word!r}; write NAME, or NAME=BACKGROUND:SIGNAL") from None
 
 
 def reads_model(command: Callable[..., None]) -> Callable[..., None]:
@@ -115,8 +152,14 @@ def declare(command: Callable[..., None], parameters: list[inspect.Parameter]) -
 
 
 def words(given: list[str] | None) -> list[str]:
-    """The values of an option that is repeated, or has commas between them."""
-    found = []
+    """The values of an option that is repeated, or has commas between them. Those within brackets part nothing."""
+    found: list[str] = []
     for text in given or ():
-        found += [word.strip() for word in text.split(",")]
-    return found
+        first, *others = text.split(",")
+        found.append(first)
+        for piece in others:
+            if found[-1].count("(") > found[-1].count(")"):
+                found[-1] += f",{piece}"
+            else:
+                found.append(piece)
+    return [word.strip() for word in found]

@@ -2,14 +2,14 @@
 
 import fnmatch
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Unpack
 
 from hepfit.config.scenario import Scenario, scenario_of
 from hepfit.config.step_options import FUNCTIONS, METHOD, RNG, checked_seed
-from hepfit.config.steps import STEPS
+from hepfit.config.steps import STEPS, free_pois
 from hepfit.errors import HepfitError, located
 from hepfit.execution.run import RunOptions
 from hepfit.inference.fits.envelope import Envelope, envelope
@@ -90,6 +90,10 @@ class Analysis:
         """That of the signal in `base`, if the config has masses."""
         return next((mass for mass, workspace in self.by_mass.items() if workspace is self.base), None)
 
+    def edited(self, edit: Callable[[Workspace], Workspace]) -> "Analysis":
+        by_mass = {mass: edit(workspace) for mass, workspace in self.by_mass.items()}
+        return replace(self, base=edit(self.base) if self.mass is None else by_mass[self.mass], by_mass=by_mass)
+
     def workspace(
         self, rebin: int | Sequence[float] | None = None, fix: Held | None = None, mass: float | None = None
     ) -> Workspace:
@@ -122,7 +126,11 @@ class Analysis:
         names = [name for name, step in STEPS.items() if step.by_default(workspace)]
         if len(self.by_mass) > 1:
             names.append("mass_scan")
-        return [PlannedStep(name, {}) for name in names]
+        steps = [PlannedStep(name, {}) for name in names]
+        pois = free_pois(workspace)
+        if "scan" in names and len(pois) == 2:
+            steps.insert(names.index("scan") + 1, PlannedStep("scan", {"name": pois}))
+        return steps
 
     def scans_own_masses(self, name: str, options: Mapping[str, Any]) -> bool:
         return name == "mass_scan" and bool(self.by_mass) and options.keys().isdisjoint(["signals", "parameter"])

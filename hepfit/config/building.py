@@ -6,7 +6,7 @@ refuses is built up again from its entries, which finds every faulty entry and w
 
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -17,9 +17,10 @@ from hepfit.config.analysis import Analysis, PlannedStep
 from hepfit.config.document import Document, split_at_channel
 from hepfit.config.entries import Entry, entries_of, has_no_axis, may_be_lost, names_in, with_entry
 from hepfit.config.masses import Masses, masses_of
+from hepfit.config.physics import PHYSICS_KEYS, with_physics
 from hepfit.config.schema import validate
 from hepfit.config.secrets import may_be_blinded, refuse_strays, without_counts
-from hepfit.config.sources import Sources
+from hepfit.config.sources import MATRICES, Loader, Sources
 from hepfit.config.steps import STEPS
 from hepfit.errors import HepfitError, HepfitWarning
 from hepfit.inputs.bookings import Place
@@ -32,12 +33,13 @@ from hepfit.workspace.blinding import Blind
 from hepfit.workspace.expansion import Expansion
 from hepfit.workspace.short_form import CHANNEL_KEYS, emptied
 
-WORKSPACE_KEYS = (*CHANNEL_KEYS, "channels", "mc_statistics", "flow", "fit_range", "blind", "poi", "parameters")
-ONLY_OBSERVED = ("feldman_cousins", "poisson_interval")
+WORKSPACE_KEYS = (*CHANNEL_KEYS, *MATRICES, "channels", "mc_statistics", "flow", "fit_range", "blind")
+ONLY_OBSERVED = ("feldman_cousins", "poisson_interval", "compatibility", "posterior")
+
 _UNREADABLE = "it is no histogram of finite counts; give 'file.root:name', counts, or [counts, edges]"
 
 
-def read(path: Path, data_dir: Path | None, blind: Blind = False, mass: float | None = None) -> Analysis:
+def read(path: Path, data_dir: Path | None, load: Loader, blind: Blind = False, mass: float | None = None) -> Analysis:
     """The analysis that a config describes. `blind` blinds it, whatever it says."""
     document = Document(path)
     if blind:
@@ -46,16 +48,19 @@ def read(path: Path, data_dir: Path | None, blind: Blind = False, mass: float | 
         refuse_strays(document)
     config, masses = _written_out(document, validate(document), mass)
     sources = Sources(document, data_dir or path.parent, config.get("flow", "drop"))
-    config = sources.channel(config, ())
+    config = sources.matrices(sources.channel(config, ()))
     for name, form in config.get("channels", {}).items():
         config["channels"][name] = sources.channel(form, ("channels", name))
+    if "model" in config:
+        config["model"] = sources.model(config["model"], load)
     config = sources.filled(config, _cache_folder(config.get("cache", True), path.parent))
     analysis = _build(document, config, masses)
 
     steps: dict[Place, PlannedStep] = config.get("steps", {})
     for place, step in steps.items():
-        if "signals" in step.options:
-            step.options["signals"] = sources.resolved(step.options["signals"], (*place, "signals"))
+        for name, value in step.options.items():
+            if STEPS[step.name].all_options[name].has_histograms:
+                step.options[name] = sources.resolved(value, (*place, name))
         if analysis:
             _check_step(document, analysis, place, step)
     _check_figures(document, config["figures"])
@@ -101,19 +106,31 @@ def _both(written: object, asked: Blind) -> bool | list[object]:
     return parts
 
 
-def _analysis(config: dict[str, Any], masses: Masses) -> Analysis:
+def _workspace(config: dict[str, Any]) -> Workspace:
+    """A physics model may make other channels sensitive, so blinding follows it too."""
     arguments = {key: config[key] for key in WORKSPACE_KEYS if key in config}
-    vetoes = {"*": config.get("veto")}
     if "channels" in config:
-        arguments["channels"] = {name: dict(form) for name, form in config["channels"].items()}
-        vetoes |= {name: form.pop("veto", None) for name, form in arguments["channels"].items()}
-    workspace = Workspace(**arguments)
+        arguments["channels"] = {
+            name: {key: value for key, value in form.items() if key != "veto"}
+            for name, form in config["channels"].items()
+        }
+    if config.keys().isdisjoint(["model", *PHYSICS_KEYS]):
+        return Workspace(**arguments, poi=config.get("poi"), parameters=config.get("parameters"))
+    workspace = with_physics(config.get("model") or Workspace(**arguments), config)
+    if config.get("blind"):
+        workspace = workspace.blind(config["blind"])
+    return workspace.fit_range(*config["fit_range"]) if "model" in config and "fit_range" in config else workspace
+
+
+def _analysis(config: dict[str, Any], masses: Masses) -> Analysis:
+    workspace = _workspace(config)
+    vetoes = {"*": config.get("veto")} | {name: form.get("veto") for name, form in config.get("channels", {}).items()}
     for channels, ranges in vetoes.items():
         if ranges:
             workspace = workspace.veto(*(ranges if isinstance(ranges[0], list) else [ranges]), channels=channels)
     if config.get("mask"):
         workspace = workspace.mask(config["mask"])
-    groups = {}
+    groups: dict[str, Sequence[str]] = dict(workspace.groups)
     for group, patterns in config.get("groups", {}).items():
         if group in workspace.parameters and names_in(patterns) != [group]:
             raise HepfitError(f"{group!r} is the name of a parameter too; give the group another")

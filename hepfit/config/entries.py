@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from hepfit.config.document import Document, split_at_channel
-from hepfit.config.sources import ROLES
+from hepfit.config.sources import MATRICES, ROLES
 from hepfit.inputs.bookings import Place
 from hepfit.model.families import MASS
 from hepfit.model.shape import Shape
@@ -33,14 +33,25 @@ class Entry(NamedTuple):
 
 def entries_of(config: dict[str, Any]) -> Iterator[Entry]:
     """Each comes after those that it needs."""
+    if "model" in config:
+        yield Entry(("model",), config["model"], needs=[])
     histograms = _in_all_channels(config, ROLES)
     yield from sorted(histograms, key=lambda entry: isinstance(entry.value, Shape))  # shapes need an axis
     yield from _in_all_channels(config, tuple(key for key in COMMON_KEYS if key != "systematics"))
     yield from _in_all_channels(config, ("systematics",))
+    for key in MATRICES:
+        if key in config:
+            yield Entry((key,), config[key], needs=["data", "background"])
+    yield from _at_top_level(config, ("scale", "define", "with_poi"))
     if config.get("blind"):
         yield Entry(("blind",), config["blind"], needs=["window", "signal"])
     yield from _in_all_channels(config, ("veto",))
-    for key in ("mc_statistics", "fit_range", "poi", "parameters", "mask", "groups", "rebin", "fix"):
+    yield from _at_top_level(config, ("mc_statistics", "fit_range", "poi", "parameters", "correlate"))
+    yield from _at_top_level(config, ("mask", "groups", "rebin", "fix"))
+
+
+def _at_top_level(config: dict[str, Any], keys: tuple[str, ...]) -> Iterator[Entry]:
+    for key in keys:
         if isinstance(config.get(key), dict):
             for name, item in config[key].items():
                 yield Entry((key, name), item, needs=names_in(item) if key == "groups" else [name])
@@ -89,11 +100,11 @@ def with_entry(config: dict[str, Any], place: Place, value: object) -> dict[str,
 def has_no_axis(config: dict[str, Any], place: Place) -> bool:
     """Whether an entry at this place would be about histograms of which the config has none."""
     channel, (key, *_) = split_at_channel(place)
-    if key in ROLES:
+    if key in (*ROLES, "model"):
         return False
     if channel is not None:
         return channel not in config.get("channels", {})
-    return config.keys().isdisjoint([*ROLES, "channels"])
+    return config.keys().isdisjoint([*ROLES, "channels", "model"])
 
 
 def may_be_lost(document: Document, names: list[str]) -> bool:
@@ -101,8 +112,10 @@ def may_be_lost(document: Document, names: list[str]) -> bool:
 
     A faulty entry is in no model, so no model can say which parameters it would have made. Their names hold the
     entry's, with more after a punctuation mark: a shape's parameter, or a bin. A channel's name may stand in front.
-    A pattern could have been meant for any of them.
+    A pattern could have been meant for any of them, and a faulty formula could have brought any name.
     """
+    if names and any(fault[:1] in (("scale",), ("define",)) for fault in document.faults):
+        return True
     for lost in _lost_names(document):
         stem, is_family, _ = lost.partition("{")
         derived = re.compile(f"^{re.escape(stem)}" if is_family else rf"(^|_){re.escape(lost)}[\W_]")

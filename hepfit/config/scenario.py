@@ -46,7 +46,7 @@ class Scenario:
         if not workspace.pois and (self.background_only or self.strength is not None):
             raise HepfitError("the model has no signal strength to set; give it a signal, or name its `poi`")
         if self.asimov:
-            strengths = dict.fromkeys(workspace.pois, self._strength)
+            strengths = workspace.model.hypothesis(self._strength)
             workspace = workspace.asimov(fit(workspace.fix(strengths)) if self.asimov == "postfit" else strengths)
         return self._held(workspace)
 
@@ -62,7 +62,7 @@ class Scenario:
         return self._held(workspace)
 
     def _held(self, workspace: Workspace) -> Workspace:
-        return workspace.fix(dict.fromkeys(workspace.pois, 0.0)) if self.background_only else workspace
+        return workspace.fix(workspace.model.hypothesis(0.0)) if self.background_only else workspace
 
 
 def scenario_of(options: dict[str, Any]) -> Scenario:

@@ -12,7 +12,7 @@ from hepfit.config.analysis import PlannedStep
 from hepfit.config.document import Document, is_numeric, is_within
 from hepfit.config.figure_keys import FigureKeys
 from hepfit.config.section import Pair, Section
-from hepfit.config.sources import ROLES
+from hepfit.config.sources import MATRICES, ROLES
 from hepfit.config.step_options import FIXED
 from hepfit.config.steps import STEPS
 from hepfit.errors import suggestion
@@ -49,12 +49,40 @@ class ParameterKeys(Section):
     bounds: Annotated[list[float | None], Field(min_length=2, max_length=2)] | None = None
     fixed: bool | None = None
     constraint: dict[str, float] | None = None
+    background: float | None = None
+    signal: float | None = None
+
+
+class ModelKeys(Section):
+    """A file, with the options of `hepfit.load`."""
+
+    file: str | list[str]
+    measurement: str | None = None
+    mass: FiniteFloat | None = None
+    per_process: bool | None = None
+    keywords: dict[str, str | int] | None = None
+    patch: str | list[str] | list[float] | None = None
+    patchset: str | None = None
+    pdf: str | None = None
+    data: str | None = None
+
+
+class CorrelationKeys(Section):
+    names: list[str]
+    correlation: float | list[list[float]]
 
 
 class ConfigKeys(ChannelKeys):
     title: str | None = None
     simulated: bool | None = None
+    model: str | list[str] | dict[str, Any] | None = None
     channels: dict[str, Any] | None = None
+    background_covariance: str | list[list[float]] | None = None
+    background_third_moments: str | list[float] | None = None
+    scale: dict[str, Any] | None = None
+    define: dict[str, str | float] | None = None
+    with_poi: str | list[str] | dict[str, Any] | None = None
+    correlate: list[CorrelationKeys] | None = None
     simulation: dict[str, Any] | None = None
     masses: Annotated[list[FiniteFloat], Field(min_length=1, max_length=MOST_MASSES)] | None = None
     mass: FiniteFloat | None = None
@@ -75,6 +103,13 @@ class ConfigKeys(ChannelKeys):
     hepdata: bool | None = None
 
 
+OF_OWN_CHANNELS = (
+    *(key for key in ChannelKeys.model_fields if key != "veto"),
+    *("channels", "simulation", "masses", "mass", "cache", "mc_statistics", "flow", *MATRICES),
+)
+"""The keys that a config with a `model` has no use for."""
+
+
 def step_keys(name: str) -> type[Section]:
     fields: dict[str, Any] = {}
     for option in STEPS[name].all_options.values():
@@ -92,6 +127,7 @@ def json_schema() -> dict[str, Any]:
         __base__=ConfigKeys,
         channels=(dict[str, ChannelKeys | None] | None, None),
         parameters=(dict[str, ParameterKeys] | None, None),
+        model=(str | list[str] | ModelKeys | None, None),
         figures=(FigureKeys | None, None),
         steps=(list[names | step] | None, None),
     )
@@ -112,10 +148,20 @@ def validate(document: Document) -> dict[str, Any]:
         if not form and not has_shared_samples and document.sound(("channels", name)):
             document.report(("channels", name), "it is empty; give it `data`, `signal` and `background`")
         form |= _taken_away(document, config, name)
+    if "model" in config:
+        config["model"] = _model(document, config)
     config["figures"] = _section(document, FigureKeys, config.get("figures"), ("figures",))
     if "steps" in config:
         config["steps"] = _steps(document, config["steps"])
     return config
+
+
+def _model(document: Document, config: dict[str, Any]) -> dict[str, Any]:
+    for key in [key for key in config if key in OF_OWN_CHANNELS]:
+        document.report((key,), "the channels are those of the `model`, which this cannot change; leave it out")
+        del config[key]
+    given = config["model"]
+    return _section(document, ModelKeys, given, ("model",)) if isinstance(given, dict) else {"file": given}
 
 
 def _taken_away(document: Document, config: dict[str, Any], channel: str) -> dict[str, None]:
@@ -167,8 +213,13 @@ def _section(document: Document, keys: type[Section], given: object, place: Plac
         for error in failure.errors():
             key, *_ = error["loc"]
             refused.add(key)
-            if error["type"] == "extra_forbidden":
+            if error["type"] == "extra_forbidden" and len(error["loc"]) > 1:
+                document.report((*place, *error["loc"]), "unknown key; leave it out")
+            elif error["type"] == "extra_forbidden":
                 document.report((*place, key), _about_unknown_key(str(key), keys))
+            elif error["type"] == "missing":
+                inner, _ = _follow(given, error["loc"])
+                document.report((*place, *inner), f"it needs the key `{error['loc'][-1]}`")
             else:
                 inner, _ = _follow(given, error["loc"])
                 complaints[inner].append(error["msg"])

@@ -1,9 +1,11 @@
 """The histograms that a config names, each read once and blamed on its own line."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from hepfit.config.analysis import Analysis
 from hepfit.config.document import Document
 from hepfit.errors import HepfitError
 from hepfit.inputs.bookings import Place
@@ -11,11 +13,16 @@ from hepfit.inputs.events import is_change, is_events
 from hepfit.inputs.histograms import is_numbers
 from hepfit.inputs.root import kept_open, split_source
 from hepfit.model.histogram import Histogram
+from hepfit.model.matrices import numbers_of
 from hepfit.model.shape import Shape, has_shape, shape_of
+from hepfit.workspace import Workspace
 from hepfit.workspace.event_form import EventForm
 from hepfit.workspace.short_form import EVENT_KEYS, is_shape
 
 ROLES = ("background", "signal", "data")
+MATRICES = ("background_covariance", "background_third_moments")
+Loader = Callable[..., Analysis]
+"""Reads another program's model, as `hepfit.load` does."""
 
 
 def _is_url(file: str) -> bool:
@@ -39,6 +46,41 @@ class Sources:
         """A channel's keys, or the top level's, with their histograms."""
         keys = [key for key in form if key in (*ROLES, "systematics")]
         return form | {key: self.resolved(form[key], (*place, key)) for key in keys}
+
+    def matrices(self, config: dict[str, Any]) -> dict[str, Any]:
+        """The config with numbers in place of the histograms that hold its matrices, which may be negative."""
+        config = dict(config)
+        for key in MATRICES:
+            if isinstance(config.get(key), str):
+                try:
+                    config[key] = numbers_of(self._located(config[key]), "it").values.tolist()
+                except HepfitError as error:
+                    self._document.report((key,), str(error).removeprefix("it: "))
+        return config
+
+    def model(self, keys: dict[str, Any], load: Loader) -> Workspace | None:
+        """That of another file."""
+        if not self._document.sound(("model",)):
+            return None
+        options = {key: self._beside(value) if key in ("file", "patchset") else value for key, value in keys.items()}
+        if "patch" in keys and "patchset" not in keys:
+            options["patch"] = self._beside(keys["patch"])
+        try:
+            loaded = load(options.pop("file"), **options)
+        except HepfitError as error:
+            self._document.report(("model",), str(error))
+            return None
+        self.files |= loaded.files
+        return loaded.base
+
+    def _beside(self, file: object) -> object:
+        """A path, a card's `label=path` or a list of them, from the config's folder."""
+        if isinstance(file, list):
+            return [self._beside(each) for each in file]
+        label, sign, path = str(file).partition("=")
+        if sign and not (self._folder / str(file)).exists():
+            return f"{label}={self._folder / Path(path).expanduser()}"
+        return str(self._folder / Path(str(file)).expanduser())
 
     def filled(self, config: dict[str, Any], cache: Path | None) -> dict[str, Any]:
         """The config with histograms in place of its events, and with `notes` on them."""
@@ -103,8 +145,12 @@ class Sources:
 
     def _histogram(self, source: str) -> Histogram:
         if source not in self._read:
-            file, key = split_source(source)
-            path = None if _is_url(file) else self._folder / file
-            self.files[file] = path
-            self._read[source] = Histogram.read(f"{path or file}:{key}", flow=self._flow)
+            self._read[source] = Histogram.read(self._located(source), flow=self._flow)
         return self._read[source]
+
+    def _located(self, source: str) -> str:
+        """With the path of its file, which is noted as an input."""
+        file, key = split_source(source)
+        path = None if _is_url(file) else self._folder / file
+        self.files[file] = path
+        return f"{path or file}:{key}"

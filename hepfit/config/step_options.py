@@ -6,11 +6,12 @@ from typing import Any
 
 from hepfit.config.scenario import ASIMOV_KINDS
 from hepfit.errors import HepfitError, choose
+from hepfit.inference.fits.formulas import measurable_of
 from hepfit.inference.hypothesis_tests.calculators.calculator import METHODS, STATISTICS
-from hepfit.inference.hypothesis_tests.exclusion import checked_strength
 from hepfit.inference.normal import checked_cl
 from hepfit.inference.toys import checked_toys
 from hepfit.model.shape import Shape
+from hepfit.model.strengths import StrengthScale
 from hepfit.studies.backgrounds.compare_functions import checked_functions
 from hepfit.studies.backgrounds.recovery import MODEL_CRITERIA
 from hepfit.studies.backgrounds.spurious_signal import checked_tolerance
@@ -18,6 +19,7 @@ from hepfit.studies.backgrounds.toy_pulls import PULLS
 from hepfit.studies.counting.background import RULES
 from hepfit.studies.counting.luminosity import TESTS
 from hepfit.studies.counting.window_scan import SNAPS
+from hepfit.studies.differential.spectrum import checked_regularisation
 from hepfit.studies.signal_scans.mass_scan import checked_global_toys
 from hepfit.workspace import Workspace
 
@@ -37,6 +39,8 @@ class Option:
     """Refuses a value that does not suit the model, without fitting anything."""
     from_words: Callable[[list[str]], object] | None = None
     """Makes the value from several words of the command line, where it is no single number or word."""
+    has_histograms: bool = False
+    """Whether text in its value names a histogram in a file."""
 
     def refuse_if_bad(self, workspace: Workspace, value: object) -> None:
         if self.check:
@@ -55,11 +59,22 @@ def checked_seed(seed: int) -> int:
     return seed
 
 
-def _check_parameters(workspace: Workspace, names: str | list[str]) -> None:
-    if isinstance(names, str):
-        names = [names]
-    for name in names:
+def _check_parameters(workspace: Workspace, names: str | Collection[str]) -> None:
+    for name in [names] if isinstance(names, str) else names:
         choose("parameter", name, workspace.parameters)
+
+
+def _check_formulas(workspace: Workspace, formulas: str | list[str] | dict[str, str]) -> None:
+    if isinstance(formulas, dict):
+        formulas = list(formulas.values())
+    for formula in [formulas] if isinstance(formulas, str) else formulas:
+        if formula not in workspace.parameters:
+            measurable_of(workspace.problem, formula)
+
+
+def _check_tested(workspace: Workspace, value: float) -> None:
+    if value < 0 and all(StrengthScale.of(each).is_plain for each in workspace.parameters.values()):
+        raise HepfitError(f"the signal strength to test cannot be negative, as {value:g} is")
 
 
 def _check_backgrounds(workspace: Workspace, functions: list[str]) -> None:
@@ -90,6 +105,22 @@ def _assignments(words: list[str]) -> dict[str, float]:
 
 def _templates(words: list[str]) -> dict[str, str]:
     return dict(word.split("=", 1) for word in words)
+
+
+def _priors(words: list[str]) -> dict[str, str | list[float]]:
+    return {name: _numbers(prior.split(":")) if ":" in prior else prior for name, prior in _templates(words).items()}
+
+
+def _one_or_by_name(words: list[str]) -> str | list[float] | dict[str, str]:
+    """A histogram in a file, one for each name, or numbers."""
+    if all("=" in word for word in words):
+        return _templates(words)
+    return words[0] if len(words) == 1 else _numbers(words)
+
+
+def _strength_or_auto(words: list[str]) -> float | str:
+    (word,) = words
+    return word if word == "auto" else float(word)
 
 
 def _groups(words: list[str]) -> dict[str, list[str]]:
@@ -133,12 +164,15 @@ FUNCTIONS = Option(
 
 # Fits and their diagnostics
 POI = Option("poi", str, "The parameter of interest.", check_in_workspace=_check_parameters)
-NAME = Option("name", str, "The parameter; by default the one of interest.", check_in_workspace=_check_parameters)
+MEASURED = Option("poi", str, "The parameter of interest, or a formula.", check_in_workspace=_check_formulas)
+NAME = Option(
+    "name", str, "A parameter or formula; by default the one of interest.", check_in_workspace=_check_formulas
+)
 NAMES = Option(
     "name",
     str | list[str],
-    "One parameter, or two; by default the one of interest.",
-    check_in_workspace=_check_parameters,
+    "One parameter or formula, or two; by default the one of interest.",
+    check_in_workspace=_check_formulas,
     from_words=list,
 )
 VALUES = Option("values", list[float] | list[list[float]], "The values to scan.", from_words=_numbers)
@@ -148,11 +182,61 @@ BY_BIN = Option("by_bin", bool, "Show every bin.")
 GROUPS = Option("groups", dict[str, list[str] | str], "Groups of parameters, as NAME=PATTERN.", from_words=_groups)
 CHANNEL_GROUPS = replace(GROUPS, help="Channels that share a strength, as NAME=PATTERN.")
 
+# Measurements
+QUANTITIES = Option(
+    "quantities",
+    str | list[str] | dict[str, str],
+    "Parameters or formulas; by default those of interest.",
+    check_in_workspace=_check_formulas,
+    from_words=list,
+)
+POINT = Option(
+    "point",
+    dict[str, float],
+    "The point to test, as NAME=VALUE; by default the nominal signal.",
+    check_in_workspace=_check_parameters,
+    from_words=_assignments,
+)
+DIFFERENTIAL_OPTIONS = (
+    Option(
+        "truth",
+        str | list[Any],
+        "The predicted cross-section in each true bin, as file.root:name.",
+        from_words=_one_or_by_name,
+        has_histograms=True,
+    ),
+    Option(
+        "response",
+        str | list[Any] | dict[str, Any],
+        "The response matrix, as file.root:name or as CHANNEL=file.root:name.",
+        from_words=_one_or_by_name,
+        has_histograms=True,
+    ),
+    Option(
+        "regularisation",
+        float | str,
+        "A strength, or auto; none by default.",
+        check=checked_regularisation,
+        from_words=_strength_or_auto,
+    ),
+    Option("normalise", bool, "Divide by the total."),
+)
+PRIORS = Option(
+    "priors",
+    dict[str, str | list[float | None]],
+    "Priors, as NAME=LOWER:UPPER or NAME=FORMULA.",
+    check_in_workspace=_check_parameters,
+    from_words=_priors,
+)
+DRAWS = Option("draws", int, "The draws of each chain; by default as many as it needs.")
+
 # Tests and limits
 CL = Option("cl", float, "The confidence level, such as 0.95.", check=checked_cl)
 METHOD = Option("method", str, f"One of {', '.join(METHODS)}.", check=lambda name: choose("method", name, METHODS))
 RNG = Option("rng", int, "The seed of pseudo-data.", check=checked_seed)
-VALUE = Option("value", float, "The signal strength to test; 1 by default.", check=checked_strength)
+VALUE = Option(
+    "value", float, "The signal strength to test; by default the nominal one.", check_in_workspace=_check_tested
+)
 STATISTIC = Option("statistic", str, "profile or simple.", check=lambda name: choose("statistic", name, STATISTICS))
 TOYS = Option("toys", int, "How many toys, for each hypothesis.", check=checked_toys)
 PRECISION = Option("precision", float, "The precision that toys aim at, in place of their number.")
@@ -161,7 +245,9 @@ TEST_OPTIONS = (POI, METHOD, STATISTIC, TOYS, PRECISION, RNG)
 
 # Scans over signals
 SIGNAL_OPTIONS = (
-    Option("signals", dict[str, Any], "The templates, as MASS=file.root:name.", from_words=_templates),
+    Option(
+        "signals", dict[str, Any], "The templates, as MASS=file.root:name.", from_words=_templates, has_histograms=True
+    ),
     Option("masses", list[float], "The masses to test; by default the templates' own.", from_words=_numbers),
     Option("points", int, "Test this many evenly spaced masses, from the first to the last."),
 )

@@ -15,6 +15,8 @@ from hepfit.config.step_options import (
     CHANNEL_GROUPS,
     CL,
     COMMON_OPTIONS,
+    DIFFERENTIAL_OPTIONS,
+    DRAWS,
     EXPECTED,
     FAMILIES,
     FLOOR,
@@ -24,12 +26,16 @@ from hepfit.config.step_options import (
     LEVEL,
     LUMINOSITY_OPTIONS,
     MASS_OPTIONS,
+    MEASURED,
     METHOD,
     NAME,
     NAMES,
     POI,
+    POINT,
     POINTS,
     PRECISION,
+    PRIORS,
+    QUANTITIES,
     RECOVERY_OPTIONS,
     RNG,
     SPURIOUS_OPTIONS,
@@ -43,18 +49,21 @@ from hepfit.config.step_options import (
     Option,
     one_of,
 )
+from hepfit.inference.bayes.posterior import posterior
 from hepfit.inference.diagnostics.breakdown import BREAKDOWN_METHODS, breakdown
 from hepfit.inference.diagnostics.goodness_tests import goodness_tests
 from hepfit.inference.diagnostics.impacts import IMPACT_METHODS, impacts
 from hepfit.inference.diagnostics.pulls import correlations, pulls
 from hepfit.inference.fits.fitting import fit
 from hepfit.inference.fits.scan import scan
+from hepfit.inference.hypothesis_tests.compatibility import COMPATIBILITY_METHODS, compatibility
 from hepfit.inference.hypothesis_tests.distribution import distribution
 from hepfit.inference.hypothesis_tests.exclusion import exclusion
 from hepfit.inference.hypothesis_tests.feldman_cousins import feldman_cousins
 from hepfit.inference.hypothesis_tests.limits import upper_limit
 from hepfit.inference.hypothesis_tests.significance import significance
 from hepfit.inference.intervals import INTERVAL_METHODS, interval
+from hepfit.inference.measurement import measure
 from hepfit.results import Result
 from hepfit.studies.backgrounds.compare_functions import REGIONS, compare_functions
 from hepfit.studies.backgrounds.recovery import background_recovery
@@ -66,6 +75,7 @@ from hepfit.studies.counting.best_window import CRITERIA, best_window
 from hepfit.studies.counting.experiment import counting
 from hepfit.studies.counting.luminosity import discovery_luminosity
 from hepfit.studies.counting.poisson_interval import CONSTRUCTIONS, poisson_interval
+from hepfit.studies.differential.spectrum import differential
 from hepfit.studies.sidebands.estimate import sideband_estimate
 from hepfit.studies.signal_scans.mass_scan import mass_scan
 from hepfit.studies.yield_tables import yields
@@ -105,16 +115,27 @@ def _can_test(workspace: Workspace) -> bool:
     return workspace.poi is not None and not workspace.parameters[workspace.poi].fixed
 
 
+def free_pois(workspace: Workspace) -> list[str]:
+    return [name for name in workspace.pois if not workspace.parameters[name].fixed]
+
+
+def _has_several_pois(workspace: Workspace) -> bool:
+    return _has_data(workspace) and len(free_pois(workspace)) > 1 and _is_small(workspace)
+
+
 def _can_measure(workspace: Workspace) -> bool:
     return _has_data(workspace) and _can_test(workspace)
 
 
-def _worth_diagnosing(workspace: Workspace) -> bool:
-    free = [parameter for parameter in workspace.parameters.values() if not parameter.fixed]
+def _is_small(workspace: Workspace) -> bool:
+    free = sum(not parameter.fixed for parameter in workspace.parameters.values())
     bins = sum(channel.bins for channel in workspace.channels)
-    if len(free) > MOST_PARAMETERS_TO_DIAGNOSE or bins > MOST_BINS_TO_DIAGNOSE:
-        return False
-    return _has_data(workspace) and any(parameter.constraint for parameter in free)
+    return free <= MOST_PARAMETERS_TO_DIAGNOSE and bins <= MOST_BINS_TO_DIAGNOSE
+
+
+def _worth_diagnosing(workspace: Workspace) -> bool:
+    has_constraints = any(each.constraint and not each.fixed for each in workspace.parameters.values())
+    return _has_data(workspace) and has_constraints and _is_small(workspace)
 
 
 def _worth_ranking(workspace: Workspace) -> bool:
@@ -145,11 +166,13 @@ STEPS = {
     "impacts": Step(
         impacts,
         "Rank the nuisance parameters.",
-        (POI, one_of("method", IMPACT_METHODS)),
+        (MEASURED, one_of("method", IMPACT_METHODS)),
         by_default=_worth_ranking,
         long=True,
     ),
-    "breakdown": Step(breakdown, "Split the error by its sources.", (GROUPS, POI, one_of("method", BREAKDOWN_METHODS))),
+    "breakdown": Step(
+        breakdown, "Split the error by its sources.", (GROUPS, MEASURED, one_of("method", BREAKDOWN_METHODS))
+    ),
     "yields": Step(yields, "Tabulate pre- and post-fit yields.", (BY_BIN,), by_default=_worth_diagnosing),
     "goodness_tests": Step(goodness_tests, "Test the goodness of fit in three ways.", (TOYS, RNG), long=True),
     "channel_compatibility": Step(
@@ -164,6 +187,16 @@ STEPS = {
         poisson_interval, "Find the window's signal interval.", (CL, one_of("method", CONSTRUCTIONS), BACKGROUND)
     ),
     "fit": Step(fit, "Fit all parameters to the data.", (FUNCTIONS, RNG), by_default=_has_data, long=True),
+    "measure": Step(measure, "Measure several parameters or formulas.", (QUANTITIES,), by_default=_has_several_pois),
+    "compatibility": Step(
+        compatibility,
+        "Test a point, such as the Standard Model.",
+        (POINT, one_of("method", COMPATIBILITY_METHODS), TOYS, RNG),
+        by_default=_has_several_pois,
+        long=True,
+    ),
+    "differential": Step(differential, "Measure a differential cross-section.", DIFFERENTIAL_OPTIONS),
+    "posterior": Step(posterior, "Find credible intervals and limits.", (PRIORS, DRAWS, RNG)),
     "interval": Step(
         interval,
         "Find a confidence interval.",

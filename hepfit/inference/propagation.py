@@ -1,6 +1,6 @@
 """Linear propagation of a covariance to the yields of samples, never dense in the per-bin parameters."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from hepfit.errors import FitError
 from hepfit.likelihood.base import Inverse, Mask
+from hepfit.model.correlations import CorrelatedGroup
 from hepfit.results import Array
 
 if TYPE_CHECKING:
@@ -21,23 +22,27 @@ STEP = 1e-4
 
 
 @dataclass(frozen=True)
-class Uncorrelated:
-    """A diagonal covariance."""
+class SparseCovariance:
+    """It is diagonal, but for the groups of correlated constraints."""
 
     variances: Array
+    groups: Sequence[CorrelatedGroup] = ()
 
     @property
     def matrix(self) -> Array:
-        return np.diag(self.variances)
+        return np.array([self.times(line) for line in np.eye(len(self.variances))])
 
     def times(self, vector: Array) -> Array:
-        return self.variances * vector
+        product, is_free = self.variances * vector, self.variances > 0
+        for group in self.groups:
+            product[group.parameters] = group.covariance @ (is_free * vector)[group.parameters]
+        return np.asarray(is_free * product)
 
 
-def prefit_covariance(likelihood: "CompiledLikelihood") -> Uncorrelated:
-    """The constraints' widths. Free factors and fixed parameters have none."""
+def prefit_covariance(likelihood: "CompiledLikelihood") -> SparseCovariance:
+    """That of the constraints. Free factors and fixed parameters have none."""
     widths = np.array([p.constraint.width if p.constraint else 0.0 for p in likelihood.parameters])
-    return Uncorrelated(np.where(likelihood.bounds.held, 0.0, widths**2))
+    return SparseCovariance(np.where(likelihood.bounds.held, 0.0, widths**2), likelihood.correlated)
 
 
 class _Layer(NamedTuple):
@@ -51,7 +56,7 @@ class _Layer(NamedTuple):
     """Of each quantity by the parameter of its row."""
 
 
-class _Slopes(NamedTuple):
+class Slopes(NamedTuple):
     """Of quantities that each belong to one row."""
 
     globals_: Indices
@@ -60,10 +65,18 @@ class _Slopes(NamedTuple):
     """A line for each of them."""
     layers: list[_Layer]
 
+    def of_sum(self, chosen: slice | Mask, rows: Indices, parameters: int) -> Array:
+        """The gradient of the sum of some of the quantities, given the row of each."""
+        gradient = np.zeros(parameters)
+        gradient[self.globals_] = self.by_globals[:, chosen].sum(axis=1)
+        for layer in self.layers:
+            np.add.at(gradient, layer.parameters[rows[chosen]], layer.slopes[chosen])
+        return gradient
 
-def _slopes(
+
+def slopes_of(
     likelihood: "CompiledLikelihood", point: Array, inverse: Inverse, lines: Callable[[Array], Array], rows: Indices
-) -> _Slopes:
+) -> Slopes:
     errors = np.sqrt(inverse.variances)
     first_locals, local_counts = likelihood.packed.rows["local"], likelihood.packed.rows["locals"]
     globals_ = np.flatnonzero(errors[: len(point) - local_counts.sum()] > 0)
@@ -84,14 +97,14 @@ def _slopes(
         present = local_counts > rank
         parameters = np.where(present, first_locals + rank, 0)
         layers.append(_Layer(present, parameters, slopes_by(parameters[present], parameters[rows]) * present[rows]))
-    return _Slopes(globals_, by_globals, layers)
+    return Slopes(globals_, by_globals, layers)
 
 
 def covariance_of(
     likelihood: "CompiledLikelihood", point: Array, inverse: Inverse, lines: Callable[[Array], Array], rows: Indices
 ) -> Array:
     """J V J' of quantities that each belong to one row, where J are their slopes. See `propagated`."""
-    slopes = _slopes(likelihood, point, inverse, lines, rows)
+    slopes = slopes_of(likelihood, point, inverse, lines, rows)
     covariance = np.empty((len(rows), len(rows)))
     for index, row in enumerate(rows):
         gradient = np.zeros(len(point))
@@ -123,7 +136,7 @@ def propagated(
         rows: The row of each.
         sums: The places at which each sum starts; it runs to the next.
     """
-    globals_, global_slopes, layers = _slopes(likelihood, point, inverse, lines, rows)
+    globals_, global_slopes, layers = slopes = slopes_of(likelihood, point, inverse, lines, rows)
 
     # g' V g
     global_covariances = np.empty((len(globals_), len(point)))
@@ -141,10 +154,7 @@ def propagated(
 
     sum_variances = []
     for start, stop in zip(sums, [*sums[1:], len(rows)], strict=True):
-        gradient = np.zeros(len(point))
-        gradient[globals_] = global_slopes[:, start:stop].sum(axis=1)
-        for layer in layers:
-            np.add.at(gradient, layer.parameters[rows[start:stop]], layer.slopes[start:stop])
+        gradient = slopes.of_sum(slice(start, stop), rows, len(point))
         sum_variances.append(gradient @ inverse.times(gradient))
 
     if not np.isfinite([*variances, *sum_variances]).all():

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from hepfit.errors import FitError, HepfitError, choose
 from hepfit.likelihood.sampling import SamplingDistribution
 from hepfit.model.cells import Cells
+from hepfit.model.correlations import correlated_groups
 from hepfit.model.dataset import Dataset
 from hepfit.model.dataset import Mask as Mask
 from hepfit.model.histogram import finite
@@ -136,6 +137,7 @@ class Likelihood(ABC):
             np.array([parameter.fixed for parameter in self.parameters], dtype=bool),
         )
         self.unconstrained = np.array([p.constraint is None for p in self.parameters], dtype=bool)
+        self.correlated = correlated_groups(self.parameters)
         self.bin_modifiers: Mapping[str, str] = {}
         """For each parameter that belongs to a bin, the name of its modifier."""
         self.discrete: list[str] = []
@@ -171,6 +173,17 @@ class Likelihood(ABC):
     def on_cells(self, cells: Mapping[str, Cells]) -> "Likelihood":
         """Without data, and with these cells for the bins of some unbinned channels."""
         return self
+
+    def as_strength(self, name: str) -> "Likelihood":
+        """With a parameter of interest counted so that it is 0 for the background and 1 for the signal."""
+        raise HepfitError(f"{name!r} can be tested in this fit only with its background at 0 and its signal at 1")
+
+    def auxiliary_slopes(self, index: int) -> Array | None:
+        """If a parameter's constraint is correlated: how the mean of its auxiliary datum follows all parameters."""
+        for group in self.correlated:
+            for line in group.whitening[group.parameters == index]:
+                return np.bincount(group.parameters, line, len(self.names)).astype(float)
+        return None
 
     def mean(self, point: Array) -> Array:
         """Of each bin and auxiliary datum, at this point."""

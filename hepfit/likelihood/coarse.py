@@ -1,13 +1,16 @@
 """A problem's twin for toys, whose unbinned channels have a few `coarse_cells` in place of their fine bins."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from hepfit.formula import tree
+from hepfit.formula.functions import evaluate
 from hepfit.likelihood.problem import Problem
 from hepfit.model.cells import Cells
-from hepfit.model.coarse_cells import coarse_cells
+from hepfit.model.coarse_cells import Densities, coarse_cells
 from hepfit.model.fine_bins import regrouped
 from hepfit.results import Array
 
@@ -25,22 +28,23 @@ def can_be_coarse(problem: Problem) -> bool:
     return has_events and all(part.binned.has_derivatives and not part.has_roaming_peak for part in parts)
 
 
-def coarse_twin(problem: Problem, point: Array) -> Problem | None:
-    """For toys near this point, unless nothing is gained."""
-    cells = _cells_of(problem, point)
+def coarse_twin(problem: Problem, background: Array, with_signal: Array) -> Problem | None:
+    """For toys near these points, unless no channel can have such cells."""
+    cells = _cells_of(problem, background, with_signal)
     if not cells:
         return None
     twin = problem.likelihood.on_cells(cells)
     coarse = replace(problem, likelihood=twin, data=twin.observed)
-    return replace(coarse, left_out=_in_twin(problem, coarse, problem.left_out.astype(float), point) > 1e-6)
+    return replace(coarse, left_out=_in_twin(problem, coarse, problem.left_out.astype(float), background) > 1e-6)
 
 
-def _cells_of(problem: Problem, point: Array) -> dict[str, Cells]:
-    parts = problem.likelihood.parts(point)
+def _cells_of(problem: Problem, background: Array, with_signal: Array) -> dict[str, Cells]:
+    parts = problem.likelihood.parts(background)
     first, _ = parts[0]
+    points = [problem.likelihood.parts(point)[0][1] for point in (background, with_signal)]
     weights = first.by_channel(np.where(problem.left_out, 0.0, first.noise.widths[: first.bins]))
-    events = first.by_channel(np.nan_to_num(problem.mean(point) / first.noise.widths))
     values = [dict(zip(part.names, own.tolist(), strict=True)) for part, own in parts]
+    observed = {each.channel: each.events.x for each in problem.data.events}
     found = {}
     for index, channel in enumerate(first.model.channels):
         if channel.unbinned and not channel.observables:
@@ -49,8 +53,24 @@ def _cells_of(problem: Problem, point: Array) -> dict[str, Cells]:
                 for (part, _), own in zip(parts, values, strict=True)
                 for shape in part.model.channels[index].shapes
             ]
-            found[channel.name] = coarse_cells(channel.edges, weights[channel.name], shapes, events[channel.name])
+            densities = Densities(*(_density(first, index, point) for point in points))
+            events = observed.get(channel.name, np.empty(0))
+            found[channel.name] = coarse_cells(channel.edges, weights[channel.name], shapes, densities, events)
     return {name: cells for name, cells in found.items() if cells}
+
+
+def _density(likelihood: "CompiledLikelihood", index: int, point: Array) -> Callable[[Array], Array]:
+    """Of a channel's expected events, whatever their weights."""
+    channel, values = likelihood.model.channels[index], dict(zip(likelihood.names, point.tolist(), strict=True))
+    (sizes,) = likelihood.binned.engine.predict(point[None]).sizes[:, likelihood.packed.channels["sample"][index] :]
+    terms = []
+    for shape, size in zip(channel.shapes, sizes, strict=False):
+        shape = shape.with_panels(values)
+        integrand, lower, upper = shape.normalisation(values)
+        whole = integrand.over(lower, upper)[0] if shape.normalised else 1.0
+        terms.append(float(size * shape.scale / whole) * shape.formula)
+    total = tree.paired("add", terms)
+    return lambda x: evaluate(total, {**values, "x": x}) / channel.weights[np.searchsorted(channel.edges[1:-1], x)]
 
 
 def _in_twin(problem: Problem, twin: Problem, values: Array, point: Array) -> Array:

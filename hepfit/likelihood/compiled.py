@@ -26,12 +26,14 @@ from hepfit.likelihood.valleys.guide import Guide
 from hepfit.likelihood.valleys.peaks import PeakGuide
 from hepfit.likelihood.valleys.search import ValleySearch, guides_of, lowest_minimum
 from hepfit.model.cells import Cells
-from hepfit.model.channel import Channel, Data
+from hepfit.model.channel import Channel, Data, data_of
+from hepfit.model.correlations import whitened
 from hepfit.model.dataset import ChannelEvents, Dataset
 from hepfit.model.measurements import MeasuredChannel
 from hepfit.model.model import Model
 from hepfit.model.modifiers import BinShift, HistoSys
 from hepfit.model.quadrature import ACCURACY
+from hepfit.model.strengths import as_strength
 from hepfit.options import methods_check_options
 from hepfit.results import Array
 
@@ -88,6 +90,9 @@ class CompiledLikelihood(Likelihood):
     def on_cells(self, cells: Mapping[str, Cells]) -> Likelihood:
         edges = {name: own.axes[0] for name, own in cells.items()}
         return type(self)(self.model.with_edges(edges), {}, cells)
+
+    def as_strength(self, name: str) -> Likelihood:
+        return type(self)(as_strength(self.model, name), data_of(self.channels))
 
     def point(self, values: Mapping[str, float] | None = None) -> Array:
         if isinstance(values, Mapping) and self.model.inert:
@@ -155,7 +160,11 @@ class CompiledLikelihood(Likelihood):
 
     def expected_by_sample(self, values: Mapping[str, float] | None = None) -> dict[str, dict[str, Array]]:
         """Each channel's prediction, sample by sample."""
-        point = self.point(values)
+        parts = iter(np.split(self.predict_cells(self.point(values)), np.cumsum(self.packed.samples["rows"])))
+        return {c.name: {sample.name: next(parts) for sample in c.samples} for c in self.model.channels}
+
+    def predict_cells(self, point: Array) -> Array:
+        """The bins of all samples, one sample after another."""
         rows = self.rows_at(point)
         rows.predict(point)
         state, samples, shifts = rows.engine.state, self.packed.samples, self.packed.shifts
@@ -165,8 +174,7 @@ class CompiledLikelihood(Likelihood):
         owners, each = self.packed.shares["sample"], np.repeat(shifts, shifts["shares"])
         places = samples["cell"][owners] + each["row"] - samples["row"][owners]
         np.add.at(cells, places, point[each["parameter"]] * state.sizes[owners] * state.share_slopes)
-        parts = iter(np.split(cells, np.cumsum(samples["rows"])))
-        return {c.name: {sample.name: next(parts) for sample in c.samples} for c in self.model.channels}
+        return np.asarray(cells)
 
     def mean(self, point: Array) -> Array:
         if not self._can_draw:
@@ -176,7 +184,9 @@ class CompiledLikelihood(Likelihood):
         rows.require_fine_cells()
         bins[self.noise.is_count[: self.bins] & (bins < rows.rounding_noise())] = 0.0
         bins[self.masked] = np.nan
-        return np.concatenate([bins, constraints["factor"] * point[constraints["parameter"]]])
+        return np.concatenate(
+            [bins, whitened(constraints["factor"] * point[constraints["parameter"]], self.correlated)]
+        )
 
     def reach(self, index: int, point: Array, data: Dataset) -> float:
         before, moved = self.predict(point), point.copy()

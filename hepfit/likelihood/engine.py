@@ -1,6 +1,7 @@
 """Calling the kernels: their scratch arrays and their BLAS."""
 
 import threading
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -81,6 +82,32 @@ class Engine(threading.local):
         """The value of -ln L, and what else the task asks for, at one or more points."""
         batch = self._batch(_NO_BOUNDS, np.array(points, dtype=float, ndmin=2, order="C"), data)
         return self._call(task, batch)
+
+    def evaluator(self, data: Array) -> Callable[[Array], tuple[float, Array, Array]]:
+        """For very many single points, from any one thread: -ln L, its gradient, and the rows' predictions.
+
+        Each call overwrites the arrays that the last one gave.
+        """
+        own = Engine(self.model)
+        batch = own._batch(_NO_BOUNDS, np.zeros((1, self._parameters)), data)
+        arguments = (
+            Task.GRADIENT.value,
+            own.patience,
+            own._kernel_model,
+            own.state,
+            own.search,
+            own.own,
+            own.shared,
+            batch,
+        )
+        (place,), (gradient,), expected = batch.points, batch.gradients, own.state.expected
+
+        def evaluate(point: Array) -> tuple[float, Array, Array]:
+            place[:] = point
+            run(*arguments)
+            return batch.values[0], gradient, expected
+
+        return evaluate
 
     def predict(self, points: Array) -> Predictions:
         rows = len(self.model.rows)

@@ -65,6 +65,10 @@ class EnvelopeLikelihood(Likelihood):
         members = {label: member.on_cells(cells) for label, member in zip(self.labels, self.members, strict=True)}
         return EnvelopeLikelihood(members, self.shared, self._penalty)
 
+    def as_strength(self, name: str) -> Likelihood:
+        members = {label: member.as_strength(name) for label, member in zip(self.labels, self.members, strict=True)}
+        return EnvelopeLikelihood(members, self.shared, self._penalty)
+
     def _bounds(self, bounds: Bounds, member: int) -> Bounds:
         place = self.places[member]
         return Bounds(bounds.lower[place], bounds.upper[place], bounds.held[place])

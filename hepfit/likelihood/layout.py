@@ -2,7 +2,7 @@
 
 A *row* is one term of one channel, mostly a bin (see `rows`), and a *cell* is one sample in one row:
 
-    cell = size * shape * bin factors        size = normsys factors * formula        row = sum of cells + shifts
+    cell = size * shape * scaling * bin factors      size = normsys factors * formula      row = sum of cells + shifts
 
 Parameters that act on a single row are *local*. They come after the *global* ones, sorted by row.
 A channel's *columns* are the global parameters that act on it. Data are one vector: a number a row
@@ -101,6 +101,7 @@ class SampleRecord(NamedTuple):
     cell: int
     tape: int  # of the formula in its size
     shape: int  # the tape of its shape, or `ABSENT`
+    scaling: int  # the tape of its formula for each bin, or `ABSENT`
     norm: int
     norms: int
     morph: int
@@ -171,13 +172,19 @@ class RowRecord(NamedTuple):
 
 
 class ConstraintRecord(NamedTuple):
-    """The prediction is factor * parameter. A Gaussian's width is `below` or `above`, as that lies to the datum."""
+    """The prediction is factor * parameter. A Gaussian's width is `below` or `above`, as that lies to the datum.
+
+    That of a correlated one is a sum over the `members` of its group, with its line of the matrix W.
+    """
 
     parameter: int
     cost: Cost
     below: float
     above: float
     factor: float
+    member: int = 0  # where they start in `Packed.columns`
+    members: int = 0
+    line: int = 0  # where it starts in `Packed.whitenings`
 
 
 class TapeRecord(NamedTuple):
@@ -264,8 +271,12 @@ class Packed(NamedTuple):
     samples: Records
     rows: Records
     constraints: Records
+    whitenings: Array
+    """For each correlated constraint: its line of W, and then that of W'W."""
+    tilts: Array
+    """Nothing, or for each parameter the slope of a term that is added to -ln L."""
     columns: Columns
-    """Each channel's global parameters, in rising order."""
+    """Each channel's global parameters in rising order, and those of each group of correlated constraints."""
     column_of: Integers
     """For each channel and global parameter, its column."""
     nominal: Array
@@ -301,6 +312,7 @@ class State(NamedTuple):
     sizes: Array
     shapes: Array
     cell_factors: Array
+    """For each cell: its scaling times its bin factors."""
     spreads: Array
     """For each shift, its root."""
     share_slopes: Array

@@ -33,6 +33,7 @@ from hepfit.likelihood.morphs import Morphing, morphing_of
 from hepfit.likelihood.rows import Rows
 from hepfit.likelihood.shape_nodes import ShapeNodes
 from hepfit.model.channel import Channel
+from hepfit.model.correlations import correlated_groups
 from hepfit.model.model import Model
 from hepfit.model.modifiers import (
     BinFactor,
@@ -41,6 +42,7 @@ from hepfit.model.modifiers import (
     LogNormal,
     Morph,
     NormSys,
+    Parabola,
     Systematic,
     polynomial_within_one_sigma,
 )
@@ -50,6 +52,9 @@ from hepfit.results import Array
 
 Slot = tuple[str, str]
 """The names of a channel and of a sample in it."""
+
+PARABOLA_SHARPNESS, CURVATURE_OF_SMOOTH_ABS = 1e-6, 1.875
+"""Well within its rounded range, the kernels' smooth_abs(a) is 1.875 sharpness a^2."""
 
 Element = TypeVar("Element", bound=np.generic)
 
@@ -218,6 +223,7 @@ class _Packer:
             cell=self.nominal.extend(nominal),
             tape=size_tape,
             shape=shape_tape,
+            scaling=self.add_scaling(sample),
             norm=first_norm,
             norms=self.norms.size - first_norm,
             morph=first_morph,
@@ -256,8 +262,12 @@ class _Packer:
         acting = (up != 0).any(axis=1) | (down != 0).any(axis=1)
         morphs = self.records_of(modifiers, layout.MORPH)
         morphs["sharpness"] = [1 / m.smooth_range if isinstance(m, Morph) else 1.0 for m in modifiers]
+        odd, even = 0.5 * (up - down), 0.5 * (up + down)
+        is_parabola = np.array([type(modifier) is Parabola for modifier in modifiers], dtype=bool)
+        morphs["sharpness"][is_parabola] = PARABOLA_SHARPNESS
+        even[is_parabola] /= PARABOLA_SHARPNESS * CURVATURE_OF_SMOOTH_ABS
+        odd, even = odd[acting], even[acting]
         self.morphs.extend(morphs[acting])
-        odd, even = 0.5 * (up - down)[acting], 0.5 * (up + down)[acting]
         self.morph_blocks.extend(np.concatenate([odd, even]).T.ravel())
         self.roundings.extend(morphing.roundings() if morphing.link is Link.FLOOR else np.zeros(len(nominal)))
         return morphing
@@ -284,6 +294,18 @@ class _Packer:
                 total=Total.ALL_POINTS,
             )
         return self.tape_of_formula[formula]
+
+    def add_scaling(self, sample: Sample) -> int:
+        """The tape of the product of its formulas for each bin. Their coefficients become columns."""
+        if not sample.bin_formulas:
+            return ABSENT
+        factors, columns = [], [np.ones(len(sample.histogram))]
+        for modifier in sample.bin_formulas:
+            places = range(len(columns) - 1, len(columns) - 1 + len(modifier.terms))
+            factors.append(modifier.with_coefficients(list(map(column, places))))
+            columns += modifier.coefficients
+        formula, rows = tree.paired("multiply", factors), len(sample.histogram)
+        return self.add_tape(formula, formula.names(), (), rows, columns, np.arange(rows), Total.NONE)
 
     def add_shape(self, nodes: ShapeNodes) -> int:
         """The nodes' moves, and what depends on x alone, become columns. Fixed parameters get no derivatives."""
@@ -355,23 +377,33 @@ class _Packer:
         bends = np.ones(self.globals, dtype=layout.BEND)
         globals_ = islice(self.model.parameters.values(), self.globals)
         bends["curvature"] = [p.constraint.width**-2 if p.constraint else 0.0 for p in globals_]
+        bends["morph_sharpness"][morphs["parameter"][morphs["sharpness"] == PARABOLA_SHARPNESS]] = PARABOLA_SHARPNESS
         np.maximum.at(bends["morph_sharpness"], morphs["parameter"], morphs["sharpness"])
         bends["factor_sharpness"] = bends["morph_sharpness"]
         bends["factor_sharpness"][norms["parameter"][norms["logarithmic"] > 0]] = LOG_NORMAL_SHARPNESS
         return bends
 
+    def constraints(self) -> tuple[Records, Array]:
+        parameters, whitenings = self.model.parameters.values(), _GrowingArray(np.dtype(np.float64))
+        records = [_constraint_record(i, each.constraint) for i, each in enumerate(parameters) if each.constraint]
+        for group in correlated_groups(parameters):
+            member, lines = self.columns.extend(group.parameters), np.hstack([group.whitening, group.precision])
+            for place, parameter, line in zip(group.constraints, group.parameters, lines, strict=True):
+                start = whitenings.extend(line)
+                records[place] = ConstraintRecord(parameter, Cost.GAUSSIAN, 1.0, 1.0, 1.0, member, len(lines), start)
+        return np.array(records, dtype=layout.CONSTRAINT), whitenings.joined()
+
     def finish(self) -> Packed:
         norms, morphs = self.norms.joined(), self.morphs.joined()
         _interpolate(norms, np.array(self.norm_highs, dtype=float), np.array(self.norm_lows, dtype=float))
-        constraints = []
-        for index, parameter in enumerate(self.model.parameters.values()):
-            if parameter.constraint:
-                constraints.append(_constraint_record(index, parameter.constraint))
+        constraints, whitenings = self.constraints()
         return Packed(
             channels=np.array(self.channels, dtype=layout.CHANNEL),
             samples=np.array(self.samples, dtype=layout.SAMPLE),
             rows=self.rows.joined(),
-            constraints=np.array(constraints, dtype=layout.CONSTRAINT),
+            constraints=constraints,
+            whitenings=whitenings,
+            tilts=np.empty(0),
             columns=self.columns.joined(),
             column_of=np.array(self.column_of),
             nominal=self.nominal.joined(),

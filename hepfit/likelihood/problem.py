@@ -16,6 +16,7 @@ from hepfit.formula.tree import Node
 from hepfit.likelihood.base import Bounds, Likelihood, Mask, Minimum
 from hepfit.model.dataset import Dataset
 from hepfit.model.parameter import Parameter
+from hepfit.model.strengths import StrengthScale
 from hepfit.results import Array
 
 if TYPE_CHECKING:
@@ -89,6 +90,17 @@ class Problem(ProblemSource):
         """With all other bins left out, as in a fit of side-bands."""
         return replace(self, left_out=self.left_out | ~bins).with_data(self.data)
 
+    def as_strength(self, index: int) -> Self:
+        """With a parameter counted so that it is 0 for the background and 1 for the signal."""
+        scale = StrengthScale.of(self.parameters[index])
+        if scale.is_plain:
+            return self
+        start = self.start_with(index, scale.strength(self.start[index]))
+        ends = sorted(scale.strength(end[index]) for end in (self.bounds.lower, self.bounds.upper))
+        return replace(
+            self.bounding(index, *ends), likelihood=self.likelihood.as_strength(self.names[index]), start=start
+        )
+
     # The parameters
 
     @property
@@ -106,6 +118,10 @@ class Problem(ProblemSource):
     @property
     def pois(self) -> tuple[str, ...]:
         return self.likelihood.pois
+
+    @property
+    def free_pois(self) -> list[str]:
+        return [name for name in self.pois if not self.bounds.held[self.index[name]]]
 
     @property
     def unconstrained(self) -> Mask:
@@ -192,7 +208,10 @@ class Problem(ProblemSource):
 
     def informative(self) -> Mask:
         """The data that bear on a likelihood ratio: no bin that is left out, and no constraint of a held parameter."""
-        return np.concatenate([~self.left_out, ~self.bounds.held[~self.unconstrained]])
+        of_constraints = ~self.bounds.held[~self.unconstrained]
+        for group in self.likelihood.correlated:  # each datum tells of all
+            of_constraints[group.constraints] = True
+        return np.concatenate([~self.left_out, of_constraints])
 
     # Solving it
 

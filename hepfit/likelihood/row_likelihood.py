@@ -1,7 +1,7 @@
 """The likelihood of fixed rows, with fixed nodes for its shapes. This is what the kernels evaluate and minimise."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -86,6 +86,13 @@ class RowLikelihood:
         changed.engine = Engine(changed.packed)
         return changed
 
+    def tilted(self, slopes: Array) -> "RowLikelihood":
+        """With slopes . point added to -ln L."""
+        changed = copy.copy(self)
+        changed.packed = self.packed._replace(tilts=np.array(slopes))
+        changed.engine = Engine(changed.packed)
+        return changed
+
     def vector(self, data: Dataset) -> Array:
         """The data in the order of its rows."""
         if not self.has_events:
@@ -114,8 +121,29 @@ class RowLikelihood:
     def allowed_value(self, point: Array, data: Array) -> float:
         """The same, but infinite where a row without events has a negative prediction and no floor."""
         value = self.value(point, data)
-        is_negative = self.engine.state.expected < -NEGLIGIBLE_COUNT * self.packed.rows["size"]
-        return np.inf if np.any(self.walls(data) & is_negative & (self.packed.rows["floored"] == 0)) else value
+        return np.inf if np.any(self.engine.state.expected < self._least_allowed(data)) else value
+
+    def allowed_values(self, points: Array, data: Array) -> Array:
+        """The same at many points."""
+        values, least = 2 * self.engine.evaluate(Task.VALUE, points, data).values, self._least_allowed(data)
+        if np.isfinite(least).any():
+            values[np.any(self.engine.predict(points).rows < least, axis=1)] = np.inf
+        return values
+
+    def evaluator(self, data: Array) -> Callable[[Array], tuple[float, Array]]:
+        """Half of that, with its gradient, for very many single points. Each call overwrites the last gradient."""
+        evaluate, least = self.engine.evaluator(data), self._least_allowed(data)
+        has_walls = np.isfinite(least).any()
+
+        def allowed(point: Array) -> tuple[float, Array]:
+            height, gradient, expected = evaluate(point)
+            return np.inf if has_walls and (expected < least).any() else height, gradient
+
+        return allowed
+
+    def _least_allowed(self, data: Array) -> Array:
+        rows = self.packed.rows
+        return np.where(self.walls(data) & (rows["floored"] == 0), -NEGLIGIBLE_COUNT * rows["size"], -np.inf)
 
     def walls(self, data: Array) -> Mask:
         """The rows whose cost would fall without end with their prediction: counts of zero."""
@@ -128,10 +156,10 @@ class RowLikelihood:
         unmorphed = np.where(has_morphs, self.packed.nominal, state.shapes)
         with np.errstate(over="ignore", invalid="ignore"):  # as where a fit has run away
             cells = np.abs(np.repeat(state.sizes, samples["rows"]) * unmorphed)
-        return np.asarray(NEGLIGIBLE_COUNT * np.bincount(self._rows_of_cells, cells, self.size))
+        return np.asarray(NEGLIGIBLE_COUNT * np.bincount(self.rows_of_cells, cells, self.size))
 
     @cached_property
-    def _rows_of_cells(self) -> Indices:
+    def rows_of_cells(self) -> Indices:
         samples = self.packed.samples
         offsets = np.repeat(samples["row"] - samples["cell"], samples["rows"])
         return np.asarray(np.arange(len(offsets)) + offsets)

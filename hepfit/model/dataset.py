@@ -1,6 +1,6 @@
 """The data that a likelihood is evaluated on."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hepfit.model.channel import Channel
+from hepfit.model.correlations import correlated_groups, whitened
 from hepfit.model.event_list import EventList
 from hepfit.model.parameter import Parameter
 from hepfit.results import Array
@@ -52,10 +53,11 @@ class Dataset:
     events: tuple[ChannelEvents, ...] = ()
 
     @classmethod
-    def observed(cls, channels: Sequence[Channel], parameters: Iterable[Parameter]) -> Self:
+    def observed(cls, channels: Sequence[Channel], parameters: Collection[Parameter]) -> Self:
         counts = np.concatenate([channel.counts for channel in channels])
         counts[np.abs(counts) < NO_EVENT] = 0.0
-        auxiliary = [parameter.constraint.observed for parameter in parameters if parameter.constraint]
+        measured = np.array([parameter.constraint.observed for parameter in parameters if parameter.constraint])
+        auxiliary = whitened(measured, correlated_groups(parameters))
         events, first_bin = [], 0
         for channel in channels:
             own = _events_of(channel, first_bin)

@@ -11,7 +11,7 @@ from hepfit.formula.parser import parse
 from hepfit.model.channel import Channel
 from hepfit.model.formula_starts import with_start_for
 from hepfit.model.histogram import finite
-from hepfit.model.modifiers import Formula, Modifier, NormFactor
+from hepfit.model.modifiers import BinFormula, Formula, Modifier, NormFactor
 from hepfit.model.parameter import Parameter
 from hepfit.model.placed_shape import Anchor, PlacedShape
 from hepfit.model.sample import Sample, checked_name
@@ -29,7 +29,7 @@ def with_definitions(known: Definitions, new: Mapping[str, object]) -> Definitio
         with located(f"the definition of {checked_name(name, 'parameter')!r}"):
             if name in definitions:
                 raise HepfitError("it has one already; define it once")
-            formula = _bounded(_formula_of(given).substituted(definitions))
+            formula = _bounded(formula_of(given).substituted(definitions))
             if name in formula.names():
                 raise HepfitError("it depends on itself; give the new parameter another name")
             definitions = {other: _bounded(each.substituted({name: formula})) for other, each in definitions.items()}
@@ -37,7 +37,7 @@ def with_definitions(known: Definitions, new: Mapping[str, object]) -> Definitio
     return definitions
 
 
-def _formula_of(given: object) -> tree.Node:
+def formula_of(given: object) -> tree.Node:
     if isinstance(given, tree.Node):
         return given
     if isinstance(given, Real):
@@ -60,10 +60,13 @@ def derived(channel: Channel, definitions: Definitions) -> Channel:
     samples = []
     for sample in channel.samples:
         with located(f"channel {channel.name!r}, sample {sample.name!r}"):
-            nominal = _derived_shape(sample.shape, definitions) if sample.shape else sample.nominal
-            modifiers = _derived_modifiers(sample, definitions)
-        samples.append(Sample(sample.name, nominal, modifiers))
+            samples.append(derived_sample(sample, definitions))
     return replace(channel, samples=tuple(samples))
+
+
+def derived_sample(sample: Sample, definitions: Definitions) -> Sample:
+    nominal = _derived_shape(sample.shape, definitions) if sample.shape else sample.nominal
+    return Sample(sample.name, nominal, _derived_modifiers(sample, definitions))
 
 
 def _derived_modifiers(sample: Sample, definitions: Definitions) -> list[Modifier]:
@@ -72,6 +75,8 @@ def _derived_modifiers(sample: Sample, definitions: Definitions) -> list[Modifie
     for modifier in sample.modifiers:
         if definitions.keys().isdisjoint(modifier.names()):
             kept.append(modifier)
+        elif isinstance(modifier, BinFormula):
+            kept.append(modifier.substituted(definitions))
         elif isinstance(modifier, NormFactor | Formula):
             factors.append(modifier.formula.substituted(definitions))
         else:

@@ -10,7 +10,6 @@ from dataclasses import replace
 import numpy as np
 
 from hepfit.model.edges import EDGE_TOLERANCE
-from hepfit.model.landmarks import breaks_of
 from hepfit.model.placed_shape import PlacedShape
 from hepfit.results import Array
 
@@ -61,7 +60,7 @@ def regrouped(values: Array, edges: Array, new_edges: Array) -> Array:
 def resolving(edges: Array, shapes: Sequence[PlacedShape]) -> Array:
     """These edges, with as many more as the shapes need at their starts."""
     for shape in shapes:
-        edges = with_cuts(edges, breaks_of(shape.formula))
+        edges = with_cuts(edges, shape.steps())
         for _ in range(MOST_HALVINGS):
             middles = (edges[:-1] + edges[1:]) / 2
             halved = np.append(np.column_stack([edges[:-1], middles]), edges[-1])

@@ -21,6 +21,7 @@ from hepfit.model.given_shape import GivenShape
 from hepfit.model.modifiers import (
     BinErrors,
     BinFactor,
+    BinFormula,
     BinShift,
     Choice,
     Formula,
@@ -31,7 +32,7 @@ from hepfit.model.modifiers import (
     ShapeFactor,
     StatError,
 )
-from hepfit.model.parameter import Parameter
+from hepfit.model.parameter import CorrelatedGaussian, Parameter
 from hepfit.model.placed_shape import PlacedShape
 from hepfit.model.sample import Sample, refuse_repeats
 from hepfit.results import Array
@@ -89,6 +90,11 @@ class Model:
     def poi(self) -> str | None:
         return next(iter(self.pois), None)
 
+    def hypothesis(self, strength: float) -> dict[str, float]:
+        """The values of the parameters of interest on the line from the background (0) to the signal (1)."""
+        pois = [self.parameters[name] for name in self.pois]
+        return {poi.name: poi.background + strength * (poi.signal - poi.background) for poi in pois}
+
     def channels_with(self, data: Data) -> tuple[Channel, ...]:
         return tuple(channel.with_data(data.get(channel.name)) for channel in self.channels)
 
@@ -108,7 +114,7 @@ class Model:
     def curved_parameters(self) -> set[str]:
         """Those that some sample's size is not linear in."""
         constrained = frozenset(name for name, each in self.parameters.items() if each.constraint) - set(self.pois)
-        formulas = {sample.size_formula for sample in self.samples}
+        formulas = {sample.scaling_formula for sample in self.samples}
         return set().union(*(curved_names(formula, constrained) for formula in formulas))
 
     @property
@@ -192,9 +198,13 @@ class Model:
                 if not isinstance(changes, Mapping):
                     raise HepfitError(f"its settings must be like {{'start': 1, 'bounds': (0, 5)}}, not {changes!r}")
                 for field in changes:
-                    choose("setting", field, ("start", "bounds", "fixed", "constraint"))
+                    choose("setting", field, ("start", "bounds", "fixed", "constraint", "background", "signal"))
                 for member in members:
                     self.parameters[member] = self._changed(self.parameters[member], changes)
+                    if member in self.bin_modifiers and type(self.parameters[member].constraint) is CorrelatedGaussian:
+                        raise HepfitError(
+                            "it belongs to a bin, so it cannot be correlated; give a `background_covariance`"
+                        )
         self._keep_guessed_yields()
         if any(channel.unbinned for channel in self.channels):
             self.channels = tuple(channel.resolved(self.starts) for channel in self.channels)
@@ -281,7 +291,7 @@ class Model:
 
     def _add_formula_parameters(self, modifiers: Sequence[Modifier]) -> None:
         """A name that nothing else has made is free. One under a root, as in an interference term, gets a bound."""
-        for formula in (modifier.formula for modifier in modifiers if isinstance(modifier, Formula)):
+        for formula in (each.formula for each in modifiers if isinstance(each, Formula | BinFormula)):
             for name in formula.names():
                 self.parameters.setdefault(name, Parameter(name))
             for name in _rooted_names(formula):

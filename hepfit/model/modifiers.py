@@ -5,7 +5,7 @@ Modifiers with the same name share their parameter, across samples and channels.
 
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -133,6 +133,50 @@ class Choice(Factor):
 
 
 @dataclass(frozen=True, eq=False)
+class BinFormula(Modifier):
+    """A factor that differs from bin to bin: 1 + the sum of its terms, each times its coefficient in that bin."""
+
+    terms: tuple[tree.Node, ...]
+    coefficients: tuple[Array, ...]
+    contents: Array
+    """Those of the sample, by which the coefficients of merged bins are averaged."""
+
+    @classmethod
+    def of(cls, terms: Sequence[tree.Node], coefficients: Sequence[Array], contents: Array) -> Self:
+        digest = hashlib.sha256(repr(terms).encode() + np.array(coefficients).tobytes()).hexdigest()
+        return cls(f"scaling {digest[:12]}", tuple(terms), tuple(coefficients), contents)
+
+    @property
+    def formula(self) -> tree.Node:
+        """Without its coefficients."""
+        return self.with_coefficients([tree.constant(1)] * len(self.terms))
+
+    def with_coefficients(self, coefficients: Sequence[tree.Node]) -> tree.Node:
+        return 1 + tree.paired("add", [each * term for each, term in zip(coefficients, self.terms, strict=True)])
+
+    def substituted(self, nodes: Mapping[str, tree.Node]) -> Self:
+        return self.of([term.substituted(nodes) for term in self.terms], self.coefficients, self.contents)
+
+    def attached(self, nominal: Histogram) -> Self:
+        if not 0 < len(self.terms) == len(self.coefficients) or set(map(len, self.arrays())) != {len(nominal)}:
+            raise HepfitError(f"the sample has {len(nominal)} bins, so each term needs as many coefficients")
+        return self
+
+    def arrays(self) -> tuple[Array, ...]:
+        return *self.coefficients, self.contents
+
+    def mapped(self, bins: BinMap) -> Self:
+        is_empty = bins.gathered(self.contents) == 0
+        weights = self.contents.copy()
+        weights[bins.cuts[0] : bins.cuts[-1]][np.repeat(is_empty, np.diff(bins.cuts))] = 1.0
+        coefficients = [bins.gathered(weights * each) / bins.gathered(weights) for each in self.coefficients]
+        return self.of(self.terms, coefficients, bins.values(self.contents))
+
+    def names(self) -> tuple[str, ...]:
+        return self.formula.names()
+
+
+@dataclass(frozen=True, eq=False)
 class Systematic(Modifier):
     """A modifier whose parameter counts standard deviations: `hi` holds at +1 and `lo` at -1."""
 
@@ -226,6 +270,11 @@ class Morph(HistoSys):
     """Within how many sigma it is a polynomial."""
     normalised: bool = True
     """Whether the morphed sample is scaled back to its nominal total."""
+
+
+@dataclass(frozen=True, eq=False)
+class Parabola(HistoSys):
+    """Each bin follows the parabola through `lo`, its nominal content and `hi`, however far the parameter goes."""
 
 
 def can_go_negative(nominal: Array, morphs: Sequence[HistoSys]) -> bool:

@@ -1,7 +1,7 @@
 """Parameters and the auxiliary measurements that constrain them."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from hepfit.errors import HepfitError
@@ -30,6 +30,18 @@ class Gaussian:
     def widths(self) -> tuple[float, float]:
         """One sigma below the centre, and above it."""
         return self.width, self.width
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CorrelatedGaussian(Gaussian):
+    """One of several auxiliary measurements with correlated errors, which `Workspace.correlate` makes.
+
+    The correlation of two of one `group` is the scalar product of their `loadings`. So it needs no names, and holds
+    whichever of them are renamed or pruned.
+    """
+
+    group: str
+    loadings: tuple[float, ...] = field(repr=False)
 
 
 @methods_check_options
@@ -113,6 +125,9 @@ class Parameter:
     bounds: tuple[float, float] = (-math.inf, math.inf)
     fixed: bool = False
     constraint: Constraint | None = None
+    background: float = 0.0
+    signal: float = 1.0
+    """As a parameter of interest, its values under the two hypotheses."""
 
     def changed(self, changes: dict[str, Any]) -> "Parameter":
         """With other fields. A bound of `None` is no bound; a default start moves inside new bounds."""
@@ -138,4 +153,6 @@ class Parameter:
                 "a Gaussian may be written {observed: 0, width: 1}"
             )
         checked = AssumedBounds(lower, upper) if isinstance(bounds, AssumedBounds) else (lower, upper)
-        return Parameter(self.name, start, checked, fixed or lower == upper, constraint)
+        background = finite(changes.get("background", self.background), "the background's value")
+        signal = finite(changes.get("signal", self.signal), "the signal's value")
+        return Parameter(self.name, start, checked, fixed or lower == upper, constraint, background, signal)

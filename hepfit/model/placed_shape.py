@@ -12,7 +12,7 @@ from hepfit.formula import tree
 from hepfit.formula.functions import evaluate
 from hepfit.formula.integrals import has_integrals, with_panels
 from hepfit.model.histogram import BinMap, Histogram
-from hepfit.model.landmarks import landmarks_of
+from hepfit.model.landmarks import breaks_of, landmarks_of
 from hepfit.model.parameter import Parameter
 from hepfit.model.quadrature import Integrand
 from hepfit.results import Array
@@ -125,6 +125,13 @@ class PlacedShape:
     def integrand(self, values: Mapping[str, float], span: tuple[float, float]) -> Integrand:
         landmarks = landmarks_of(self.formula, values, span, is_smooth=self.source.is_smooth)
         return Integrand(self.formula, values, landmarks)
+
+    def steps(self) -> Array:
+        """Where it may jump, at its starts."""
+        if self.source.is_smooth:
+            return breaks_of(self.formula)
+        landmarks = self.integrand(self.starts, self.span).landmarks
+        return np.append(breaks_of(self.formula), [each.position for each in landmarks if each.is_threshold])
 
     def normalisation(self, values: Mapping[str, float]) -> tuple[Integrand, Array, Array]:
         """The integral that it is divided by: the integrand, with its peak at the anchor, and the two ends."""

@@ -11,7 +11,7 @@ import numpy as np
 from hepfit.errors import HepfitError, located
 from hepfit.formula import tree
 from hepfit.model.histogram import BinMap, BlindedHistogram, Histogram, require
-from hepfit.model.modifiers import Factor, HistoSys, Modifier
+from hepfit.model.modifiers import BinFormula, Factor, HistoSys, Modifier
 from hepfit.model.placed_shape import PlacedShape
 from hepfit.model.shape import Shape
 from hepfit.options import methods_check_options
@@ -53,6 +53,8 @@ class Sample:
                 vars(self)["nominal"] = Histogram.read(self.nominal)
             elif any(isinstance(modifier, HistoSys) for modifier in self.modifiers):
                 raise HepfitError("a shape cannot be morphed by histograms; constrain one of its parameters")
+            elif self.bin_formulas:
+                raise HepfitError("a shape cannot be scaled bin by bin; put the parameters into its formula")
             nominal = self.histogram
             if isinstance(nominal, BlindedHistogram):
                 raise HepfitError("blinded data cannot be a prediction; give a histogram with all its bins")
@@ -93,6 +95,15 @@ class Sample:
         if self.shape and self.shape.events:
             factors.append(self.shape.events)
         return reduce(operator.mul, factors, tree.constant(1))
+
+    @property
+    def bin_formulas(self) -> list[BinFormula]:
+        return [modifier for modifier in self.modifiers if type(modifier) is BinFormula]
+
+    @property
+    def scaling_formula(self) -> tree.Node:
+        """The same times its factors that differ from bin to bin, without their coefficients."""
+        return reduce(operator.mul, [modifier.formula for modifier in self.bin_formulas], self.size_formula)
 
     def parameter_names(self) -> set[str]:
         """The names of all that acts on it. A per-bin modifier has one."""

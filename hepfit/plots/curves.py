@@ -64,6 +64,9 @@ def _contours(scan: Scan, ax: Axes) -> None:
         ax.contourf(np.sort(x), np.sort(y), np.sqrt(heights.T), [0, *np.sqrt(levels)], colors=list(CONTOURS.values()))
     (best,) = ax.plot(*scan.best, "+", color=style.INK, markersize=12, markeredgewidth=2)
     entries: list[LegendEntry] = [(best, "Best fit")]
+    if scan.nominal and min(x) <= scan.nominal[0] <= max(x) and min(y) <= scan.nominal[1] <= max(y):
+        (nominal,) = ax.plot(*scan.nominal, "*", color=style.SIGNAL, markersize=12)
+        entries.append((nominal, "Prediction"))
     for cl, colour in CONTOURS.items():
         entries.append((Patch(color=colour), f"{cl:.1%} CL"))
     style.legend(ax, entries)
@@ -87,19 +90,20 @@ def draw_upper_limit(limit: UpperLimit, ax: Axes, labels: Labels, *, log: bool =
 
     poi = labels.parameter(limit.poi)
     _, _, median, _, _ = limit.expected
-    notes = [f"Expected: {poi} < {number(median, 3)}"]
+    sign = "<" if limit.side == "upper" else ">"
+    notes = [f"Expected: {poi} {sign} {number(median, 3)}"]
     if curve.observed is not None:
         (observed,) = ax.plot(curve.values, curve.observed, color=style.INK)
         entries.insert(0, (observed, "Observed"))
         ax.plot(limit.observed, size, "o", color=style.SIGNAL)
-        notes.insert(0, f"Observed: {poi} < {number(limit.observed, 3)}")
+        notes.insert(0, f"Observed: {poi} {sign} {number(limit.observed, 3)}")
     notes[0] += f" at {100 * limit.cl:g}% CL"
     style.add_notes(ax, notes)
 
-    ax.set_xlim(curve.values[0], curve.values[-1])
+    ax.set_xlim(curve.values.min(), curve.values.max())
     if log:
         ax.set(yscale="log", ylim=(size / 50, 1.05))
     else:
         ax.set(yscale="linear", ylim=(0, 1.05))
     style.legend(ax, entries)
-    style.frame(ax, poi, CLS, f"Upper limit ({limit.method})")
+    style.frame(ax, poi, CLS, f"{limit.side.capitalize()} limit ({limit.method})")

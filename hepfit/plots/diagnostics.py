@@ -17,16 +17,14 @@ from hepfit.inference.diagnostics.impacts import Impact, Impacts
 from hepfit.inference.diagnostics.pulls import Correlations, Pull, Pulls
 from hepfit.plots import style
 from hepfit.plots.labels import Labels
+from hepfit.plots.lines import LINE, LONGEST_NAME, add_line_notes, name_lines, width_of
 from hepfit.plots.style import LegendEntry, Look
-from hepfit.plots.text import letters, stacked
+from hepfit.plots.text import stacked
 from hepfit.results import number, with_error
 
 PULL = r"$(\hat\theta - \theta_0)\,/\,\Delta\theta$"
 UP, DOWN = "#3f6fd8", "#5cc8d0"
 BEHIND_TEXT = {"facecolor": "white", "linewidth": 0, "pad": 1}
-LINE = 1.35
-"""The height of a line, in font sizes."""
-LONGEST_NAME = 48
 MOST_LINES = 64
 MOST_COLUMNS = 5
 MOST_FREE = 20
@@ -46,38 +44,6 @@ def _names(parameters: Iterable[str], per_bin: BinParameters, labels: Labels) ->
         else:
             names[name] = labels.parameter(name, LONGEST_NAME)
     return names
-
-
-def _width(names: Iterable[str]) -> float:
-    """The room that these take, in font sizes."""
-    return style.LETTER * max((letters(name) for name in names), default=0)
-
-
-def _name_lines(ax: Axes, names: Sequence[str], x_label: str, title: str = "", *, least_lines: int = 1) -> None:
-    """A named line for each, from the top."""
-    style.frame(ax, x_label, "", title)
-    ax.set_yticks(range(len(names)), names, fontsize="small")
-    ax.set_ylim(max(len(names), least_lines) - 0.4, -0.6)
-    ax.yaxis.minorticks_off()
-    ax.tick_params(axis="y", length=0)
-    ax.tick_params(axis="x", labelsize="small")
-    ax.xaxis.label.set_fontsize("medium")
-    ax.locator_params(axis="x", nbins=5)
-    ax.grid(axis="y", color="black", alpha=0.08, linestyle="-", linewidth=0.8)
-
-
-def _notes(ax: Axes, notes: Sequence[str]) -> None:
-    """A text to the right of each line."""
-    for line, note in enumerate(notes):
-        ax.annotate(
-            note,
-            xy=(1, line),
-            xycoords=ax.get_yaxis_transform(),
-            xytext=(0.5, 0),
-            textcoords="offset fontsize",
-            va="center",
-            fontsize="small",
-        )
 
 
 def _reach(pulls: Sequence[Pull]) -> float:
@@ -144,7 +110,7 @@ def draw_pulls(pulls: Pulls, ax: Axes, labels: Labels) -> None:
         panel.axvline(0, color="grey", linewidth=1)
         _points(panel, column)
         panel.set_xlim(-reach, reach)
-        _name_lines(panel, [names[pull.name] for pull in column], PULL, least_lines=len(columns[0]))
+        name_lines(panel, [names[pull.name] for pull in column], PULL, least_lines=len(columns[0]))
     if columns:
         ax.set_title("Pulls", loc="left")
     if factors:
@@ -167,8 +133,8 @@ def _panels_for_pulls(
     plot_width, labels_height = 16, 7  # of each panel, in font sizes
     width = 0.0
     for column in columns:
-        width += _width(names[pull.name] for pull in column) + plot_width
-    style.resize(ax, max(width + 10, _width(names.values()) + 42), sum(heights) + labels_height * len(heights) + 3)
+        width += width_of(names[pull.name] for pull in column) + plot_width
+    style.resize(ax, max(width + 10, width_of(names.values()) + 42), sum(heights) + labels_height * len(heights) + 3)
     return panels
 
 
@@ -178,8 +144,8 @@ def _free_factors(ax: Axes, factors: Sequence[Pull], names: Mapping[str, str], t
     ax.errorbar(values, range(len(factors)), xerr=errors, **style.POINTS)
     ax.axvline(1, color="grey", linewidth=1, linestyle=":")
     ax.margins(x=0.08)
-    _name_lines(ax, [names[factor.name] for factor in factors], "Fitted value", title)
-    _notes(ax, [str(factor) for factor in factors])
+    name_lines(ax, [names[factor.name] for factor in factors], "Fitted value", title)
+    add_line_notes(ax, [str(factor) for factor in factors])
     if np.abs(values).max() > LARGEST_FACTOR:
         ax.set_xscale("symlog", linthresh=1)
         ticks = SymmetricalLogLocator(linthresh=1, base=10)
@@ -208,12 +174,12 @@ def draw_impacts(impacts: Impacts, ax: Axes, labels: Labels, *, top: int = 20) -
     poi = labels.parameter(impacts.poi)
     title = f"Impacts ({impacts.method})" + _note_on_omitted(len(shown), len(impacts.parameters))
     panel.sharey(ax)
-    _name_lines(panel, names, PULL, least_lines=LEAST_RANKING_LINES)
+    name_lines(panel, names, PULL, least_lines=LEAST_RANKING_LINES)
     panel.tick_params(labelleft=False)
-    _name_lines(ax, names, f"Impact on {poi}", title, least_lines=LEAST_RANKING_LINES)
+    name_lines(ax, names, f"Impact on {poi}", title, least_lines=LEAST_RANKING_LINES)
     style.add_notes(ax, [f"{poi} = {with_error(impacts.value, impacts.error)}"])
     style.legend(ax, entries, columns=2)
-    style.resize(ax, _width(names) + 50, 1.25 * LINE * max(len(shown), LEAST_RANKING_LINES) + 14)
+    style.resize(ax, width_of(names) + 50, 1.25 * LINE * max(len(shown), LEAST_RANKING_LINES) + 14)
 
 
 def _impact_bars(ax: Axes, impacts: Sequence[Impact]) -> list[LegendEntry]:
@@ -245,7 +211,7 @@ def draw_correlations(correlations: Correlations, ax: Axes, labels: Labels) -> N
     if not count:
         raise HepfitError("no correlation is above the threshold, so there is nothing to draw; lower `threshold`")
     cells = ax.pcolormesh(range(count), range(count), correlations.matrix, cmap="RdBu_r", vmin=-1, vmax=1)
-    _name_lines(ax, names, "", "Correlations")
+    name_lines(ax, names, "", "Correlations")
     ax.set(xlim=(-0.5, count - 0.5), ylim=(count - 0.5, -0.5))
     ax.set_xticks(range(count), names, rotation=90, fontsize="small")
     ax.minorticks_off()
@@ -261,7 +227,7 @@ def draw_correlations(correlations: Correlations, ax: Axes, labels: Labels) -> N
         for (row, column), value in np.ndenumerate(correlations.matrix):
             colour = "white" if abs(value) > style.DARK_CELL else style.INK
             ax.text(column, row, f"{value:z.2f}", ha="center", va="center", fontsize="x-small", color=colour)
-    side = max(count * cell_size, 30) + _width(names)
+    side = max(count * cell_size, 30) + width_of(names)
     style.resize(ax, side + 12, side + 6)
 
 
@@ -281,8 +247,8 @@ def draw_breakdown(breakdown: Breakdown, ax: Axes, labels: Labels) -> None:
     ax.set_xlim(-reach, reach)
 
     poi = labels.parameter(breakdown.poi)
-    _name_lines(ax, names, f"Uncertainty on {poi}", f"Breakdown ({breakdown.method})")
+    name_lines(ax, names, f"Uncertainty on {poi}", f"Breakdown ({breakdown.method})")
     measured = with_error(breakdown.value, breakdown.total.down, breakdown.total.up)
     style.add_notes(ax, [f"{poi} = {stacked(measured)}"])
-    _notes(ax, [f"+{number(part.up, 2)} -{number(part.down, 2)}" for part in parts])
-    style.resize(ax, _width(names) + 46, 1.6 * LINE * len(parts) + 10)
+    add_line_notes(ax, [f"+{number(part.up, 2)} -{number(part.down, 2)}" for part in parts])
+    style.resize(ax, width_of(names) + 46, 1.6 * LINE * len(parts) + 10)

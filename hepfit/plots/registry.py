@@ -8,6 +8,7 @@ import matplotlib
 from matplotlib.axes import Axes
 
 from hepfit.errors import HepfitError, choose
+from hepfit.inference.bayes.posterior import Posterior
 from hepfit.inference.diagnostics.breakdown import Breakdown
 from hepfit.inference.diagnostics.impacts import Impacts
 from hepfit.inference.diagnostics.pulls import ON_ASIMOV_DATA, Correlations, Pulls
@@ -17,6 +18,7 @@ from hepfit.inference.fits.scan import Scan
 from hepfit.inference.hypothesis_tests.distribution import Distribution
 from hepfit.inference.hypothesis_tests.limits import UpperLimit
 from hepfit.inference.hypothesis_tests.significance import Significance
+from hepfit.inference.measurement import Measurement
 from hepfit.likelihood.compiled import CompiledLikelihood
 from hepfit.model.channel import Channel
 from hepfit.plots import curves, diagnostics, spectrum
@@ -28,8 +30,10 @@ from hepfit.plots.finish import finish, retitle_axes
 from hepfit.plots.functions import draw_background_study, draw_comparison, draw_spurious_signal, study_views
 from hepfit.plots.labels import Labels
 from hepfit.plots.masses import draw_mass_scan
+from hepfit.plots.measurements import draw_differential, draw_measurement
 from hepfit.plots.patches import draw_patch_scan
 from hepfit.plots.points import draw_points_fit
+from hepfit.plots.posteriors import draw_posterior
 from hepfit.plots.recovery import draw_recovery, draw_toy_pulls, recovery_views
 from hepfit.plots.significance import draw_significance
 from hepfit.plots.spectrum_fit import draw_spectrum_fit
@@ -50,6 +54,7 @@ from hepfit.studies.counting.luminosity import DiscoveryLuminosity
 from hepfit.studies.curves.efficiency import EfficiencyFit
 from hepfit.studies.curves.least_squares import LeastSquaresFit
 from hepfit.studies.curves.spectrum_fit import SpectrumFit
+from hepfit.studies.differential.spectrum import Differential
 from hepfit.studies.sidebands.estimate import SidebandEstimate
 from hepfit.studies.signal_scans.mass_scan import MassScan
 from hepfit.studies.signal_scans.patch_scan import PatchScan
@@ -77,6 +82,9 @@ FIGURES: dict[type, Callable[..., None]] = {
     Impacts: diagnostics.draw_impacts,
     Correlations: diagnostics.draw_correlations,
     Breakdown: diagnostics.draw_breakdown,
+    Measurement: draw_measurement,
+    Differential: draw_differential,
+    Posterior: draw_posterior,
     Scan: curves.draw_scan,
     Recovery: draw_recovery,
     ToyPulls: draw_toy_pulls,

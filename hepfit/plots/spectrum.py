@@ -107,7 +107,7 @@ def _prefit_band(workspace: Workspace, strength: float, spectrum: Spectrum) -> U
     if any(parameter.constraint for parameter in workspace.parameters.values()):
         with suppress(HepfitError):  # a model that cannot be fitted is still worth a look
             likelihood = workspace.likelihood
-            point = likelihood.point(dict.fromkeys(workspace.pois, strength))
+            point = likelihood.point(workspace.model.hypothesis(strength))
             return _band(spectrum, likelihood, point, prefit_covariance(likelihood))
     return None
 
@@ -128,7 +128,7 @@ def draw_fit(fit: Fit, ax: Axes, labels: Labels, **options: Unpack[SpectrumOptio
     model = likelihood.model
     yields: SampleYields = likelihood.expected_by_sample(fit.values)
     stage = "Post-fit"
-    if model.pois and all(fit[poi].fixed and fit[poi].value == 0 for poi in model.pois):
+    if model.pois and all(fit[poi].fixed and fit[poi].value == value for poi, value in model.hypothesis(0.0).items()):
         stage = "Background-only fit"
         yields = _without(yields, {name for name in signal_names(model) if _is_empty(yields, name)})
     title = _title_of_fit(fit)
@@ -176,7 +176,7 @@ def draw_sideband_estimate(
         ends = estimate.band_in(spectrum.channel or workspace.channels[0].name, spectrum.edges)
         return UncertaintyBand(ends.lower * spectrum.scale, ends.upper * spectrum.scale, has_signal=False)
 
-    values = estimate.fit.values | dict.fromkeys(workspace.pois, 1.0)
+    values = estimate.fit.values | workspace.model.hypothesis(1.0)
     yields: SampleYields = workspace.likelihood.expected_by_sample(values)
     if options.get("overlay"):
         yields = _without(yields, signal_names(workspace.model))

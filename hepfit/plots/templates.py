@@ -29,7 +29,7 @@ def draw_templates(
         raise HepfitError("a systematic's templates are drawn for one channel at a time; give `channel` one name")
     spectra = {}
     for label, values in _variations(model, systematic).items():
-        yields = workspace.likelihood.expected_by_sample(dict.fromkeys(model.pois, 1.0) | values)
+        yields = workspace.likelihood.expected_by_sample(model.hypothesis(1.0) | values)
         spectra[label] = spectrum_of(workspace.channels, next(iter(chosen), None), yields, options)
 
     names = _changed_samples(spectra)

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from hepfit.config.analysis import Outcome
 
-ASKED_FOR = re.compile(r"(systematic .+ is |shape |normalisation )?(pruned|symmetrised|smoothed)\b")
+ASKED_FOR = re.compile(r"(systematic .+ is |shape |normalisation )?(pruned|symmetrised|smoothed|replaced)\b")
 """How the notes begin that are no problems. Any other may be one, since a saved workspace keeps warnings as notes."""
 
 

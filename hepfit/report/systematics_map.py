@@ -10,7 +10,7 @@ import numpy as np
 
 from hepfit.model.channel import Channel
 from hepfit.model.model import Model
-from hepfit.model.modifiers import Factor, HistoSys, Morph, NormSys
+from hepfit.model.modifiers import BinFormula, Factor, HistoSys, Morph, NormSys
 from hepfit.model.sample import Sample
 
 ROUNDING = 1e-5
@@ -104,6 +104,9 @@ def _single_effects(sample: Sample) -> Iterator[tuple[str, Effect]]:
         if isinstance(modifier, Factor):
             for name in modifier.names():
                 yield name, Effect.NORMALISATION
+        elif isinstance(modifier, BinFormula):
+            for name in modifier.names():
+                yield name, Effect.BOTH
         elif isinstance(modifier, NormSys) and max(abs(modifier.hi - 1), abs(modifier.lo - 1)) > ROUNDING:
             yield modifier.name, Effect.NORMALISATION
         elif isinstance(modifier, HistoSys):

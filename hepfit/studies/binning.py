@@ -18,6 +18,7 @@ from hepfit.model.histogram import BinMap, finite
 from hepfit.model.modifiers import BinErrors
 from hepfit.model.region import Region
 from hepfit.model.sample import Sample
+from hepfit.model.strengths import StrengthScale
 from hepfit.options import checks_options
 from hepfit.results import Array, Result, Table, number
 from hepfit.studies.sidebands.background_fit import checked_workspace, has_guessed_starts
@@ -111,15 +112,15 @@ def _without_data(workspace: Workspace, name: str | None) -> tuple[Workspace, Ch
 
 
 def _prediction(workspace: Workspace, channel: Channel) -> _Prediction:
-    poi = workspace.problem.names[workspace.problem.free_index(None)]
-    background = workspace.likelihood.expected({poi: 0.0})[channel.name]
-    total = workspace.likelihood.expected({poi: 1.0})[channel.name]
+    poi = workspace.problem.parameters[workspace.problem.free_index(None)]
+    background = workspace.likelihood.expected({poi.name: poi.background})[channel.name]
+    total = workspace.likelihood.expected({poi.name: StrengthScale.of(poi).value(1.0)})[channel.name]
     backgrounds = [sample for sample in channel.samples if not workspace.is_signal(sample)]
     return _Prediction(total - background, background, mc_variances(backgrounds, channel.bins), channel.masked_bins)
 
 
 def _sensitivity(workspace: Workspace) -> _Sensitivity:
-    hypotheses = Hypotheses(workspace, None)
+    hypotheses = Hypotheses.of_strength(workspace, None)
     profile = hypotheses.asimov(1.0)
     fit = fit_of(profile.problem.starting(profile.best.point))
     return _Sensitivity(math.sqrt(q0(profile)), fit[hypotheses.poi].error)

@@ -15,6 +15,13 @@ ROUNDING = 1e-9
 def require_linear_signal(problem: Problem, remedy: str) -> None:
     """Refuse a model whose prediction is not a straight line in its parameters of interest, as with mu = kappa^2."""
     likelihood = problem.of_channels()
+    for name in problem.pois:
+        parameter = likelihood.model.parameters[name]
+        if (parameter.background, parameter.signal) != (0, 1):
+            raise HepfitError(
+                f"this study needs a signal strength that is 0 for the background and 1 for the signal, and {name!r} "
+                f"is {parameter.background:g} and {parameter.signal:g}; {remedy}"
+            )
 
     def prediction_at(strength: float) -> Array:
         point = likelihood.point(dict.fromkeys(problem.pois, strength))

@@ -13,8 +13,9 @@ from hepfit.model.channel import Channel
 from hepfit.model.event_weights import blinded_weights
 from hepfit.model.histogram import BinMap, BlindedHistogram, Histogram
 from hepfit.model.model import Model
-from hepfit.model.modifiers import Factor, HistoSys, Modifier
+from hepfit.model.modifiers import BinFormula, Factor, HistoSys, Modifier
 from hepfit.model.origins import DataFile, Input, MixedBins, Origin, SharedEvents, in_common
+from hepfit.model.parameter import Parameter
 from hepfit.model.sample import Sample
 from hepfit.results import Array
 from hepfit.workspace.variations import Variation
@@ -140,12 +141,14 @@ def _sensitivity(model: Model, channel: Channel, observed: Sequence[Origin]) -> 
     signals = [sample for sample in channel.samples if not sample.parameter_names().isdisjoint(model.pois)]
     if not any(sample.shape or sample.reach.any() for sample in signals):
         return 0.0
+    if _has_signal_of_any_size(model, signals):
+        return math.inf
     for sample in channel.samples:
         if (sample.shape and sample.shape.guessed) or in_common(sample.histogram.origins, observed):
             return math.inf
     try:
-        background = _prediction(model, channel, dict.fromkeys(model.pois, 0.0))
-        strengths = {poi: max(model.parameters[poi].start, 1.0, key=abs) for poi in model.pois}
+        background = _prediction(model, channel, model.hypothesis(0.0))
+        strengths = {poi: _larger_signal(model.parameters[poi]) for poi in model.pois}
         signal = np.abs(_prediction(model, channel, strengths) - background)
     except HepfitError:  # the parameter of interest belongs to a shape, which is undefined there
         return math.inf
@@ -153,6 +156,19 @@ def _sensitivity(model: Model, channel: Channel, observed: Sequence[Origin]) -> 
         return math.inf
     variances = np.where(background > 0, background, signal)[signal > 0]
     return float(np.sum(signal[signal > 0] ** 2 / variances))
+
+
+def _has_signal_of_any_size(model: Model, signals: Sequence[Sample]) -> bool:
+    """As the coefficient of a new interaction has, whose nominal value is the background's."""
+    acting = set(model.pois) & set().union(*(sample.parameter_names() for sample in signals))
+    if any(model.parameters[poi].signal == model.parameters[poi].background for poi in acting):
+        return True
+    return any(isinstance(modifier, BinFormula) for sample in signals for modifier in sample.modifiers)
+
+
+def _larger_signal(poi: Parameter) -> float:
+    """Its start or its nominal signal, whichever is further from the background."""
+    return max(poi.start, poi.signal, key=lambda value: abs(value - poi.background))
 
 
 def _prediction(model: Model, channel: Channel, values: Mapping[str, float]) -> Array:

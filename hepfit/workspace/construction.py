@@ -6,11 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from numpy.typing import ArrayLike
+
 from hepfit.errors import HepfitError
 from hepfit.model.channel import MAIN, Channel, Data, data_of
 from hepfit.model.model import Model, Settings
 from hepfit.workspace.blinding import Blind, blinded
 from hepfit.workspace.channel_edits import cut
+from hepfit.workspace.covariances import simplified
 from hepfit.workspace.event_form import EventForm
 from hepfit.workspace.expansion import Expansion
 from hepfit.workspace.notes import flow_notes, signal_statistics_note, weight_notes
@@ -32,6 +35,12 @@ class Arguments:
     flow: str
     fit_range: Sequence[float] | None
     blind: Blind
+    background_covariance: ArrayLike | None
+    background_third_moments: ArrayLike | None
+
+    @property
+    def is_simplified(self) -> bool:
+        return self.background_covariance is not None or self.background_third_moments is not None
 
     @property
     def is_short_form(self) -> bool:
@@ -41,6 +50,7 @@ class Arguments:
 class Built(NamedTuple):
     model: Model
     data: Data
+    settings: Settings
     warnings: list[str]
     notes: list[str]
 
@@ -58,6 +68,9 @@ def build(
         channels, data, notes = _of_full_form(arguments)
     if not channels:
         raise HepfitError("`channels` must be a list of one or more Channel objects")
+    if arguments.is_simplified:
+        channels, own = simplified(channels, arguments.background_covariance, arguments.background_third_moments)
+        settings = {name: {**own.get(name, {}), **settings.get(name, {})} for name in (*own, *settings)}
     pois = _pois(poi, channels)
     warnings = []
     if arguments.blind or isinstance(arguments.blind, list | tuple):
@@ -75,7 +88,7 @@ def build(
     if arguments.is_short_form and arguments.mc_statistics is not False:
         notes += filter(None, [signal_statistics_note(channels)])
     model = Model(channels, pois, settings)
-    return Built(model, data_of(channels), warnings + model.notes, notes)
+    return Built(model, data_of(channels), settings, warnings + model.notes, notes)
 
 
 def _any_given(values: Iterable[object]) -> bool:
@@ -90,7 +103,10 @@ def _of_short_form(arguments: Arguments, executor: Any, cache: str | os.PathLike
     form = events.filled(executor, None if cache is None else Path(cache).expanduser())
     forms = {MAIN: {role: form[role] for role in arguments.single}} if arguments.channels is None else form["channels"]
     common = {key: form[key] for key in arguments.common}
-    result = spelt_out(forms, common, arguments.mc_statistics, arguments.flow, withhold_data=bool(arguments.blind))
+    mc_statistics = arguments.mc_statistics
+    if mc_statistics is None and arguments.is_simplified:  # a covariance holds them
+        mc_statistics = False
+    result = spelt_out(forms, common, mc_statistics, arguments.flow, withhold_data=bool(arguments.blind))
     return result._replace(notes=result.notes + events.notes)
 
 
@@ -98,7 +114,7 @@ def _of_full_form(arguments: Arguments) -> SpeltOut:
     if _any_given(arguments.single.values()):
         raise HepfitError("with Channel objects, give the data and the samples inside each channel")
     of_short_form = [*arguments.common.values(), *arguments.filling.values(), arguments.mc_statistics]
-    if _any_given(of_short_form) or arguments.flow != "drop":
+    if _any_given(of_short_form) or arguments.flow != "drop" or arguments.is_simplified:
         raise HepfitError("with Channel objects, regions belong to a Channel and systematics to a Sample")
     given = [arguments.channels] if isinstance(arguments.channels, Channel) else arguments.channels
     if isinstance(given, str) or not isinstance(given, Iterable):

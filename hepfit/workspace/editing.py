@@ -11,7 +11,7 @@ from hepfit.formula.tree import Node
 from hepfit.model.channel import Channel, Data, data_of
 from hepfit.model.definitions import Definitions, derived, with_definitions
 from hepfit.model.model import Model, Settings
-from hepfit.model.modifiers import Formula, Lumi, Modifier, NormSys
+from hepfit.model.modifiers import BinFormula, Formula, Lumi, Modifier, NormSys
 from hepfit.model.parameter import AssumedBounds, Parameter
 from hepfit.model.sample import Sample, checked_name
 
@@ -106,6 +106,8 @@ def _renamed_modifier(modifier: Modifier, names: Names) -> Modifier:
         return modifier
     if isinstance(modifier, Formula):
         return Formula.of(modifier.formula.renamed(names))
+    if isinstance(modifier, BinFormula):
+        return modifier.substituted({old: tree.name(new) for old, new in names.items()})
     return replace(modifier, name=names[modifier.name])
 
 

@@ -37,7 +37,7 @@ def _empty_tables(filling: Filling, blind: bool) -> list[str]:
             empty.append(source.short_name)
     if not empty:
         return []
-    return [f"there are no events in {listing(dict.fromkeys(empty))}; check `files` and `tree`"]
+    return [f"there are no events in {listing(dict.fromkeys(empty))}; if there should be, check their source"]
 
 
 def _empty_channels(filling: Filling, roles: set[Role]) -> list[str]:

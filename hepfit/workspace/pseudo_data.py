@@ -22,7 +22,8 @@ ROUNDING = 1e-9
 
 def injected(likelihood: "CompiledLikelihood", poi: str, strength: float, rng: Any) -> list[Channel]:
     """With a signal added to their data: its mean or, given `rng`, a draw."""
-    with_signal, without = likelihood.expected({poi: strength}), likelihood.expected({poi: 0.0})
+    with_signal = likelihood.expected({poi: strength})
+    without = likelihood.expected({poi: likelihood.model.parameters[poi].background})
     generator, channels = np.random.default_rng(rng), []
     for channel in likelihood.channels:
         signal = with_signal[channel.name] - without[channel.name]

@@ -58,7 +58,7 @@ def _title(model: Model, channels: Sequence[Channel]) -> str:
     parts = [_counted(count, what) for count, what in ((bins, "bin"), (unbinned, "unbinned channel")) if count]
     parts.append(_counted(len(model.parameters), "parameter"))
     if model.poi:
-        parts.append(f"for {model.poi}")
+        parts.append(f"for {' and '.join(model.pois)}" if len(model.pois) < 3 else f"{len(model.pois)} of interest")
     if any_blinded(channels):
         parts.append("blinded")
     return f"Workspace: {', '.join(parts)}"

@@ -8,6 +8,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hepfit.errors import HepfitError, Patterns, chosen, listing, matching, shown, warn
 from hepfit.likelihood.problem import Problem, ProblemSource
@@ -20,10 +21,19 @@ from hepfit.model.parameter import Parameter
 from hepfit.model.sample import Sample
 from hepfit.model.shape import Shape
 from hepfit.results import Array, Displayed, Table
-from hepfit.workspace import channel_edits, construction, editing, pseudo_data, shape_yields
+from hepfit.workspace import (
+    channel_edits,
+    construction,
+    covariances,
+    editing,
+    physics_models,
+    pseudo_data,
+    shape_yields,
+)
 from hepfit.workspace.blinding import Blind, blinded
 from hepfit.workspace.editing import Names, Parts
 from hepfit.workspace.notes import notes_after_blinding
+from hepfit.workspace.physics_models import Scaling, Values
 from hepfit.workspace.preparing import Preparation
 from hepfit.workspace.short_form import McStatistics
 from hepfit.workspace.summary import summary_dict, summary_table
@@ -62,6 +72,8 @@ class Workspace(Displayed, ProblemSource):
             relative uncertainty, `{"hi": ..., "lo": ...}` with factors or histograms, or `"free"`.
         mc_statistics: include the backgrounds' MC statistics where their variances are known (the
             default), never (`False`), or insist on them (`True`). `"all"` adds the signal's to the default.
+        background_covariance: that of the total background, over all bins of all channels. It makes a simplified
+            likelihood, which `background_third_moments` may skew.
         flow: `"drop"` reports and leaves out under- and overflow; `"fold"` adds it to the outer bins.
         label: the axis title, with its unit.
         fit_range: keep only this part of the axis. It is the axis of `Events` that have no `bins` and are unbinned.
@@ -96,6 +108,8 @@ class Workspace(Displayed, ProblemSource):
         sidebands: Sequence[Any] | None = None,
         systematics: Mapping[str, Any] | None = None,
         mc_statistics: McStatistics = None,
+        background_covariance: ArrayLike | None = None,
+        background_third_moments: ArrayLike | None = None,
         flow: str = "drop",
         label: str | None = None,
         fit_range: Sequence[float] | None = None,
@@ -142,10 +156,11 @@ class Workspace(Displayed, ProblemSource):
             flow=flow,
             fit_range=fit_range,
             blind=blind,
+            background_covariance=background_covariance,
+            background_third_moments=background_third_moments,
         )
-        settings = dict(parameters or {})
-        built = construction.build(arguments, poi, settings, executor, cache)
-        vars(self).update(model=built.model, data=built.data, settings=settings)
+        built = construction.build(arguments, poi, dict(parameters or {}), executor, cache)
+        vars(self).update(model=built.model, data=built.data, settings=built.settings)
         vars(self)["notes"] = (*built.warnings, *built.notes)
         for warning in built.warnings:
             warn(warning)
@@ -343,7 +358,7 @@ class Workspace(Displayed, ProblemSource):
         return matching("parameter", pattern, whole)
 
     def configure(self, parameters: Settings) -> "Workspace":
-        """Change parameters' `start`, `bounds`, `fixed` or `constraint`."""
+        """Change parameters' `start`, `bounds`, `fixed` or `constraint`, or their `background` or `signal` values."""
         parts = shape_yields.with_yields_freed(self._parts, parameters)
         return self.of(*editing.configured(parts, parameters))
 
@@ -357,6 +372,26 @@ class Workspace(Displayed, ProblemSource):
             raise HepfitError("define takes names with formulas, as in define(r='kappa^2')")
         definitions = with_definitions(self.model.definitions, {**(formulas or {}), **named})
         return self.of(*editing.with_derived(self._parts, definitions))
+
+    def scale(self, scalings: Mapping[str, Scaling]) -> "Workspace":
+        """Multiply the samples, or the `channel/sample`s, that match a pattern: `ws.scale({"ggH*": "kappa_t^2"})`.
+
+        A new name in a formula is a free parameter that starts at 1. For a factor that differs from bin to bin, give a
+        list with a formula for each, or terms that are added to 1: `{"c": [0.1, 0.4], "c^2": [0.01, 0.3]}`. The new
+        names of such terms are 0 at their start, and for the signal.
+        """
+        return self.of(*physics_models.scaled(self._parts, scalings))
+
+    def with_poi(self, *names: str | Sequence[str], background: Values = None, signal: Values = None) -> "Workspace":
+        """With these parameters of interest. A signal strength whose job they take over is held at 1.
+
+        `background` and `signal` are their values under the two hypotheses, one for all or by name, if not 0 and 1.
+        """
+        return self.of(*physics_models.with_pois(self._parts, _flat(names), background, signal))
+
+    def correlate(self, names: Sequence[str], correlation: ArrayLike) -> "Workspace":
+        """Correlate the Gaussian constraints of these parameters, by one number for every pair or by a matrix."""
+        return self.configure(covariances.correlated(self.model, names, correlation))
 
     def prepare_systematics(
         self,

@@ -32,9 +32,9 @@ TOYS = 10_000
 
 
 def seconds(job):
-    """The best of three, after a first run."""
+    """The best of three after a first run, or of as many as take a second."""
     times = []
-    for _ in range(4):
+    while len(times) < 4 or sum(times) < 1:
         began = time.process_time()
         job()
         times.append(time.process_time() - began)

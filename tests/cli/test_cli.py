@@ -128,7 +128,15 @@ def test_cms_open_data_show_the_higgs_boson(cli, reference, extra, mu, sigmas):
     assert results["significance"]["observed"] == pytest.approx(sigmas, abs=0.15)
 
 
-NEED_MORE = ("mass_scan", "compare_functions", "spurious_signal", "recovery", "channel_compatibility", "goodness_tests")
+NEED_MORE = (
+    "mass_scan",
+    "compare_functions",
+    "spurious_signal",
+    "recovery",
+    "channel_compatibility",
+    "goodness_tests",
+    "differential",
+)
 """These steps need signals, functions, more bins or several channels, and have tests of their own."""
 
 

@@ -1,4 +1,4 @@
-"""Writes roofit_stores.root, in ROOT's Python: the same events in vectors and in a tree, and an on/off count."""
+"""Writes roofit_stores.root, in ROOT's Python: events in vectors and in a tree, counts, and pdfs with ranges."""
 
 import ROOT
 
@@ -27,4 +27,9 @@ workspace["n_off"].setVal(11)
 counts = ROOT.RooDataSet("counts", "", [workspace["n_on"], workspace["n_off"]])
 counts.add([workspace["n_on"], workspace["n_off"]])
 workspace.Import(counts)
+workspace["x"].setRange("window", 3, 5)
+workspace.factory('ExtendPdf::in_window(one, b, "window")')
+workspace.factory("Chebychev::of_window(x, {0.1})").selectNormalizationRange("window", True)
+workspace.factory("SUM::shares_in_window(0.3*one, other)").fixCoefRange("window")
+workspace.factory("SUM::over_window(0.3*one, other)").setNormRange("window")
 workspace.writeToFile("roofit_stores.root")

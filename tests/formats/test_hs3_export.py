@@ -151,7 +151,7 @@ def test_public_models_read_back(reference, file, tmp_path):
         (lambda: binned(Shape("gaussian", **PEAK)).free("mass"), "off the axis"),
         (
             lambda: Workspace([Channel("c", [Sample("s", [3, 4], [hepfit.Morph("a", [4, 3], [2, 5])])], [3, 4])]),
-            "Combine's Morph 'a'",
+            "the Morph 'a'",
         ),
     ],
 )

@@ -60,6 +60,12 @@ def test_events_in_a_tree_are_those_in_vectors():
     assert tree.likelihood.twice_nll({"p": 4.4}) == vectors.likelihood.twice_nll({"p": 4.4})
 
 
+@pytest.mark.parametrize("pdf", ["in_window", "of_window", "shares_in_window", "over_window"])
+def test_what_is_stated_for_a_named_range_is_refused(pdf):
+    with pytest.raises(HepfitError, match=rf"'{pdf}': .* range"):
+        hepfit.load(STORES, pdf=pdf, data="vectors")
+
+
 def test_poisson_pdfs_of_observables_are_counts():
     ws = hepfit.load(STORES, pdf="counting", data="counts")
 

@@ -18,7 +18,7 @@ from hepfit.formats import json_text, saved
 from hepfit.formats.saved import schema
 from hepfit.formats.saved.kinds import Record
 from hepfit.model.histogram import BlindedHistogram
-from hepfit.model.modifiers import Choice, Modifier, NamedFactors
+from hepfit.model.modifiers import BinFormula, Choice, Modifier, NamedFactors, Parabola
 
 pytestmark = pytest.mark.usefixtures("quiet")
 VERSION_1 = Path(__file__).parents[1] / "data/workspace_version_1.json"
@@ -126,7 +126,8 @@ def test_the_schema_has_every_modifier_and_every_field_of_its_classes():
         assert fields <= record.fields.keys(), record.tag
     public = [getattr(hepfit, name) for name in hepfit.__all__]
     modifiers = {kind for kind in public if isinstance(kind, type) and issubclass(kind, Modifier)}
-    assert modifiers | {Choice, NamedFactors} == {*schema.MODIFIER.by_class}  # only model files make those two
+    made_by_hepfit = {BinFormula, Choice, NamedFactors, Parabola}
+    assert modifiers | made_by_hepfit == {*schema.MODIFIER.by_class}
 
 
 def test_size_is_limited(tmp_path):

@@ -221,6 +221,6 @@ def test_a_defined_name_is_renamed_and_is_no_parameter_of_interest():
     for names in ({"a": "b"}, {"b": "a"}):
         with pytest.raises(HepfitError, match="'a' is defined by a formula"):
             ws.rename(parameters=names)
-    for call in (hepfit.upper_limit, hepfit.significance, hepfit.impacts):
+    for call in (hepfit.upper_limit, hepfit.significance):
         with pytest.raises(HepfitError, match="'a' is defined as k"):
             call(ws, poi="a")

@@ -85,3 +85,27 @@ def test_cls_plus_b_is_that_of_toys_of_real_events(count, sigma, signal):
     wanted = np.mean(of_toys >= observed)
     assert 0.01 < wanted < 0.5
     assert found.cl_sb == pytest.approx(wanted, abs=3 * np.sqrt(wanted / toys))
+
+
+@pytest.mark.parametrize(("masses", "background"), [([121.13, 122.27, 140.31], 10), ([121.137], 1)])
+def test_a_box_on_a_flat_background_is_a_count(masses, background):
+    shapes = {"signal": Shape("(x>120.13)*(x<123.71)", events=3), "background": Shape("constant", events=background)}
+    found = hepfit.significance(Workspace(data=Events({"m": np.array(masses)}), **shapes, **AXIS))
+    inside = sum(mass < 123 for mass in masses)
+    assert found.p_value == pytest.approx(stats.poisson.sf(inside - 1, background * 3.58 / 60), rel=0.12)
+
+
+@pytest.mark.parametrize("mass", [125.01, 125.3, 126.1])
+def test_one_event_is_outdone_by_any_that_is_nearer_the_peak(mass):
+    """The background is so low that two events are rarer by far."""
+    shapes = {"signal": Shape("gaussian", mass=125, sigma=2, events=3), "background": Shape("constant", events=1e-3)}
+    found = hepfit.significance(Workspace(data=Events({"m": np.array([mass])}), **shapes, **AXIS), toys=40_000)
+    assert found.p_value == pytest.approx(1e-3 * 2 * (mass - 125) / 60, rel=0.2)
+
+
+@pytest.mark.parametrize(("count", "background", "cl", "upper"), [(0, 2, 0.6827, 0.151), (4, 1, 0.6827, 5.777)])
+def test_a_feldman_cousins_end_at_a_jump(count, background, cl, upper):
+    """Signal and background have one shape, so the answer is that of the count."""
+    shapes = {"signal": Shape("constant", events=1), "background": Shape("constant", events=background)}
+    ws = Workspace(data=Events({"m": FAR_FROM_THE_PEAK[:count]}), **shapes, **AXIS)
+    assert hepfit.feldman_cousins(ws, cl=cl).upper == pytest.approx(upper, rel=0.01, abs=0.01)

@@ -10,10 +10,12 @@ from hepfit.errors import warn
 from hepfit.inference.diagnostics.pulls import Correlations
 from hepfit.inference.fits.scan import Scan
 from hepfit.inference.hypothesis_tests.limits import UpperLimit
+from hepfit.inference.measurement import Measurement
 from hepfit.model.edges import labels_of
 from hepfit.results import Array, Result
 from hepfit.results.cell import Number
 from hepfit.results.columns import NumberColumn, TextColumn
+from hepfit.studies.differential.spectrum import Differential
 from hepfit.studies.signal_scans.mass_scan import MassScan
 from hepfit.studies.spectra import PREDICTIONS
 from hepfit.studies.yield_tables import STAGE_TITLES, ChannelYields, Yield, Yields, heading
@@ -64,6 +66,8 @@ def tables_of(key: str, result: Result) -> list[DataTable]:
         return [_scan(key, result)]
     if isinstance(result, Correlations):
         return [_matrix(key, "Correlations", "parameter", result.names, "correlation", result.matrix)]
+    if isinstance(result, Measurement):
+        return _measurement(key, result)
     return [_own_table(key, result)]
 
 
@@ -101,12 +105,32 @@ def _scan(key: str, scan: Scan) -> DataTable:
     return DataTable(key, "Profile-likelihood scan", axes, [rise])
 
 
+def _measurement(key: str, measurement: Measurement) -> list[DataTable]:
+    labels, measured = list(measurement), list(measurement.values.values())
+    axis = Axis("quantity", labels)
+    if isinstance(measurement, Differential):
+        axis = Axis(measurement.label or "bin", list(pairwise(measurement.edges.tolist())))
+    errors = [
+        Error("stat", [(-each.statistical.down, each.statistical.up) for each in measured]),
+        Error("sys", [(-each.systematic.down, each.systematic.up) for each in measured]),
+    ]
+    quantities = [
+        Quantity("measured", [each.value for each in measured], errors),
+        Quantity("predicted", [each.nominal for each in measured]),
+    ]
+    tables = [DataTable(key, measurement.table().title, [axis], quantities)]
+    if 1 < len(labels) <= MOST_COVARIANCE_BINS:
+        matrix = measurement.covariance.matrix
+        tables.append(_matrix(f"{key} covariance", "Covariance", axis.name, labels, "covariance", matrix))
+    return tables
+
+
 # Limits
 
 
-def _limits(poi: str, cl: float, observed: Array | None, expected: Array) -> list[Quantity]:
+def _limits(poi: str, cl: float, observed: Array | None, expected: Array, side: str = "upper") -> list[Quantity]:
     """`expected` has a line for each row, from -2 to +2 sigma. Its bands are errors, as is usual in HEPData."""
-    name, level = f"upper limit on {poi}", f"{100 * cl:g}%"
+    name, level = f"{side} limit on {poi}", f"{100 * cl:g}%"
     quantities = []
     if observed is not None:
         quantities.append(Quantity(name, observed.tolist(), qualifiers={"Limit": "Observed", "CL": level}))
@@ -122,7 +146,7 @@ def _limits(poi: str, cl: float, observed: Array | None, expected: Array) -> lis
 
 def _upper_limit(key: str, limit: UpperLimit) -> DataTable:
     observed = np.array([limit.observed]) if limit.has() else None
-    quantities = _limits(limit.poi, limit.cl, observed, np.array([limit.expected]))
+    quantities = _limits(limit.poi, limit.cl, observed, np.sort([limit.expected]), limit.side)
     return DataTable(key, limit.table().title, [Axis("parameter", [limit.poi])], quantities)
 
 

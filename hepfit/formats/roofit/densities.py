@@ -179,7 +179,7 @@ def bernstein(part: Part) -> Density:
     return _of(x, summed([each * term for each, term in zip(coefficients, terms, strict=True)]))
 
 
-@kind("RooArgusBG", "argus_dist")
+@kind("RooArgusBG", "argus_dist", "ARGUS_dist")
 def argus(part: Part) -> Density:
     x, end = part.formula("mass", "m"), part.formula("resonance", "m0")
     return _of(x, lineshapes.argus(x, end, part.formula("slope", "c"), part.formula("power", "p")), has_threshold=True)

@@ -18,6 +18,11 @@ FUNCTIONS = {
     **{"erf": "erf", "erfc": "erfc"},
 }
 TRUTHS = ("less", "greater", "equal", "not_equal", "logical")
+IN_WORDS = {
+    "pieces": "a histogram or a spline within a function",
+    "integral": "a function with an integral in it",
+    "variable": "a function with an integral in it",
+}
 
 
 class StandardDensity(NamedTuple):
@@ -37,7 +42,7 @@ STANDARD_DENSITIES = (
     ),
     StandardDensity("voigtian_dist", lineshapes.voigt, ("x", "mean", "sigma", "width")),
     StandardDensity("landau_dist", lineshapes.landau, ("x", "mean", "sigma")),
-    StandardDensity("argus_dist", lineshapes.argus, ("mass", "resonance", "slope", "power")),
+    StandardDensity("ARGUS_dist", lineshapes.argus, ("mass", "resonance", "slope", "power")),
 )
 
 
@@ -90,4 +95,4 @@ def expression_of(formula: Node, names: Mapping[str, str]) -> str:
         return f"({arguments[0]} ? 0.0 : 1.0)"
     if operation == "where":
         return "({} ? {} : {})".format(*arguments)
-    raise cannot_hold(f"a formula with {operation!r}")
+    raise cannot_hold(IN_WORDS.get(operation, f"a formula with {operation!r}"))

@@ -17,8 +17,8 @@ from hepfit.formula import tree
 from hepfit.formula.tree import Node, call
 from hepfit.model.channel import Channel
 from hepfit.model.model import Model
-from hepfit.model.modifiers import BinFactor, BinShift, Factor, HistoSys, LogNormal, Modifier, Morph, NormSys
-from hepfit.model.parameter import Constraint, Gaussian, Poisson
+from hepfit.model.modifiers import BinFactor, BinShift, Factor, HistoSys, LogNormal, Modifier, Morph, NormSys, Parabola
+from hepfit.model.parameter import Constraint, CorrelatedGaussian, Gaussian, Poisson
 from hepfit.model.placed_shape import Anchor, PlacedShape
 from hepfit.model.sample import Sample
 from hepfit.results import Array
@@ -37,6 +37,8 @@ def write(workspace: Workspace) -> JsonObject:
     model = workspace.model
     if model.choices:
         raise cannot_hold("a choice between functions")
+    if any(isinstance(parameter.constraint, CorrelatedGaussian) for parameter in model.parameters.values()):
+        raise cannot_hold("correlated constraints")
     document = Hs3Document(model.parameters)
     writers = []
     for channel in workspace.channels:
@@ -161,12 +163,12 @@ class _ChannelWriter:
             return {"name": name, "type": "normfactor", "parameter": name}
         if isinstance(modifier, NormSys):
             return self._systematic(modifier, "normsys", modifier.hi, modifier.lo)
-        if isinstance(modifier, HistoSys) and not _is_combines(modifier):
+        if isinstance(modifier, HistoSys) and not isinstance(modifier, Parabola) and not _is_combines(modifier):
             sides = ({"contents": side.tolist()} for side in (modifier.hi, modifier.lo))
             return self._systematic(modifier, "histosys", *sides) | {"positive": isinstance(modifier, Morph)}
         if isinstance(modifier, BinFactor) and not isinstance(modifier, BinShift):
             return self._bin_factors(modifier)
-        raise cannot_hold(f"Combine's {type(modifier).__name__} {modifier.name!r}")
+        raise cannot_hold(f"the {type(modifier).__name__} {modifier.name!r}")
 
     def _systematic(self, modifier: Modifier, type: str, high: object, low: object) -> JsonObject:
         name = self.document.names[modifier.name]

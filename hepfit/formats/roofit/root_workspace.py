@@ -184,6 +184,8 @@ def _plain(value: object) -> object:
     """A member as JSON would have it: a proxy is the name of what it stands for, or a list of those."""
     if not isinstance(value, Stored):
         return value
+    if value.class_name == "TNamed":  # as the name of a range is
+        return value.name
     if "Proxy" not in value.class_name:
         return None
     if "_arg" in value.members:

@@ -86,6 +86,10 @@ class Translation:
                 raise HepfitError(
                     "hepfit does not know this kind; the manual's page on RooFit models lists those it does"
                 )
+            if part.get("_normRange"):
+                raise HepfitError(
+                    "it is normalised over a part of the range; call setNormRange(0), and use `fit_range`"
+                )
             meaning = entry(part)
             self._require_small(meaning)
             return meaning

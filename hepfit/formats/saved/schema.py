@@ -36,7 +36,15 @@ from hepfit.model.event_list import EventList
 from hepfit.model.given_shape import GivenShape
 from hepfit.model.histogram import BlindedHistogram, Histogram
 from hepfit.model.joint_shape import MOST_OBSERVABLES, JointShape, observable
-from hepfit.model.parameter import AssumedBounds, Constraint, Gaussian, Parameter, Poisson, SplitGaussian
+from hepfit.model.parameter import (
+    AssumedBounds,
+    Constraint,
+    CorrelatedGaussian,
+    Gaussian,
+    Parameter,
+    Poisson,
+    SplitGaussian,
+)
 from hepfit.model.placed_shape import Anchor, PlacedShape
 from hepfit.model.sample import Sample
 from hepfit.model.shape import Shape
@@ -49,9 +57,10 @@ RANGE = ListOf(Bound(), 2)
 
 # Parameters
 
-GAUSSIAN_FIELDS = {"observed": NUMBER, "width": NUMBER}
+GAUSSIAN_FIELDS: dict[str, Kind] = {"observed": NUMBER, "width": NUMBER}
 CONSTRAINT = OneOf(
     Record("Gaussian", Gaussian, GAUSSIAN_FIELDS),
+    Record("CorrelatedGaussian", CorrelatedGaussian, GAUSSIAN_FIELDS | {"group": TEXT, "loadings": ListOf(NUMBER)}),
     Record("SplitGaussian", SplitGaussian, {"observed": NUMBER, "below": NUMBER, "above": NUMBER}),
     Record("Poisson", Poisson, {"observed": NUMBER, "scale": NUMBER}),
 )
@@ -96,11 +105,20 @@ def _parameter(name: str, **settings: Any) -> Parameter:
     return Parameter(name).changed(settings)
 
 
+HYPOTHESES: dict[str, Kind] = {"background": NUMBER, "signal": NUMBER}
 PARAMETER = Record(
     "Parameter",
     Parameter,
-    {"name": TEXT, "start": NUMBER, "bounds": _Bounds(RANGE), "fixed": FLAG, "constraint": OrNull(CONSTRAINT)},
+    {
+        "name": TEXT,
+        "start": NUMBER,
+        "bounds": _Bounds(RANGE),
+        "fixed": FLAG,
+        "constraint": OrNull(CONSTRAINT),
+        **HYPOTHESES,
+    },
     build=_parameter,
+    optional=list(HYPOTHESES),
 )
 CHANGES: dict[str, Kind] = {
     "start": NUMBER,
@@ -108,7 +126,7 @@ CHANGES: dict[str, Kind] = {
     "fixed": OrNull(FLAG),
     "constraint": OrNull(_ConstraintSetting()),
 }
-SETTINGS = MappingOf(MappingOf(CHANGES))
+SETTINGS = MappingOf(MappingOf(CHANGES | HYPOTHESES))
 SHAPE_SETTINGS = MappingOf(MappingOf(CHANGES | {"name": TEXT, "formula": TEXT}))
 
 # Histograms and shapes
@@ -260,6 +278,12 @@ MODIFIER = OneOf(
     Record("NormSys", modifiers.NormSys, FACTORS),
     Record("LogNormal", modifiers.LogNormal, FACTORS),
     Record("HistoSys", modifiers.HistoSys, VARIATIONS, optional=["noise"]),
+    Record("Parabola", modifiers.Parabola, VARIATIONS),
+    Record(
+        "BinFormula",
+        modifiers.BinFormula,
+        {"name": TEXT, "terms": ListOf(Postfix()), "coefficients": ListOf(ARRAY), "contents": ARRAY},
+    ),
     Record(
         "Morph",
         modifiers.Morph,

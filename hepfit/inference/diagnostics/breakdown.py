@@ -10,19 +10,21 @@ import numpy as np
 from hepfit.errors import HepfitError, choose, suggestion
 from hepfit.inference.diagnostics.pulls import (
     bound_warnings,
-    covariances_with,
     fit_of_the_measurement,
+    gradient_of,
     rests_on_bound,
     signed,
 )
+from hepfit.inference.fits.derived import ConstantFormula, profile_of
 from hepfit.inference.fits.fit import Fit
+from hepfit.inference.fits.formulas import Measurable, measurable_of
 from hepfit.inference.fits.interval import interval_of
-from hepfit.inference.fits.profile import Profile
 from hepfit.likelihood.problem import Problem, ProblemSource
 from hepfit.options import checks_options
 from hepfit.results import Cell, Result, Table, phrase, with_error
 
 BREAKDOWN_METHODS = ("freeze", "global")
+Groups = Mapping[str, Iterable[str]]
 
 
 @dataclass(frozen=True)
@@ -107,15 +109,20 @@ PartOf = Callable[[list[int]], Part]
 """The part of the error that is due to these parameters."""
 
 
-def _by_freezing(fit: Fit, target: int) -> tuple[Part, PartOf]:
+def _by_freezing(fit: Fit, target: Measurable) -> tuple[Part, PartOf]:
     """The total error, and how to find a part of it."""
 
     def error_holding(held: list[int]) -> Part:
-        problem = fit.solved.holding(*(index for index in held if index != target))
+        problem = fit.solved.holding(*(index for index in held if index != target.index))
         best = problem.minimise(fit.point, errors=True)
         if not best.is_at_wall:  # it starts at its minimum, so there it has nowhere to go
             best.required("the fit with parameters held")
-        return Part(*interval_of(Profile(problem, target, best)).errors)
+        try:
+            return Part(*interval_of(profile_of(problem, target.name, best)).errors)
+        except ConstantFormula:
+            if not held:
+                raise
+            return Part(0.0, 0.0)
 
     total = error_holding([])
 
@@ -125,16 +132,20 @@ def _by_freezing(fit: Fit, target: int) -> tuple[Part, PartOf]:
     return total, part_of
 
 
-def _by_global_impacts(fit: Fit, target: int) -> tuple[Part, PartOf]:
+def _by_global_impacts(fit: Fit, target: Measurable) -> tuple[Part, PartOf]:
     """The total error, and how to find a part of it."""
     problem = fit.solved
-    covariances = covariances_with(fit, target)
-    total = math.sqrt(covariances[target])
+    gradient = gradient_of(fit, target)
+    covariances = fit.inverse.times(gradient)
+    total = math.sqrt(covariances @ gradient)
     if total == 0:
-        raise HepfitError(f"{problem.names[target]!r} rests on a bound, so it has no covariance; use method='freeze'")
+        raise HepfitError(f"{target.name!r} rests on a bound, so it has no covariance; use method='freeze'")
     impacts = np.zeros(len(covariances))
     for index, parameter in enumerate(problem.parameters):
-        if parameter.constraint:
+        slopes = problem.likelihood.auxiliary_slopes(index)
+        if slopes is not None:
+            impacts[index] = covariances @ slopes
+        elif parameter.constraint:
             impacts[index] = covariances[index] / parameter.constraint.width
 
     def part_of(members: list[int]) -> Part:
@@ -147,7 +158,7 @@ def _by_global_impacts(fit: Fit, target: int) -> tuple[Part, PartOf]:
 @checks_options
 def breakdown(
     workspace: ProblemSource,
-    groups: Mapping[str, Iterable[str]] | None = None,
+    groups: Groups | None = None,
     *,
     poi: str | None = None,
     method: str = "freeze",
@@ -155,23 +166,28 @@ def breakdown(
     """The one-sigma error, split into statistical and systematic, and by groups of parameters.
 
     Args:
+        poi: another parameter, or a formula.
         groups: `{name: parameters}`, which may be patterns such as "jet_*". By default, the model's own.
         method: "freeze" holds a group at its fit, and subtracts in quadrature the profile interval that remains.
             Such parts overlap. "global" sums the squares of the group's linear global impacts, so that parts
             add in quadrature to the Hessian's error.
     """
     choose("method", method, BREAKDOWN_METHODS)
-    fit = fit_of_the_measurement(workspace, poi)
+    return breakdown_of(fit_of_the_measurement(workspace, poi), poi, groups or None, method).announced()
+
+
+def breakdown_of(fit: Fit, poi: str | None, groups: Groups | None, method: str) -> Breakdown:
+    """Without `groups` it has the model's own, and with empty ones none."""
     problem = fit.solved
-    target = problem.free_index(poi)
+    target = measurable_of(problem, poi)
     if not isinstance(groups, Mapping | None):
         raise HepfitError(f"groups must be like {{'jets': ['jes*', 'jer']}}, not {groups!r:.60}")
-    groups = groups or _default_groups(problem)
+    groups = _default_groups(problem) if groups is None else groups
     members = {name: _members(problem, name, patterns) for name, patterns in groups.items()}
 
-    at_bound = fit[problem.names[target]].at_bound
+    at_bound = fit[target.name].at_bound
     warnings = fit.warnings + bound_warnings(fit, target, "parts of its error")
-    if method == "global" and at_bound and not rests_on_bound(fit, target):
+    if method == "global" and at_bound and not any(rests_on_bound(fit, index) for index in target.parameters):
         method = "freeze"
         warnings += ("an empty bin leaves the fit without a covariance to split, so the method is 'freeze'",)
 
@@ -179,10 +195,10 @@ def breakdown(
         total, part_of = _by_freezing(fit, target)
     else:
         total, part_of = _by_global_impacts(fit, target)
-    systematic = part_of(np.flatnonzero(~problem.unconstrained).tolist())
+    systematic = part_of(np.flatnonzero(~problem.unconstrained & ~np.isin(problem.names, problem.pois)).tolist())
     return Breakdown(
-        poi=problem.names[target],
-        value=float(fit.point[target]),
+        poi=target.name,
+        value=target.at(fit.point),
         at_bound=at_bound,
         method=method,
         total=total,
@@ -190,4 +206,4 @@ def breakdown(
         systematic=systematic,
         groups={name: part_of(indices) for name, indices in members.items()},
         warnings=warnings,
-    ).announced()
+    )

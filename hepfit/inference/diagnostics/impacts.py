@@ -16,11 +16,13 @@ from hepfit.inference.diagnostics.pulls import (
     bound_warnings,
     covariances_with,
     fit_of_the_measurement,
+    gradient_of,
     pull_of,
     signed,
     unit_vector,
 )
 from hepfit.inference.fits.fit import Fit
+from hepfit.inference.fits.formulas import Measurable, measurable_of
 from hepfit.likelihood.base import Bounds
 from hepfit.likelihood.problem import Problem, ProblemSource
 from hepfit.model.parameter import Poisson, width_at
@@ -111,7 +113,7 @@ class _Variation(NamedTuple):
 
 
 class _Refits(NamedTuple):
-    poi: int
+    poi: str
     bounds: Bounds
     best: Array
     variations: tuple[_Variation, ...]
@@ -138,18 +140,22 @@ def _auxiliary_variation(fit: Fit, pull: Pull) -> _Variation:
     index = problem.index[pull.name]
     prior = problem.parameters[index].constraint
     assert prior is not None
+    auxiliary = int(np.count_nonzero(~problem.unconstrained[:index]))
+    slopes = problem.likelihood.auxiliary_slopes(index)
+    if slopes is not None:
+        return _Variation(index, auxiliary, np.array([1.0, -1.0]), fit.inverse.times(slopes))
     below, above = prior.widths
     scale = 1.0
     if isinstance(prior, Poisson):  # the measurement is a count, which stops at zero
         scale = prior.scale
         below = min(below, prior.centre)
     response = covariances_with(fit, index) / width_at(prior, pull.value) ** 2 / scale
-    auxiliary = int(np.count_nonzero(~problem.unconstrained[:index]))
     return _Variation(index, auxiliary, np.array([above, -below]) * scale, response)
 
 
-def _shifted_fits(problem: Problem, task: _Refits, variation: _Variation, shifts: Array) -> Array:
-    """The parameter of interest after each of these shifts, or NaN."""
+def _shifted_fits(target: Measurable, task: _Refits, variation: _Variation, shifts: Array) -> Array:
+    """What is measured, after each of these shifts, or NaN."""
+    problem = target.problem
     data = problem.data.repeated(len(shifts))
     bounds = task.bounds
     if variation.auxiliary is None:
@@ -158,28 +164,30 @@ def _shifted_fits(problem: Problem, task: _Refits, variation: _Variation, shifts
         data.auxiliary[:, variation.auxiliary] += shifts
     starts = task.best + np.outer(shifts, variation.response)
     points, twice_nll = problem.likelihood.minimise_many(bounds, starts, data, task.best)
-    return np.where(np.isfinite(twice_nll), points[:, task.poi], np.nan)
+    values = list(map(target.at, points)) if target.index is None else points[:, target.index]
+    return np.where(np.isfinite(twice_nll), values, np.nan)
 
 
 def _refit(problem: Problem, task: _Refits) -> Array:
-    return np.concatenate([_shifted_fits(problem, task, each, each.shifts) for each in task.variations])
+    target = measurable_of(problem, task.poi)
+    return np.concatenate([_shifted_fits(target, task, each, each.shifts) for each in task.variations])
 
 
-def _shortened_change(fit: Fit, poi: int, variation: _Variation, shift: float) -> float:
+def _shortened_change(fit: Fit, poi: Measurable, variation: _Variation, shift: float) -> float:
     """How far the parameter of interest moves for as much of a forbidden shift as is allowed."""
-    task = _Refits(poi, fit.solved.bounds, fit.point, ())
+    task = _Refits(poi.name, fit.solved.bounds, fit.point, ())
     allowed, forbidden, change = 0.0, shift, 0.0
     for _ in range(HALVINGS):
         middle = 0.5 * (allowed + forbidden)
-        (value,) = _shifted_fits(fit.solved, task, variation, np.array([middle]))
+        (value,) = _shifted_fits(poi, task, variation, np.array([middle]))
         if np.isnan(value):
             forbidden = middle
         else:
-            allowed, change = middle, float(value - fit.point[poi])
+            allowed, change = middle, float(value - poi.at(fit.point))
     return change
 
 
-def _shorten_forbidden(fit: Fit, poi: int, variations: list[_Variation], changes: list[Array]) -> list[str]:
+def _shorten_forbidden(fit: Fit, poi: Measurable, variations: list[_Variation], changes: list[Array]) -> list[str]:
     """Fill in the changes of shifts that would take an empty bin's yield below zero, and name their parameters."""
     if not np.any(fit.solved.counts == 0):
         return []
@@ -193,7 +201,7 @@ def _shorten_forbidden(fit: Fit, poi: int, variations: list[_Variation], changes
     return names
 
 
-def _refitted_changes(fit: Fit, poi: int, variations: list[_Variation], run: Run) -> list[Array]:
+def _refitted_changes(fit: Fit, poi: Measurable, variations: list[_Variation], run: Run) -> list[Array]:
     """For each variation, how far each of its shifts moves the parameter of interest."""
     if not variations:
         return []
@@ -201,8 +209,8 @@ def _refitted_changes(fit: Fit, poi: int, variations: list[_Variation], run: Run
     size = math.ceil(TASK_SECONDS / (FITS_A_PARAMETER * problem.effort))
     tasks = []
     for first in range(0, len(variations), size):
-        tasks.append(_Refits(poi, problem.bounds, fit.point, tuple(variations[first : first + size])))
-    changes = np.concatenate(run.map(_refit, problem, tasks, "impacts")) - fit.point[poi]
+        tasks.append(_Refits(poi.name, problem.bounds, fit.point, tuple(variations[first : first + size])))
+    changes = np.concatenate(run.map(_refit, problem, tasks, "impacts")) - poi.at(fit.point)
     ends = np.cumsum([len(variation.shifts) for variation in variations])
     return np.split(changes, ends[:-1])
 
@@ -219,7 +227,7 @@ def _impact(pull: Pull, changes: Array) -> Impact:
 def impacts(
     workspace: ProblemSource, *, poi: str | None = None, method: str = "refit", **options: Unpack[RunOptions]
 ) -> Impacts:
-    """Every nuisance parameter's pull, and its impacts on the parameter of interest.
+    """Every nuisance parameter's pull, and its impacts on the parameter of interest, or on a formula given as `poi`.
 
     Args:
         method: "refit" holds each parameter one error up and down, and refits the rest. "covariance" reads the
@@ -230,10 +238,12 @@ def impacts(
     run = Run(**options)
     fit = fit_of_the_measurement(workspace, poi)
     problem = fit.solved
-    target = problem.free_index(poi)
+    target = measurable_of(problem, poi)
 
     varied = ~problem.bounds.held
-    varied[target] = False
+    for index in target.parameters:
+        if index == target.index or problem.names[index] in problem.pois:
+            varied[index] = False
     if method == "global":
         varied &= ~problem.unconstrained
     pulls = [pull_of(fit, problem.names[index]) for index in np.flatnonzero(varied)]
@@ -241,13 +251,14 @@ def impacts(
     variations = [variation_of(fit, pull) for pull in pulls]
 
     if method == "covariance":
-        changes = [variation.shifts * variation.response[target] for variation in variations]
+        gradient = gradient_of(fit, target)
+        changes = [variation.shifts * (variation.response @ gradient) for variation in variations]
     else:
         changes = _refitted_changes(fit, target, variations, run)
     shortened = _shorten_forbidden(fit, target, variations, changes)
     ranked = sorted(map(_impact, pulls, changes), key=lambda impact: -impact.size)
 
-    estimate = fit[problem.names[target]]
+    estimate = fit[target.name]
     warnings = fit.warnings + bound_warnings(fit, target, "impacts")
     if shortened:
         warnings += (f"shifts of {listing(shortened)} stop short, where the yield of an empty bin reaches zero",)

@@ -1,6 +1,7 @@
 """How far a fit moves and constrains its nuisance parameters, and how they are correlated."""
 
 import math
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
 from itertools import combinations
 
@@ -10,7 +11,8 @@ from hepfit.errors import HepfitError, listing, suggestion
 from hepfit.inference.diagnostics.bin_parameters import BinParameters, bin_parameters_of, in_words
 from hepfit.inference.fits.fit import Estimate, Fit
 from hepfit.inference.fits.fitting import fit_to_data
-from hepfit.inference.hypothesis_tests.hypotheses import Hypotheses
+from hepfit.inference.fits.formulas import Measurable, measurable_of
+from hepfit.likelihood.base import Minimum
 from hepfit.likelihood.envelope import EnvelopeLikelihood
 from hepfit.likelihood.problem import Problem, ProblemSource, problem_of
 from hepfit.model.histogram import finite
@@ -67,18 +69,28 @@ def fit_of_the_measurement(source: ProblemSource, poi: str | None) -> Fit:
     """
     given = problem_of(source)
     given.require_data()
-    problem = _without_assumed_bounds(given, poi)
+    measured = {*measurable_of(given, poi).parameters, *(given.index[name] for name in given.pois)}
+    problem = _without_assumed_bounds(given, measured)
     if problem.is_complete:
         return valid_fit(source if problem is given else problem)
-    hypotheses = Hypotheses(problem, poi)
-    truth = hypotheses.truth(1.0)
+    names = [name for name in problem.pois or [poi] if name in problem.index]
+    pois = {name: problem.parameters[problem.index[name]].signal for name in names if name}
+    pois = {name: value for name, value in pois.items() if not problem.bounds.held[problem.index[name]]}
+    truth = fit_with(problem, pois).required("the fit of the bins that have data").point
     fit = valid_fit(problem.with_data(problem.asimov(truth)).starting(truth))
-    note = f"{ON_ASIMOV_DATA} with {hypotheses.poi} = 1"
+    note = f"{ON_ASIMOV_DATA} with {', '.join(f'{name} = {value:g}' for name, value in pois.items())}"
     return replace(fit, warnings=(note, *fit.warnings))
 
 
-def _without_assumed_bounds(problem: Problem, poi: str | None) -> Problem:
-    for index in {problem.free_index(poi), *(problem.index[name] for name in problem.pois)}:
+def fit_with(problem: Problem, values: Mapping[str, float]) -> Minimum:
+    """With these parameters held."""
+    indices, start = [problem.index[name] for name in values], problem.start.copy()
+    start[indices] = list(values.values())
+    return problem.holding(*indices).minimise(start)
+
+
+def _without_assumed_bounds(problem: Problem, indices: Iterable[int]) -> Problem:
+    for index in indices:
         if isinstance(problem.parameters[index].bounds, AssumedBounds):
             problem = problem.bounding(index, -math.inf, problem.bounds.upper[index])
     return problem
@@ -90,11 +102,12 @@ def rests_on_bound(fit: Fit, index: int) -> bool:
     return not bounds.lower[index] < fit.point[index] < bounds.upper[index]
 
 
-def bound_warnings(fit: Fit, index: int, hidden: str) -> tuple[str, ...]:
-    """Where a bound or an empty bin keeps the parameter of interest from moving."""
-    name = fit.solved.names[index]
-    if not fit[name].at_bound:
+def bound_warnings(fit: Fit, target: Measurable, hidden: str) -> tuple[str, ...]:
+    """Where a bound or an empty bin keeps a parameter that is measured from moving."""
+    index = next((each for each in target.parameters if fit[fit.solved.names[each]].at_bound), None)
+    if index is None:
         return ()
+    name = fit.solved.names[index]
     remedy = "use `asimov` data"
     if rests_on_bound(fit, index):
         remedy = f"widen its bounds with `configure`, or {remedy}"
@@ -120,6 +133,10 @@ def unit_vector(fit: Fit, index: int) -> Array:
 def covariances_with(fit: Fit, index: int) -> Array:
     """One parameter's column of the covariance, without forming the rest."""
     return fit.inverse.times(unit_vector(fit, index))
+
+
+def gradient_of(fit: Fit, target: Measurable) -> Array:
+    return target.gradient(fit.point, fit.inverse) if target.index is None else unit_vector(fit, target.index)
 
 
 def pull_of(fit: Fit, name: str) -> Pull:

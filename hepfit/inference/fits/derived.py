@@ -5,11 +5,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hepfit.errors import HepfitError, choose, located
+from hepfit.errors import HepfitError
 from hepfit.formula import tree
-from hepfit.formula.parser import parse
+from hepfit.inference.fits.formulas import Measurable, measurable_of
 from hepfit.inference.fits.profile import Profile
-from hepfit.inference.quantities import principal_axes
+from hepfit.inference.fits.tilted import tilted
+from hepfit.inference.propagation import SparseCovariance
+from hepfit.inference.quantities import principal_axes, propagate
 from hepfit.likelihood.base import Minimum
 from hepfit.likelihood.problem import Problem
 from hepfit.results import Array
@@ -29,36 +31,49 @@ def profile_of(problem: Problem, name: str | None, best: Minimum | None = None) 
     from hepfit.likelihood.compiled import CompiledLikelihood  # late, since they import numba
     from hepfit.likelihood.tied import tied
 
-    likelihood = problem.likelihood
-    if not isinstance(name, str) or name in problem.index or not isinstance(likelihood, CompiledLikelihood):
-        return Profile(problem, problem.free_index(name), best)
-    formula = _formula_of(name, likelihood)
+    measurable = measurable_of(problem, name)
+    if measurable.index is not None:
+        return Profile(problem, measurable.index, best)
+    name, formula = measurable.name, measurable.formula
     best = best or problem.minimise(errors=True).required("the fit")
-    value = problem.value_of(formula, best.point)
-    nearby = _one_sigma_away(formula, problem, likelihood, best)
-    if not np.isfinite(value) or any(_is_pole(formula, problem, best.point, end) for pair in nearby for end in pair):
-        raise HepfitError(f"{name!r} is undefined at the best fit; measure its parts, or its inverse")
+    if measurable.yields:
+        return _of_yields(measurable, best)
+    assert isinstance(problem.likelihood, CompiledLikelihood)
+    nearby = _one_sigma_away(formula, problem, problem.likelihood, best)
+    ends = [end for pair in nearby for end in pair]
+    if not np.isfinite(measurable.at(best.point)) or any(_is_pole(formula, problem, best.point, end) for end in ends):
+        raise _undefined(name)
     width = _spread(formula, problem, best.point, nearby) / TIGHTNESS
     if not width > 0:
-        raise HepfitError(f"{name!r} depends on no free parameter, so it cannot be measured; free one first")
+        raise _constant(name)
     return Profile(tied(problem, best, name, formula, width, np.reshape(nearby, (-1, len(best.point)))), 0)
 
 
-def _formula_of(name: str, likelihood: "CompiledLikelihood") -> tree.Node:
-    definitions = likelihood.model.definitions
-    try:
-        formula = tree.name(name) if name in definitions else parse(name)
-    except HepfitError:
-        if not any(sign in name for sign in "+*/^("):  # it was meant as a name
-            choose("parameter", name, [*likelihood.names, *definitions])
-        raise
-    formula = formula.substituted(definitions)
-    for used in formula.names():
-        if used == name:
-            choose("parameter", used, [*likelihood.names, *definitions])
-        with located(f"formula {name!r:.200}"):
-            choose("parameter", used, likelihood.names)
-    return formula
+def _of_yields(measurable: Measurable, best: Minimum) -> Profile:
+    assert best.inverse is not None
+    assert best.reaches is not None
+    if not np.isfinite(measurable.at(best.point)):
+        raise _undefined(measurable.name)
+
+    # A parameter on a bound has no covariance, and yet may move.
+    variances = np.where(best.inverse.variances > 0, best.inverse.variances, best.reaches**2)
+    inverse = SparseCovariance(np.where(measurable.problem.bounds.held | np.isinf(variances), 0.0, variances))
+    (error,) = propagate(measurable, best.point, inverse).errors
+    if not error > 0:
+        raise _constant(measurable.name)
+    return Profile(tilted(measurable, best, inverse, error), 0)
+
+
+def _undefined(name: str) -> HepfitError:
+    return HepfitError(f"{name!r} is undefined at the best fit; measure its parts, or its inverse")
+
+
+class ConstantFormula(HepfitError):
+    """Nothing that is free moves it."""
+
+
+def _constant(name: str) -> ConstantFormula:
+    return ConstantFormula(f"{name!r} depends on no free parameter, so it cannot be measured; free one first")
 
 
 def _one_sigma_away(

@@ -11,8 +11,10 @@ import numpy as np
 from hepfit.errors import FitError, HepfitError, choose, listing
 from hepfit.execution.run import RunOptions
 from hepfit.inference.fits.derived import profile_of
+from hepfit.inference.fits.formulas import measurable_of
 from hepfit.inference.fits.goodness import GoodnessOfFit, goodness_of_fit
 from hepfit.inference.fits.interval import Interval, interval_of
+from hepfit.inference.quantities import propagate
 from hepfit.likelihood.base import Inverse, Likelihood, Mask, Minimum
 from hepfit.likelihood.problem import Problem, ProblemSource
 from hepfit.options import methods_check_options
@@ -21,6 +23,8 @@ from hepfit.results import Array, Cell, Result, Table, formatted, number, phrase
 MOST_SHOWN = 12
 MATTERS, ELSEWHERE, MOST_OTHERS = 4.0, 0.5, 5
 """Other minima are named up to this rise of -2 ln L, if they lie so many errors away, and no more than so many."""
+MOST_BEND = 1.0
+"""Of a formula over one sigma either way, as a share of its propagated error."""
 MOST_IN_JSON = 500
 """`to_dict` leaves out the covariance of more parameters than this."""
 
@@ -107,7 +111,7 @@ class Covariance:
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Fit(Result, ProblemSource):
-    """A fit. `fit[name]` is a parameter's `Estimate`; errors come from the exact Hessian."""
+    """A fit. `fit[name]` is the `Estimate` of a parameter or of a formula; errors come from the exact Hessian."""
 
     twice_nll: float
     at_bound: bool
@@ -169,10 +173,31 @@ class Fit(Result, ProblemSource):
         return iter(self._solved.names)
 
     def __getitem__(self, name: str) -> Estimate:
-        choose("parameter", name, self._solved.index)
+        if name not in self._solved.index:
+            return self._of_formula(name)
         index = self._solved.index[name]
         at_bound, fixed = bool(self._on_bound[index]), bool(self._solved.bounds.held[index])
         return Estimate(name, float(self.point[index]), 0.0 if fixed else self._error(name, index), at_bound, fixed)
+
+    def _of_formula(self, name: str) -> Estimate:
+        """Its error is propagated, unless the formula is far from straight within one sigma or meets a bound."""
+        if not isinstance(name, str):
+            choose("parameter", name, self._solved.index)
+        measurable, point = measurable_of(self._solved, name), self.point
+        value, found = measurable.at(point), propagate(measurable, point, self.inverse)
+        (error,), (shift,) = found.errors.tolist(), found.shifts
+        if not measurable.parameters and not measurable.yields:
+            return Estimate(name, value, 0.0, at_bound=False, fixed=True)
+        at_bound = bool(self._on_bound[slice(None) if measurable.yields else measurable.parameters].any())
+        if not at_bound and 0 < error < math.inf:
+            bend = sum(measurable.at(point + side * shift / error) - value for side in (-1, 1))
+            if abs(bend) < MOST_BEND * error:
+                return Estimate(name, value, error, at_bound=False, fixed=False)
+        return Estimate(name, value, self._longer_side(name), at_bound and not measurable.yields, fixed=False)
+
+    def _longer_side(self, name: str) -> float:
+        errors = self.interval(name).errors
+        return max((error for error in errors if 0 < error < math.inf), default=max(errors))
 
     def _error(self, name: str, index: int) -> float:
         minimum = self._minimum
@@ -180,8 +205,7 @@ class Fit(Result, ProblemSource):
             return math.inf
         is_free_factor = self._solved.unconstrained[index] and name not in self.likelihood.bin_modifiers
         if self._on_bound[index] or (minimum.walls and is_free_factor):
-            errors = self.interval(name).errors  # the Hessian holds what is at zero, and so understates this
-            return max((error for error in errors if 0 < error < math.inf), default=max(errors))
+            return self._longer_side(name)  # the Hessian holds what is at zero, and so understates this
         return math.sqrt(minimum.inverse.variances[index])
 
     @cached_property

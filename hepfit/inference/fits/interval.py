@@ -1,9 +1,9 @@
 """Profile-likelihood intervals."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
-from typing import Any
+from typing import Any, Self
 
 from hepfit.inference.fits.profile import Profile
 from hepfit.inference.normal import ONE_SIGMA, central_sigmas
@@ -48,6 +48,13 @@ class Interval(Result):
     def error(self) -> float:
         """Half the length of the piece that holds the value."""
         return 0.5 * sum(self.errors)
+
+    def times(self, factor: float) -> Self:
+        """The interval of a positive multiple."""
+        gaps = tuple((factor * lower, factor * upper) for lower, upper in self._gaps)
+        return replace(
+            self, value=factor * self.value, lower=factor * self.lower, upper=factor * self.upper, _gaps=gaps
+        )
 
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {"pieces": plain(self.pieces)}

@@ -49,6 +49,14 @@ class Scan(Result):
         """Each scanned parameter's one-sigma interval."""
         return tuple(map(interval_of, self._profiles))
 
+    @property
+    def nominal(self) -> tuple[float, ...] | None:
+        """The values for the nominal signal, if all that is scanned are parameters of interest."""
+        problem = self._profiles[0].problem
+        if not set(self.names) <= set(problem.pois):
+            return None
+        return tuple(problem.parameters[problem.index[name]].signal for name in self.names)
+
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {"intervals": [interval.to_dict() for interval in self.intervals]}
 

@@ -9,7 +9,6 @@ from hepfit.errors import HepfitError, choose
 from hepfit.inference.hypothesis_tests.calculators.calculator import Calculator, Key, TestOptions
 from hepfit.inference.hypothesis_tests.calculators.outcomes import BACKGROUND, SIGNAL, Measured, Tails
 from hepfit.inference.hypothesis_tests.cls import log_levels
-from hepfit.inference.hypothesis_tests.exclusion import checked_strength
 from hepfit.inference.hypothesis_tests.tested import LOWEST_SIGMAS, Tested, measured, shared_fields
 from hepfit.inference.normal import BANDS, log_tail, sigmas
 from hepfit.likelihood.problem import ProblemSource
@@ -160,7 +159,7 @@ def _distribution(key: Key, calculator: Calculator) -> Distribution:
         quantile = outcomes.quantile(BACKGROUND, math.exp(log_tail(-band)), above=False)
         bands.append(_as_shown(name, quantile))
     return Distribution(
-        value=key.value,
+        value=calculator.scale.value(key.value),
         test=key.kind,
         name=name,
         median_background=median_background,
@@ -176,16 +175,16 @@ def _distribution(key: Key, calculator: Calculator) -> Distribution:
 
 @checks_options
 def distribution(
-    workspace: ProblemSource, value: float = 1.0, *, test: str = "discovery", **options: Unpack[TestOptions]
+    workspace: ProblemSource, value: float | None = None, *, test: str = "discovery", **options: Unpack[TestOptions]
 ) -> Distribution:
-    """A statistic's distributions under the background and under the signal strength `value`.
+    """A statistic's distributions under the background and under the signal strength `value`, or the nominal one.
 
     The profile statistic is q0 for `test="discovery"` and q-tilde for `"exclusion"`; the simple ratio serves both.
     The method is exact where it can be, and else 10,000 toys. Other options are those of `significance`.
     """
     choose("test", test, ("discovery", "exclusion"))
     calculator = Calculator(workspace, **options)
-    key = Key(test, checked_strength(value))
+    key = Key(test, calculator.strength_of(value))
     if key.value == 0:
         raise HepfitError("a signal strength of 0 is the background itself; give a positive one")
     if calculator.method == "asymptotic":

@@ -8,7 +8,6 @@ from typing import Unpack
 
 import numpy as np
 
-from hepfit.errors import HepfitError
 from hepfit.inference.hypothesis_tests.calculators import choice
 from hepfit.inference.hypothesis_tests.calculators.asymptotic import Levels
 from hepfit.inference.hypothesis_tests.calculators.calculator import Calculator, Key, TestOptions
@@ -18,7 +17,6 @@ from hepfit.inference.hypothesis_tests.tested import Tested, measured, shared_fi
 from hepfit.inference.hypothesis_tests.weaker import WEAKER_COST, Claim, calculators_of_bands, in_order, weaker_levels
 from hepfit.inference.normal import MEDIAN
 from hepfit.likelihood.problem import ProblemSource
-from hepfit.model.histogram import finite
 from hepfit.options import checks_options
 from hepfit.results import NO_DATA, Observed, Table, number, phrase
 
@@ -55,11 +53,12 @@ class Exclusion(Tested):
         return (self.value,)
 
     def _table(self) -> Table:
-        rows = []
+        rows, calculator = [], self._calculator
         if self.has("cls"):
             parts = {"CLs+b": measured(self.cl_sb, self.cl_sb_error), "CLb": measured(self.cl_b, self.cl_b_error)}
             remark = "CLs+b {CLs+b}, CLb {CLb}"
-            if self.statistic == "profile" and self._calculator.hypotheses.observed.estimate > self.value:
+            strength = calculator.strength_of(self.value)
+            if self.statistic == "profile" and calculator.hypotheses.observed.estimate > strength:
                 remark += "; q-tilde is 0, as the best fit is higher"
             rows.append(["CLs", phrase("{}  (" + remark + ")", measured(self.cls, self.cls_error), **parts)])
         rows.append(["expected CLs", self._describe_bands(self.expected, self.expected_errors)])
@@ -142,7 +141,7 @@ def _exclusion(value: float, calculator: Calculator) -> Exclusion:
     observed = values.observed or missing
     observed_errors = errors.observed or missing
     return Exclusion(
-        value=value,
+        value=calculator.scale.value(value),
         cls=observed.cls,
         cls_error=observed_errors.cls,
         cl_sb=observed.cl_sb,
@@ -157,23 +156,18 @@ def _exclusion(value: float, calculator: Calculator) -> Exclusion:
     )
 
 
-def checked_strength(value: float) -> float:
-    if finite(value, "the signal strength to test") < 0:
-        raise HepfitError(f"the signal strength to test cannot be negative, as {value:g} is")
-    return float(value)
-
-
 @checks_options
-def exclusion(workspace: ProblemSource, value: float = 1.0, **options: Unpack[TestOptions]) -> Exclusion:
-    """CLs for one signal strength, for the data and for background-only experiments.
+def exclusion(workspace: ProblemSource, value: float | None = None, **options: Unpack[TestOptions]) -> Exclusion:
+    """CLs for one signal strength, by default the nominal one, for the data and for background-only experiments.
 
     Options: `method`, `statistic`, `poi`; `toys` or `precision` (relative, 0.07), `rng`; `executor`,
     `checkpoint`, `progress`. By default the asymptotic formulae are used only where they hold.
     """
-    return exclusion_of(Calculator(workspace, **options), checked_strength(value)).announced()
+    return exclusion_of(Calculator(workspace, **options), value).announced()
 
 
-def exclusion_of(calculator: Calculator, value: float) -> Exclusion:
+def exclusion_of(calculator: Calculator, given: float | None) -> Exclusion:
+    value = calculator.strength_of(given)
     doubt = partial(choice.doubt, calculator.hypotheses, limit=True)
     calculator = calculator.decided(doubt, lambda: Key("exclusion", value), point_count=1)
     return _exclusion(value, calculator.with_lopsided(limit=True))

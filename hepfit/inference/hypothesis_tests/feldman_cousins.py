@@ -1,6 +1,7 @@
 """Feldman-Cousins intervals: a Neyman construction, ordered by the profile-likelihood ratio."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, Unpack
@@ -18,7 +19,6 @@ from hepfit.inference.normal import ONE_SIGMA, central_sigmas, excess_sigmas
 from hepfit.inference.roots import bisect
 from hepfit.likelihood.problem import ProblemSource
 from hepfit.options import checks_options
-from hepfit.results import Array
 
 PRECISION = 0.04
 USUAL_TOYS = 40_000
@@ -28,8 +28,12 @@ MARGIN = 1.5
 GRID = 60
 HALVINGS = 10
 """An exact end is looked for on a grid, and then between two of its points."""
+TOY_GRID, TOY_HALVINGS = 10, 5
+"""The same for an end from toys that lies at a jump."""
+TOYS_TO_CONFIRM, NEAR, FURTHER, SURELY = (4000, 16_000, 64_000), 2, 6, 2.5
+"""A jump shows in a test, so many wanted errors from the end, that goes wrong by `SURELY` errors of its own."""
 EXACT_POINTS = 30
-"""About how many values that search tests."""
+"""About how many values an exact search tests."""
 KIND = "two_sided"
 
 
@@ -45,22 +49,24 @@ def _height(cl: float, tails: Tails, observed: float | None) -> list[float]:
     return [excess_sigmas(tails.log_tail(BACKGROUND, observed, above=True), cl)]
 
 
-def _exact_end(calculator: Calculator, cl: float, best: float, far: float) -> _End:
-    """The last value that is accepted on the way to `far`. With counts, acceptance can have gaps."""
-
-    def is_accepted(value: float | Array) -> bool:
-        (height,) = calculator.measure(Key(KIND, float(value)), partial(_height, cl)).values
-        return bool(height < 0)
-
+def _last_accepted(is_accepted: Callable[[float], bool], inner: float, far: float, grid: int, halvings: int) -> float:
+    """On the way from an accepted value to `far`. With counts, acceptance can have gaps."""
     if is_accepted(far):
-        return _End(far)
-    outer, inner = far, best
-    for value in np.linspace(far, best, GRID)[1:-1].tolist():
+        return far
+    outer = far
+    for value in np.linspace(far, inner, grid)[1:-1].tolist():
         if is_accepted(value):
             inner = value
             break
         outer = value
-    return _End(float(bisect(is_accepted, outer, inner, HALVINGS)))
+    return float(bisect(lambda value: is_accepted(float(value)), outer, inner, halvings))
+
+
+def _exact_end(calculator: Calculator, cl: float, best: float, far: float) -> _End:
+    def is_accepted(value: float) -> bool:
+        return bool(calculator.measure(Key(KIND, value), partial(_height, cl)).values[0] < 0)
+
+    return _End(_last_accepted(is_accepted, best, far, GRID, HALVINGS))
 
 
 def _end_from_toys(calculator: Calculator, cl: float, best: float, guess: float, far: float) -> _End:
@@ -69,9 +75,40 @@ def _end_from_toys(calculator: Calculator, cl: float, best: float, guess: float,
     own = calculator.using(calculator.method)
     own.counts = {}  # the toys of the other end are not to count against this one's budget
     found, precise = locate(own, KIND, partial(_height, cl), [target], relative=False, bounds=bounds)
+    end = _confirmed(own, cl, _End(found.values.item(), found.errors.item(), precise), best, far)
     calculator.counts |= own.counts
     calculator.failed |= own.failed
-    return _End(found.values.item(), found.errors.item(), precise)
+    return end
+
+
+def _confirmed(calculator: Calculator, cl: float, end: _End, best: float, far: float) -> _End:
+    """With few events the p-value has jumps, which a line through points misses. The end is then bracketed."""
+
+    def sigmas_beyond(value: float, expected_sign: float = 0.0) -> float:
+        """How significantly the value is rejected, with more toys while that is in doubt and not as expected."""
+        key = Key(KIND, float(f"{np.clip(value, min(best, far), max(best, far)):.7g}"))
+        for toys in [calculator.toys] if calculator.toys else TOYS_TO_CONFIRM:
+            calculator.draw({key: toys})
+            (height,), (error,) = calculator.measure(key, partial(_height, cl))
+            sigmas = float(height / max(error, 1e-6) if math.isfinite(height) else height)
+            if abs(sigmas) > SURELY or sigmas * expected_sign > 1:
+                break
+        return sigmas
+
+    def last_accepted(inner: float, outer: float) -> _End:
+        position = _last_accepted(lambda value: sigmas_beyond(value) < 0, inner, outer, TOY_GRID, TOY_HALVINGS)
+        return _End(position, max(min(end.error, abs(goal)), abs(outer - inner) / TOY_GRID / 2**TOY_HALVINGS))
+
+    if end.position in (best, far) or not math.isfinite(end.error):
+        return end
+    goal = 0.5 * (calculator.precision or PRECISION) * (end.position - best)
+    for step in (NEAR * goal, FURTHER * goal):
+        inner, outer = end.position - step, end.position + step
+        if abs(outer - best) < abs(far - best) and sigmas_beyond(outer, +1) < -SURELY:
+            return last_accepted(outer, far)
+        if sigmas_beyond(inner, -1) > SURELY:
+            return last_accepted(best, inner)
+    return end
 
 
 def _end(calculator: Calculator, cl: float, best: float, guess: float, far: float) -> _End:

@@ -42,6 +42,12 @@ class Hypotheses:
         self.observed = Profile(self._bounded, self.index)
         self.has_observed = problem.is_complete
 
+    @classmethod
+    def of_strength(cls, workspace: ProblemSource, poi: str | None) -> "Hypotheses":
+        """With the parameter counted so that it is 0 for the background and 1 for the signal."""
+        problem = problem_of(workspace)
+        return cls(problem.as_strength(problem.free_index(poi)), poi)
+
     @property
     def has_nuisance_parameters(self) -> bool:
         return bool(np.count_nonzero(~self.bounds.held) > 1)
@@ -113,7 +119,16 @@ class Hypotheses:
     @cached_property
     def twin(self) -> Problem | None:
         """The problem with coarse cells, whose toys are quicker, if it has one."""
-        return coarse_twin(self.problem, self.truth(0.0)) if can_be_coarse(self.problem) else None
+        if not can_be_coarse(self.problem):
+            return None
+        background = self.truth(0.0)
+        with_signal = background.copy()
+        with_signal[self.index] = 2 * self.problem.likelihood.reach(
+            self.index, background, self.problem.asimov(background)
+        )
+        if self.has_observed:
+            with_signal[self.index] = max(with_signal[self.index], self.observed.estimate)
+        return coarse_twin(self.problem, background, with_signal)
 
     @cached_property
     def resolution(self) -> float:

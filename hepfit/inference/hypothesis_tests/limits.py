@@ -95,7 +95,9 @@ class UpperLimit(Tested):
     @cached_property
     def curve(self) -> ClsCurve:
         """With toys, it is interpolated between the points that have them."""
-        highest = max(_PerExperiment(list(self.expected), self.observed if self.has() else None).finite())
+        scale = self._calculator.scale
+        limits = _PerExperiment(list(self.expected), self.observed if self.has() else None)
+        highest = max(map(scale.strength, limits.finite()))
         values = np.linspace(0, CURVE_MARGIN * highest, CURVE_POINTS)
         if self.lopsided:
             logs = _weaker_log_cls(self._calculator, values)
@@ -105,8 +107,13 @@ class UpperLimit(Tested):
             logs = _calculated_log_cls(self._calculator, values)
         cls = np.exp(logs)
         if self.has():
-            return ClsCurve(values, observed=cls[:, len(BANDS)], expected=cls[:, : len(BANDS)])
-        return ClsCurve(values, observed=None, expected=cls)
+            return ClsCurve(scale.value(values), observed=cls[:, len(BANDS)], expected=cls[:, : len(BANDS)])
+        return ClsCurve(scale.value(values), observed=None, expected=cls)
+
+    @property
+    def side(self) -> str:
+        """It is "lower" where the signal's value of the parameter lies below the background's, and else "upper"."""
+        return "upper" if self._calculator.scale.unit > 0 else "lower"
 
     def _table(self) -> Table:
         rows = []
@@ -118,7 +125,7 @@ class UpperLimit(Tested):
             if self.has():
                 text = phrase("observed {observed}, {}", text, observed=number(self.asymptotic.observed, 3))
             rows.append(["asymptotic", text])
-        return Table(f"{100 * self.cl:g}% CLs upper limit on {self.poi}", rows)
+        return Table(f"{100 * self.cl:g}% CLs {self.side} limit on {self.poi}", rows)
 
 
 def _calculated_log_cls(calculator: Calculator, values: Array) -> Array:
@@ -273,11 +280,13 @@ def _upper_limit(cl: float, calculator: Calculator) -> UpperLimit:
     by_formulae = None
     if calculator.method != "asymptotic":
         by_formulae = _upper_limit(cl, calculator.using("asymptotic"))
+    scale = calculator.scale
+    errors = _PerExperiment.from_flat(abs(scale.unit) * error for error in errors.flat())
     return UpperLimit(
         cl=cl,
-        observed=NO_DATA if limits.observed is None else limits.observed,
+        observed=NO_DATA if limits.observed is None else scale.value(limits.observed),
         observed_error=NO_DATA if errors.observed is None else errors.observed,
-        expected=tuple(sorted(limits.expected)),
+        expected=tuple(map(scale.value, sorted(limits.expected))),
         expected_errors=tuple(errors.expected),
         asymptotic=by_formulae,
         _compute=partial(_upper_limit, cl),

@@ -173,6 +173,8 @@ def _significance(key: Key, calculator: Calculator) -> Significance:
     else:
         found = _from_distributions(calculator, key)
 
+    if calculator.parameter.signal == calculator.parameter.background:
+        found = found._replace(expected=_Sigmas(0.0))
     fields = shared_fields(calculator, precise=found.precise)
     if key != KEY:
         reasons = [calculator.reason, "the expected value, above 5 sigma, is asymptotic"]
@@ -200,7 +202,7 @@ def _significance(key: Key, calculator: Calculator) -> Significance:
 
 @checks_options
 def significance(workspace: ProblemSource, **options: Unpack[TestOptions]) -> Significance:
-    """The observed significance, and the median one for a signal strength of 1.
+    """The observed significance, and the median one for the nominal signal.
 
     Options: `method`, `statistic`, `poi`; `toys` or `precision` (in sigma, 0.05), `rng`; `executor`,
     `checkpoint`, `progress`. By default the asymptotic formulae are used only where they hold, and above

@@ -160,7 +160,7 @@ def _fitted(workspace: Workspace, shape: Shape, region: str, seed: int) -> Funct
             return _unusable(shape, "the data do not determine all its parameters", status="degenerate")
         return _unusable(shape, fit.reason)
 
-    without_signal = likelihood.point(fit.values | dict.fromkeys(model.pois, 0.0))
+    without_signal = likelihood.point(fit.values | model.model.hypothesis(0.0))
     prediction = likelihood.predict(without_signal)
     goodness = fit.goodness_of_fit
     if (prediction[window] < 0).any():

@@ -229,7 +229,7 @@ def _truths(truth: object, problems: Mapping[str, Problem], poi: str | None, toy
     for index, (name, rules) in enumerate(rules_by_model(truth, problems).items()):
         problem = problems[name]
         if poi is not None and poi in problem.pois and measures(problem, poi):
-            rules.setdefault(poi, 0.0)
+            rules.setdefault(poi, problem.parameters[problem.index[poi]].background)
         with located(f"model {name!r}"):
             truths[name] = true_points(problem, rules, toys, np.random.default_rng([seed, STREAM, index]))
     return truths

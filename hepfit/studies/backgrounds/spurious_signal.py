@@ -171,7 +171,7 @@ def require_known_signal(workspace: Workspace) -> None:
 def require_plain_signal(workspace: Workspace) -> None:
     """Refuse a signal that is not its strength times a fixed spectrum, which a test for bias fits with either sign."""
     require_linear_signal(workspace.problem, "test the background on a model with a plain factor, such as `mu`")
-    without_signal = workspace.likelihood.expected_by_sample(dict.fromkeys(workspace.pois, 0.0))
+    without_signal = workspace.likelihood.expected_by_sample(workspace.model.hypothesis(0.0))
     for channel in workspace.channels:
         for sample in channel.samples:
             if workspace.is_signal(sample) and without_signal[channel.name][sample.name].any():
@@ -189,7 +189,7 @@ def _free_fit(workspace: Workspace, poi: int) -> Fit:
         held.update(likelihood.index[name] for name in sample.parameter_names() if name in likelihood.index)
     held.discard(poi)
     problem = workspace.problem.holding(*held).bounding(poi, -np.inf, np.inf)
-    without_signal = likelihood.point(dict.fromkeys(workspace.pois, 0.0))
+    without_signal = likelihood.point(workspace.model.hypothesis(0.0))
     fit = fit_of(problem.starting(without_signal))
     if not fit.valid:
         raise FitError(f"the fit to the background template failed: {fit.reason}")

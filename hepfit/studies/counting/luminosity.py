@@ -191,7 +191,7 @@ def _of_fit(workspace: Workspace, statistic: str, rule: str) -> float:
     if statistic == "simple":
         starts = {name: parameter.start for name, parameter in workspace.parameters.items() if name != workspace.poi}
         workspace = workspace.fix(starts)
-    return math.sqrt(q0(Hypotheses(workspace, None).asimov(1.0)))
+    return math.sqrt(q0(Hypotheses.of_strength(workspace, None).asimov(1.0)))
 
 
 def _of_counts(signal: Floats, background: Background, rule: str) -> tuple[int, Reach]:

@@ -142,8 +142,8 @@ def _channel(workspace: Workspace, name: str | None) -> Channel:
 
 def _free(workspace: Workspace, channel: Channel) -> _Spans:
     """All windows across the sensitive bins, the narrowest first."""
-    background = workspace.likelihood.expected(dict.fromkeys(workspace.pois, 0.0))[channel.name]
-    total = workspace.likelihood.expected(dict.fromkeys(workspace.pois, 1.0))[channel.name]
+    background = workspace.likelihood.expected(workspace.model.hypothesis(0.0))[channel.name]
+    total = workspace.likelihood.expected(workspace.model.hypothesis(1.0))[channel.name]
     useful = (total > np.maximum(background, 0)) & ~channel.in_sidebands & ~channel.masked_bins
     worth = np.divide((total - background) ** 2, total, out=np.zeros(channel.bins), where=useful).cumsum()
     shares = np.array([0.5 - SENSITIVE / 2, 0.5 + SENSITIVE / 2])

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hepfit.errors import HepfitError
+from hepfit.inference.propagation import prefit_covariance
 from hepfit.inference.quantities import propagate
 from hepfit.inference.yields import BinSums, YieldProfile
 from hepfit.likelihood.base import Mask
@@ -128,23 +129,24 @@ def _signal_parameters(workspace: Workspace) -> set[str]:
 
 
 def _signal_uncertainty(workspace: Workspace, bins: Mask) -> float:
-    """Half the change in the logarithm of these bins' signal over each constraint's two sigma, in quadrature."""
+    """Half the change in the logarithm of these bins' signal over each constraint's two sigma, propagated."""
     likelihood = workspace.likelihood
 
     def signal_at(name: str, value: float) -> float:
         """Kept positive, for its logarithm."""
-        with_signal = likelihood.predict(likelihood.point({name: value} | dict.fromkeys(workspace.pois, 1.0)))
-        without = likelihood.predict(likelihood.point({name: value} | dict.fromkeys(workspace.pois, 0.0)))
+        with_signal = likelihood.predict(likelihood.point({name: value} | workspace.model.hypothesis(1.0)))
+        without = likelihood.predict(likelihood.point({name: value} | workspace.model.hypothesis(0.0)))
         return max(float((with_signal - without)[bins].sum()), 1e-300)
 
     of_signal = _signal_parameters(workspace)
-    shifts = []
+    slopes = np.zeros(len(likelihood.names))
     for name, parameter in workspace.parameters.items():
         if parameter.constraint and not parameter.fixed and likelihood.bin_modifiers.get(name, name) in of_signal:
             below, above = parameter.constraint.widths
             ratio = signal_at(name, parameter.start + above) / signal_at(name, parameter.start - below)
-            shifts.append(min(abs(np.log(ratio)) / 2, 1.0))  # capped, for a variation that removes the signal
-    return float(np.linalg.norm(shifts))
+            shift = np.clip(np.log(ratio) / 2, -1.0, 1.0)  # capped, for a variation that removes the signal
+            slopes[likelihood.index[name]] = shift / parameter.constraint.width
+    return float(np.sqrt(abs(slopes @ prefit_covariance(likelihood).times(slopes))))
 
 
 def _from_empty_sidebands(bands: SidebandFit, bins: Mask) -> OnOffBackground | None:

@@ -86,7 +86,7 @@ class SidebandFit:
         """Fit some bins to predict others; what acts on neither is held. Without data, the prediction stands in."""
         blinded = with_blind_starts(workspace)
         likelihood = blinded.likelihood
-        start = likelihood.point(dict.fromkeys(workspace.pois, 0.0))
+        start = likelihood.point(workspace.model.hypothesis(0.0))
         counts = counts_of(workspace)
         if np.isnan(counts).all():
             data = blinded.problem.asimov(start)
@@ -131,8 +131,8 @@ class SidebandFit:
     def signal(self) -> Array:
         """At a strength of 1."""
         point = self.point.copy()
-        for poi in self.likelihood.pois:
-            point[self.likelihood.index[poi]] = 1.0
+        for poi, value in self.likelihood.model.hypothesis(1.0).items():
+            point[self.likelihood.index[poi]] = value
         return self.likelihood.predict(point) - self.background
 
     @property

@@ -73,6 +73,11 @@ def _has_signal(hypotheses: Hypotheses) -> bool:
 
 
 def _limit(calculator: Calculator, cl: float) -> Record:
+    if calculator.scale.unit < 0:
+        raise HepfitError(
+            f"the signal lowers {calculator.parameter.name!r}, and a scan gives upper limits; "
+            "`define` it by a parameter that the signal raises"
+        )
     try:
         return upper_limit_of(calculator, cl).to_dict()
     except HepfitError:
@@ -95,7 +100,7 @@ def _record(problems: Problems, task: _SignalTask) -> Record:
     if task.test == "upper_limit":
         return _limit(calculator, task.cl)
     if task.test == "exclusion":
-        return exclusion_of(calculator, 1.0).to_dict()
+        return exclusion_of(calculator, None).to_dict()
     return significance_of(calculator).to_dict()
 
 

@@ -171,7 +171,7 @@ def look_elsewhere(
     problems: Problems, poi: str | None, masses: Array, log_p_values: Array, toys: int | None, seed: int, run: Run
 ) -> LookElsewhere:
     """The global significance of the largest q0. `log_p_values` are the local ones."""
-    tests = [Hypotheses(problem, poi) for problem in problems.each]
+    tests = [Hypotheses.of_strength(problem, poi) for problem in problems.each]
     observed = [q0(test.observed) for test in tests]
     peak = int(np.argmax(observed))
     q = observed[peak]

@@ -9,7 +9,7 @@ import numpy as np
 from hepfit.errors import HepfitError, choose, listing, located
 from hepfit.model.channel import Channel
 from hepfit.model.histogram import BinMap, Histogram
-from hepfit.model.modifiers import BinErrors, HistoSys, Modifier, NormFactor
+from hepfit.model.modifiers import BinErrors, BinFormula, HistoSys, Modifier, NormFactor
 from hepfit.model.sample import Sample
 from hepfit.results import Array
 from hepfit.studies.signal_scans.morphing import carried, interpolate
@@ -183,6 +183,8 @@ def _moved(modifier: Modifier, old: Array, new: Array) -> Modifier:
     """The same relative uncertainty, on a signal that lies elsewhere."""
     if isinstance(modifier, HistoSys):
         return replace(modifier, hi=carried(modifier.hi, old, new), lo=carried(modifier.lo, old, new))
+    if isinstance(modifier, BinFormula):
+        return replace(modifier, contents=new)
     if isinstance(modifier, BinErrors):
         raised = carried(old + modifier.errors, old, new)
         return replace(modifier, errors=np.abs(raised - new))

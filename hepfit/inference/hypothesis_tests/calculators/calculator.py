@@ -20,8 +20,9 @@ from hepfit.inference.hypothesis_tests.calculators.sampling import Sampler, samp
 from hepfit.inference.hypothesis_tests.calculators.statistic import Linear
 from hepfit.inference.hypothesis_tests.hypotheses import Hypotheses
 from hepfit.inference.toys import Seed, checked_toys, seed_of
-from hepfit.likelihood.problem import ProblemSource
+from hepfit.likelihood.problem import ProblemSource, problem_of
 from hepfit.model.histogram import finite
+from hepfit.model.strengths import StrengthScale
 
 METHODS = ("auto", "asymptotic", "exact", "toys")
 STATISTICS = ("profile", "simple")
@@ -85,7 +86,11 @@ class Calculator:
             raise HepfitError("give either `toys` or `precision`, not both")
         if precision is not None and not 0 < finite(precision, "precision") < 1:
             raise HepfitError(f"precision must lie between 0 and 1, not at {precision:g}; write 0.02 for 2%")
-        self.hypotheses = Hypotheses(workspace, poi)
+        problem = problem_of(workspace)
+        self.parameter = problem.parameters[problem.free_index(poi)]
+        self.scale = StrengthScale.of(self.parameter)
+        """From the signal strengths that it tests to the parameter's own values."""
+        self.hypotheses = Hypotheses.of_strength(problem, poi)
         self.hypotheses.require_one_signal(insisted=method != "auto")
         self.method = method
         self.statistic = statistic
@@ -98,6 +103,20 @@ class Calculator:
         self.lopsided: tuple[str, ...] = ()
         """The systematics for which "auto" claims the weaker of toys and formulae."""
         self._forget_tests()
+
+    def strength_of(self, value: float | None) -> float:
+        """Of a value that is to be tested; by default the signal's."""
+        if value is None:
+            return 1.0
+        strength = self.scale.strength(finite(value, "the value to test"))
+        if strength < 0 and self.scale.is_plain:
+            raise HepfitError(f"the signal strength to test cannot be negative, as {value:g} is")
+        if strength < 0:
+            raise HepfitError(
+                f"{self.parameter.name} = {value:g} does not lie on the signal's side of {self.scale.background:g}; "
+                "choose a signal on that side, with `with_poi`"
+            )
+        return strength + 0.0
 
     def _forget_tests(self) -> None:
         self.counts: dict[Key, dict[int, int]] = {}

@@ -23,7 +23,7 @@ from hepfit.likelihood.kernels.evaluation.morphs import (
     smooth_abs,
 )
 from hepfit.likelihood.kernels.evaluation.tapes import run_tapes
-from hepfit.likelihood.kernels.evaluation.value import norm_polynomial, other_factors, shape_slope
+from hepfit.likelihood.kernels.evaluation.value import bin_factors, norm_polynomial, other_factors, scaling, shape_slope
 from hepfit.likelihood.kernels.places import (
     block_line,
     coupling_line,
@@ -79,10 +79,10 @@ def _set_size_gradient(model: Packed, state: State, c: int, s: int) -> None:
 def _add_bin_factors(
     model: Packed, state: State, out: Curvature, point: Array, c: int, s: int, b: int, exact: bool
 ) -> None:
-    """For a cell u F, with u = size * shape and F its bin factors: u dF to J, and w (du dF' + dF du' + u d2F) to H."""
+    """For a cell u F, with its bin factors F and all else u: u dF to J, and w (du dF' + dF du' + u d2F) to H."""
     channel, sample = model.channels[c], model.samples[s]
     row, slope = model.rows[sample.row + b], state.slopes[sample.row + b]
-    cell = state.sizes[s] * state.shapes[sample.cell + b]
+    cell = state.sizes[s] * state.shapes[sample.cell + b] * scaling(model, state, s, b, 0)
     first_local, first_factor = len(out.dense), sample.factor + b * sample.factors
     parameters = model.factors[first_factor : first_factor + sample.factors]
     for j in range(len(parameters)):
@@ -138,9 +138,33 @@ def _add_cell(model: Packed, state: State, c: int, s: int, b: int) -> None:
     add_scaled(state.jacobian[start : start + channel.columns], state.cell_factors[sample.cell + b], cell_gradient)
 
 
+@kernel
+def _add_scaling(model: Packed, state: State, dense: Array, point: Array, c: int, s: int, b: int, exact: bool) -> None:
+    """For a cell u g F, with its scaling g: u F dg to J, and w F (du dg' + dg du' + u d2g) to H.
+
+    `state.cell_gradient` then goes from du to d(u g).
+    """
+    channel, sample = model.channels[c], model.samples[s]
+    tape, cell_gradient = model.tapes[sample.scaling], state.cell_gradient[: channel.columns]
+    cell, factors = state.sizes[s] * state.shapes[sample.cell + b], bin_factors(model, point, s, b)
+    parameters, slope = model.tape_indices[tape.parameter :], state.slopes[sample.row + b] * factors
+    for j in range(tape.parameters):
+        p, by_p = parameters[j], scaling(model, state, s, b, 1 + j)
+        state.jacobian[channel.jacobian + b * channel.columns + model.column_of[c, p]] += cell * factors * by_p
+        if exact:
+            for i in range(channel.columns):
+                _add_pair(dense, p, model.columns[channel.column + i], slope * by_p * cell_gradient[i])
+            for i in range(j + 1):
+                second = scaling(model, state, s, b, second_derivative(tape.parameters, j, i))
+                dense[max(p, parameters[i]), min(p, parameters[i])] += slope * cell * second
+    set_scaled(cell_gradient, scaling(model, state, s, b, 0), cell_gradient)
+    for j in range(tape.parameters):
+        cell_gradient[model.column_of[c, parameters[j]]] += cell * scaling(model, state, s, b, 1 + j)
+
+
 @step_of_kernel
 def _add_plain_cells(model: Packed, state: State, c: int, s: int) -> None:
-    """The same for all rows of a sample without morphs or bin factors. Its many rows have few columns that count."""
+    """The same for all rows of a sample that is only a size times a shape. Few of its columns count."""
     channel, sample = model.channels[c], model.samples[s]
     lines, shapes = state.jacobian[channel.jacobian :], state.shapes[sample.cell : sample.cell + sample.rows]
     for column in range(channel.columns):
@@ -285,10 +309,16 @@ def _add_channel_product(model: Packed, state: State, dense: Array, c: int, exac
 
 @step_of_kernel
 def _add_constraints(model: Packed, out: Curvature, point: Array, data: Array, floor: float, exact: bool) -> None:
-    """They add to the diagonal, which is then copied to `out.diagonal`."""
+    """They add to the diagonal, and correlated ones W'W. The diagonal is then copied to `out.diagonal`."""
     clear(out.diagonal)
     for i in range(len(model.constraints)):
         term = model.constraints[i]
+        if term.members:
+            members, line = model.columns[term.member :], model.whitenings[term.line + term.members :]
+            for j in range(term.members):
+                if members[j] <= term.parameter:
+                    out.dense[term.parameter, members[j]] += line[j]
+            continue
         mean, datum = term.factor * point[term.parameter], data[len(model.rows) + i]
         width = term.below if mean < datum else term.above
         out.diagonal[term.parameter] += term.factor**2 * weight(term.cost, mean, datum, width, floor, exact)
@@ -327,9 +357,11 @@ def curvature(
             sample = model.samples[s]
             _set_size_gradient(model, state, c, s)
             prepare_morph_jacobian(model, state, s)
-            if sample.morphs or sample.factors:
+            if sample.morphs or sample.factors or sample.scaling != ABSENT:
                 for b in range(sample.rows):
                     _add_cell(model, state, c, s, b)
+                    if sample.scaling != ABSENT:
+                        _add_scaling(model, state, out.dense, point, c, s, b, exact)
                     _add_bin_factors(model, state, out, point, c, s, b, exact)
             else:
                 _add_plain_cells(model, state, c, s)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from hepfit.likelihood.kernels.algebra import clear, set_scaled
+from hepfit.likelihood.kernels.algebra import clear, dot, set_scaled
 from hepfit.likelihood.kernels.compiler import kernel, step_of_kernel
 from hepfit.likelihood.kernels.evaluation.costs import cost
 from hepfit.likelihood.kernels.evaluation.morphs import add_morph_gradient, morph, smooth_abs
@@ -21,6 +21,22 @@ def other_factors(parameters: Integers, point: Array, first: int, second: int) -
         if parameters[i] != ABSENT and i != first and i != second:
             product *= point[parameters[i]]
     return product
+
+
+@step_of_kernel
+def bin_factors(model: Packed, point: Array, s: int, b: int) -> float:
+    sample = model.samples[s]
+    start = sample.factor + b * sample.factors
+    return other_factors(model.factors[start : start + sample.factors], point, ABSENT, ABSENT)
+
+
+@step_of_kernel
+def scaling(model: Packed, state: State, s: int, b: int, line: int) -> float:
+    """A cell's scaling g, for line 0, or one of its derivatives."""
+    sample = model.samples[s]
+    if sample.scaling == ABSENT:
+        return 1.0
+    return float(state.results[model.tapes[sample.scaling].result + line * (sample.rows + 1) + b])
 
 
 @step_of_kernel
@@ -78,10 +94,9 @@ def _cells(model: Packed, state: State, point: Array) -> None:
         expected = state.expected[sample.row : sample.row + sample.rows]
         if sample.shape != ABSENT:
             set_scaled(shapes[: sample.rows], nominal[0], state.results[model.tapes[sample.shape].result :])
-        if sample.factors:
+        if sample.factors or sample.scaling != ABSENT:
             for b in range(len(expected)):
-                start = sample.factor + b * sample.factors
-                factors[b] = other_factors(model.factors[start : start + sample.factors], point, ABSENT, ABSENT)
+                factors[b] = scaling(model, state, s, b, 0) * bin_factors(model, point, s, b)
         size = state.sizes[s]
         for b in range(len(expected)):
             expected[b] += size * shapes[b] * factors[b]
@@ -125,11 +140,16 @@ def value(model: Packed, state: State, point: Array, data: Array, floor: float) 
     for i in range(len(model.constraints)):
         constraint = model.constraints[i]
         mean = constraint.factor * point[constraint.parameter]
+        if constraint.members:
+            members, line = model.columns[constraint.member :], model.whitenings[constraint.line :]
+            mean = 0.0
+            for j in range(constraint.members):
+                mean += line[j] * point[members[j]]
         width = constraint.below if mean < auxiliary[i] else constraint.above
         term, slope = cost(constraint.cost, mean, auxiliary[i], width, floor)
         total += term
         slopes[i] = constraint.factor * slope
-    return total
+    return total + dot(model.tilts, point)
 
 
 @step_of_kernel
@@ -185,16 +205,41 @@ def _add_bin_factor_gradient(model: Packed, state: State, point: Array, s: int, 
     for b in range(sample.rows):
         start = sample.factor + b * sample.factors
         parameters = model.factors[start : start + sample.factors]
-        slope = slopes[b] * size * shapes[b]
+        slope = slopes[b] * size * shapes[b] * scaling(model, state, s, b, 0)
         for j in range(len(parameters)):
             if parameters[j] != ABSENT:
                 out[parameters[j]] += slope * other_factors(parameters, point, j, ABSENT)
+
+
+@step_of_kernel
+def _add_scaling_gradient(model: Packed, state: State, point: Array, s: int, out: Array) -> None:
+    """size sum_b w_b shape_b factors_b d scaling_b."""
+    sample = model.samples[s]
+    tape = model.tapes[sample.scaling]
+    for b in range(sample.rows):
+        slope = state.slopes[sample.row + b] * state.sizes[s] * state.shapes[sample.cell + b]
+        slope *= bin_factors(model, point, s, b)
+        for j in range(tape.parameters):
+            out[model.tape_indices[tape.parameter + j]] += slope * scaling(model, state, s, b, 1 + j)
+
+
+@step_of_kernel
+def _add_constraint_gradient(model: Packed, state: State, out: Array) -> None:
+    for i in range(len(model.constraints)):
+        constraint, slope = model.constraints[i], state.slopes[len(model.rows) + i]
+        if constraint.members:
+            members, line = model.columns[constraint.member :], model.whitenings[constraint.line :]
+            for j in range(constraint.members):
+                out[members[j]] += slope * line[j]
+        else:
+            out[constraint.parameter] += slope
 
 
 @kernel
 def gradient(model: Packed, state: State, point: Array, out: Array) -> None:
     """The gradient at the point of the last `value`, by passing the rows' slopes w back through the stages."""
     clear(out)
+    set_scaled(out[: len(model.tilts)], 1.0, model.tilts)
     clear(state.size_slopes)
     _add_shift_gradient(model, state, point, out)
     for s in range(len(model.samples)):
@@ -208,5 +253,6 @@ def gradient(model: Packed, state: State, point: Array, out: Array) -> None:
                 out[model.tape_indices[tape.parameter + j]] += state.sizes[s] * shape_slope(model, state, s, 1 + j)
         if sample.factors:
             _add_bin_factor_gradient(model, state, point, s, out)
-    for i in range(len(model.constraints)):
-        out[model.constraints[i].parameter] += state.slopes[len(model.rows) + i]
+        if sample.scaling != ABSENT:
+            _add_scaling_gradient(model, state, point, s, out)
+    _add_constraint_gradient(model, state, out)

@@ -1,0 +1,1 @@
+"""Posteriors: their priors, their chains, and the credible intervals that follow."""

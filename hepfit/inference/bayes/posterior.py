@@ -1,0 +1,239 @@
+"""Bayesian results: credible intervals and limits."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hepfit.errors import FitError, HepfitError, choose
+from hepfit.execution.memory import require_memory
+from hepfit.inference.bayes.priors import Prior, priors_of
+from hepfit.inference.fits.formulas import measurable_of
+from hepfit.inference.hypothesis_tests.tested import measured
+from hepfit.inference.normal import ONE_SIGMA, checked_cl
+from hepfit.inference.toys import Seed, seed_of
+from hepfit.likelihood.problem import ProblemSource, problem_of
+from hepfit.options import checks_options
+from hepfit.results import Array, Result, Table, formatted, number, phrase, with_error
+
+if TYPE_CHECKING:
+    from hepfit.inference.bayes.chains import Chains
+    from hepfit.inference.bayes.density import Density
+    from hepfit.inference.bayes.marginals import Marginal, Quantile
+
+DRAWS, TUNE, ACCEPTANCE = 500, 200, 0.8
+LONGER, CAREFUL_ACCEPTANCE = 6, 0.95
+"""Chains that have not converged are run once more: so many times as long, and with shorter steps."""
+FEWEST_DRAWS, MOST_DRAWS = 100, 10**6
+HIGHEST_R_HAT, LEAST_EFFECTIVE, MOST_DIVERGENT = 1.02, 400, 0.01
+"""What converged chains meet in every parameter. The last is a share of the draws."""
+MOST_STRAY = 1e-3
+"""How much of the posterior may lie in the upper half of a prior whose end hepfit chose."""
+MOST_ERROR = 0.1
+"""Of -2 ln L, from integrals that were laid out at the best fit."""
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class CredibleInterval(Result):
+    """`value` is the median. Fields that end in `error` are Monte Carlo errors."""
+
+    name: str
+    value: float
+    lower: float
+    upper: float
+    lower_error: float
+    upper_error: float
+    cl: float
+    kind: str
+
+    def __str__(self) -> str:
+        return str(with_error(self.value, self.value - self.lower, self.upper - self.value))
+
+    def _table(self) -> Table:
+        ends = [["lower", measured(self.lower, self.lower_error)], ["upper", measured(self.upper, self.upper_error)]]
+        rows = [["median", number(self.value, 3)], *ends]
+        return Table(f"{100 * self.cl:.4g}% credible interval of {self.name} ({self.kind})", rows)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Posterior(Result):
+    """Chains from the posterior. It is valid if they have converged."""
+
+    priors: dict[str, str]
+    """In words. All other parameters have their constraints for priors, or flat ones within their bounds."""
+    draws: int
+    """In all chains together."""
+    r_hat: float
+    """The highest of any parameter. It is 1 where the chains agree."""
+    effective_draws: float
+    """The lowest of any parameter."""
+    divergences: int
+    reason: str | None
+    """Why it is not valid."""
+    seed: int
+    _density: "Density"
+    _positions: Array
+
+    @property
+    def samples(self) -> dict[str, Array]:
+        """For each free parameter, an array by chain and draw. arviz takes this as it is."""
+        return {name: self._positions[..., place].copy() for place, name in enumerate(self._density.names)}
+
+    @property
+    def pois(self) -> list[str]:
+        """Those that are free; if there are none, the parameters that were given priors."""
+        return [name for name in self._density.problem.pois if name in self.priors] or list(self.priors)
+
+    @cached_property
+    def _marginals(self) -> dict[str, "Marginal"]:
+        return {}
+
+    def marginal(self, name: str | None = None) -> "Marginal":
+        from hepfit.inference.bayes.marginals import Lines, Marginal
+
+        if not self.valid:
+            raise FitError(f"the posterior is not valid: {self.reason}")
+        density, positions = self._density, self._positions
+        target = measurable_of(density.problem, name)
+        if target.name not in self._marginals:
+            if target.index is None:
+                draws = np.array([list(map(target.at, density.points(chain))) for chain in positions])
+                if not np.isfinite(draws).all():
+                    raise HepfitError(
+                        f"{name!r} is undefined for some draws; give its parameters priors within its range"
+                    )
+                self._marginals[target.name] = Marginal(draws)
+            else:
+                place = density.names.index(target.name)
+                self._marginals[target.name] = Marginal(positions[..., place], Lines.of(density, positions, place))
+        return self._marginals[target.name]
+
+    def upper_limit(self, cl: float = 0.95, name: str | None = None) -> "Quantile":
+        """The value below which the parameter lies with this probability: a float, with its Monte Carlo `error`."""
+        return self.marginal(name).quantile(checked_cl(cl))
+
+    def interval(self, name: str | None = None, cl: float = ONE_SIGMA, *, kind: str = "central") -> CredibleInterval:
+        """Of a parameter or a formula: "central", with equal tails, or the "shortest"."""
+        choose("kind of interval", kind, ("central", "shortest"))
+        marginal, cl = self.marginal(name), checked_cl(cl)
+        start = (1 - cl) / 2 if kind == "central" else marginal.start_of_shortest(cl)
+        lower, median, upper = map(marginal.quantile, (start, 0.5, min(start + cl, 1.0)))
+        return CredibleInterval(
+            name=measurable_of(self._density.problem, name).name,
+            value=float(median),
+            lower=float(lower),
+            upper=float(upper),
+            lower_error=lower.error,
+            upper_error=upper.error,
+            cl=cl,
+            kind=kind,
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        pois = self.pois if self.valid else []
+        limits = {name: self.upper_limit(name=name) for name in pois}
+        return super().to_dict() | {
+            "intervals": {name: self.interval(name).to_dict() for name in pois},
+            "upper_limits": {
+                name: {"cl": 0.95, "value": float(each), "error": each.error} for name, each in limits.items()
+            },
+        }
+
+    def _table(self) -> Table:
+        rows = []
+        for name in self.pois if self.valid else []:
+            interval, limit = self.interval(name), self.upper_limit(name=name)
+            median = with_error(interval.value, interval.value - interval.lower, interval.upper - interval.value)
+            rows += [[name, phrase("{} (median, central 68%)", median)], ["  95% below", measured(limit, limit.error)]]
+        rows += [[f"prior of {name}", words] for name, words in self.priors.items()]
+        checks = phrase(
+            "R-hat {}, {effective} effective draws, {divergences} divergences",
+            formatted(self.r_hat, ".3f"),
+            effective=formatted(self.effective_draws, ",.0f"),
+            divergences=number(self.divergences),
+        )
+        return Table(f"Posterior ({self.draws:,} draws)", [*rows, ["chains", checks]])
+
+
+@checks_options
+def posterior(
+    workspace: ProblemSource, priors: Mapping[str, Any] | None = None, *, draws: int | None = None, rng: Seed = None
+) -> Posterior:
+    """The posterior of all free parameters, from four Markov chains. It needs the extra `bayes`.
+
+    Args:
+        priors: by name, a range `(lower, upper)` for a flat one, a formula for its density, or a distribution of
+            scipy.stats. By default a signal strength has a flat one from 0 to far beyond its limit.
+        draws: of each chain. By default there are 500, or more if those have not converged.
+    """
+    from hepfit.inference.bayes.chains import CHAINS, libraries, sampled  # late, since they import numba
+    from hepfit.inference.bayes.density import Density
+
+    problem, seed = problem_of(workspace), seed_of(rng)
+    if draws is not None and not (isinstance(draws, Integral) and FEWEST_DRAWS <= draws <= MOST_DRAWS):
+        raise HepfitError(f"draws must be a whole number from {FEWEST_DRAWS} to {MOST_DRAWS:,}, not {draws!r}")
+    if not problem.is_complete:
+        raise HepfitError("there is no observed posterior: the workspace is blinded or has no data; use `asimov` data")
+    if problem.bounds.held.all():
+        raise HepfitError("all parameters are fixed, so there is no posterior; free one")
+    libraries()
+    chosen = priors_of(problem, priors)
+    density = Density(problem, chosen)
+    for factor, acceptance in ((1, ACCEPTANCE), (LONGER, CAREFUL_ACCEPTANCE)):
+        count = draws or factor * DRAWS
+        require_memory(4 * CHAINS * count * len(density.free), f"{count:,} draws", "ask for fewer")
+        result = _checked(density, sampled(density, count, factor * TUNE, acceptance, seed), chosen, seed)
+        if result.valid:
+            break
+    return result.announced()
+
+
+def _checked(density: "Density", chains: "Chains", priors: Mapping[str, Prior], seed: int) -> Posterior:
+    from hepfit.inference.bayes.chains import effective_draws, r_hat
+
+    series = np.moveaxis(chains.positions, -1, 0)
+    r_hats, effective, draws = list(map(r_hat, series)), list(map(effective_draws, series)), series[0].size
+    reason = None
+    if max(r_hats) > HIGHEST_R_HAT:
+        reason = (
+            f"the chains disagree about {density.names[np.argmax(r_hats)]!r} (R-hat {max(r_hats):.3g}); if it has "
+            "several peaks or no end, give it a prior that holds one, and else ask for more `draws`"
+        )
+    elif min(effective) < LEAST_EFFECTIVE:
+        reason = (
+            f"{density.names[np.argmin(effective)]!r} has {min(effective):.0f} effective draws; ask for more `draws`"
+        )
+    elif chains.divergences > MOST_DIVERGENT * draws and not density.rows.walls(density.data).any():
+        reason = f"{chains.divergences} steps diverged, so a narrow part may be missed; give free parameters priors"
+    elif _integrals_fail(density, chains.positions):
+        reason = "its shapes move too far for their integrals; give their parameters narrower priors"
+    warnings = [f"the posterior is not valid: {reason}"] if reason else []
+    for name, prior in priors.items():
+        is_stray = series[density.names.index(name)] > (prior.lower + prior.upper) / 2
+        if prior.is_cut_by_default and is_stray.mean() > MOST_STRAY:
+            warnings.append(f"the result depends on where the prior of {name!r} ends; choose that in `priors`")
+    return Posterior(
+        valid=reason is None,
+        warnings=tuple(warnings),
+        priors={name: str(prior) for name, prior in priors.items()},
+        draws=draws,
+        r_hat=max(r_hats),
+        effective_draws=min(effective),
+        divergences=chains.divergences,
+        reason=reason,
+        seed=seed,
+        _density=density,
+        _positions=chains.positions,
+    )
+
+
+def _integrals_fail(density: "Density", positions: Array) -> bool:
+    """At the draws in which a parameter of a shape is furthest out."""
+    points = density.points(positions.reshape(-1, len(density.free)))
+    shaping = points[:, density.likelihood.shaping]
+    extremes = points[np.union1d(shaping.argmin(axis=0), shaping.argmax(axis=0))]
+    changes = [density.rows.change_with_finer_rows(point, density.problem.data) for point in extremes]
+    return any(change > MOST_ERROR for change in changes)

@@ -1,0 +1,27 @@
+"""The posterior of one parameter or formula."""
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from hepfit.inference.bayes.posterior import Posterior
+from hepfit.plots import style
+from hepfit.plots.curves import CONTOURS
+from hepfit.plots.labels import Labels
+from hepfit.plots.text import stacked
+from hepfit.results import number
+
+
+def draw_posterior(posterior: Posterior, ax: Axes, labels: Labels, *, name: str | None = None) -> None:
+    """With its central interval and its upper limit. It is of the parameter of interest, unless `name` is another."""
+    x, density = posterior.marginal(name).density()
+    interval, limit = posterior.interval(name), posterior.upper_limit(name=name)
+    (curve,) = ax.plot(x, density, color=style.INK)
+    inside = np.linspace(interval.lower, interval.upper, 200)
+    area = ax.fill_between(inside, np.interp(inside, x, density), color=CONTOURS[0.954], linewidth=0)
+    line = ax.vlines(limit, 0, 0.5 * density.max(), color=style.SIGNAL)
+    ax.set(xlim=(x[0], x[-1]), ylim=(0, 1.08 * density.max()))
+
+    label = labels.parameter(interval.name)
+    style.add_notes(ax, [f"{label} = {stacked(interval)}", f"{label} < {number(limit, 3)} (95% credible)"])
+    style.legend(ax, [(curve, "Posterior"), (area, "Central 68%"), (line, "95% upper limit")])
+    style.frame(ax, label, "Probability density", f"Posterior ({posterior.draws:,} draws)")

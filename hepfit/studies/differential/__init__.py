@@ -1,0 +1,1 @@
+"""Differential cross-sections, unfolded in the likelihood."""
