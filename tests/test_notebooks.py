@@ -114,11 +114,11 @@ import time, hepfit
 ws = hepfit.Workspace(data=[9], signal=[4], background=[3], systematics={"b": {"background": 0.2}})
 hepfit.fit(ws)
 toys, seconds = 20_000, 0
-while seconds < 1.5:  # short runs show no bar
+while seconds < 3:  # short runs show no bar
     start = time.monotonic()
     hepfit.significance(ws, method="toys", toys=toys)
     seconds = time.monotonic() - start
-    toys = int(toys * min(2 / seconds, 10))
+    toys = int(toys * min(4 / seconds, 10))
 """
     outputs = outputs_of(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell)]))
     bars = "".join(output.text for output in outputs if output.get("name") == "stderr")

@@ -42,16 +42,10 @@ def table_labels(analysis: Analysis) -> dict[str, str]:
     return {name: label for name, label in labels.items() if label}
 
 
-def save_figure(
-    subject: Displayed, analysis: Analysis, paths: Sequence[Path], remark: str = "", **options: Any
-) -> None:
-    save_titled(subject, heading(analysis), figure_settings(analysis, remark), paths, **options)
-
-
 def save_titled(
     subject: Displayed, title: str, settings: dict[str, Any], paths: Sequence[Path], **options: Any
-) -> None:
-    """Draw a workspace or a result, without pyplot and so without a screen.
+) -> list[Path]:
+    """Draw a workspace or a result, without pyplot and so without a screen. Returns the files.
 
     `settings` are the config's, for all figures. Without `options` of its own, its further views are saved too.
     """
@@ -60,7 +54,7 @@ def save_titled(
     from hepfit.plots import draw, options_of
     from hepfit.plots.registry import further_views
     from hepfit.plots.stamp import Stamp
-    from hepfit.plots.style import figure_options, in_style
+    from hepfit.plots.style import figure_options, in_style, lay_out
     from hepfit.plots.text import literal
 
     settings = {key: value for key, value in settings.items() if key in options_of(subject)}
@@ -70,13 +64,17 @@ def save_titled(
         figure = Figure(**figure_options())
         if chosen.get("titles") or not experiment:
             figure.suptitle(literal(title), fontweight="bold", fontsize="medium", wrap=True, usetex=False)
-        draw(subject, figure.add_subplot(), **chosen)
+        ax = draw(subject, figure.add_subplot(), **chosen)
+    lay_out(ax)
+    figure.set_layout_engine(None)  # or each format would be laid out again, and drawn twice
     for path in paths:
         ending = path.suffix.removeprefix(".").lower()
         choose("figure format", ending, get_args(FigureFormat))
         with replacing(path) as draft:
             figure.savefig(draft, format=ending, dpi=DOTS_PER_INCH)
+    written = list(paths)
     if not options:
         for view, view_options in further_views(subject).items():
             beside = [path.with_stem(f"{path.stem}_{view}") for path in paths]
-            save_titled(subject, title, settings, beside, **view_options)
+            written += save_titled(subject, title, settings, beside, **view_options)
+    return written

@@ -10,13 +10,16 @@ from importlib.metadata import version
 from pathlib import Path
 
 from hepfit.cli import output, summary
-from hepfit.cli.figures import figure_settings, heading, save_figure, table_labels
+from hepfit.cli.drawing import FigureJob, draw_all, is_the_command
+from hepfit.cli.figures import figure_settings, heading, table_labels
 from hepfit.cli.moves import files_in
 from hepfit.cli.planned_figures import planned_figures
 from hepfit.cli.screen import Screen
 from hepfit.config.analysis import Analysis, Outcome, reason
-from hepfit.errors import HepfitError
+from hepfit.errors import HepfitError, warn
 from hepfit.execution.checkpoint import Checkpoint
+from hepfit.execution.pools import pool_of, usable_cores
+from hepfit.execution.progress import Progress
 from hepfit.execution.run import RunOptions
 from hepfit.formats import results
 from hepfit.formats.hepdata import require_library, save_hepdata
@@ -56,7 +59,7 @@ def run(analysis: Analysis, out: Path, show: Screen, how: RunOptions, command: s
     if analysis.config.get("hepdata") and not workspace.blinded:
         require_library()
     destination = output.Output(out, workspace.blinded)
-    job = _AnalysisRun(analysis, workspace, show, command)
+    job = _AnalysisRun(analysis, workspace, show, command, how)
     named = how.get("checkpoint")
     if named:
         Checkpoint(named)  # a bad one is bad input, not a failure of each step
@@ -74,11 +77,12 @@ def run(analysis: Analysis, out: Path, show: Screen, how: RunOptions, command: s
 class _AnalysisRun:
     """What a run has found so far. A part that fails is noted, and the others go on."""
 
-    def __init__(self, analysis: Analysis, workspace: Workspace, show: Screen, command: str) -> None:
+    def __init__(self, analysis: Analysis, workspace: Workspace, show: Screen, command: str, how: RunOptions) -> None:
         self.analysis = analysis
         self.workspace = workspace
         self.show = show
         self.command = command
+        self.how = how
         self.inputs = _inputs(analysis, workspace)
         self.outcomes: list[Outcome] = []
         self.errors: dict[str, str] = {}
@@ -93,8 +97,11 @@ class _AnalysisRun:
         try:
             yield
         except Exception as error:
-            self.errors[part] = reason(error)
-            self.show(f"{part}: FAILED")
+            self._fail(part, reason(error))
+
+    def _fail(self, part: str, why: str) -> None:
+        self.errors[part] = why
+        self.show(f"{part}: FAILED")
 
     def do_steps(self, how: RunOptions) -> None:
         self.show(summary.opening(heading(self.analysis), self.workspace))
@@ -155,21 +162,33 @@ class _AnalysisRun:
         formats = figure_settings(self.analysis).get("formats", ["png"])
         if not formats:
             return []
-        pictures: dict[Path, Picture] = {}
-        for figure in planned_figures(self.workspace, self.outcomes):
+        figures, jobs = list(planned_figures(self.workspace, self.outcomes)), []
+        for figure in figures:
             paths = [stage / f"{figure.name}.{ending}" for ending in sorted({*formats, "png"})]
-            folder = paths[0].parent
-            folder.mkdir(parents=True, exist_ok=True)
-            with self.attempt(f"figure {figure.name}"):
-                save_figure(figure.subject, self.analysis, paths, figure.remark, **figure.options)
-            for path in sorted(folder.glob("*.png")):  # a subject may have several views
-                if path not in pictures:
+            paths[0].parent.mkdir(parents=True, exist_ok=True)
+            settings = figure_settings(self.analysis, figure.remark)
+            jobs.append(FigureJob(figure.subject, heading(self.analysis), settings, paths, figure.options))
+
+        pictures = []
+        with Progress(self.how.get("progress")).bar("figures", len(jobs)) as report:
+            for done, (figure, drawn) in enumerate(zip(figures, draw_all(jobs, self._cores()), strict=True), start=1):
+                report(done)
+                for message in drawn.warnings:
+                    warn(message)
+                if drawn.failure:
+                    self._fail(f"figure {figure.name}", drawn.failure)
+                for path in sorted(path for path in drawn.paths if path.suffix == ".png"):
                     name = path.relative_to(stage).with_suffix("").as_posix()
-                    pictures[path] = Picture(name, path.read_bytes(), figure.options.get("channel"))
-        if "png" not in formats:
-            for path in pictures:
-                path.unlink()
-        return list(pictures.values())
+                    pictures.append(Picture(name, path.read_bytes(), figure.options.get("channel")))
+                    if "png" not in formats:
+                        path.unlink()
+        return pictures
+
+    def _cores(self) -> int:
+        """For figures. A new process imports the main script again, which only the command's own is safe against."""
+        if not is_the_command():
+            return 1
+        return min(pool_of(self.how.get("executor")).workers(), usable_cores())
 
     def _save_tables(self, stage: Path) -> None:
         tables = {"workspace": self.workspace.table()}

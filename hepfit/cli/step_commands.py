@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from hepfit.cli.arguments import Json, ModelPaths, Plot, exit_for
-from hepfit.cli.figures import heading, save_figure, save_titled
+from hepfit.cli.figures import figure_settings, heading, save_titled
 from hepfit.cli.model_options import Measurement, ModelOptions, declare, reads_model, words
 from hepfit.cli.screen import printing
 from hepfit.cli.workers import run_options
@@ -48,7 +48,9 @@ def _step_command(name: str, step: Step) -> Callable[..., None]:
             result = analysis.result(name, options, **how)
             show(_as_text(result, analysis.table(name, options, result), heading(analysis), as_json))
             if plot:
-                save_figure(result, analysis, [plot], scenario_of(options).figure_note)
+                save_titled(
+                    result, heading(analysis), figure_settings(analysis, scenario_of(options).figure_note), [plot]
+                )
         raise exit_for(result.valid)
 
     return command

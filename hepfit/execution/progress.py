@@ -39,8 +39,12 @@ class Progress:
         self.wanted = wanted
         self.busy_seconds = 0.0
 
+    @property
+    def is_heard(self) -> bool:
+        return self.wanted is not False and not is_worker()
+
     def say(self, message: str) -> None:
-        if self.wanted is not False and not is_worker():
+        if self.is_heard:
             print(f"hepfit: {message}", file=sys.stderr, flush=True)
 
     @contextmanager

@@ -70,6 +70,11 @@ class Run:
         """A copy, as in a pickled result, runs on threads: an executor and a file belong to their place."""
         return Run, (None, None, self.progress)
 
+    @property
+    def is_heard(self) -> bool:
+        """Whether what it announces is printed."""
+        return self._progress.is_heard
+
     def announce(self, what: str, seconds: float) -> None:
         """Say that work of about this many seconds on one core is to come."""
         workers = max(self._pool.workers(), 1)

@@ -1,5 +1,6 @@
 """Drawing toys in fixed, seeded blocks, so that they are the same wherever and whenever they are made."""
 
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Integral
@@ -15,6 +16,7 @@ from hepfit.results import Array
 DEFAULT_SEED = 0
 BLOCK_SECONDS = 0.03
 BLOCK_SIZES = (1000, 500, 250, 125, 50, 25, 5)
+TIMED_TOYS = 100
 FEWEST_TOYS = 10
 MOST_TOYS = 100_000_000
 
@@ -27,8 +29,8 @@ Statistic = Callable[[Any, Any, Array], Array]
 class ToyDistribution(Protocol):
     """How toys scatter about their mean. It travels in tasks, so it is a named tuple of numbers and arrays."""
 
-    def draw(self, mean: Array, count: int, rng: np.random.SeedSequence) -> Array:
-        """`count` lines of data. A seed's first lines are the same whatever the count."""
+    def draw(self, mean: Array, count: int, rng: np.random.SeedSequence, first: int = 0) -> Array:
+        """`count` lines of data, from this place in their stream on. A seed's are the same whatever the count."""
 
 
 def seed_of(rng: object) -> int:
@@ -89,7 +91,7 @@ class ToyTask(NamedTuple):
     def draw(self) -> Array:
         distribution, block = self.distribution, self.block
         if len(self.means) == 1:
-            return distribution.draw(self.means[0], block.size, block.rng)
+            return distribution.draw(self.means[0], block.size, block.rng, block.first)
 
         # Toys that each have their own mean are drawn as one long toy, which needs independent data.
         assert isinstance(distribution, SamplingDistribution)
@@ -128,6 +130,14 @@ class Toys:
 def run_toys(tasks: Sequence[ToyTask], shared: Shared, run: Run, label: str) -> list[Array]:
     """The loop over toys: each task's statistic. The tasks may come from several streams."""
     return run.map(_do, shared, tasks, label)
+
+
+def timed_toy(task: ToyTask, shared: Shared) -> float:
+    """The seconds that one of its toys takes here. They may serve a message, and never a result."""
+    block = task.block._replace(size=min(task.block.size, TIMED_TOYS))
+    began = time.perf_counter()
+    _do(shared, task._replace(block=block, means=task.means[: block.size]))
+    return (time.perf_counter() - began) / block.size
 
 
 def _do(shared: Shared, task: ToyTask) -> Array:

@@ -178,6 +178,17 @@ class Likelihood(ABC):
         """With a parameter of interest counted so that it is 0 for the background and 1 for the signal."""
         raise HepfitError(f"{name!r} can be tested in this fit only with its background at 0 and its signal at 1")
 
+    def minimise_each_holding(
+        self, bounds: Bounds, held: NDArray[np.intp], starts: Array, data: Dataset, origin: Array
+    ) -> tuple[Array, Array]:
+        """As `minimise_many`, but of one data set, and each fit holds one more parameter of its own."""
+        points, heights = np.empty_like(starts), np.empty(len(starts))
+        for index in np.unique(held).tolist():
+            lines = held == index
+            own_data = data.repeated(int(lines.sum()))
+            points[lines], heights[lines] = self.minimise_many(bounds.holding(index), starts[lines], own_data, origin)
+        return points, heights
+
     def auxiliary_slopes(self, index: int) -> Array | None:
         """If a parameter's constraint is correlated: how the mean of its auxiliary datum follows all parameters."""
         for group in self.correlated:

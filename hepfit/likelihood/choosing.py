@@ -122,7 +122,7 @@ class ChoosingLikelihood(CompiledLikelihood):
             lower[line, unused] = upper[line, unused] = starts[line, unused]
         penalties = np.array([choice.penalty for choice in choices])
         found = descend_together(self.plain, Bounds(lower, upper, bounds.held), starts, data, penalties)
-        if found is None or ValleySearch(self.plain, bounds, start).has_leads(found, data.repeated(len(starts))):
+        if found is None or ValleySearch(self.plain, bounds, start).leads(found, data.repeated(len(starts))).any():
             return []
         return list(map(Minimum, found.points, found.twice_nll.tolist()))
 

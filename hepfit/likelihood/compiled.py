@@ -12,8 +12,10 @@ import numpy as np
 
 from hepfit.errors import HepfitError, listing
 from hepfit.likelihood.base import Bounds, Likelihood, Mask, Minimum
-from hepfit.likelihood.descents import NEGLIGIBLE_ERROR, descend, descend_near, descend_quickly
+from hepfit.likelihood.descents import NEGLIGIBLE_ERROR, descend, descend_from_afar, descend_near, descend_quickly
+from hepfit.likelihood.engine import NO_RIVALS
 from hepfit.likelihood.function import FunctionLikelihood
+from hepfit.likelihood.hessian import Indices
 from hepfit.likelihood.joint_rows import JointEventRows
 from hepfit.likelihood.kernels.evaluation.costs import EMPTY_FLOOR
 from hepfit.likelihood.layout import Cost, Packed, Reference, Task
@@ -232,6 +234,23 @@ class CompiledLikelihood(Likelihood):
         best = descend_quickly(self, bounds, np.broadcast_to(starts, (len(data), len(self.names))), data, origin)
         ValleySearch(self, bounds, origin).improve(best, data)
         return best.points, best.heights
+
+    def minimise_each_holding(
+        self, bounds: Bounds, held: Indices, starts: Array, data: Dataset, origin: Array
+    ) -> tuple[Array, Array]:
+        """In one batch with one curvature. Those that fail, or may have other valleys, go on as usual."""
+        if self.binned.nodes or self.discrete or not self.is_nearly_linear:
+            return super().minimise_each_holding(bounds, held, starts, data, origin)
+        lines, lower, upper = np.arange(len(starts)), *(np.tile(each, (len(starts), 1)) for each in bounds[:2])
+        lower[lines, held] = upper[lines, held] = starts[lines, held]
+        each_data, own_bounds = data.repeated(len(starts)), Bounds(lower, upper, bounds.held)
+        found = descend_from_afar(
+            self, own_bounds, starts, each_data, self.reference(bounds, origin, each_data), NO_RIVALS
+        )
+        points, heights = np.where(found.failed[:, None], starts, found.points), found.heights
+        again = found.failed | ValleySearch(self, bounds, origin).leads(found, each_data)
+        points[again], heights[again] = super().minimise_each_holding(bounds, held[again], points[again], data, origin)
+        return points, heights
 
     @cached_property
     def guides(self) -> list[Guide]:

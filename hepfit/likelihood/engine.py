@@ -9,7 +9,7 @@ import numpy as np
 from hepfit.errors import HepfitError
 from hepfit.likelihood.base import Bounds
 from hepfit.likelihood.kernels.algebra import single_thread
-from hepfit.likelihood.kernels.compiler import for_kernels
+from hepfit.likelihood.kernels.compiler import for_kernels, load
 from hepfit.likelihood.kernels.entry import run
 from hepfit.likelihood.layout import (
     BLOCK,
@@ -90,16 +90,7 @@ class Engine(threading.local):
         """
         own = Engine(self.model)
         batch = own._batch(_NO_BOUNDS, np.zeros((1, self._parameters)), data)
-        arguments = (
-            Task.GRADIENT.value,
-            own.patience,
-            own._kernel_model,
-            own.state,
-            own.search,
-            own.own,
-            own.shared,
-            batch,
-        )
+        arguments = own._arguments(Task.GRADIENT, batch)
         (place,), (gradient,), expected = batch.points, batch.gradients, own.state.expected
 
         def evaluate(point: Array) -> tuple[float, Array, Array]:
@@ -161,9 +152,17 @@ class Engine(threading.local):
         return _new_batch(bounds, points, data, len(points), self._globals)
 
     def _call(self, task: Task, batch: FitBatch) -> FitBatch:
+        arguments = self._arguments(task, batch)
         with single_thread:
-            run(task.value, self.patience, self._kernel_model, self.state, self.search, self.own, self.shared, batch)
+            run(*arguments)
         return batch
+
+    def _arguments(
+        self, task: Task, batch: FitBatch
+    ) -> tuple[int, int, Packed, State, Search, Curvature, Curvature, FitBatch]:
+        arguments = task.value, self.patience, self._kernel_model, self.state, self.search, self.own, self.shared, batch
+        load(run, arguments)
+        return arguments
 
 
 def _new_batch(bounds: Bounds, points: Array, data: Array, fits: int, globals_: int) -> FitBatch:

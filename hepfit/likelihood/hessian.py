@@ -80,7 +80,7 @@ class BlockInverse:
 
     def times(self, vector: Array) -> Array:
         """For the global and local parts g and l of the vector: u = V (g - Z' l), and then K^-1 l - Z u."""
-        global_part, local_part = np.split(vector, [len(self._v)])
+        global_part, local_part = vector[: len(self._v)], vector[len(self._v) :]
         top = self._v @ (global_part - local_part @ self._z)
         k_times_local = np.bincount(self._k_lines, self._k * local_part[self._k_columns], len(local_part))
         return np.concatenate([top, k_times_local - self._z @ top])

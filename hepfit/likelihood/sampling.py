@@ -27,7 +27,9 @@ class SamplingDistribution(NamedTuple):
     skews: Array
     """A split Gaussian has the error width * (1 + skew) below its mean, and width * (1 - skew) above. Others have 0."""
 
-    def draw(self, mean: Array, count: int, rng: int | np.random.SeedSequence | np.random.Generator) -> Array:
+    def draw(
+        self, mean: Array, count: int, rng: int | np.random.SeedSequence | np.random.Generator, first: int = 0
+    ) -> Array:
         """`count` lines of data. A seed's first lines are the same whatever the count."""
         counting, measuring = np.random.default_rng(rng).spawn(2)
         data = np.full((count, len(mean)), np.nan)

@@ -42,6 +42,7 @@ class Tie(NamedTuple):
 
     name: str
     width: str
+    has_kinks: bool
 
 
 class TiedLikelihood(CompiledLikelihood):
@@ -120,6 +121,8 @@ class TiedLikelihood(CompiledLikelihood):
             distances = self._distances(bounds, found.point)
             term = float(distances @ distances)
             if term < NEGLIGIBLE_TERM and (step >= LEAST_STEPS or term < NEGLIGIBLE_TERM**2):
+                if found.failure and any(tie.has_kinks for tie in self.ties):
+                    break  # it is pulled against one, as abs(x) is below zero
                 reached = found.point.copy()
                 reached[values] += distances * reached[widths]
                 twice_nll = found.twice_nll + term  # to first order, the slack has gained as much again
@@ -137,6 +140,10 @@ class TiedLikelihood(CompiledLikelihood):
         return Likelihood.minimise_many(self, bounds, starts, data, origin)
 
 
+def _has_kinks(formula: tree.Node) -> bool:
+    return any(node.operation in ("abs", "minimum", "maximum") for node in formula.walk())
+
+
 def _height(minimum: Minimum) -> float:
     return minimum.twice_nll
 
@@ -147,7 +154,11 @@ def tied(problem: Problem, best: Minimum, name: str, formula: tree.Node, width: 
     def with_tie(point: Array) -> Array:
         return np.append([problem.value_of(formula, point), width], point)
 
-    likelihood, tie, start = problem.likelihood, Tie(name, f"width of {name}"), with_tie(best.point)
+    likelihood, tie, start = (
+        problem.likelihood,
+        Tie(name, f"width of {name}", _has_kinks(formula)),
+        with_tie(best.point),
+    )
     assert isinstance(likelihood, CompiledLikelihood)
     parameters = Parameter(tie.name, float(start[0])), Parameter(tie.width, width, fixed=True)
     distance = (formula - tree.name(tie.name)) / tree.name(tie.width)

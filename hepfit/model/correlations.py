@@ -90,10 +90,10 @@ def loadings_of(correlation: Array, what: str) -> Array:
 
 
 def correlated_constraints(
-    names: Sequence[str], observed: Sequence[float], widths: Sequence[float], loadings: Array
+    names: Sequence[str], observed: Sequence[float], widths: Sequence[float], loadings: Array, kind: str = ""
 ) -> dict[str, dict[str, CorrelatedGaussian]]:
-    """As settings."""
-    group = hashlib.sha256(repr(list(names)).encode() + loadings.tobytes()).hexdigest()[:16]
+    """As settings. The name of their group begins with the `kind`."""
+    group = kind + hashlib.sha256(repr(list(names)).encode() + loadings.tobytes()).hexdigest()[:16]
     return {
         name: {"constraint": CorrelatedGaussian(centre, width, group=group, loadings=tuple(line))}
         for name, centre, width, line in zip(names, observed, widths, loadings.tolist(), strict=True)

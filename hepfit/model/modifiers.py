@@ -167,6 +167,10 @@ class BinFormula(Modifier):
 
     def mapped(self, bins: BinMap) -> Self:
         is_empty = bins.gathered(self.contents) == 0
+        if any(bins.gathered(self.contents * each)[is_empty].any() for each in self.coefficients):
+            raise HepfitError(
+                "its contents cancel in a merged bin, where its scaling has an effect; choose other edges"
+            )
         weights = self.contents.copy()
         weights[bins.cuts[0] : bins.cuts[-1]][np.repeat(is_empty, np.diff(bins.cuts))] = 1.0
         coefficients = [bins.gathered(weights * each) / bins.gathered(weights) for each in self.coefficients]

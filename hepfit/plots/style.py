@@ -19,7 +19,7 @@ from matplotlib.legend import Legend
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.text import Text
-from matplotlib.ticker import LogFormatterMathtext, ScalarFormatter
+from matplotlib.ticker import LogFormatterMathtext, NullLocator, ScalarFormatter
 
 from hepfit.errors import choose
 from hepfit.plots.text import letters
@@ -178,8 +178,18 @@ def lay_out(ax: Axes) -> None:
     figure = ax.get_figure(root=True)
     assert figure is not None
     engine = figure.get_layout_engine()
-    if engine is not None:
+    if engine is None:
+        return
+    # Minor ticks point inwards and have no labels on a linear axis, so they take no room, but most of the time.
+    axes = [axis for each in figure.axes for axis in (each.xaxis, each.yaxis) if axis.get_scale() == "linear"]
+    locators = [axis.get_minor_locator() for axis in axes]
+    for axis in axes:
+        axis.set_minor_locator(NullLocator())
+    try:
         engine.execute(figure)
+    finally:
+        for axis, locator in zip(axes, locators, strict=True):
+            axis.set_minor_locator(locator)
 
 
 def spectrum_size() -> tuple[float, float]:

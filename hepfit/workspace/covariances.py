@@ -17,10 +17,14 @@ from hepfit.model.modifiers import HistoSys, Parabola
 from hepfit.model.parameter import CorrelatedGaussian, Gaussian
 from hepfit.model.sample import Sample, refuse_repeats
 from hepfit.results import Array
+from hepfit.workspace import editing
+from hepfit.workspace.editing import Parts
 from hepfit.workspace.short_form import SIGNAL_STRENGTH
 
 COVARIANCE, THIRD_MOMENTS = "`background_covariance`", "`background_third_moments`"
 COMMON_SAMPLE = "background uncertainty"
+OF_COVARIANCE = "background "
+"""How the names of their constraints' groups begin."""
 
 
 def correlated(model: Model, names: Sequence[str], correlation: ArrayLike) -> Settings:
@@ -53,6 +57,19 @@ def _gaussian_of(model: Model, name: str, names: Sequence[str]) -> Gaussian:
     return constraint
 
 
+def with_correlations_kept(model: Model, changes: Settings) -> Settings:
+    """A correlated parameter that gets another Gaussian constraint keeps its correlations."""
+    if not any(isinstance(parameter.constraint, CorrelatedGaussian) for parameter in model.parameters.values()):
+        return changes
+    changed = model.configured(model.pois, changes).parameters
+    kept = dict(changes)
+    for name in changes.keys() & changed.keys():
+        old, new = model.parameters[name].constraint, changed[name].constraint
+        if isinstance(old, CorrelatedGaussian) and type(new) is Gaussian:
+            kept[name] = {**changes[name], "constraint": replace(old, observed=new.observed, width=new.width)}
+    return kept
+
+
 def simplified(
     channels: Sequence[Channel], covariance: ArrayLike | None, third_moments: ArrayLike | None
 ) -> tuple[list[Channel], Settings]:
@@ -78,10 +95,32 @@ def simplified(
     correlation = _correlation(matrix[np.ix_(uncertain, uncertain)], slopes[uncertain], bends[uncertain])
     names = [_name_of(index) for index in uncertain.tolist()]
     settings = correlated_constraints(
-        names, [0.0] * len(names), [1.0] * len(names), loadings_of(correlation, COVARIANCE)
+        names, [0.0] * len(names), [1.0] * len(names), loadings_of(correlation, COVARIANCE), OF_COVARIANCE
     )
     firsts = np.cumsum([0, *(channel.bins for channel in channels[:-1])])
     return [_with_morphs(*each, slopes, bends) for each in zip(channels, firsts, strict=True)], settings
+
+
+def kept_apart(sources: Sequence[Parts]) -> list[Parts]:
+    """For a combination. Each covariance is of its own bins, so names that are taken get their channel's in front."""
+    taken: set[str] = set()
+    apart = []
+    for parts in sources:
+        own = {
+            name: parameter.constraint
+            for name, parameter in parts.model.parameters.items()
+            if isinstance(parameter.constraint, CorrelatedGaussian)
+            and parameter.constraint.group.startswith(OF_COVARIANCE)
+        }
+        if not taken.isdisjoint(own):
+            channel = parts.model.channels[0].name
+            names = {name: f"{channel}_{name}" for name in own}
+            parts = editing.rebuilt([parts], editing.renamed(parts, {}, {}, names), {}, names)
+            groups = {names[name]: replace(each, group=f"{each.group} {channel}") for name, each in own.items()}
+            parts = editing.configured(parts, {name: {"constraint": each} for name, each in groups.items()})
+        taken.update(parts.model.parameters)
+        apart.append(parts)
+    return apart
 
 
 def _name_of(index: int) -> str:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from hepfit.errors import HepfitError, choose, listing, warn
 from hepfit.formula import tree
+from hepfit.formula.functions import evaluate
 from hepfit.formula.tree import Node
 from hepfit.model.channel import Channel, Data, data_of
 from hepfit.model.definitions import Definitions, derived, with_definitions
@@ -278,7 +279,18 @@ def with_derived(parts: Parts, definitions: Definitions) -> Parts:
     for poi in model.pois:
         inputs = definitions[poi].names() if poi in definitions else [poi]
         pois += [name for name in inputs if name == poi or not new.model.parameters[name].constraint]
-    return parts._replace(model=new.model.with_pois(dict.fromkeys(pois)), data=new.data, settings=settings)
+    defined = parts._replace(model=new.model.with_pois(dict.fromkeys(pois)), data=new.data, settings=settings)
+    return configured(defined, _coefficients_at_zero(model, definitions))
+
+
+def _coefficients_at_zero(model: Model, definitions: Definitions) -> Settings:
+    """The new names that stand for a parameter whose nominal value is 0, as an EFT's, if their own 0 gives that."""
+    settings: dict[str, dict[str, float]] = {}
+    for name in definitions.keys() & model.parameters.keys():
+        values = model.starts | {each: 0.0 for each in definitions[name].names() if each not in model.parameters}
+        if model.parameters[name].signal == 0 and evaluate(definitions[name], values) == 0:
+            settings |= {each: {"start": 0.0, "signal": 0.0} for each in values.keys() - model.parameters.keys()}
+    return dict(sorted(settings.items()))
 
 
 def extended(settings: Settings, changes: Settings, model: Model) -> Settings:

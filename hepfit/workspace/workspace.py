@@ -360,7 +360,7 @@ class Workspace(Displayed, ProblemSource):
     def configure(self, parameters: Settings) -> "Workspace":
         """Change parameters' `start`, `bounds`, `fixed` or `constraint`, or their `background` or `signal` values."""
         parts = shape_yields.with_yields_freed(self._parts, parameters)
-        return self.of(*editing.configured(parts, parameters))
+        return self.of(*editing.configured(parts, covariances.with_correlations_kept(parts.model, parameters)))
 
     def define(self, formulas: Mapping[str, str] | None = None, /, **named: str) -> "Workspace":
         """Replace parameters by formulas of others, or name new quantities: `ws.define(r_ggH="kappa_t^2")`.
@@ -460,7 +460,7 @@ class Workspace(Displayed, ProblemSource):
         """With the channels of other workspaces. Parameters of the same name are shared."""
         if not all(isinstance(other, Workspace) for other in others):
             raise HepfitError("combine takes workspaces, as in first.combine(second, third)")
-        return self.of(*editing.combined([workspace._parts for workspace in (self, *others)]))
+        return self.of(*editing.combined(covariances.kept_apart([each._parts for each in (self, *others)])))
 
     def rename(
         self, *, channels: Names | None = None, samples: Names | None = None, parameters: Names | None = None

@@ -1,7 +1,7 @@
 """Time hepfit beside its peers, after checking that their answers agree.
 
-The models are those in $HEPFIT_REFERENCE_DATA/pyhf, or else generated ones. ROOT is used where `root` is on the
-PATH. A peer that fails, or has no answer within the patience, is left out of that model's ratio.
+The models are those in $HEPFIT_REFERENCE_DATA/pyhf, or generated ones of other structures. ROOT is used where
+`root` is on the PATH. A peer that fails, or has no answer within the patience, is left out of that model's ratio.
 """
 
 import argparse
@@ -17,13 +17,11 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+from structures import STRUCTURES, structure
 
 import hepfit
 
 HERE = Path(__file__).parent
-sys.path.insert(0, str(HERE.parent))
-from generated import random_spec  # noqa: E402
-
 TOYS = {"hepfit": 2000, "NextStat": 40}
 """With fewer than 40, NextStat uses one core. On small models both do 2,000."""
 TITLES = {
@@ -38,12 +36,11 @@ TITLES = {
 }
 
 
-def model_files(folder):
-    if reference := os.environ.get("HEPFIT_REFERENCE_DATA"):
+def model_files(folder, generated):
+    if (reference := os.environ.get("HEPFIT_REFERENCE_DATA")) and not generated:
         return [path.resolve() for path in sorted(Path(reference, "pyhf").glob("*.json")) if path.stem != "reference"]
-    for n, channels, samples in ((2, 1, 2), (30, 4, 8), (100, 4, 8), (200, 6, 12)):
-        spec = random_spec(1, channels=channels, bins=6, samples=samples, systematics=n, events=50)
-        (folder / f"generated_{n}.json").write_text(json.dumps(spec))
+    for name, options in STRUCTURES.items():
+        (folder / f"{name}.json").write_text(json.dumps(structure(**options)))
     return sorted(folder.glob("*.json"))
 
 
@@ -127,13 +124,18 @@ def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", default=list(TITLES), help=f"of {', '.join(TITLES)}")
     parser.add_argument("--models", nargs="+", default=[""], help="only those whose name holds one of these")
+    parser.add_argument("--generated", action="store_true", help="take the generated models")
     parser.add_argument("--peers", nargs="+", help="of the fit; by default all")
     parser.add_argument("--patience", type=float, default=120, help="seconds for a peer's job, its set-up included")
     options = parser.parse_args(arguments)
     warnings.simplefilter("ignore", hepfit.HepfitWarning)
     every = ["NextStat", "pyhf with JAX", "cabinetry", *["ROOT cpu", "ROOT codegen"] * bool(shutil.which("root"))]
     with tempfile.TemporaryDirectory() as folder:
-        paths = [path for path in model_files(Path(folder)) if any(part in path.stem for part in options.models)]
+        paths = [
+            path
+            for path in model_files(Path(folder), options.generated)
+            if any(part in path.stem for part in options.models)
+        ]
         models = {path: (len((ws := hepfit.load(path)).parameters), settings_of(ws)) for path in paths}
         for job in options.jobs:
             peers = {"fit": options.peers or every, "process": ["pyhf cls"]}.get(job, ["NextStat"])
@@ -148,7 +150,7 @@ def main(arguments=None):
                         line(f"{name}: {j}", j, path, settings, peers, options.patience, toys)
                         for j in ("limit", "toys")
                     ]
-                elif job == "process" and any(part in name for part in ("sbottom_A", "4top", "generated_30")):
+                elif job == "process" and any(part in name for part in ("sbottom_A", "4top", "many_bins")):
                     ratios.append(whole_process(name, path, options.patience))
                 elif job not in ("small", "process") and size > 50 and (job != "load" or path.stat().st_size > 8e5):
                     ratios.append(line(name, job, path, settings, peers, options.patience))

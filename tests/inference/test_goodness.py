@@ -1,11 +1,17 @@
 """The goodness of fit is uniform for true models, against toys in numpy."""
 
+import json
+
 import numpy as np
 import pytest
+from generated import random_spec
 from scipy import special
 
 import hepfit
 from hepfit import Channel, NormFactor, Sample, ShapeSys, Workspace
+from hepfit.execution.run import Run
+from hepfit.inference.fits.deviances import deviances_of, share_beyond
+from hepfit.inference.fits.goodness import toys_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::hepfit.HepfitWarning")
 
@@ -59,10 +65,23 @@ def test_binned_fit_of_a_python_function(mean):
     assert goodness.p_value == pytest.approx(0.1, abs=0.03)
 
 
-def test_large_model_stops_its_toys_early_where_the_data_are_unremarkable():
+@pytest.mark.parametrize("p_value", [0.5, 0.1])
+def test_a_large_model_keeps_the_precision_of_all_its_toys(p_value):
     means = np.full(5000, 2.0)
 
-    goodness = hepfit.fit(scaled_freely(means, toy_exceeded_by(0.5, means))).goodness_of_fit
+    goodness = hepfit.fit(scaled_freely(means, toy_exceeded_by(p_value, means))).goodness_of_fit
 
-    assert goodness.toys == 400
-    assert goodness.p_value == pytest.approx(0.5, abs=3 * goodness.p_value_error)
+    assert goodness.p_value_error < 1.2 * np.sqrt(p_value * (1 - p_value) / 4000)
+    assert goodness.p_value == pytest.approx(p_value, abs=0.05)  # its toys are drawn at its own total
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_fitting_only_the_toys_in_doubt_gives_the_share_of_all(seed, tmp_path, quiet):
+    (tmp_path / "model.json").write_text(json.dumps(random_spec(seed, channels=4, bins=5, systematics=25, events=4)))
+    problem = hepfit.load(tmp_path / "model.json").problem
+    best = problem.minimise(errors=True)
+    toys = toys_of(problem, problem.mean(best.point), seed)
+    deviances = toys.map(deviances_of, problem, best.point, 2000, Run(), "toys")
+    for observed in np.nanquantile(deviances, [0.5, 0.95]):
+        share = share_beyond(problem, best.point, best.inverse, observed, toys, 2000, Run())
+        assert share.extreme == pytest.approx(np.sum(~(deviances < observed)), abs=3.5 * share.variance**0.5 + 3)

@@ -76,7 +76,7 @@ def test_systematics_that_only_lower_the_signal_do_not_tighten_a_limit():
 
 def test_bands_are_the_limits_of_the_counts_at_their_quantiles():
     counts = stats.poisson.ppf(stats.norm.cdf([-2, -1, 0, 1, 2]), 20)
-    limits = [hepfit.upper_limit(only_more_background(count), toys=1000).observed for count in counts]
+    limits = [hepfit.upper_limit(only_more_background(count), toys=10_000).observed for count in counts]
 
     assert hepfit.upper_limit(only_more_background(20)).expected == approx(limits, rel=0.12)
 

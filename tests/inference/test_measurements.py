@@ -40,6 +40,13 @@ def test_a_ratio():
     assert (found.systematic.down, found.systematic.up, found.nominal) == (0, 0, 1)
 
 
+@pytest.mark.parametrize("formula", ["abs(mu - 1)", "max(mu - 1, 0)"])
+def test_an_interval_stops_at_a_kink(formula):
+    ws = Workspace(data=[210], signal=[100], background=[100])
+    found = hepfit.interval(ws, formula)
+    assert (found.lower, found.upper) == pytest.approx((0, hepfit.interval(ws).upper - 1), abs=1e-3)
+
+
 def test_the_error_of_a_formula_is_propagated():
     fit = hepfit.fit(two_signals(systematics={"lumi": 0.05}))
     a, b = fit["a"].value, fit["b"].value

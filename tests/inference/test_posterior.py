@@ -86,8 +86,48 @@ def test_chains_that_stay_on_separate_peaks_are_not_valid():
     found = hepfit.posterior(ws.configure({"kappa": {"bounds": (-5, 5)}}), draws=200, rng=1)
     assert not found.valid
     assert "NOT VALID" in str(found)
-    with pytest.raises(FitError, match="disagree about 'kappa'"):
+    with pytest.raises(FitError, match="'kappa' has peaks near"):
         found.upper_limit()
+
+
+def test_a_peak_that_the_prior_favours_is_not_missed():
+    ws = Workspace(data=[1000, 1000], background={"top": [1000, 1000]})
+    ws = ws.scale({"top": {"c": [-0.3, 0.06], "c^2": [0.1, 0]}}).with_poi("c")
+    c = np.linspace(-5, 10, 15_001)
+    likelihood = stats.poisson.pmf(1000, 1000 - 300 * c + 100 * c**2) * stats.poisson.pmf(1000, 1000 + 60 * c)
+    below = np.cumsum(likelihood * stats.norm.pdf(c, 3, 0.3))
+    found = hepfit.posterior(ws, {"c": stats.norm(3, 0.3)}, rng=1)
+    assert found.upper_limit() == pytest.approx(np.interp(0.95 * below[-1], below, c), abs=0.01)
+    with_both = hepfit.posterior(ws, {"c": "exp(-(c - 3)^2 / 0.5)"}, draws=200, rng=1)
+    assert "has peaks near 2.9" in with_both.reason
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_second_bump_is_not_missed(seed):
+    edges = np.linspace(100, 160, 31)
+    counts = np.round(100 + sum(n * np.diff(stats.norm.cdf(edges, m, 1.5)) for n, m in [(70, 115), (58, 145)]))
+    signal = hepfit.Shape("gaussian", mass={"bounds": (106, 154)}, sigma=1.5)
+    ws = Workspace(data=(counts, edges), background=(np.full(30, 100.0), edges), signal=signal)
+    found = hepfit.posterior(ws, draws=500, rng=seed)
+    assert not found.valid or np.mean(found.samples["mass"] > 130) == pytest.approx(0.09, abs=0.04)
+
+
+def test_a_prior_may_reach_beyond_the_wall_of_an_empty_bin():
+    found = hepfit.posterior(count(0, 2), {"mu": (-10, 30)}, rng=1)
+    assert [found.lower_limit(), found.upper_limit()] == pytest.approx(-2 - np.log([0.95, 0.05]), abs=5e-3)
+
+
+def test_far_tails_are_right_or_refused():
+    found = hepfit.posterior(count(3, 2), rng=1)
+    assert found.upper_limit(0.999) == pytest.approx(special.gammainccinv(4, 1e-3 * special.gammaincc(4, 2)) - 2, 5e-3)
+    assert found.interval(cl=0.9, kind="shortest").lower == 0
+    with pytest.raises(HepfitError, match="ask for more `draws`"):
+        found.upper_limit(0.999999)
+
+
+def test_a_step_in_a_formula_is_an_end():
+    found, whole = hepfit.posterior(count(4, 0), {"mu": "mu < 2"}, rng=1), stats.gamma(5)
+    assert found.upper_limit(0.5) == pytest.approx(whole.ppf(whole.cdf(2) / 2), rel=5e-3)
 
 
 def test_a_seed_repeats_it_and_arviz_takes_its_samples():
@@ -103,6 +143,8 @@ def test_a_seed_repeats_it_and_arviz_takes_its_samples():
         ({"priors": {"nu": (0, 1)}}, "unknown parameter 'nu'"),
         ({"priors": {"mu": (2, 1)}}, "the prior of 'mu'"),
         ({"priors": {"mu": "scale"}}, "formula of 'mu' alone"),
+        ({"priors": {"mu": "1 / mu"}}, "no finite integral near 0"),
+        ({"priors": {"mu": "-mu"}}, "nowhere positive"),
         ({"priors": {"mu": 3}}, "must be a range"),
         ({"priors": (0, 1)}, "given by name"),
         ({"draws": 3}, "draws must be"),

@@ -80,6 +80,11 @@ def test_samples_may_be_the_true_bins():
     assert values_of(hepfit.differential(ws, (TRUTH, EDGES))) == pytest.approx(values_of(measured()), rel=1e-4)
 
 
+def test_a_strength_that_is_no_plain_factor_is_refused():
+    with pytest.raises(HepfitError, match="not linear in 'k'"):
+        hepfit.differential(workspace().define(mu="k^2"), [1.0])
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

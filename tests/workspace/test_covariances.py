@@ -5,7 +5,7 @@ import json
 import hist
 import numpy as np
 import pytest
-from scipy import optimize, stats
+from scipy import linalg, optimize, stats
 
 import hepfit
 from hepfit import HepfitError, Workspace
@@ -146,6 +146,27 @@ def test_edits_keep_the_covariance():
     assert fitted(apart) == pytest.approx(fitted(simplified()), rel=1e-3)
     for without in (apart.prune(channels=["bin 0"]), apart.mask("bin 0")):
         assert fitted(without) == pytest.approx(fitted(cut), rel=1e-3)
+
+
+@pytest.mark.parametrize("second", [COVARIANCE, np.diag(ERRORS**2)])
+def test_combined_likelihoods_keep_their_own_covariances(second):
+    forms = {
+        name: {"data": DATA + more, "signal": SIGNAL, "background": BACKGROUND} for name, more in [("a", 0), ("b", -9)]
+    }
+    first, other = (
+        Workspace({name: forms[name]}, background_covariance=matrix)
+        for name, matrix in [("a", COVARIANCE), ("b", second)]
+    )
+    whole = Workspace(forms, background_covariance=linalg.block_diag(COVARIANCE, second))
+    found, wanted = (hepfit.interval(ws) for ws in (first.combine(other), whole))
+    assert (found.lower, found.upper) == pytest.approx((wanted.lower, wanted.upper), abs=1e-3)
+
+
+def test_another_width_keeps_the_correlation():
+    wider = {"a": {"constraint": {"observed": 0.2, "width": 2}}}
+    found = two_systematics().correlate(["a", "b"], 0.8).configure(wider).rebin(1)
+    wanted = two_systematics().configure(wider).correlate(["a", "b"], 0.8)
+    assert hepfit.fit(found).values == pytest.approx(hepfit.fit(wanted).values)
 
 
 def test_a_histogram_may_hold_the_covariance():

@@ -105,6 +105,17 @@ def test_merged_bins_keep_the_prediction():
     assert merged == pytest.approx(fine.reshape(2, 2).sum(axis=1))
 
 
+def test_bins_that_cancel_are_not_merged():
+    ws = Workspace(data=[120, 80], background={"mixed": [20, -20], "other": [100, 100]})
+    with pytest.raises(HepfitError, match="cancel in a merged bin"):
+        ws.scale({"mixed": {"c": [0.5, 0.1]}}).rebin(2)
+
+
+def test_a_coefficient_in_other_units_keeps_its_nominal_value():
+    found, wanted = (hepfit.compatibility(ws, method="asymptotic") for ws in (eft().define(c="cw / 4"), eft()))
+    assert (found.point, found.statistic) == ({"cw": 0}, pytest.approx(wanted.statistic))
+
+
 @pytest.mark.parametrize("method", ["asymptotic", "toys"])
 @pytest.mark.parametrize(("background", "signal"), [(1.0, 3.0), (2.0, 1.5)])
 def test_other_hypotheses_give_the_tests_of_a_signal_strength(background, signal, method):

@@ -13,8 +13,6 @@ from hepfit.likelihood.kernels.algebra import single_thread
 from hepfit.results import Array
 
 CHAINS = 4
-HIGHEST_START = 20.0
-"""Chains start at the other minima too, up to this rise of -2 ln L. If they stay apart, the checks show it."""
 JITTER = 0.5
 """Of the starts, in sigma."""
 
@@ -39,9 +37,8 @@ class Chains:
 
 def sampled(density: Density, draws: int, tune: int, acceptance: float, seed: int) -> Chains:
     nutpie, _ = libraries()
-    coordinates, size, best = Coordinates(density), len(density.free), density.best
-    minima = [each for each in (best, *best.others) if each.twice_nll < best.twice_nll + HIGHEST_START]
-    starts = itertools.cycle([coordinates.of(each.point[density.free]) for each in minima])
+    coordinates, size = Coordinates(density), len(density.free)
+    starts = itertools.cycle([coordinates.of(position) for position in density.starts])
     model = nutpie.compiled_pyfunc.from_pyfunc(
         size,
         lambda: np.errstate(all="ignore")(coordinates.log_density()),
@@ -55,8 +52,8 @@ def sampled(density: Density, draws: int, tune: int, acceptance: float, seed: in
     try:
         with single_thread:
             trace = nutpie.sample(model, draws=draws, tune=tune, target_accept=acceptance, seed=seed, **options)
-    except RuntimeError as error:
-        raise FitError(f"the chains found no allowed start ({error}); check the priors") from None
+    except RuntimeError:
+        raise FitError("the chains found no allowed start; check the priors") from None
     lines = np.asarray(trace.posterior["y"]).reshape(-1, size)
     positions = coordinates.positions(lines).reshape(CHAINS, -1, size)
     if positions.shape[1] < draws:  # nutpie keeps what it has at a Ctrl-C

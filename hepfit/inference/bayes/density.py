@@ -6,6 +6,7 @@ from contextlib import suppress
 import numpy as np
 
 from hepfit.errors import HepfitError
+from hepfit.inference.bayes.peaks import peaks_of
 from hepfit.inference.bayes.priors import Prior
 from hepfit.inference.propagation import Indices
 from hepfit.likelihood.base import Minimum
@@ -14,6 +15,8 @@ from hepfit.results import Array
 
 MOST_DENSE = 400
 """With more free parameters, the coordinates follow their errors and not their correlations."""
+HIGHEST_START = 20.0
+"""Chains start at other minima too, up to this rise of -2 ln of the density. The checks show if they stay apart."""
 STEP = 1e-5
 """Of the central difference of a prior, relative to the parameter's error or its distance from an end."""
 
@@ -31,6 +34,7 @@ class Density:
                 "or write the shape as a formula"
             )
         self.problem, self.best = problem, problem.minimise(errors=True).required("the fit")
+        self.peaks = peaks_of(problem, self.best, priors)
         self.free = np.flatnonzero(~problem.bounds.held)
         self.names = [problem.names[index] for index in self.free]
         self.lower, self.upper = problem.bounds.lower[self.free], problem.bounds.upper[self.free]
@@ -38,6 +42,15 @@ class Density:
         self.data = self.rows.vector(problem.data)
         self.shaped = [(self.names.index(name), each.log_density) for name, each in priors.items() if each.log_density]
         self.errors, self.axes = _errors_and_axes(self.best, self.free, self.upper - self.lower)
+
+    @property
+    def starts(self) -> Array:
+        """Positions for chains: the likeliest that is known, and those of the other minima that come near it."""
+        minima = [self.best, *self.best.others, *(each.highest for each in self.peaks)]
+        positions = np.array([minimum.point[self.free] for minimum in minima])
+        logs = np.nan_to_num(self.log_at(positions), posinf=-np.inf, neginf=-np.inf)
+        order = np.argsort(-logs, kind="stable")
+        return np.asarray(positions[order[logs[order] >= logs.max() - HIGHEST_START / 2]])
 
     def points(self, positions: Array) -> Array:
         points = np.tile(self.best.point, (len(positions), 1))

@@ -7,16 +7,19 @@ from typing import Self
 
 import numpy as np
 
+from hepfit.errors import HepfitError
 from hepfit.inference.bayes.chains import effective_draws
 from hepfit.inference.bayes.density import Density
 from hepfit.results import Array
 
-GRID_POINTS = 48
+GRID_POINTS = 49
 DRAWN_BINS = 30
-MARGIN = 0.5
+MARGIN = 1.0
 """A line reaches beyond the draws by this share of their distance from the median."""
 LINE_SECONDS, LEAST_LINES = 1.0, 100
 """Lines go through as many draws as take about so long, and through at least so many of each chain."""
+LEAST_BEYOND, LEAST_BEYOND_WITH_LINES = 10, 2
+"""How many draws must lie beyond a quantile."""
 MOST_DISAGREEMENT = 4.0
 """Between the lines and the draws, in Monte Carlo errors. More shows a feature that the grid misses."""
 
@@ -81,8 +84,14 @@ class Lines:
         values, below = self.table
         return np.interp(probabilities, below, values)
 
-    def shares_below(self, value: float) -> Array:
-        return np.asarray(self.densities @ _weights_below(self.grid, value))
+    def quantile(self, probability: float) -> Quantile:
+        """Its error is that of the mean over the lines, and the change with half of the grid's points."""
+        (value,) = self.quantiles(np.array([probability]))
+        error = _error_of_mean(self.densities @ _weights_below(self.grid, value))
+        below, above = self.quantiles(np.array([probability - error, probability + error]))
+        coarse = Lines(self.grid[::2], self.densities[..., ::2])
+        (otherwise,) = coarse.quantiles(np.array([probability * coarse.table[1][-1]]))
+        return Quantile.of(value, math.hypot((above - below) / 2, otherwise - value))
 
 
 def _grid(draws: Array, lower: float, upper: float) -> Array:
@@ -107,21 +116,35 @@ class Marginal:
     draws: Array
     """By chain and draw."""
     lines: Lines | None = None
+    ends: tuple[float, float] = (-math.inf, math.inf)
+    """Of its range."""
+
+    @property
+    def least_tail(self) -> float:
+        """The smallest probability beyond a quantile that the draws can tell."""
+        return (LEAST_BEYOND_WITH_LINES if self.lines else LEAST_BEYOND) / self.draws.size
 
     def quantile(self, probability: float) -> Quantile:
         """From the lines where they are the more precise, and else from the draws."""
+        if probability in (0, 1) and math.isfinite(self.ends[int(probability)]):
+            return Quantile.of(self.ends[int(probability)], 0.0)
+        tail = min(probability, 1 - probability)
+        if tail < self.least_tail * (1 - 1e-9):
+            raise HepfitError(
+                f"a tail of {tail:.2g} is beyond these {self.draws.size:,} draws, which tell one of "
+                f"{self.least_tail:.2g}; lower the level, or ask for more `draws`"
+            )
         value = float(np.quantile(self.draws, probability))
-        error = _error_of_mean((self.draws <= value).astype(float))
-        below, above = np.quantile(self.draws, np.clip([probability - 2 * error, probability + 2 * error], 0, 1))
+        least_error = math.sqrt(tail * (1 - tail) / self.draws.size)
+        share_error = max(_error_of_mean((self.draws <= value).astype(float)), least_error)
+        below, above = np.quantile(self.draws, np.clip(probability + np.array([-2, 2]) * share_error, 0, 1))
         of_draws = Quantile.of(value, (above - below) / 4)
         if self.lines is None:
             return of_draws
-        (value,) = self.lines.quantiles(np.array([probability]))
-        error = _error_of_mean(self.lines.shares_below(value))
-        below, above = self.lines.quantiles(np.array([probability - error, probability + error]))
-        of_lines = Quantile.of(value, (above - below) / 2)
-        agrees = abs(of_lines - of_draws) <= MOST_DISAGREEMENT * math.hypot(of_lines.error, of_draws.error)
-        return of_lines if agrees and of_lines.error < of_draws.error else of_draws
+        of_lines = self.lines.quantile(probability)
+        agrees = abs(np.mean(self.draws <= of_lines) - probability) <= MOST_DISAGREEMENT * share_error
+        are_too_few = tail * self.draws.size < LEAST_BEYOND
+        return of_lines if agrees and (of_lines.error < of_draws.error or are_too_few) else of_draws
 
     def density(self) -> tuple[Array, Array]:
         """Values and the density at each, for a figure."""
@@ -134,8 +157,10 @@ class Marginal:
         return values[is_shown], np.gradient(below, values)[is_shown]
 
     def start_of_shortest(self, cl: float) -> float:
-        """The probability below the shortest interval."""
-        starts = np.linspace(0, 1 - cl, 1001)
-        ends = np.array([starts, starts + cl]).clip(0, 1)
-        lower, upper = self.lines.quantiles(ends) if self.lines else np.quantile(self.draws, ends)
+        """The probability below the shortest interval. It may begin or end where the range does."""
+        margin = min(self.least_tail, (1 - cl) / 2)
+        starts = np.concatenate([[0.0], np.linspace(margin, 1 - cl - margin, 1001), [1 - cl]])
+        shares = np.array([starts, starts + cl]).clip(0, 1)
+        lower, upper = self.lines.quantiles(shares) if self.lines else np.quantile(self.draws, shares)
+        lower[0], upper[-1] = self.ends
         return float(starts[np.argmin(upper - lower)])

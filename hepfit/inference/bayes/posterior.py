@@ -108,19 +108,34 @@ class Posterior(Result):
                 self._marginals[target.name] = Marginal(draws)
             else:
                 place = density.names.index(target.name)
-                self._marginals[target.name] = Marginal(positions[..., place], Lines.of(density, positions, place))
+                self._marginals[target.name] = Marginal(
+                    positions[..., place],
+                    Lines.of(density, positions, place),
+                    (density.lower[place], density.upper[place]),
+                )
         return self._marginals[target.name]
 
     def upper_limit(self, cl: float = 0.95, name: str | None = None) -> "Quantile":
         """The value below which the parameter lies with this probability: a float, with its Monte Carlo `error`."""
         return self.marginal(name).quantile(checked_cl(cl))
 
+    def lower_limit(self, cl: float = 0.95, name: str | None = None) -> "Quantile":
+        """The same for the value above which it lies."""
+        return self.marginal(name).quantile(1 - checked_cl(cl))
+
+    def limit_of(self, name: str) -> tuple[str, "Quantile"]:
+        """Its 95% limit on the signal's side of the background, and whether that is the "upper" or the "lower" one."""
+        parameter = self._density.likelihood.model.parameters.get(name)
+        if parameter and parameter.signal < parameter.background:
+            return "lower", self.lower_limit(name=name)
+        return "upper", self.upper_limit(name=name)
+
     def interval(self, name: str | None = None, cl: float = ONE_SIGMA, *, kind: str = "central") -> CredibleInterval:
         """Of a parameter or a formula: "central", with equal tails, or the "shortest"."""
         choose("kind of interval", kind, ("central", "shortest"))
         marginal, cl = self.marginal(name), checked_cl(cl)
         start = (1 - cl) / 2 if kind == "central" else marginal.start_of_shortest(cl)
-        lower, median, upper = map(marginal.quantile, (start, 0.5, min(start + cl, 1.0)))
+        lower, median, upper = map(marginal.quantile, (start, 0.5, round(start + cl, 12)))
         return CredibleInterval(
             name=measurable_of(self._density.problem, name).name,
             value=float(median),
@@ -134,20 +149,24 @@ class Posterior(Result):
 
     def to_dict(self) -> dict[str, Any]:
         pois = self.pois if self.valid else []
-        limits = {name: self.upper_limit(name=name) for name in pois}
+        limits = {name: self.limit_of(name) for name in pois}
         return super().to_dict() | {
             "intervals": {name: self.interval(name).to_dict() for name in pois},
-            "upper_limits": {
-                name: {"cl": 0.95, "value": float(each), "error": each.error} for name, each in limits.items()
+            "limits": {
+                name: {"side": side, "cl": 0.95, "value": float(limit), "error": limit.error}
+                for name, (side, limit) in limits.items()
             },
         }
 
     def _table(self) -> Table:
         rows = []
         for name in self.pois if self.valid else []:
-            interval, limit = self.interval(name), self.upper_limit(name=name)
+            interval, (side, limit) = self.interval(name), self.limit_of(name)
             median = with_error(interval.value, interval.value - interval.lower, interval.upper - interval.value)
-            rows += [[name, phrase("{} (median, central 68%)", median)], ["  95% below", measured(limit, limit.error)]]
+            rows += [
+                [name, phrase("{} (median, central 68%)", median)],
+                [f"  95% {side} limit", measured(limit, limit.error)],
+            ]
         rows += [[f"prior of {name}", words] for name, words in self.priors.items()]
         checks = phrase(
             "R-hat {}, {effective} effective draws, {divergences} divergences",
@@ -196,8 +215,15 @@ def _checked(density: "Density", chains: "Chains", priors: Mapping[str, Prior], 
 
     series = np.moveaxis(chains.positions, -1, 0)
     r_hats, effective, draws = list(map(r_hat, series)), list(map(effective_draws, series)), series[0].size
+    missed = [each for each in density.peaks if not each.are_visited(series[density.names.index(each.name)])]
     reason = None
-    if max(r_hats) > HIGHEST_R_HAT:
+    if missed:
+        name, highest = missed[0].name, missed[0].highest.point[density.problem.index[missed[0].name]]
+        reason = (
+            f"{name!r} has peaks near {highest:.4g} and {missed[0].rival:.4g}, and the chains seldom pass between "
+            "them; give it a prior that holds one, or ask for more `draws`"
+        )
+    elif max(r_hats) > HIGHEST_R_HAT:
         reason = (
             f"the chains disagree about {density.names[np.argmax(r_hats)]!r} (R-hat {max(r_hats):.3g}); if it has "
             "several peaks or no end, give it a prior that holds one, and else ask for more `draws`"
@@ -212,8 +238,8 @@ def _checked(density: "Density", chains: "Chains", priors: Mapping[str, Prior], 
         reason = "its shapes move too far for their integrals; give their parameters narrower priors"
     warnings = [f"the posterior is not valid: {reason}"] if reason else []
     for name, prior in priors.items():
-        is_stray = series[density.names.index(name)] > (prior.lower + prior.upper) / 2
-        if prior.is_cut_by_default and is_stray.mean() > MOST_STRAY:
+        own = series[density.names.index(name)]
+        if prior.is_cut_by_default and np.mean(own > (prior.lower + prior.upper) / 2) > MOST_STRAY:
             warnings.append(f"the result depends on where the prior of {name!r} ends; choose that in `priors`")
     return Posterior(
         valid=reason is None,

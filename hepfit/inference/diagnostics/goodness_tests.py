@@ -8,6 +8,7 @@ import numpy as np
 from hepfit.errors import HepfitError
 from hepfit.execution.run import Run, RunOptions
 from hepfit.inference.diagnostics.pulls import valid_fit
+from hepfit.inference.fits.deviances import refitted
 from hepfit.inference.fits.goodness import (
     TOYS,
     degrees_of_freedom,
@@ -15,7 +16,6 @@ from hepfit.inference.fits.goodness import (
     fitted_mean,
     has_events,
     of_counts,
-    refitted,
     toy_p_value,
     toy_p_value_error,
     toys_of,

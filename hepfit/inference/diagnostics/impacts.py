@@ -132,7 +132,7 @@ def _parameter_variation(fit: Fit, pull: Pull) -> _Variation:
     covariances = covariances_with(fit, index)
     variance = covariances[index]
     response = covariances / variance if variance else unit_vector(fit, index)
-    return _Variation(index, None, np.clip(shifts, lowest, highest), response)
+    return _Variation(index, None, np.array([min(max(shift, lowest), highest) for shift in shifts]), response)
 
 
 def _auxiliary_variation(fit: Fit, pull: Pull) -> _Variation:
@@ -153,33 +153,33 @@ def _auxiliary_variation(fit: Fit, pull: Pull) -> _Variation:
     return _Variation(index, auxiliary, np.array([above, -below]) * scale, response)
 
 
-def _shifted_fits(target: Measurable, task: _Refits, variation: _Variation, shifts: Array) -> Array:
-    """What is measured, after each of these shifts, or NaN."""
-    problem = target.problem
-    data = problem.data.repeated(len(shifts))
-    bounds = task.bounds
-    if variation.auxiliary is None:
-        bounds = bounds.holding(variation.parameter)
+def _refit(problem: Problem, task: _Refits) -> Array:
+    """What is measured, after each shift of each variation, or NaN."""
+    likelihood, variations = problem.likelihood, task.variations
+    counts = [len(each.shifts) for each in variations]
+    shifts = np.concatenate([each.shifts for each in variations])
+    starts = task.best + shifts[:, None] * np.repeat([each.response for each in variations], counts, axis=0)
+    if variations[0].auxiliary is None:
+        held = np.repeat([each.parameter for each in variations], counts)
+        points, twice_nll = likelihood.minimise_each_holding(task.bounds, held, starts, problem.data, task.best)
     else:
-        data.auxiliary[:, variation.auxiliary] += shifts
-    starts = task.best + np.outer(shifts, variation.response)
-    points, twice_nll = problem.likelihood.minimise_many(bounds, starts, data, task.best)
+        data = problem.data.repeated(len(shifts))
+        data.auxiliary[np.arange(len(shifts)), np.repeat([each.auxiliary or 0 for each in variations], counts)] += (
+            shifts
+        )
+        points, twice_nll = likelihood.minimise_many(task.bounds, starts, data, task.best)
+    target = measurable_of(problem, task.poi)
     values = list(map(target.at, points)) if target.index is None else points[:, target.index]
     return np.where(np.isfinite(twice_nll), values, np.nan)
 
 
-def _refit(problem: Problem, task: _Refits) -> Array:
-    target = measurable_of(problem, task.poi)
-    return np.concatenate([_shifted_fits(target, task, each, each.shifts) for each in task.variations])
-
-
 def _shortened_change(fit: Fit, poi: Measurable, variation: _Variation, shift: float) -> float:
     """How far the parameter of interest moves for as much of a forbidden shift as is allowed."""
-    task = _Refits(poi.name, fit.solved.bounds, fit.point, ())
     allowed, forbidden, change = 0.0, shift, 0.0
     for _ in range(HALVINGS):
         middle = 0.5 * (allowed + forbidden)
-        (value,) = _shifted_fits(poi, task, variation, np.array([middle]))
+        shortened = variation._replace(shifts=np.array([middle]))
+        (value,) = _refit(fit.solved, _Refits(poi.name, fit.solved.bounds, fit.point, (shortened,)))
         if np.isnan(value):
             forbidden = middle
         else:

@@ -8,17 +8,18 @@ from typing import NamedTuple
 import numpy as np
 
 from hepfit.execution.run import Run, RunOptions
+from hepfit.inference.fits.deviances import Share, deviances_of, share_beyond, share_of
 from hepfit.inference.hypothesis_tests.calculators.outcomes import TIE
-from hepfit.inference.toys import Toys, run_toys
+from hepfit.inference.toys import Toys
 from hepfit.likelihood.base import Minimum
 from hepfit.likelihood.problem import Problem
 from hepfit.results import Array, Cell, Result, Table, formatted, number, phrase, with_error
 
 ENOUGH_EVENTS = 5.0
 TOYS = 4000
-SLOW_SECONDS = 0.75
-UNREMARKABLE = 0.15
-"""A p-value above this, from 400 toys, is over three of its errors above 0.1."""
+MANY_PARAMETERS, SLOW_SECONDS = 50, 0.75
+UNREMARKABLE, ROUGH_ERROR = 0.2, 0.02
+"""A p-value above the first need not be known better than the second."""
 NEGLIGIBLE_CHANGE = 0.03
 """Of the mean or the width of chi-squared, in units of that width. It turns a p-value of 0.05 into 0.055 at most."""
 TABULATED_MEANS = np.geomspace(1e-6, 100, 300)
@@ -135,16 +136,6 @@ def toys_of(problem: Problem, mean: Array, seed: int) -> Toys:
     return Toys(problem.likelihood.noise, mean, seed, (), problem.effort)
 
 
-def refitted(problem: Problem, point: Array, toys: Array) -> tuple[Array, Array]:
-    """The best point and the deviance of each toy that was drawn at this point."""
-    return problem.likelihood.minimise_many(problem.bounds, point, problem.pseudo_data(toys), point)
-
-
-def _deviances(problem: Problem, point: Array, toys: Array) -> Array:
-    _, deviances = refitted(problem, point, toys)
-    return deviances
-
-
 def toy_p_value(statistics: Array, observed: float, tie: float = TIE) -> float:
     """The data count as one more toy, and a toy whose fit failed as extreme."""
     return float((np.sum(~(statistics < observed - tie)) + 1) / (len(statistics) + 1))
@@ -158,16 +149,14 @@ def failure_warnings(failed: int) -> tuple[str, ...]:
     return (f"the fits of {failed} toys failed; they are counted as extreme",) if failed else ()
 
 
-def _toy_deviances(problem: Problem, best: Minimum, toys: Toys, run: Run) -> Array:
-    """Where toys are slow, the first tenth will do if they show that the data are unremarkable."""
-    tasks = toys.tasks(_deviances, best.point, TOYS)
-    if TOYS * problem.effort < SLOW_SECONDS:
-        return np.concatenate(run_toys(tasks, problem, run, "goodness of fit"))
-    tenth = len(tasks) // 10
-    first = np.concatenate(run_toys(tasks[:tenth], problem, run, "goodness of fit"))
-    if toy_p_value(first, best.twice_nll) > UNREMARKABLE:
-        return first
-    return np.concatenate([first, *run_toys(tasks[tenth:], problem, run, "goodness of fit")])
+def _extreme_toys(problem: Problem, best: Minimum, toys: Toys, run: Run) -> Share:
+    """A large or a slow model fits only some of them, unless that leaves a small p-value in doubt."""
+    if len(problem.names) > MANY_PARAMETERS or TOYS * problem.effort > SLOW_SECONDS:
+        share = share_beyond(problem, best.point, best.inverse, best.twice_nll, toys, TOYS, run)
+        is_unremarkable = share.extreme > UNREMARKABLE * TOYS and share.variance < (ROUGH_ERROR * TOYS) ** 2
+        if is_unremarkable or share.variance <= share.extreme:
+            return share
+    return share_of(toys.map(deviances_of, problem, best.point, TOYS, run, "goodness of fit"), best.twice_nll)
 
 
 def has_events(problem: Problem) -> bool:
@@ -181,7 +170,7 @@ def of_counts(problem: Problem, best: Minimum) -> tuple[Problem, Minimum]:
         return problem, best
     bounds, data = problem.bounds.holding(*likelihood.unused(best.point)), replace(problem.data, events=())
     plain = replace(problem, likelihood=likelihood.as_chosen(), bounds=bounds, data=data, start=best.point)
-    return plain, plain.minimise().required("the fit")
+    return plain, plain.minimise(errors=True).required("the fit")
 
 
 def goodness_of_fit(problem: Problem, best: Minimum, seed: int, run: RunOptions) -> GoodnessOfFit | None:
@@ -199,16 +188,14 @@ def goodness_of_fit(problem: Problem, best: Minimum, seed: int, run: RunOptions)
         counts = noise.is_count & problem.informative() & (expected > 0)
         return poisson_test(best.twice_nll, ndof, expected[counts])
 
-    deviances = _toy_deviances(problem, best, toys_of(problem, mean, seed), Run(**run))
-    toys = len(deviances)
-    failed = int(np.isnan(deviances).sum())
-    p_value = toy_p_value(deviances, best.twice_nll)
+    extreme, variance, failed = _extreme_toys(problem, best, toys_of(problem, mean, seed), Run(**run))
+    p_value = (extreme + 1) / (TOYS + 1)  # the data count as one more toy
     return replace(
         chi2_test(best.twice_nll, ndof),
         p_value=p_value,
         method="toys",
-        p_value_error=toy_p_value_error(p_value, toys),
-        toys=toys,
+        p_value_error=math.hypot(toy_p_value_error(p_value, TOYS), math.sqrt(variance) / TOYS),
+        toys=TOYS,
         failed_toys=failed,
         seed=seed,
         warnings=failure_warnings(failed),

@@ -22,7 +22,7 @@ from hepfit.results import NO_DATA, Observed, Table, number, phrase
 
 PRECISION = 0.07
 """The relative precision of CLs that moves a limit by about 2%."""
-USUAL_TOYS = 4000
+USUAL_TOYS = 1200
 """About what that precision takes."""
 FAR_LOG_CLS = -4.0
 """Below this ln CLs, far beyond any threshold of interest, the goal is relative to the logarithm."""
@@ -118,10 +118,10 @@ def _weaker_logs(calculator: Calculator, value: float) -> tuple[Measured, bool]:
 def _logs_from_toys(calculator: Calculator, value: float) -> tuple[Measured, bool]:
     toys = calculator.toys or USUAL_TOYS
     if calculator.lopsided:
-        calculator.announce(WEAKER_COST * toys)
+        calculator.announce(WEAKER_COST * toys, Key("exclusion", value))
         return _weaker_logs(calculator, value)
     goals = _goals(calculator, value)
-    calculator.announce(toys)
+    calculator.announce(toys, Key("exclusion", value))
     return calculator.refined(Key("exclusion", value), flat_log_cls, goals.flat())
 
 

@@ -21,6 +21,7 @@ from hepfit.likelihood.problem import ProblemSource
 from hepfit.options import checks_options
 
 PRECISION = 0.04
+FIRST_TOYS = 1000
 USUAL_TOYS = 40_000
 """About what that precision takes, at all points together."""
 MARGIN = 1.5
@@ -154,7 +155,8 @@ def unified_interval(calculator: Calculator, cl: float) -> Interval:
     calculator = calculator.decided(
         lambda: "this model has no exact distribution", lambda: Key(KIND, highest), EXACT_POINTS
     )
-    calculator.announce(USUAL_TOYS)
+    calculator.focus, calculator.first_toys = None, FIRST_TOYS  # ends lie at jumps, which plain toys show more surely
+    calculator.announce(USUAL_TOYS, Key(KIND, rough.upper))
     lower = _end(calculator, cl, rough.value, rough.lower, lowest)
     upper = _end(calculator, cl, rough.value, rough.upper, highest)
 

@@ -14,6 +14,7 @@ from hepfit.inference.hypothesis_tests.calculators import asymptotic, choice
 from hepfit.inference.hypothesis_tests.calculators.calculator import Calculator, Key, TestOptions
 from hepfit.inference.hypothesis_tests.calculators.locating import Target, locate
 from hepfit.inference.hypothesis_tests.calculators.outcomes import Measured, Tails
+from hepfit.inference.hypothesis_tests.calculators.sampling import Focus
 from hepfit.inference.hypothesis_tests.cls import BAND_GOALS, deficit_warnings, log_cls, log_cls_at, two_sided_sigmas
 from hepfit.inference.hypothesis_tests.hypotheses import Hypotheses
 from hepfit.inference.hypothesis_tests.tested import Tested, measured, shared_fields
@@ -37,7 +38,7 @@ EXACT_PRECISION = 1e-3
 TOY_POINTS = 8
 EXACT_POINTS = 12
 """About how many signal strengths a search tests, with toys and exactly."""
-USUAL_TOYS = 10
+USUAL_TOYS = 1.1
 """A search for a relative precision p takes about this many toys over p^2, at all its points together."""
 HALF_IN_SIGMAS = 0.67
 """A CLs of one half, which it is near at a positive best fit, as `excess_sigmas` counts it."""
@@ -208,8 +209,8 @@ def _target_of_data(hypotheses: Hypotheses, cl: float, guess: float, precision: 
 
 def _targets(hypotheses: Hypotheses, cl: float, guesses: _PerExperiment, precision: float) -> list[Target]:
     targets = []
-    for guess, factor in zip(guesses.expected, BAND_GOALS, strict=True):
-        targets.append(Target(guess, 0.0, -central_sigmas(cl), factor * precision))
+    for band, guess, factor in zip(BANDS, guesses.expected, BAND_GOALS, strict=True):
+        targets.append(Target(guess, 0.0, -central_sigmas(cl), factor * precision, Focus((band,), of_data=False)))
     if guesses.observed is not None:
         targets.append(_target_of_data(hypotheses, cl, guesses.observed, precision))
     return targets
@@ -222,9 +223,13 @@ def _toys_in_all(calculator: Calculator) -> float:
     return USUAL_TOYS / (calculator.precision or PRECISION) ** 2
 
 
+def _typical(limits: _PerExperiment) -> Key:
+    return Key("exclusion", float(np.median(limits.finite())))
+
+
 def _weaker_limits(calculator: Calculator, cl: float, by_formulae: _PerExperiment) -> tuple[Measured, bool]:
     """Those of the bands and then the data's, and whether they have the precision aimed at."""
-    calculator.announce(WEAKER_COST * _toys_in_all(calculator))
+    calculator.announce(WEAKER_COST * _toys_in_all(calculator), _typical(by_formulae))
     targets = _targets(calculator.hypotheses, cl, by_formulae, calculator.precision or PRECISION)
     limits = []
     for each, target in zip(_calculator_of_each_experiment(calculator), targets, strict=True):
@@ -246,7 +251,7 @@ def _limits_from_toys(calculator: Calculator, cl: float, guesses: _PerExperiment
         return [excess_sigmas(log, cl) for log in logs]
 
     precision = calculator.precision or PRECISION
-    calculator.announce(_toys_in_all(calculator))
+    calculator.announce(_toys_in_all(calculator), _typical(guesses))
     targets = list(compress(_targets(calculator.hypotheses, cl, guesses, precision), is_finite))
     found, precise = locate(calculator, "exclusion", heights, targets, relative=True)
     limits = Measured(np.full(len(is_finite), math.inf), np.zeros(len(is_finite)))

@@ -21,7 +21,7 @@ from hepfit.results import Observed, Table, number, phrase
 from hepfit.results.rounding import p_value_cell
 
 PRECISION = 0.05
-USUAL_TOYS = 5000
+USUAL_TOYS = 1000
 """About what that precision takes."""
 BEYOND_TOYS = 5.0
 """Above this many sigma, "auto" takes the asymptotic value in place of toys."""
@@ -110,7 +110,7 @@ def _from_distributions(calculator: Calculator, key: Key) -> _Significances:
     goals = [goal if key == KEY else math.inf]
     if calculator.hypotheses.has_observed:
         goals.append(goal)
-    calculator.announce(calculator.toys or USUAL_TOYS)
+    calculator.announce(calculator.toys or USUAL_TOYS, key)
     found, precise = calculator.refined(key, partial(_median_and_observed, calculator.statistic), goals)
     each = [_Sigmas(float(value), float(error)) for value, error in zip(found.values, found.errors, strict=True)]
     if not calculator.hypotheses.has_observed:
@@ -131,7 +131,7 @@ def _with_asimov_test(calculator: Calculator) -> _Significances:
     hypotheses = calculator.hypotheses
     by_formulae = _by_profile_formulae(hypotheses)
     goal = calculator.precision or PRECISION
-    calculator.announce(WEAKER_COST * (calculator.toys or USUAL_TOYS))
+    calculator.announce(WEAKER_COST * (calculator.toys or USUAL_TOYS), KEY)
     claim = weaker_significance(calculator.expecting(MEDIAN_SIGNAL), KEY, by_formulae.expected.value, goal)
     expected = _Sigmas(claim.value, claim.error)
     if by_formulae.observed is None:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hepfit.inference.hypothesis_tests.calculators.asymptotic import Levels
-from hepfit.inference.hypothesis_tests.calculators.calculator import FIRST_TOYS, Calculator, Key
+from hepfit.inference.hypothesis_tests.calculators.calculator import Calculator, Key
 from hepfit.inference.hypothesis_tests.calculators.experiments import ExpectedExperiment
 from hepfit.inference.hypothesis_tests.calculators.locating import EMPTY_TAIL, Target, locate
 from hepfit.inference.hypothesis_tests.calculators.outcomes import BACKGROUND, Measured, Tails
@@ -19,12 +19,12 @@ from hepfit.inference.hypothesis_tests.cls import log_levels, two_sided_sigmas
 from hepfit.inference.normal import BANDS, MEDIAN, excess_sigmas, log_tail, sigmas
 from hepfit.results import Array
 
-WEAKER_COST = 2
+WEAKER_COST = 1.5
 """About how many times as many toys these results take as those of toys alone."""
 CLEARLY = 2.5
 """So many Monte Carlo errors show which of the two is weaker."""
-DECIDING_TOYS = 6 * FIRST_TOYS
-"""How many are spent on showing that toys exclude the formulae's limit, before their own is sought."""
+DECIDING_LOTS = 6
+"""So many times the first toys go into showing that toys exclude the formulae's limit, before their own is sought."""
 
 
 class Claim(NamedTuple):
@@ -46,7 +46,7 @@ def calculators_of_bands(calculator: Calculator) -> list[Calculator]:
     for band in BANDS:
         each = calculator.expecting(ExpectedExperiment(0.0, band))
         if band and not each.toys and not each.precision:
-            each.toys = FIRST_TOYS
+            each.toys = each.first_toys
         calculators.append(each)
     return calculators
 
@@ -97,7 +97,7 @@ def weaker_limit(calculator: Calculator, cl: float, by_formulae: Target) -> Clai
         return [min(excess_sigmas(_toy_levels(tails, observed).cls, cl), EMPTY_TAIL)]
 
     first = Key("exclusion", float(f"{by_formulae.guess:.7g}"))  # it names the stream of toys, so noise must not
-    attempts = [calculator.toys] if calculator.toys else [FIRST_TOYS, DECIDING_TOYS]
+    attempts = [calculator.toys] if calculator.toys else [calculator.first_toys, DECIDING_LOTS * calculator.first_toys]
     for toys in attempts:
         calculator.draw({first: toys})
         there = calculator.measure(first, height)

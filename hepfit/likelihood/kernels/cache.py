@@ -54,7 +54,6 @@ class _Cache(caching.NullCache):  # type: ignore[misc]
     def load_overload(self, signature: Sequence["Type"], context: "BaseContext") -> "CompileResult | None":
         """The compiled function, or `None` to have numba compile it and call `save_overload`."""
         if self._numba:
-            context.refresh()
             path = self._path(signature, context.codegen())
             content = _intact(path)
             if content is None:

@@ -62,6 +62,12 @@ def uncompiled_as(plain: Callable[..., object]) -> Callable[[Function], Function
     return choose
 
 
+def load(function: Any, arguments: tuple[object, ...]) -> None:
+    """Before an entry point's first call. That would set up the whole compiler, even for code that is cached."""
+    if COMPILED and not function.overloads:
+        function.compile(tuple(map(numba.typeof, arguments)))
+
+
 def entry_point(function: Function) -> Function:
     """A compiled function that Python calls, cached on disk wherever something is writable.
 

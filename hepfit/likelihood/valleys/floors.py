@@ -37,7 +37,6 @@ class FloorGuide(Guide):
 
     def __init__(self, bins: RowLikelihood) -> None:
         self.bins, packed = bins, bins.packed
-        self.sharpnesses = packed.bends["morph_sharpness"]
 
         # The cells that their morphs can empty
         samples, cells, parts = [], [], []
@@ -59,13 +58,16 @@ class FloorGuide(Guide):
             if sample.normalised:
                 nominal = packed.nominal[sample.cell : sample.cell + sample.rows]
                 self.shares[sample.row : sample.row + sample.rows, column] = nominal / sample.total
-        self.odd, self.even = np.concatenate(parts, axis=1)
+        all_parts = np.concatenate(parts, axis=1)
+        self.parameters = np.flatnonzero(all_parts.any(axis=(0, 1)))
+        """Those that move any of the cells."""
+        self.odd, self.even = all_parts[:, :, self.parameters]
+        self.sharpnesses = packed.bends["morph_sharpness"][self.parameters]
         self.rises = np.where(self.odd < 0, -1, 1) * np.maximum(np.abs(self.odd) + self.even, 0.0)
         """How much each parameter adds to each cell on its better side, with the sign of that side."""
 
     def restarts(self, bounds: Bounds, found: Descents, data: Dataset) -> Iterator[Restart]:
-        count = len(self.sharpnesses)
-        values, is_free = found.points[:, :count], ~bounds.held[:count]
+        values, is_free = found.points[:, self.parameters], ~bounds.held[self.parameters]
         rounded, bends = smooth_abs(values, self.sharpnesses)
         odd, even, rises = self.odd * is_free, self.even * is_free, self.rises * is_free
         predicted = self.bins.engine.predict(found.points)
@@ -94,7 +96,7 @@ class FloorGuide(Guide):
             return
         distances = STEPS[np.argmax(has_crossed[reach], axis=1), None]
         starts = np.tile(found.points[lines[reach]], (len(BEYOND), 1))
-        starts[:, :count] += np.concatenate([directions[reach] * (distances + beyond) for beyond in BEYOND])
+        starts[:, self.parameters] += np.concatenate([directions[reach] * (distances + beyond) for beyond in BEYOND])
         yield Restart(np.tile(lines[reach], len(BEYOND)), starts, bounds)
 
     def _contents(self, cells: Indices, values: Array) -> Array:

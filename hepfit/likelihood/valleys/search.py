@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hepfit.likelihood.base import Bounds, Minimum
+from hepfit.likelihood.base import Bounds, Mask, Minimum
 from hepfit.likelihood.descents import Descents, descend, descend_from_afar
 from hepfit.likelihood.engine import NO_RIVALS, Rivals
 from hepfit.likelihood.hessian import Indices
@@ -89,10 +89,13 @@ class ValleySearch:
             found, own_data = best.lines(unsettled), data[unsettled]
         return further
 
-    def has_leads(self, found: Descents, data: Dataset) -> bool:
-        """Whether any guide would try another start."""
-        guides = self.likelihood.guides
-        return any(len(restart.lines) for guide in guides for restart in guide.restarts(self.bounds, found, data))
+    def leads(self, found: Descents, data: Dataset) -> Mask:
+        """For each line, whether any guide would try another start."""
+        has_lead = np.zeros(len(data), dtype=bool)
+        for guide in self.likelihood.guides:
+            for restart in guide.restarts(self.bounds, found, data):
+                has_lead[restart.lines] = True
+        return has_lead
 
     def _ends(self, guide: Guide, restart: Restart, found: Descents, data: Dataset) -> list[tuple[Indices, Descents]]:
         """The lines of a restart and of the moves that follow it, and their minima."""

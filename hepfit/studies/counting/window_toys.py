@@ -51,7 +51,7 @@ class _UncertainCounts(NamedTuple):
     shifts: Array
     """A line for each independent Gaussian variation, at one sigma."""
 
-    def draw(self, mean: Array, count: int, rng: np.random.SeedSequence) -> Array:
+    def draw(self, mean: Array, count: int, rng: np.random.SeedSequence, first: int = 0) -> Array:
         scaling, shifting, counting = np.random.default_rng(rng).spawn(3)
         scales = np.ones(count)
         if self.sideband_events:

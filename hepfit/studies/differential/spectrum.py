@@ -15,6 +15,7 @@ from hepfit.options import checks_options
 from hepfit.results import Array, Table, number
 from hepfit.studies.differential.regularisation import information_on, least_correlating_strength, regularised
 from hepfit.studies.differential.response import with_true_bins
+from hepfit.studies.linearity import require_linear_signal
 from hepfit.workspace import Workspace
 from hepfit.workspace.workspace import as_workspace
 
@@ -67,6 +68,7 @@ def differential(
         if not np.all(predicted.values > 0):
             raise HepfitError("each of its bins needs a positive prediction; merge the others with a neighbour")
     workspace = as_workspace(workspace)
+    require_linear_signal(workspace.problem, "scale each true bin by a plain factor")
     if response is not None:
         workspace = with_true_bins(workspace, response, predicted)
     names = workspace.pois

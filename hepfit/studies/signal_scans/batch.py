@@ -10,7 +10,7 @@ import numpy as np
 
 from hepfit.errors import FitError, HepfitError, listing, located
 from hepfit.inference.common_toys import Problems
-from hepfit.inference.hypothesis_tests.calculators.calculator import Calculator, TestOptions
+from hepfit.inference.hypothesis_tests.calculators.calculator import Calculator, Key, TestOptions
 from hepfit.inference.hypothesis_tests.calculators.choice import doubt
 from hepfit.inference.hypothesis_tests.exclusion import exclusion_of
 from hepfit.inference.hypothesis_tests.hypotheses import Hypotheses
@@ -31,10 +31,8 @@ MOST_PLACES = 4
 """How many of its places a warning names."""
 
 # For a rough estimate of the time that tests by toys take.
-USUAL_TOYS = 3000
-TESTS_PER_LIMIT = 8
-FITS_PER_TOY = 4
-"""A held and a free fit, of a toy from each of two hypotheses."""
+USUAL_TOYS = 1000
+TESTS_PER_LIMIT = 3
 
 NO_LIMIT: Record = {
     "valid": True,
@@ -173,14 +171,15 @@ class SignalBatch:
     def _announce_toys(self, test: str, limits: bool) -> None:
         """Say so beforehand if "auto" will not use the asymptotic formulae."""
         calculator = self.calculator
-        if calculator.method != "auto":
+        if calculator.method != "auto" or not calculator.run.is_heard:
             return
         reason = doubt(calculator.hypotheses, limit=limits or test == "exclusion")
         if not reason:
             return
         tests = 1 + TESTS_PER_LIMIT if limits else 1
         toys = (calculator.toys or USUAL_TOYS) * tests
-        seconds = FITS_PER_TOY * toys * sum(problem.effort for problem in self.problems.each)
+        typical = Key("exclusion", calculator.hypotheses.resolution)
+        seconds = toys * len(self.places) * calculator.timed_toy(typical)
         calculator.run.announce(f"using exact tests or toys for {len(self.places)} hypotheses, since {reason}", seconds)
 
     def _tasks(self, test: str, cl: float, record_failures: bool) -> list[_SignalTask]:

@@ -14,7 +14,7 @@ from hepfit.inference.hypothesis_tests.calculators.sampling import toy_outcomes
 from hepfit.inference.hypothesis_tests.calculators.statistic import Ratio
 from hepfit.inference.hypothesis_tests.hypotheses import Hypotheses, q0
 from hepfit.inference.normal import sigmas
-from hepfit.inference.toys import Toys
+from hepfit.inference.toys import Toys, timed_toy
 from hepfit.results import Array, Result, Table, formatted, number, phrase, with_error
 
 LEVEL = 0.5
@@ -186,9 +186,10 @@ def look_elsewhere(
 
     seconds_per_toy = 2 * sum(problem.effort for problem in problems.each)  # a held and a free fit at each mass
     toys = toys or _default_toys(seconds_per_toy)
-    if toys * seconds_per_toy > QUIET_SECONDS:
-        run.announce(f"{toys:,} toys at {len(tests)} masses, for the global significance", toys * seconds_per_toy)
     stream = Toys(distribution, mean_toy, seed, STREAM, seconds_per_toy / BLOCK_ENLARGEMENT)
+    if toys * seconds_per_toy > QUIET_SECONDS and run.is_heard:
+        seconds = toys * timed_toy(stream.tasks(_largest_excess, tuple(fits), toys // 20 + 1)[0], problems)
+        run.announce(f"{toys:,} toys at {len(tests)} masses, for the global significance", seconds)
     largest, crossings = stream.map(_largest_excess, problems, tuple(fits), toys, run, "global toys").T
 
     log_weights = np.zeros(toys)

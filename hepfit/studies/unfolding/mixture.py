@@ -86,8 +86,10 @@ class MixtureFit:
             widths.append(np.full(count, terms.width))
         self._data = np.concatenate(data)
         compiled = _linear_likelihood(np.concatenate(coefficients))
+        del coefficients, terms
         every_term = np.ones(len(self._data), dtype=bool)
         self.likelihood = compiled.binned.with_costs(every_term, np.concatenate(costs), np.concatenate(widths))
+        compiled.binned = self.likelihood  # which frees the tables of the first
         self._bounds = compiled.bounds
 
         self._first_fraction_tether = len(self._data) - components.count

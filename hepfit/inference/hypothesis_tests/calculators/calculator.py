@@ -16,7 +16,14 @@ from hepfit.inference.hypothesis_tests.calculators.exact import exact_outcomes, 
 from hepfit.inference.hypothesis_tests.calculators.experiments import ExpectedExperiment
 from hepfit.inference.hypothesis_tests.calculators.outcomes import Measured, Outcomes, Quantities
 from hepfit.inference.hypothesis_tests.calculators.points import TestPoint
-from hepfit.inference.hypothesis_tests.calculators.sampling import Sampler, sample, toy_outcomes
+from hepfit.inference.hypothesis_tests.calculators.sampling import (
+    DATA_ALONE,
+    DATA_AND_MEDIAN,
+    Focus,
+    Sampler,
+    sample,
+    toy_outcomes,
+)
 from hepfit.inference.hypothesis_tests.calculators.statistic import Linear
 from hepfit.inference.hypothesis_tests.hypotheses import Hypotheses
 from hepfit.inference.toys import Seed, checked_toys, seed_of
@@ -26,13 +33,13 @@ from hepfit.model.strengths import StrengthScale
 
 METHODS = ("auto", "asymptotic", "exact", "toys")
 STATISTICS = ("profile", "simple")
-FIRST_TOYS = 1000
-MOST_REFINING_TOYS = 200 * FIRST_TOYS
-"""A search for a precision starts with the first number of toys a hypothesis, and stops at this one."""
+FIRST_TOYS, FIRST_QUICK_TOYS = 200, 600
+"""A search for a precision starts with so many toys a hypothesis, and adds multiples of that."""
+QUICK_FIT = 2e-5
+"""In seconds. With quicker fits, a round of the search costs more than the toys that it could do without."""
+MOST_REFINING_TOYS = 200_000
 MOST_AUTO_OUTCOMES = 60_000
 """How many outcomes "auto" will fit, at all its test points together, before it prefers toys."""
-FITS_A_TOY = 4
-"""A held and a free fit, for a toy of each hypothesis."""
 
 
 class Key(NamedTuple):
@@ -96,6 +103,9 @@ class Calculator:
         self.statistic = statistic
         self.precision = precision
         self.toys = None if toys is None else checked_toys(toys)
+        self.focus = DATA_AND_MEDIAN if toys is None else None
+        """Toys that aim at a precision come from ranked sets. A number of them that is given are plain ones."""
+        self.first_toys = FIRST_QUICK_TOYS if problem.effort < QUICK_FIT else FIRST_TOYS
         self.seed = seed_of(rng)
         self.run = Run(**run)
         self.reason: str | None = None
@@ -121,6 +131,8 @@ class Calculator:
     def _forget_tests(self) -> None:
         self.counts: dict[Key, dict[int, int]] = {}
         """The toys in use: for each test point and seed, how many a hypothesis."""
+        self.foci: dict[Key, Focus] = {}
+        """For the test points that serve one experiment."""
         self.failed: dict[Key, int] = {}
         self._points: dict[Key, TestPoint] = {}
         self._samplers: dict[tuple[Key, int], Sampler] = {}
@@ -153,6 +165,7 @@ class Calculator:
             other = copy.copy(self)
             other.hypotheses = experiment.hypotheses(self.hypotheses)
             other._forget_tests()
+            other.focus = self.focus and DATA_ALONE
             self._expected[experiment] = other
         return self._expected[experiment]
 
@@ -204,7 +217,7 @@ class Calculator:
                 "give each its own `rng`, or use add_toys"
             )
         merged = self.using(self.method)
-        merged.toys = self.toys or FIRST_TOYS
+        merged.toys = self.toys or self.first_toys
         merged._samplers = other._samplers | self._samplers
         for key, by_seed in other.counts.items():
             merged.counts.setdefault(key, {}).update(by_seed)
@@ -241,13 +254,20 @@ class Calculator:
             return self
         other = self.using(self.method)
         other.lopsided = choice.lopsided(self.hypotheses, evidence_of(self.hypotheses), limit=limit)
+        if other.lopsided:
+            other.focus = self.focus and DATA_ALONE
         return other
 
-    def announce(self, toys: float) -> None:
+    def announce(self, toys: float, typical: Key) -> None:
         """Where "auto" has chosen toys, say so, given about how many each hypothesis will need."""
-        if self.chose_toys and not self.total_toys:
-            seconds = FITS_A_TOY * toys * self.hypotheses.problem.effort
-            self.run.announce(f"using toys, since {self.reason}", seconds)
+        if self.chose_toys and not self.total_toys and self.run.is_heard:
+            self.run.announce(f"using toys, since {self.reason}", toys * self.timed_toy(typical))
+
+    def timed_toy(self, key: Key) -> float:
+        """The seconds of one for each hypothesis. It is drawn apart, so that no later fit starts from one of these."""
+        apart = Hypotheses(self.hypotheses.problem, self.hypotheses.poi)
+        build = points.simple if self.statistic == "simple" else points.KINDS[key.kind]
+        return Sampler(apart, build(apart, key.value), self.seed, self.focus).timed_toy()
 
     def count(self, key: Key) -> int:
         return sum(self.counts.get(key, {}).values())
@@ -268,7 +288,9 @@ class Calculator:
 
     def _sampler(self, key: Key, seed: int) -> Sampler:
         if (key, seed) not in self._samplers:
-            self._samplers[key, seed] = Sampler(self.hypotheses, self.point(key), seed)
+            self._samplers[key, seed] = Sampler(
+                self.hypotheses, self.point(key), seed, self.focus and self.foci.get(key, self.focus)
+            )
         return self._samplers[key, seed]
 
     def outcomes(self, key: Key) -> Outcomes:
@@ -295,7 +317,7 @@ class Calculator:
 
     def refined(self, key: Key, quantities: Quantities, goals: Sequence[float]) -> tuple[Measured, bool]:
         """With the toys asked for, or with enough that twice each error is within its goal; and whether it is."""
-        toys = self.toys or FIRST_TOYS
+        toys = self.toys or 2 * self.first_toys  # for an error that can be trusted with one point
         while True:
             if self.method == "toys":
                 self.draw({key: toys})
@@ -305,11 +327,10 @@ class Calculator:
                 return measured, True
             if self.count(key) >= MOST_REFINING_TOYS:
                 return measured, False
-            toys = more_toys(self.count(key), shortfall)
+            toys = self.more_toys(self.count(key), shortfall)
 
-
-def more_toys(toys: int, shortfall: float) -> int:
-    """How many toys bring an error down by this factor: a round number, and at most 4 times as many at once."""
-    growth = min(shortfall, 2.0) ** 2  # an error falls as the root of their number
-    growth_with_margin = min(1.1 * growth, 4.0)
-    return FIRST_TOYS * math.ceil(toys * growth_with_margin / FIRST_TOYS)
+    def more_toys(self, toys: int, shortfall: float) -> int:
+        """How many toys bring an error down by this factor: a round number, and at most 4 times as many at once."""
+        growth = min(shortfall, 2.0) ** 2  # an error falls as the root of their number
+        growth_with_margin = min(1.1 * growth, 4.0)
+        return self.first_toys * math.ceil(toys * growth_with_margin / self.first_toys)

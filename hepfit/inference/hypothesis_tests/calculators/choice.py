@@ -5,7 +5,7 @@ import math
 from hepfit.errors import listing
 from hepfit.inference.hypothesis_tests.calculators.evidence import Evidence, evidence_of
 from hepfit.inference.hypothesis_tests.calculators.lopsided import lopsided_systematics
-from hepfit.inference.hypothesis_tests.calculators.near_bounds import near_bounds
+from hepfit.inference.hypothesis_tests.calculators.near_bounds import is_strained, near_bounds
 from hepfit.inference.hypothesis_tests.hypotheses import Hypotheses
 
 ENOUGH_EVENTS = 100.0
@@ -33,7 +33,7 @@ def doubt(hypotheses: Hypotheses, *, limit: bool) -> str | None:
     events = evidence.events
     if events < ENOUGH_EVENTS:
         return f"the result rests on about {events:.2g} effective events, and the formulae need {ENOUGH_EVENTS:g}"
-    if limit and bend(hypotheses) > MOST_BEND:
+    if limit and bend(hypotheses) > MOST_BEND and not is_strained(hypotheses):
         return "the expected likelihood is too far from a parabola for the formulae"
     bounded = near_bounds(hypotheses, evidence.fit, limit=limit)
     if bounded:

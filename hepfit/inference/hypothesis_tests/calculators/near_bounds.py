@@ -24,7 +24,7 @@ def near_bounds(hypotheses: Hypotheses, fit: Minimum, *, limit: bool) -> list[st
     is_near = _is_near(hypotheses, fit, limit) & ~held
     if not (is_stopped | is_near).any():
         return []
-    if hypotheses.has_observed and q0(hypotheses.observed) > DISCOVERY**2:
+    if _has_discovery(hypotheses):
         return []
 
     if is_stopped.any():  # see where they would go
@@ -39,6 +39,17 @@ def near_bounds(hypotheses: Hypotheses, fit: Minimum, *, limit: bool) -> list[st
     if not near or _sigmas(hypotheses, without_them) <= (1 + MOST_EFFECT) * _sigmas(hypotheses, fit):
         return []
     return [hypotheses.problem.names[index] for index in near]
+
+
+def _has_discovery(hypotheses: Hypotheses) -> bool:
+    return hypotheses.has_observed and q0(hypotheses.observed) > DISCOVERY**2
+
+
+def is_strained(hypotheses: Hypotheses) -> bool:
+    """Whether an excess is so large that the fit without signal pushes a constrained parameter onto its bound."""
+    (lower, upper, held), point = hypotheses.bounds, hypotheses.truth(0.0)
+    is_stopped = ~held & ~hypotheses.problem.unconstrained & ((point == lower) | (point == upper))
+    return bool(is_stopped.any()) and _has_discovery(hypotheses)
 
 
 def _sigmas(hypotheses: Hypotheses, fit: Minimum) -> float:

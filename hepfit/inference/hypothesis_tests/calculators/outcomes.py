@@ -14,7 +14,7 @@ BACKGROUND, SIGNAL = 0, 1
 TIE = 1e-6
 """Statistics this close, relative to 1 + their size, are equal: fits leave noise of about 1e-7."""
 HALVES = 48
-"""Monte Carlo errors are the spread over this many random halves of the toys."""
+"""Monte Carlo errors are the spread over this many random halves of the toys, each with one of every pair."""
 UNDERFLOW = 1e-250
 """A smaller sum of weights is worked out from their logarithms."""
 TINY = 1e-300
@@ -51,7 +51,7 @@ class Outcomes:
         self, values: Array, log_weights: Array, observed: float | None, *, random: bool, tie: float = TIE
     ) -> None:
         order = np.argsort(values, kind="stable")
-        self.values = values[order]
+        self.values, self._order = values[order], order
         self.observed = observed
         self.random = random
         self.tie = tie
@@ -90,9 +90,11 @@ class Outcomes:
         if not self.random:
             return Measured(values, np.zeros(len(values)))
         rng = np.random.default_rng(0)
+        pairs, is_second = self._order // 2, self._order % 2 == 1
         halves = np.empty((HALVES, len(values)))
         for half in range(HALVES):
-            kept = rng.integers(2, size=len(self.values), dtype=bool)
+            firsts = rng.integers(2, size=len(self.values) // 2 + 1, dtype=bool)
+            kept = firsts[pairs] ^ is_second
             halves[half] = quantities(self._part(kept), self.observed)
         with np.errstate(invalid="ignore"):
             deviations = np.where(halves == values, 0.0, halves - values)  # equal infinities do not deviate
