@@ -262,13 +262,15 @@ class _Packer:
         acting = (up != 0).any(axis=1) | (down != 0).any(axis=1)
         morphs = self.records_of(modifiers, layout.MORPH)
         morphs["sharpness"] = [1 / m.smooth_range if isinstance(m, Morph) else 1.0 for m in modifiers]
-        odd, even = 0.5 * (up - down), 0.5 * (up + down)
+        odd, even = parts = np.empty((2, *up.shape))
+        np.subtract(up, down, out=odd)
+        np.add(up, down, out=even)
+        parts *= 0.5
         is_parabola = np.array([type(modifier) is Parabola for modifier in modifiers], dtype=bool)
         morphs["sharpness"][is_parabola] = PARABOLA_SHARPNESS
         even[is_parabola] /= PARABOLA_SHARPNESS * CURVATURE_OF_SMOOTH_ABS
-        odd, even = odd[acting], even[acting]
         self.morphs.extend(morphs[acting])
-        self.morph_blocks.extend(np.concatenate([odd, even]).T.ravel())
+        self.morph_blocks.extend((parts if acting.all() else parts[:, acting]).transpose(2, 0, 1).ravel())
         self.roundings.extend(morphing.roundings() if morphing.link is Link.FLOOR else np.zeros(len(nominal)))
         return morphing
 

@@ -8,7 +8,7 @@ G_b = c du_b / dm_b, the shape's derivative is G_b dm_b - shape_b r, where r = s
 
 import numpy as np
 
-from hepfit.likelihood.kernels.algebra import add_scaled, clear, dot, set_scaled
+from hepfit.likelihood.kernels.algebra import add_scaled, clear, dot, negative_square, set_scaled
 from hepfit.likelihood.kernels.compiler import kernel, step_of_kernel
 from hepfit.likelihood.layout import Link, Packed, State
 from hepfit.results import Array
@@ -132,6 +132,26 @@ def add_morph_jacobian(model: Packed, state: State, s: int, b: int, line: Array)
             line[morphs[j].column] -= cell * state.total_slopes[j]
 
 
+@step_of_kernel
+def _bent_lines(model: Packed, state: State, s: int, factor: float, mean: float) -> int:
+    """Write sqrt(bend) dm_b for each bin with a positive bend = factor (w_b - W) G'_b, and return how many those are.
+
+    They go where the partners of the rows will, which are set later.
+    """
+    sample = model.samples[s]
+    count, turns, lines = sample.morphs, state.morph_turns[sample.morph :], 0
+    for b in range(sample.rows):
+        slope = state.slopes[sample.row + b] * state.cell_factors[sample.cell + b]
+        bend = factor * (slope - mean) * state.morph_bends[sample.cell + b]
+        if bend > 0.0:
+            block, line = model.morph_blocks[sample.morph_block + 2 * count * b :], state.partners[lines * count :]
+            root = np.sqrt(bend)
+            for j in range(count):
+                line[j] = root * (block[j] + turns[j] * block[count + j])
+            lines += 1
+    return lines
+
+
 @kernel
 def add_link_curvature(model: Packed, state: State, dense: Array, s: int) -> None:
     """Add size (sum_b (w_b - W) G'_b dm_b dm_b' - g r' - r g'), with g = sum_b (w_b - W) G_b dm_b.
@@ -142,17 +162,14 @@ def add_link_curvature(model: Packed, state: State, dense: Array, s: int) -> Non
     count, size, mean = sample.morphs, state.sizes[s], _mean_slope(model, state, s)
     morphs, vector = model.morphs[sample.morph : sample.morph + count], state.morph_weights[:count]
     turns = state.morph_turns[sample.morph :]
-    for b in range(sample.rows):
-        slope = state.slopes[sample.row + b] * state.cell_factors[sample.cell + b]
-        bend = size * (slope - mean) * state.morph_bends[sample.cell + b]
-        if bend == 0.0:
-            continue
-        block = model.morph_blocks[sample.morph_block + 2 * count * b :]
-        for j in range(count):
-            vector[j] = block[j] + turns[j] * block[count + j]
-            line = dense[morphs[j].parameter]
-            for i in range(j + 1):
-                line[morphs[i].parameter] += bend * vector[j] * vector[i]
+    for sign in (1.0, -1.0):
+        lines = _bent_lines(model, state, s, sign * size, mean)
+        if lines and count:
+            negative_square(state.partners, lines, count, state.product)
+            for j in range(count):
+                line = dense[morphs[j].parameter]
+                for i in range(j + 1):
+                    line[morphs[i].parameter] -= sign * state.product[j * count + i]
     if sample.normalised:
         sums, total_slopes = state.morph_slopes[2 * sample.morph :], state.total_slopes
         for j in range(count):
