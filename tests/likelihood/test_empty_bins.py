@@ -58,6 +58,13 @@ def test_no_call_raises_on_many_models(floored):
     assert_no_call_raises(range(20, 400), floored)
 
 
+@pytest.mark.parametrize("seed", [219, 277])
+def test_rounding_cuts_no_gap_into_an_endless_interval(seed):
+    """Systematics can take the whole signal away for a rise of under 3.84, so every strength is allowed."""
+    found = hepfit.interval(sparse_model(seed, floored=False), cl=0.95, method="profile")
+    assert list(found.pieces) == [(-np.inf, np.inf)]
+
+
 def deficit(floored):
     samples = [Sample("signal", [30, 20, 3e-4], [NormFactor("mu")]), Sample("background", [500, 200, 0])]
     return Workspace([Channel("region", samples, [490, 190, 0], floored=floored)], poi="mu")

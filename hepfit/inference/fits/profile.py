@@ -25,6 +25,8 @@ ON_THE_EDGE = 1e-3
 """In sigma. A place this near to an interval's level counts neither as in it nor as in a gap."""
 NARROWEST_VALLEY = 1e-3
 """A guess, as a share of its place."""
+VERY_FAR = 1e6
+"""In errors from the best fit."""
 EDGE_SEARCHES = 3
 FAR_ABOVE = 25.0
 MOST_PIECES = 50
@@ -258,13 +260,18 @@ class Profile:
             return math.sqrt(self.rise(value)) - sigmas
 
         inside = [place for place in places if height(place) < -ON_THE_EDGE]
-        outside = np.array([place for place in places if height(place) > ON_THE_EDGE])
+        trusted = [place for place in places if not self._is_forbidden_by_rounding(place)]
+        outside = np.array([place for place in trusted if height(place) > ON_THE_EDGE])
         gaps = []
         for before, after in pairwise(inside):
             between = outside[(outside > before) & (outside < after)].tolist()
             if between:
                 gaps.append((_edge(height, before, between[0]), _edge(height, after, between[-1])))
         return gaps
+
+    def _is_forbidden_by_rounding(self, value: float) -> bool:
+        """Very far out, the other parameters must cancel this one so finely that a fit can miss the allowed points."""
+        return self.rise(value) == math.inf and abs(value - self.estimate) > VERY_FAR * self.error
 
 
 def _edge(height: Callable[[float], float], inside: float, outside: float) -> float:
