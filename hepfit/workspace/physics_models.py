@@ -28,6 +28,8 @@ Place = tuple[str, str]
 Values = float | Mapping[str, float] | None
 
 MOST_TERMS = 2000
+MOST_UNSCALED = 0.1
+"""A share of the signal. If no more is left to the former strength alone, as outside a fiducial region, it is held."""
 
 
 def places_matching(pattern: object, model: Model) -> list[Place]:
@@ -164,12 +166,21 @@ def _settings_of_hypotheses(model: Model, pois: Sequence[str], hypotheses: Mappi
 
 
 def _is_replaced(strength: str, model: Model, pois: Sequence[str]) -> bool:
-    """Whether it is a plain factor, and each of its samples has a formula that could do its job."""
-    samples = [sample for sample in model.samples if strength in sample.parameter_names()]
-    rivals = []
-    for sample in samples:
+    """Whether it is a plain factor, and nearly all of its events have a formula that could do its job."""
+    all_rivals: set[str] = set()
+    events = events_without_rival = 0.0
+    for sample in model.samples:
+        if strength not in sample.parameter_names():
+            continue
         if not any(type(each) is NormFactor and each.name == strength for each in sample.modifiers):
             return False
         names = {name for each in sample.modifiers if isinstance(each, Formula | BinFormula) for name in each.names()}
-        rivals.append({name for name in names - {strength} if name in pois or not model.parameters[name].constraint})
-    return not model.parameters[strength].fixed and all(rivals) and any(each.intersection(pois) for each in rivals)
+        rivals = {name for name in names - {strength} if name in pois or not model.parameters[name].constraint}
+        all_rivals |= rivals
+        size = np.abs(sample.histogram.values).sum()
+        events += size
+        if not rivals:
+            events_without_rival += size
+    if model.parameters[strength].fixed or all_rivals.isdisjoint(pois):
+        return False
+    return events_without_rival <= MOST_UNSCALED * events

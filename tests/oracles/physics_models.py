@@ -1,11 +1,12 @@
-"""Two physics models on one datacard, in hepfit's words and in Combine's, and a record of Combine's answers.
+"""Three physics models, in hepfit's words and in Combine's, and a record of Combine's answers.
 
-    python -m oracles.physics_models data/combine_physics_models.json PREFIX
+    HEPFIT_REFERENCE_DATA=... python -m oracles.physics_models data/combine_physics_models.json PREFIX
 
 from the folder `tests`, where the command PREFIX runs a program in Combine's environment.
 """
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -45,6 +46,11 @@ EFT = {
     "c2^2": [0.08, 0.05, 0.04, 0.2],
 }
 
+UNFOLDING_CARD = "cards/vhbb_counting/combined_ratesOnly.txt"
+"""Of Combine's unfolding tutorial, which gives each of five ranges of transverse momentum its own strength."""
+RANGES = ("75_150", "150_250_0J", "150_250_GE1J", "250_400", "GT400")
+MULTI_SIGNAL = ["-P", "HiggsAnalysis.CombinedLimit.PhysicsModel:multiSignalModel"]
+
 
 def write(folder):
     with uproot.recreate(Path(folder, "shapes.root")) as file:
@@ -63,8 +69,7 @@ def write(folder):
 
 
 def coupling_options(_):
-    options = ["-P", "HiggsAnalysis.CombinedLimit.PhysicsModel:multiSignalModel"]
-    options += ["--PO", "map=none:kappa_F[1,0,3]", "--PO", "map=none:kappa_V[1,0,3]"]
+    options = [*MULTI_SIGNAL, "--PO", "map=none:kappa_F[1,0,3]", "--PO", "map=none:kappa_V[1,0,3]"]
     for sample, formula in COUPLINGS.items():
         text = formula.format(F="@0", V="@1").replace(" ", "")
         options += ["--PO", f'map=.*/{sample}:s_{sample}=expr;;s_{sample}("{text}",kappa_F,kappa_V)']
@@ -84,6 +89,13 @@ def eft_options(folder):
         "--PO",
         "scalingData=scaling.json",
     ]
+
+
+def unfolding_options():
+    options = ["-m", "125", *MULTI_SIGNAL]
+    for each in RANGES:
+        options += ["--PO", f"map=.*/.*ZH_lep_PTV_{each}_hbb:r_{each}[1,-5,5]"]
+    return options
 
 
 def singles(prefix, folder, card, options, names):
@@ -108,4 +120,7 @@ if __name__ == "__main__":
     ):
         with tempfile.TemporaryDirectory() as folder:
             answers[name] = singles(prefix, folder, write(folder), options(folder), pois)
+    with tempfile.TemporaryDirectory() as folder:
+        card = Path(os.environ["HEPFIT_REFERENCE_DATA"], UNFOLDING_CARD)
+        answers["unfolding"] = singles(prefix, folder, card, unfolding_options(), [f"r_{each}" for each in RANGES])
     Path(out).write_text(json.dumps(answers) + "\n")

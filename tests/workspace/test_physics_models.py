@@ -43,6 +43,25 @@ def test_an_eft_is_combines(tmp_path):
     assert_is_combines(ws.configure({"c1": {"bounds": (-1, 2)}, "c2": {"bounds": (-3, 2)}}), COMBINE["eft"])
 
 
+@pytest.mark.parametrize("pattern", ["combined*.txt", "vhbb*.txt"])
+def test_the_unfolding_tutorial_is_combines(reference, pattern):
+    cards = sorted((reference / physics_models.UNFOLDING_CARD).parent.glob(pattern))
+    strengths = {f"*ZH_lep_PTV_{each}_hbb": f"r_{each}" for each in physics_models.RANGES}
+    ws = hepfit.load(cards if len(cards) > 1 else cards[0]).scale(strengths).with_poi(*strengths.values())
+    ws = ws.configure({name: {"bounds": (-5, 5)} for name in ws.pois})
+    for name, (lower, best, upper) in COMBINE["unfolding"].items():
+        found = hepfit.interval(ws, name, cl=0.68, method="profile")
+        assert [found.lower, found.upper] == pytest.approx([lower, upper], abs=3e-4)
+        assert found.value == pytest.approx(best, abs=0.001 * max(found.errors))
+
+
+@pytest.mark.parametrize(("other", "is_held"), [(0.01, True), (0.1, True), (0.2, False), (3, False)])
+def test_a_small_unscaled_signal_does_not_keep_the_strength_free(other, is_held):
+    ws = Workspace(data=DATA, signal={"top": SIGNAL, "outside": other * SIGNAL[::-1]}, background=BACKGROUND)
+    assert ws.scale({"top": "k"}).with_poi("k").parameters["mu"].fixed == is_held
+    assert not ws.scale({"top": "k"}).with_poi("k", "mu").parameters["mu"].fixed
+
+
 def test_two_signals_of_the_combine_paper(reference):
     ws = hepfit.load(reference / "combine/paper/datacard-5-multi-signal.txt")
     ws = ws.scale({"ggH*": "r_ggH", "qqH*": "r_qqH"}).with_poi("r_ggH", "r_qqH")
