@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from hepfit.inference.fits.fit import Fit
 from hepfit.config.analysis import Outcome
 from hepfit.report.problems import Problem
 from hepfit.report.systematics_map import systematics_map
@@ -70,7 +71,7 @@ def page(
         title=title,
         command=command,
         record=record,
-        headlines=[outcome for outcome in valid if outcome.step in HEADLINES and outcome.table.rows],
+        headlines=[outcome for outcome in valid if _has_headline(outcome)],
         results=[outcome for outcome in outcomes if not outcome.is_detail],
         problems=problems,
         suspects=suspects,
@@ -85,6 +86,13 @@ def page(
         versions=Table("Versions", list(record["versions"].items())),
         config=config,
     )
+
+
+def _has_headline(outcome: Outcome) -> bool:
+    """A fit that holds its parameter of interest has none."""
+    if isinstance(outcome.result, Fit) and all(outcome.result[poi].fixed for poi in outcome.result.problem.pois):
+        return False
+    return outcome.step in HEADLINES and bool(outcome.table.rows)
 
 
 def _by_channel(pictures: Sequence[Picture]) -> dict[str, list[Picture]]:

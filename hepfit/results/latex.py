@@ -28,7 +28,7 @@ def grid_in_latex(header: Sequence[str], rows: Rows, widths: Sequence[int], rule
     environment = "longtable" if is_long else "tabular"
     lines = []
     if is_long:
-        lines.append(r"% Needs \usepackage{longtable}")
+        lines.append(r"% Needs \usepackage{longtable}, and two runs of LaTeX")
     opening = r"\begin{" + environment + "}{" + _alignments(header, rows, widths) + "}"
     if is_long or len(rows) * ROW_STRETCH <= ROWS_ON_A_PAGE:
         opening = r"\renewcommand{\arraystretch}{" + str(ROW_STRETCH) + "}" + opening
