@@ -13,6 +13,7 @@ from hepfit.inputs.histograms import is_numbers
 FIELD = re.compile(r"\{([^{}]*)\}")
 RANGE = re.compile(r"(\d{1,9})\.\.(\d{1,9})")
 SIDES = {"hi": "up", "lo": "down"}
+OTHER_SIDES = ("up", "down", "dn", "high", "low")
 MOST_MEMBERS = 2000
 
 
@@ -73,15 +74,35 @@ def side_words(value: object, side: str) -> dict[str, str]:
 
 
 def choices(value: object) -> list[dict[str, str]]:
-    """Each way to fill in its ranges, such as `{0..5}` or `{01..12}`, and its lists, such as `{JES,JER}`."""
+    """Each way to fill in its ranges, such as `{0..5}` or `{01..12}`, and its lists, such as `{JES,JER}`.
+
+    Ways that differ only in a list of sides, such as `{up,down}`, follow each other.
+    """
+    with_texts(value, _with_distinct_choices)
     ways: list[dict[str, str]] = [{}]
-    for field in fields_in(value):
+    for field in sorted(fields_in(value), key=_lists_sides):
         words = _words_of(field)
         if len(ways) * len(words) > MOST_MEMBERS:
             raise _too_many()
         if words:
             ways = [way | {field: word} for way in ways for word in words]
     return ways
+
+
+def _with_distinct_choices(text: str) -> str:
+    fields = FIELD.findall(text)
+    for field in dict.fromkeys(fields):
+        if fields.count(field) > 1 and _words_of(field):
+            raise HepfitError(
+                f"{text!r:.80} has {{{field}}} twice, which may mean in step or in every combination; for every "
+                "combination spell one differently, as {0,1,2} for {0..2} or {down,up} for {up,down}, "
+                "and otherwise list the members"
+            )
+    return text
+
+
+def _lists_sides(field: str) -> bool:
+    return any(word.lower().strip("_") in OTHER_SIDES for word in _words_of(field))
 
 
 def _words_of(field: str) -> list[str]:

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from hepfit.inference.fits.fit import Fit
 from hepfit.config.analysis import Outcome
+from hepfit.inference.fits.fit import Fit
 from hepfit.report.problems import Problem
 from hepfit.report.systematics_map import systematics_map
 from hepfit.results import Table, plain

@@ -209,6 +209,21 @@ class _Secret:
         return all(np.any(each.values[~self.bins] % 1 > 0) for each in histograms)
 
 
+def refuse_blinded_data(prediction: Histogram, data: Mapping[str, Histogram]) -> None:
+    """For a prediction that is given after the data were blinded. Of their origin, those keep only the path."""
+    for name, histogram in data.items():
+        is_secret = isinstance(histogram, BlindedHistogram) and histogram.source
+        if is_secret and in_common([Input(histogram.source)], prediction.origins):
+            raise _would_show("it", name)
+
+
+def _would_show(what: str, channel: str) -> HepfitError:
+    return HepfitError(
+        f"{what} is made from the blinded data of channel {channel!r}, and would show them; "
+        "give a prediction that is independent of those data"
+    )
+
+
 def _follow_into_other_data(data: Mapping[str, Histogram], hidden: dict[str, Bins]) -> list[str]:
     """Blind the channels whose data hold blinded ones too, and say so."""
     warnings = []
@@ -236,10 +251,7 @@ def _without_secrets(sample: Sample, secrets: Mapping[str, _Secret]) -> Sample:
         if not has_events and (secret.stands_in_for_data(sample) or not (in_nominal or in_variation)):
             continue
         if has_events or not in_nominal or len(secret.bins) != len(unknown) or (unknown | secret.bins).all():
-            raise HepfitError(
-                f"{'it' if in_nominal else 'a variation of it'} is made from the blinded data of channel {name!r}, "
-                "and would show them; give a prediction that is independent of those data"
-            )
+            raise _would_show("it" if in_nominal else "a variation of it", name)
         unknown |= secret.bins
     if not unknown.any():
         return sample

@@ -6,8 +6,7 @@ from typing import Any
 
 from hepfit.errors import HepfitError, choose
 from hepfit.inputs.events import KEYS, Events
-from hepfit.inputs.patterns import SIDES, choices, fields_in, filled, side_words
-from hepfit.workspace.effects import OTHER_SIDES
+from hepfit.inputs.patterns import OTHER_SIDES, SIDES, choices, fields_in, filled, side_words
 from hepfit.workspace.variations import TREATMENTS
 
 SELECTIONS = ("samples", "channels", "decorrelate")

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hepfit.errors import HepfitError, choose, listing, located, suggestion, warn
+from hepfit.inputs.patterns import OTHER_SIDES
 from hepfit.model.histogram import Histogram, finite, require
 from hepfit.model.modifiers import Formula, HistoSys, Modifier, NormFactor, NormSys
 from hepfit.workspace.variations import TREATMENTS, Treatment, Variation, combined, noise_between, prepared
 
 SIDES = ("hi", "lo")
-OTHER_SIDES = ("up", "down", "dn", "high", "low")
 SUSPECT_FACTOR, IMPLAUSIBLE_FACTOR = 5.0, 20.0
 
 
@@ -79,6 +79,8 @@ def modifiers_of(name: str, effect: Any, nominal: object, treatment: Treatment, 
 
     is_set = isinstance(effect, Mapping) and "combine" in effect
     effects = effect["members"] if is_set else [effect]
+    if is_set:
+        _refuse_two_sides(effects, effect["combine"])
     members = [_sides(_with_named_sides(each), may_lack_one=is_set or treatment.symmetrise) for each in effects]
     are_factors = all(isinstance(side, Real) for sides in members for side in sides.values())
     if are_factors:
@@ -96,6 +98,15 @@ def modifiers_of(name: str, effect: Any, nominal: object, treatment: Treatment, 
     return Modifiers(done.modifiers(NormSys(name, 1.0, 1.0), HistoSys(name, None, None)), done.done)
 
 
+def _refuse_two_sides(members: Sequence[object], how: object) -> None:
+    has_both = any(isinstance(member, Mapping) and member.keys() >= set(SIDES) for member in members)
+    if has_both and how in ("hessian_pairs", "replicas"):
+        raise HepfitError(
+            f"each member of {how!r} is one side, and these have two; combine eigenvectors that have both sides "
+            "as 'hessian', or write {up,down} for {side}"
+        )
+
+
 def _of_factors(name: str, sides: Mapping[str, float]) -> Variation:
     _check_factors(name, {side: finite(factor, side) for side, factor in sides.items()})
     return Variation.of_factors(sides.get("hi"), sides.get("lo"))
@@ -104,7 +115,13 @@ def _of_factors(name: str, sides: Mapping[str, float]) -> Variation:
 def _of_histograms(name: str, sides: Mapping[str, Any], nominal: object, flow: str) -> Variation:
     if not isinstance(nominal, Histogram):
         raise HepfitError("a shape cannot be morphed by histograms; constrain one of its parameters")
-    read = {key: side if _is_counts(side) else Histogram.read(side, flow=flow) for key, side in sides.items()}
+    read: dict[str, Any] = {}
+    for key, side in sides.items():
+        if isinstance(side, Real):  # a factor, beside histograms
+            _check_factors(name, {key: finite(side, key)})
+            read[key] = float(side) * nominal.values
+        else:
+            read[key] = side if _is_counts(side) else Histogram.read(side, flow=flow)
     given = list(read.values())
     morph = HistoSys(name, given[0], given[-1]).attached(nominal)
     for contents in morph.arrays():

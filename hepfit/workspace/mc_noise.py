@@ -5,6 +5,7 @@ filled from independent events. Bins without contents or errors take no part.
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hepfit.results import Array
 
@@ -22,14 +23,15 @@ def smoothed(nominal: Array, shifts: Array, errors: Array) -> Array:
     if np.count_nonzero(used) < 3:
         return shifts
     ratios = shifts[used] / nominal[used]
-    variances = _variances(ratios, errors[used] / nominal[used])
+    variances = _variances(ratios, errors[used] / nominal[used], _second_differences(used))
     if not variances.all():
         return shifts
 
     # Minimise sum w (ratio - curve)^2 + stiffness * sum (second difference of the curve)^2
     weights, curve = np.median(variances) / variances, ratios
+    curvature = _curvature_bands(_second_differences(used))
     for stiffness in STIFFNESSES:
-        bands = stiffness * _curvature_bands(len(ratios))
+        bands = stiffness * curvature
         bands[-1] += weights
         trial = solveh_banded(bands, weights * ratios)
         if np.sum((ratios - trial) ** 2 / variances) <= len(ratios):
@@ -49,7 +51,7 @@ def shape_if_noise(nominal: Array, shifts: Array, errors: Array) -> Array | None
     if np.count_nonzero(used) < 3:
         return None
     ratios = shifts[used] / nominal[used]
-    variances = _variances(ratios, errors[used] / nominal[used])
+    variances = _variances(ratios, errors[used] / nominal[used], _second_differences(used))
     if not variances.all():
         return None
     rest = ratios - np.average(ratios, weights=1 / variances)
@@ -62,7 +64,7 @@ def shape_if_noise(nominal: Array, shifts: Array, errors: Array) -> Array | None
     return shape
 
 
-def _variances(ratios: Array, errors: Array) -> Array:
+def _variances(ratios: Array, errors: Array, differences: Array) -> Array:
     """A variation of the same events, as by a weight, has far less noise than its errors say. Its roughness shows that.
 
     So the errors are scaled down as far as the second differences allow.
@@ -70,17 +72,32 @@ def _variances(ratios: Array, errors: Array) -> Array:
     from scipy.special import chdtri
 
     variances = errors**2
-    roughness = np.mean(np.diff(ratios, 2) ** 2 / np.convolve(variances, [1, 4, 1], mode="valid"))
+    bends = np.sum(differences * _threes(ratios), axis=0)
+    roughness = np.mean(bends**2 / np.sum(differences**2 * _threes(variances), axis=0))
     freedom = (len(ratios) - 1) / 2  # neighbouring differences are correlated
     upper_limit = roughness * freedom / chdtri(freedom, 1 - UNLIKELY)
     return np.asarray(variances * min(upper_limit, 1.0))
 
 
-def _curvature_bands(size: int) -> Array:
-    """D'D for the second differences D, as its diagonal in the last line and the two bands above it before that."""
-    differences = np.ones(size - 2)
-    bands = np.zeros((3, size))
-    bands[0, 2:] = differences
-    bands[1, 1:] = np.convolve(differences, [-2, -2])
-    bands[2] = np.convolve(differences, [1, 4, 1])
+def _second_differences(used: NDArray[np.bool_]) -> Array:
+    """D: the coefficients of the first, middle and last of each three used bins. Without gaps they are 1, -2, 1."""
+    gaps = np.diff(np.flatnonzero(used))
+    before, after = gaps[:-1], gaps[1:]
+    return np.asarray(np.array([1 / before, -1 / before - 1 / after, 1 / after]) / np.sqrt((before + after) / 2))
+
+
+def _threes(values: Array) -> Array:
+    return np.array([values[:-2], values[1:-1], values[2:]])
+
+
+def _curvature_bands(differences: Array) -> Array:
+    """D'D, as its diagonal in the last line and the two bands above it before that."""
+    first, middle, last = differences
+    bands = np.zeros((3, len(first) + 2))
+    bands[0, 2:] = first * last
+    bands[1, 1:-1] += first * middle
+    bands[1, 2:] += middle * last
+    bands[2, :-2] += first**2
+    bands[2, 1:-1] += middle**2
+    bands[2, 2:] += last**2
     return bands

@@ -157,3 +157,12 @@ def test_a_checkpoint_holds_the_same_work(tmp_path):
 def test_a_configs_errors_show_no_blinded_data(cli, rest, message):  # noqa: F811
     ran = cli("check", "c.yaml", config=f"data: {[changed(-7777.0).tolist(), EDGES.tolist()]}\nblind: true\n{rest}")
     assert ran.status == 2 and message in ran.err and "7777" not in ran.err
+
+
+def test_the_blinded_data_are_no_template_of_a_mass_scan(tmp_path):
+    path = tmp_path / "all.root"
+    with uproot.recreate(path) as file:
+        file["data"], file["signal"] = (COUNTS, EDGES), (1.0 * HIDDEN, EDGES)
+    ws = Workspace(data=f"{path}:data", signal=f"{path}:signal", background=(FALLING, EDGES), **REGIONS).blind()
+    with pytest.raises(HepfitError, match="made from the blinded data"):
+        hepfit.mass_scan(ws, {120: f"{path}:signal", 130: f"{path}:data"}, method="asymptotic")

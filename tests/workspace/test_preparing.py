@@ -272,3 +272,50 @@ def test_varied_paths_need_the_weight_of_their_sample(tmp_path):
     assert at(with_effect([f"{path}:h_{{side}}", 0.25], [f"{path}:h", 0.25]), s=-1) == pytest.approx(LO / 4)
     either = {"effect": f"{path}:h_{{up,down}}", "combine": "envelope"}
     assert at(with_effect(either), s=1) == pytest.approx(HI)
+
+
+@pytest.mark.parametrize("nominal", [np.array([100.0]), NOMINAL])
+@pytest.mark.parametrize(("how", "up", "down"), [("envelope", 1.04, 0.97), ("hessian", 1.05, 0.95), (None, 1.04, 0.97)])
+def test_a_number_beside_a_histogram_is_a_factor(nominal, how, up, down):
+    varied = {"hi": 1.04 * nominal}
+    ws = with_effect({"combine": how, "members": [varied, 0.03]} if how else varied | {"lo": 0.97}, nominal)
+    assert at(ws, s=1) == pytest.approx(up * nominal)
+    assert at(ws, s=-1) == pytest.approx(down * nominal)
+
+
+def with_weights(systematics, **weights):
+    table = {"x": np.full(100, 0.5)} | {name: np.full(100, weight) for name, weight in weights.items()}
+    events = hepfit.Events(table)
+    return Workspace(background=events, variable="x", bins=(1, 0, 1), systematics=systematics, mc_statistics=False)
+
+
+def test_the_same_braces_twice_in_a_text_are_ambiguous():
+    weights = {"w_up_up": 1.05, "w_up_down": 1.3, "w_down_up": 0.7, "w_down_down": 0.96}
+    for systematics in ({"s": {"reweight": "w_{up,down}_{up,down}", "combine": "envelope"}}, {"s{0..2}_{0..2}": 0.05}):
+        with pytest.raises(HepfitError, match="twice"):
+            with_weights(systematics, **weights)
+    ws = with_weights({"s": {"reweight": "w_{up,down}_{down,up}", "combine": "envelope"}}, **weights)
+    assert [at(ws, s=1).item(), at(ws, s=-1).item()] == pytest.approx([130, 70])
+
+
+@pytest.mark.parametrize("name", ["w{number}_{side}", "w{side}_{number}"])
+def test_pairs_are_the_two_sides_of_one_eigenvector(name):
+    sides = {(1, "up"): 1.03, (1, "down"): 0.97, (2, "up"): 1.04, (2, "down"): 0.96}
+    weights = {name.format(number=number, side=side): weight for (number, side), weight in sides.items()}
+
+    def paired(side):
+        reweight = name.format(number="{1..2}", side=side)
+        return with_weights({"s": {"reweight": reweight, "combine": "hessian_pairs"}}, **weights)
+
+    assert at(paired("{up,down}"), s=1) == pytest.approx([105])
+    with pytest.raises(HepfitError, match="these have two"):
+        paired("{side}")
+
+
+@pytest.mark.parametrize("empty", [[4], [2, 3, 4, 5], [1, 6]])
+def test_smoothing_leaves_a_straight_line_across_empty_bins(empty):
+    nominal, edges = np.array([900.0, 700, 500, 300, 200, 100, 50, 20]), np.arange(9.0)
+    nominal[empty] = 0
+    varied = nominal * (1.1 - 0.03 * np.arange(8))
+    effect = {"hi": Histogram(varied, edges, varied / 100), "smooth": True, "symmetrise": True}
+    assert at(with_effect(effect, Histogram(nominal, edges, nominal / 100)), s=1) == pytest.approx(varied, rel=1e-5)

@@ -14,6 +14,7 @@ from hepfit.model.sample import Sample
 from hepfit.results import Array
 from hepfit.studies.signal_scans.morphing import carried, interpolate
 from hepfit.workspace import Workspace
+from hepfit.workspace.blinding import refuse_blinded_data
 from hepfit.workspace.editing import Parts, with_constraints_kept
 from hepfit.workspace.short_form import SIGNAL_STRENGTH
 
@@ -101,6 +102,7 @@ class Templates:
                     if channel in self.unbinned:
                         raise HepfitError("it is unbinned, and a template has bins; rebin it, or scan a shape's mass")
                     template = Histogram.read(source)
+                    refuse_blinded_data(template, self.workspace.data)
                     _rebinned(template, self.edges[channel])  # refuses one that lacks an edge
                 templates[SignalSample(channel, name)] = template
 
