@@ -43,6 +43,7 @@ BEST_ACCURACY = 1e-13
 PRECISE = 1e-7
 """Of a -2 ln L that is asked for. A fit needs less."""
 MANY_FITS = 8
+MOST_NEIGHBOURHOODS = 4
 ROUNDED_AWAY = 1e-12
 """A change of the prediction that is lost in rounding is taken to be so many sigma."""
 
@@ -78,8 +79,8 @@ class CompiledLikelihood(Likelihood):
                     used.update(() if is_masked else names)
             self.bounds.held[self.unconstrained & ~np.isin(self.names, list(used))] = True
         self._can_draw = bool((self.packed.rows["cost"] != Cost.BINOMIAL.value).all())
-        self._last_origin = b"", self.observed.values
-        """Batches come in runs with one origin: its bytes, and its typical data."""
+        self._neighbourhoods: dict[bytes, Neighbourhood] = {}
+        """Batches come in runs that share a few."""
         self._last_events: tuple[tuple[ChannelEvents, ...], RowLikelihood] = (), self.binned
         """The events that were last fitted, and their rows."""
 
@@ -276,13 +277,13 @@ class CompiledLikelihood(Likelihood):
         first, is_for_many = lines[0], np.array([len(lines) >= MANY_FITS])
         if not self._can_draw:
             return Reference(origin, first, *bounds, is_for_many)
-        known, typical = self._last_origin
-        if known != origin.tobytes():
-            typical = self.mean(origin)
-            is_nearly_empty = self.noise.is_count & (typical < EMPTY_FLOOR * self.noise.widths)
-            typical[is_nearly_empty] = 0.0  # its curvature is far too high
-            self._last_origin = origin.tobytes(), typical
+        typical = self.near(origin).typical
         return Reference(origin, np.where(np.isnan(first), np.nan, typical), *bounds, is_for_many)
+
+    def near(self, point: Array) -> "Neighbourhood":
+        if len(self._neighbourhoods) > MOST_NEIGHBOURHOODS:
+            self._neighbourhoods = {}
+        return self._neighbourhoods.setdefault(point.tobytes(), Neighbourhood(self, point.copy()))
 
     @cached_property
     def fingerprint(self) -> str:
@@ -305,6 +306,25 @@ class CompiledLikelihood(Likelihood):
         operations += (tapes["points"] * (10 + at_each_point / 2)).sum()
         gradient = 1 + operations / 1000
         return float(gradient * (8 + np.sqrt(len(self.names))) + len(self.names) ** 2 / 500) * 1e-6
+
+
+class Neighbourhood:
+    """What all batches of fits near one point share."""
+
+    def __init__(self, likelihood: CompiledLikelihood, point: Array) -> None:
+        self._likelihood, self._point = likelihood, point
+
+    @cached_property
+    def rows(self) -> RowLikelihood:
+        return self._likelihood.rows_at(self._point)
+
+    @cached_property
+    def typical(self) -> Array:
+        """The data whose curvature they start from."""
+        typical, noise = self._likelihood.mean(self._point), self._likelihood.noise
+        is_nearly_empty = noise.is_count & (typical < EMPTY_FLOOR * noise.widths)
+        typical[is_nearly_empty] = 0.0  # its curvature is far too high
+        return typical
 
 
 def _event_rows(channel: Channel, seen: ChannelEvents) -> EventRows:

@@ -158,7 +158,7 @@ def descend_quickly(
     likelihood: "CompiledLikelihood", bounds: Bounds, starts: Array, data: Dataset, origin: Array
 ) -> Descents:
     """For data that were drawn at `origin`, whose curvature they share. What fails is fitted again with care."""
-    rows = likelihood.rows_at(origin)
+    rows = likelihood.near(origin).rows
     if data.events or rows.is_local or not rows.has_derivatives:  # each of these fits needs its check
         return _one_by_one(likelihood, bounds, starts, data)
     if likelihood.is_nearly_linear:  # elsewhere another point's curvature could pass for convergence

@@ -196,6 +196,8 @@ def _new_state(model: Packed, parameters: int) -> State:
         results=np.empty((tape_outputs * (tapes["rows"] + 1)).sum()),
         tape_inputs=np.zeros((tapes["parameter"] + tapes["inputs"]).max(initial=0) + 1),
         norm_product=np.empty(samples),
+        norm_polynomials=np.empty(len(model.norms)),
+        norm_exponents=np.empty(len(model.norms)),
         norm_slopes=np.empty(len(model.norms)),
         sizes=np.empty(samples),
         shapes=model.nominal.copy(),

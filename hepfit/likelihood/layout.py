@@ -115,19 +115,19 @@ class SampleRecord(NamedTuple):
 
 
 class NormRecord(NamedTuple):
-    """A normsys factor f(a), which is hi at a = 1 and lo at a = -1. Between, f = 1 + c1 a + ... + c6 a^6."""
+    """A normsys factor f(a), which is hi at a = 1 and lo at a = -1. Its numbers are in `Packed.norm_lines`."""
 
     parameter: Index
     column: Index
-    logarithmic: int  # whether ln f is a morph instead, as in Combine
-    log_hi: float
-    log_lo: float
-    c1: float
-    c2: float
-    c3: float
-    c4: float
-    c5: float
-    c6: float
+    even_part: float  # for the search over valleys: what it does alike on both sides
+
+
+class NormLine(IntEnum):
+    """Between -1 and 1, f = 1 + c1 a + ... + c6 a^6. Lines 0 to 5 hold those coefficients."""
+
+    LOG_HI = 6
+    LOG_LO = 7
+    IS_LOGARITHMIC = 8  # whether ln f is a morph instead, as in Combine
 
 
 class MorphRecord(NamedTuple):
@@ -281,6 +281,8 @@ class Packed(NamedTuple):
     """For each channel and global parameter, its column."""
     nominal: Array
     norms: Records
+    norm_lines: Array
+    """A line for each `NormLine`, and a number in it for each norm, so that a loop takes several at once."""
     morphs: Records
     morph_blocks: Array
     """For each row of a sample: its morphs' odd parts, then their even parts."""
@@ -307,8 +309,11 @@ class State(NamedTuple):
     tape_inputs: Array
     """For each tape: the parameters at which it was last run, and then the order of its derivatives there."""
     norm_product: Array
+    norm_polynomials: Array
+    norm_exponents: Array
+    """Each normsys factor is f = polynomial * exp(exponent)."""
     norm_slopes: Array
-    """For each normsys factor f: f'/f."""
+    """f'/f."""
     sizes: Array
     shapes: Array
     cell_factors: Array

@@ -58,6 +58,9 @@ PARABOLA_SHARPNESS, CURVATURE_OF_SMOOTH_ABS = 1e-6, 1.875
 
 Element = TypeVar("Element", bound=np.generic)
 
+LOG_NORMAL_BEND = 30.0
+"""With this, the even part of a log-normal factor gives it its true curvature at the centre."""
+
 
 def pack(model: Model, rows: Sequence[Rows], nodes: Mapping[Slot, ShapeNodes]) -> Packed:
     """`rows` has an entry for each channel, and `nodes` one for each sample that is a shape."""
@@ -103,6 +106,8 @@ class _Packer:
         self.tape_of_formula: dict[tree.Node, int] = {}
         self.norm_highs: list[float] = []
         self.norm_lows: list[float] = []
+        self.norm_kinds: list[bool] = []
+        """Whether each is logarithmic."""
 
         # The fields of `Packed`
         self.channels: list[ChannelRecord] = []
@@ -247,9 +252,8 @@ class _Packer:
     def add_norms(self, sample: Sample) -> None:
         """Their logarithms and polynomials are left to `finish`, which does all samples at once."""
         modifiers = [m for m in sample.modifiers if isinstance(m, NormSys) and (m.hi != 1 or m.lo != 1)]
-        norms = self.records_of(modifiers, layout.NORM)
-        norms["logarithmic"] = [type(modifier) is LogNormal for modifier in modifiers]
-        self.norms.extend(norms)
+        self.norms.extend(self.records_of(modifiers, layout.NORM))
+        self.norm_kinds += [type(modifier) is LogNormal for modifier in modifiers]
         self.norm_highs += [modifier.hi for modifier in modifiers]
         self.norm_lows += [modifier.lo for modifier in modifiers]
 
@@ -382,7 +386,7 @@ class _Packer:
         bends["morph_sharpness"][morphs["parameter"][morphs["sharpness"] == PARABOLA_SHARPNESS]] = PARABOLA_SHARPNESS
         np.maximum.at(bends["morph_sharpness"], morphs["parameter"], morphs["sharpness"])
         bends["factor_sharpness"] = bends["morph_sharpness"]
-        bends["factor_sharpness"][norms["parameter"][norms["logarithmic"] > 0]] = LOG_NORMAL_SHARPNESS
+        bends["factor_sharpness"][norms["parameter"][np.array(self.norm_kinds, dtype=bool)]] = LOG_NORMAL_SHARPNESS
         return bends
 
     def constraints(self) -> tuple[Records, Array]:
@@ -397,7 +401,8 @@ class _Packer:
 
     def finish(self) -> Packed:
         norms, morphs = self.norms.joined(), self.morphs.joined()
-        _interpolate(norms, np.array(self.norm_highs, dtype=float), np.array(self.norm_lows, dtype=float))
+        of_norms = np.array([self.norm_highs, self.norm_lows, self.norm_kinds], dtype=float)
+        norms["even_part"] = _even_parts(*of_norms)
         constraints, whitenings = self.constraints()
         return Packed(
             channels=np.array(self.channels, dtype=layout.CHANNEL),
@@ -410,6 +415,7 @@ class _Packer:
             column_of=np.array(self.column_of),
             nominal=self.nominal.joined(),
             norms=norms,
+            norm_lines=_norm_lines(*of_norms),
             morphs=morphs,
             morph_blocks=self.morph_blocks.joined(),
             bends=self.bends(norms, morphs),
@@ -431,7 +437,10 @@ def _constraint_record(parameter: int, constraint: Constraint) -> ConstraintReco
     return ConstraintRecord(parameter=parameter, cost=Cost.GAUSSIAN, below=below, above=above, factor=1.0)
 
 
-def _interpolate(norms: Records, hi: Array, lo: Array) -> None:
-    norms["log_hi"], norms["log_lo"] = np.log(hi), np.log(lo)
-    for power, coefficients in enumerate(polynomial_within_one_sigma(hi, lo), start=1):
-        norms[f"c{power}"] = coefficients
+def _norm_lines(hi: Array, lo: Array, is_logarithmic: Array) -> Array:
+    return np.array([*polynomial_within_one_sigma(hi, lo), np.log(hi), np.log(lo), is_logarithmic])
+
+
+def _even_parts(hi: Array, lo: Array, is_logarithmic: Array) -> Array:
+    of_log_normals = np.log(hi * lo) / 2 + np.log(hi / lo) ** 2 / LOG_NORMAL_BEND
+    return np.where(is_logarithmic, of_log_normals, (hi + lo) / 2 - 1)

@@ -99,22 +99,22 @@ def solve_factored(factor: Array, x: Array) -> None:
 @uncompiled_as(plain_algebra.invert_factored)
 @kernel
 def invert_factored(factor: Array) -> None:
-    """F <- (F F')^-1, lower triangle."""
+    """F <- (F F')^-1, from the lower triangle to the whole matrix."""
     if len(factor) > 0:
         _dpotri(_ref(_U), _ref(len(factor)), factor.ctypes, _ref(len(factor)), _ref(0))
+    for i in range(len(factor)):
+        for j in range(i):
+            factor[j, i] = factor[i, j]
 
 
 @uncompiled_as(plain_algebra.multiply)
 @kernel
 def multiply(matrix: Array, x: Array, spare: Array) -> None:
-    """x <- M x, for the symmetric M with this lower triangle."""
+    """x <- M x, for a symmetric M."""
     set_scaled(spare, 1.0, x)
     if len(matrix) <= SMALL:
         for i in range(len(matrix)):
-            total = 0.0
-            for j in range(len(matrix)):
-                total += matrix[max(i, j), min(i, j)] * spare[j]
-            x[i] = total
+            x[i] = dot(matrix[i], spare)
     else:
         n, one = _ref(len(matrix)), _ref(1)
         _dsymv(_ref(_U), n, _ref(1.0), matrix.ctypes, n, spare.ctypes, one, _ref(0.0), x.ctypes, one)

@@ -10,7 +10,7 @@ import numpy as np
 
 from hepfit.likelihood.base import Bounds
 from hepfit.likelihood.descents import Descents
-from hepfit.likelihood.layout import Link, SampleRecord
+from hepfit.likelihood.layout import Link, NormLine, SampleRecord
 from hepfit.likelihood.row_likelihood import RowLikelihood
 from hepfit.likelihood.valleys.guide import Guide, Restart, morph_parts, smooth_abs
 from hepfit.model.dataset import Dataset
@@ -31,8 +31,9 @@ def wall_guides(bins: RowLikelihood) -> list[Guide]:
     samples, norms = bins.packed.samples, bins.packed.norms
     guides: list[Guide] = []
     for index in np.flatnonzero((samples["link"] == Link.PLAIN.value) & (samples["morphs"] > 0)).tolist():
-        own = norms[samples["norm"][index] :][: samples["norms"][index]]
-        log_slopes = np.bincount(own["parameter"], (own["log_hi"] - own["log_lo"]) / 2, bins.packed.column_of.shape[1])
+        own = samples["norm"][index] + np.arange(samples["norms"][index])
+        log_hi, log_lo = (bins.packed.norm_lines[line, own] for line in (NormLine.LOG_HI, NormLine.LOG_LO))
+        log_slopes = np.bincount(norms["parameter"][own], (log_hi - log_lo) / 2, bins.packed.column_of.shape[1])
         if np.linalg.norm(log_slopes) > LOOSE_SIZE:
             guides.append(WallGuide(bins, index, log_slopes.astype(float)))
     return guides

@@ -60,9 +60,10 @@ def cost(kind: int, v: float, n: float, scale: float, floor: float) -> tuple[flo
     """
     if math.isnan(n):
         return 0.0, 0.0
+    inverse = 1.0 / scale
     if kind == Cost.GAUSSIAN:
-        pull = (v - n) / scale
-        return 0.5 * pull * pull, pull / scale
+        pull = (v - n) * inverse
+        return 0.5 * pull * pull, pull * inverse
     if kind == Cost.LINEAR:
         return n * v, n
     if kind == Cost.EVENT:
@@ -70,7 +71,7 @@ def cost(kind: int, v: float, n: float, scale: float, floor: float) -> tuple[flo
     if kind == Cost.BINOMIAL:
         return _binomial(v, n, scale)
     value, slope = _poisson(v, n, floor)
-    return value / scale, slope / scale
+    return value * inverse, slope * inverse
 
 
 @step_of_kernel

@@ -22,8 +22,9 @@ from hepfit.likelihood.kernels.evaluation.morphs import (
     prepare_morph_jacobian,
     smooth_abs,
 )
+from hepfit.likelihood.kernels.evaluation.norms import norm_factor
 from hepfit.likelihood.kernels.evaluation.tapes import run_tapes
-from hepfit.likelihood.kernels.evaluation.value import bin_factors, norm_polynomial, other_factors, scaling, shape_slope
+from hepfit.likelihood.kernels.evaluation.value import bin_factors, other_factors, scaling, shape_slope
 from hepfit.likelihood.kernels.places import (
     block_line,
     coupling_line,
@@ -32,7 +33,7 @@ from hepfit.likelihood.kernels.places import (
     size_line,
     spread_line,
 )
-from hepfit.likelihood.layout import ABSENT, LOG_NORMAL_SHARPNESS, Columns, Curvature, Link, Packed, State
+from hepfit.likelihood.layout import ABSENT, Columns, Curvature, Link, Packed, State
 from hepfit.results import Array
 
 WALL = 1e5
@@ -196,14 +197,9 @@ def _add_size_curvature(model: Packed, state: State, dense: Array, point: Array,
     partner = state.partners[start : start + channel.columns]
     set_scaled(partner, 0.5 * size * size_slope, state.jacobian[channel.jacobian + start :])
     for i in range(sample.norm, sample.norm + sample.norms):
-        n = model.norms[i]
-        a = point[n.parameter]
-        if n.logarithmic:
-            _, _, second = smooth_abs(a, LOG_NORMAL_SHARPNESS)
-            dense[n.parameter, n.parameter] += size * size_slope * 0.5 * (n.log_hi + n.log_lo) * second
-        elif abs(a) < 1.0:
-            f, _, second = norm_polynomial(n, a)
-            dense[n.parameter, n.parameter] += size * size_slope * (second / f - state.norm_slopes[i] ** 2)
+        parameter = model.norms[i].parameter
+        _, _, _, bend = norm_factor(model.norm_lines, i, point[parameter])
+        dense[parameter, parameter] += size * size_slope * bend
 
     tape = model.tapes[sample.tape]
     for j in range(tape.parameters):

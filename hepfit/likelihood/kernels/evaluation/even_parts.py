@@ -9,9 +9,6 @@ from hepfit.likelihood.kernels.compiler import step_of_kernel
 from hepfit.likelihood.layout import Packed, State
 from hepfit.results import Array
 
-LOG_NORMAL_BEND = 30.0
-"""With this, the even part of a log-normal factor gives it its true curvature at the centre."""
-
 
 @step_of_kernel
 def even_slopes(model: Packed, state: State, out: Array) -> None:
@@ -23,7 +20,4 @@ def even_slopes(model: Packed, state: State, out: Array) -> None:
         for j in range(sample.morphs):
             out[model.morphs[sample.morph + j].parameter] += size * even_sums[j]
         for norm in model.norms[sample.norm : sample.norm + sample.norms]:
-            even_part = norm.c2 + norm.c4 + norm.c6  # (hi + lo) / 2 - 1
-            if norm.logarithmic:
-                even_part = (norm.log_hi + norm.log_lo) / 2 + (norm.log_hi - norm.log_lo) ** 2 / LOG_NORMAL_BEND
-            out[norm.parameter] += size * state.size_slopes[s] * even_part
+            out[norm.parameter] += size * state.size_slopes[s] * norm.even_part

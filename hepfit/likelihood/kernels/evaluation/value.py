@@ -7,9 +7,10 @@ import numpy as np
 from hepfit.likelihood.kernels.algebra import clear, dot, set_scaled
 from hepfit.likelihood.kernels.compiler import kernel, step_of_kernel
 from hepfit.likelihood.kernels.evaluation.costs import cost
-from hepfit.likelihood.kernels.evaluation.morphs import add_morph_gradient, morph, smooth_abs
+from hepfit.likelihood.kernels.evaluation.morphs import add_morph_gradient, morph
+from hepfit.likelihood.kernels.evaluation.norms import multiply_norms
 from hepfit.likelihood.kernels.evaluation.tapes import run_tapes
-from hepfit.likelihood.layout import ABSENT, LOG_NORMAL_SHARPNESS, Integers, Link, NormRecord, Packed, State
+from hepfit.likelihood.layout import ABSENT, Integers, Link, Packed, State
 from hepfit.results import Array
 
 
@@ -40,45 +41,25 @@ def scaling(model: Packed, state: State, s: int, b: int, line: int) -> float:
 
 
 @step_of_kernel
-def norm_polynomial(n: NormRecord, a: float) -> tuple[float, float, float]:
-    """A normsys factor between -1 and 1, and its two derivatives, by Horner's scheme."""
-    f, first = n.c6 * a + n.c5, n.c6
-    f, first, half_second = f * a + n.c4, first * a + f, first
-    f, first, half_second = f * a + n.c3, first * a + f, half_second * a + first
-    f, first, half_second = f * a + n.c2, first * a + f, half_second * a + first
-    f, first, half_second = f * a + n.c1, first * a + f, half_second * a + first
-    return f * a + 1.0, first * a + f, 2 * (half_second * a + first)
+def _sizes(model: Packed, state: State, point: Array) -> None:
+    """size = normsys factors * formula."""
+    multiply_norms(model, state, point)
+    for s in range(len(model.samples)):
+        state.sizes[s] = state.norm_product[s] * state.results[model.tapes[model.samples[s].tape].result]
 
 
 @step_of_kernel
-def _sizes(model: Packed, state: State, point: Array) -> None:
-    """size = formula * product of f(a), with f = hi^a above 1, lo^-a below -1, a polynomial between.
-
-    Or, as in Combine, ln f is a morph that is rounded within half a sigma.
-    """
-    for s in range(len(model.samples)):
-        sample = model.samples[s]
-        norms = model.norms[sample.norm : sample.norm + sample.norms]
-        slopes = state.norm_slopes[sample.norm :]
-        product, exponent = 1.0, 0.0
-        for i in range(len(norms)):
-            n = norms[i]
-            a = point[n.parameter]
-            if n.logarithmic:
-                even, bend, _ = smooth_abs(a, LOG_NORMAL_SHARPNESS)
-                exponent += 0.5 * (a * (n.log_hi - n.log_lo) + even * (n.log_hi + n.log_lo))
-                slopes[i] = 0.5 * (n.log_hi - n.log_lo + bend * (n.log_hi + n.log_lo))
-            elif abs(a) < 1.0:
-                f, first, _ = norm_polynomial(n, a)
-                product *= f
-                slopes[i] = first / f
-            else:
-                slopes[i] = n.log_hi if a > 0.0 else -n.log_lo
-                exponent += a * slopes[i]
-        if exponent != 0.0:
-            product *= math.exp(exponent)
-        state.norm_product[s] = product
-        state.sizes[s] = product * state.results[model.tapes[sample.tape].result]
+def _set_cell_factors(model: Packed, state: State, point: Array, s: int) -> None:
+    """scaling * bin factors. The loop over the bins is the inner one, since it is the long one."""
+    sample = model.samples[s]
+    factors, parameters = state.cell_factors[sample.cell :], model.factors[sample.factor :]
+    for b in range(sample.rows):
+        factors[b] = scaling(model, state, s, b, 0)
+    for j in range(sample.factors):
+        for b in range(sample.rows):
+            parameter = parameters[np.uint64(b * sample.factors + j)]
+            if parameter != ABSENT:
+                factors[b] *= point[np.uint64(parameter)]
 
 
 @step_of_kernel
@@ -95,8 +76,7 @@ def _cells(model: Packed, state: State, point: Array) -> None:
         if sample.shape != ABSENT:
             set_scaled(shapes[: sample.rows], nominal[0], state.results[model.tapes[sample.shape].result :])
         if sample.factors or sample.scaling != ABSENT:
-            for b in range(len(expected)):
-                factors[b] = scaling(model, state, s, b, 0) * bin_factors(model, point, s, b)
+            _set_cell_factors(model, state, point, s)
         size = state.sizes[s]
         for b in range(len(expected)):
             expected[b] += size * shapes[b] * factors[b]
@@ -202,13 +182,16 @@ def _add_bin_factor_gradient(model: Packed, state: State, point: Array, s: int, 
     """size sum_b w_b shape_b d factors_b."""
     sample, size = model.samples[s], state.sizes[s]
     slopes, shapes = state.slopes[sample.row :], state.shapes[sample.cell :]
-    for b in range(sample.rows):
-        start = sample.factor + b * sample.factors
-        parameters = model.factors[start : start + sample.factors]
-        slope = slopes[b] * size * shapes[b] * scaling(model, state, s, b, 0)
-        for j in range(len(parameters)):
-            if parameters[j] != ABSENT:
-                out[parameters[j]] += slope * other_factors(parameters, point, j, ABSENT)
+    parameters = model.factors[sample.factor :]
+    for j in range(sample.factors):
+        for b in range(sample.rows):
+            start = b * sample.factors
+            parameter = parameters[np.uint64(start + j)]
+            if parameter != ABSENT:
+                slope = slopes[b] * size * shapes[b] * scaling(model, state, s, b, 0)
+                if sample.factors > 1:
+                    slope *= other_factors(parameters[start : start + sample.factors], point, j, ABSENT)
+                out[np.uint64(parameter)] += slope
 
 
 @step_of_kernel

@@ -18,7 +18,11 @@ SHORTEST_ON_OLD_HESSIAN = 0.02
 @step_of_kernel
 def violation_of(model: Packed, state: State, search: Search) -> float:
     """The penalty for negative predictions in rows without events."""
-    total = 0.0
+    total, negative_rows = 0.0, 0
+    for r in range(len(model.rows)):
+        negative_rows += state.expected[r] < 0.0
+    if not negative_rows:  # as nearly always, and the next loop is far slower
+        return total
     for r in range(len(model.rows)):
         if state.expected[r] < 0.0 and search.penalties[r] > 0.0:
             total += search.penalties[r] * max(-state.expected[r] - ZERO_YIELD * model.rows[r].size, 0.0)
