@@ -1,7 +1,5 @@
 """The entry point, and the commands that are no single step."""
 
-import atexit
-import gc
 import io
 import json
 import sys
@@ -20,7 +18,7 @@ from hepfit.cli.figures import heading
 from hepfit.cli.model_options import ModelOptions, reads_model
 from hepfit.cli.screen import printing
 from hepfit.cli.step_commands import add_step_commands
-from hepfit.cli.workers import CheckpointPath, Scheduler, ShowProgress, Workers, run_options
+from hepfit.cli.workers import CheckpointPath, Scheduler, ShowProgress, Workers, collect_seldom, run_options
 from hepfit.config.step_options import METHOD
 from hepfit.errors import FitError, HepfitError, choose, located
 from hepfit.inference.hypothesis_tests.calculators.calculator import METHODS
@@ -31,9 +29,8 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command and exit: 0 when done, 1 when a result is not valid, 2 on bad input."""
-    if arguments is None:  # the process is ours, and numba's many objects make collections a fifth of a short one
-        gc.set_threshold(200_000)
-        atexit.register(gc.freeze)
+    if arguments is None:  # the process is ours
+        collect_seldom()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

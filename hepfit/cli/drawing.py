@@ -12,11 +12,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hepfit.cli.figures import save_titled
+from hepfit.cli.workers import collect_seldom
 from hepfit.config.analysis import reason
 from hepfit.errors import HepfitWarning
 from hepfit.results import Displayed
 
-FIGURES_A_PROCESS = 10
+FIGURES_A_PROCESS = 6
 """A process pays for its start from about so many on."""
 MOST_PROCESSES = 8
 
@@ -69,7 +70,7 @@ def draw_all(jobs: Sequence[FigureJob], cores: int) -> Iterator[Drawn]:
         if others > 0:
             with suppress(OSError, BrokenExecutor, pickle.PicklingError):  # then all are drawn here
                 pickled = pickle.dumps(jobs)
-                pool = ProcessPoolExecutor(others, multiprocessing.get_context("spawn"))
+                pool = ProcessPoolExecutor(others, multiprocessing.get_context("spawn"), collect_seldom)
                 stack.callback(pool.shutdown, cancel_futures=True)
                 for index in reversed(range(len(jobs))):
                     futures[index] = pool.submit(_drawn_elsewhere, pickled, index)

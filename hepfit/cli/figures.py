@@ -13,6 +13,8 @@ from hepfit.results.figure_choices import FigureFormat
 from hepfit.workspace.expansion import mass_text
 
 DOTS_PER_INCH = 150
+SAVING: dict[str, dict[str, Any]] = {"png": {"pil_kwargs": {"compress_level": 3}}}
+"""A third faster than the usual level, for files that are hardly larger."""
 
 
 def heading(analysis: Analysis) -> str:
@@ -71,7 +73,7 @@ def save_titled(
         ending = path.suffix.removeprefix(".").lower()
         choose("figure format", ending, get_args(FigureFormat))
         with replacing(path) as draft:
-            figure.savefig(draft, format=ending, dpi=DOTS_PER_INCH)
+            figure.savefig(draft, format=ending, dpi=DOTS_PER_INCH, **SAVING.get(ending, {}))
     written = list(paths)
     if not options:
         for view, view_options in further_views(subject).items():

@@ -1,5 +1,7 @@
 """The options that say where long steps run."""
 
+import atexit
+import gc
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -40,6 +42,12 @@ def run_options(
         elif workers:
             executor = stack.enter_context(ThreadPoolExecutor(workers))
         yield RunOptions(executor=executor, checkpoint=checkpoint, progress=progress)
+
+
+def collect_seldom() -> None:
+    """For a process of our own. The libraries' many objects make looking for garbage a fifth of a short one."""
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
 
 
 def _client(address: str) -> "Client":

@@ -86,6 +86,8 @@ def _place(ax: Axes, legend: Legend, outline: Outline, texts: Sequence[Bbox]) ->
             shares[corner] = outline.share_below(box)
         elif outline.is_above(box) and not _uprights(ax) and not any(box.overlaps(text) for text in texts):
             shares[corner] = 1.0
+        if round(shares.get(corner, 0.0), 1) == 1:  # it is there, and no later corner can be better
+            return corner.startswith("upper")
     # Corners that differ little are as good as each other, and the first of them is the usual one.
     best = max(shares, key=lambda corner: round(shares[corner], 1), default=None)
     if best is None or shares[best] < LEAST_SHARE:

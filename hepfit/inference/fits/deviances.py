@@ -107,7 +107,7 @@ def share_beyond(
 ) -> Share:
     """Of the first `count` toys, which were drawn at the best fit."""
     blocks = toys.tasks(_predictors, _linearised(problem, point, toys.means, inverse), count)
-    predictors = np.concatenate([task.statistic(problem, task.argument, task.draw()) for task in blocks])
+    predictors = np.concatenate(run_toys(blocks, problem, run, "goodness of fit"))
 
     first = _fitted(problem, point, blocks, np.arange(FIRST_FITS), run)
     chances, distances = _chances(predictors, first, observed)
