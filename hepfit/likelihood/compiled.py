@@ -17,6 +17,7 @@ from hepfit.likelihood.engine import NO_RIVALS
 from hepfit.likelihood.function import FunctionLikelihood
 from hepfit.likelihood.hessian import Indices
 from hepfit.likelihood.joint_rows import JointEventRows
+from hepfit.likelihood.kernels.algebra import single_thread
 from hepfit.likelihood.kernels.evaluation.costs import EMPTY_FLOOR
 from hepfit.likelihood.layout import Cost, Packed, Reference, Task
 from hepfit.likelihood.minuit import to_minuit
@@ -232,8 +233,9 @@ class CompiledLikelihood(Likelihood):
         return lowest_minimum(ValleySearch(self, bounds, known), first, data)
 
     def minimise_many(self, bounds: Bounds, starts: Array, data: Dataset, origin: Array) -> tuple[Array, Array]:
-        best = descend_quickly(self, bounds, np.broadcast_to(starts, (len(data), len(self.names))), data, origin)
-        ValleySearch(self, bounds, origin).improve(best, data)
+        with single_thread:  # for the guides too: after one product, BLAS's idle threads would spin for a while
+            best = descend_quickly(self, bounds, np.broadcast_to(starts, (len(data), len(self.names))), data, origin)
+            ValleySearch(self, bounds, origin).improve(best, data)
         return best.points, best.heights
 
     def minimise_each_holding(

@@ -188,6 +188,7 @@ def _new_batch(bounds: Bounds, points: Array, data: Array, fits: int, globals_: 
 def _new_state(model: Packed, parameters: int) -> State:
     channels, tapes = model.channels, model.tapes
     rows, samples, cells = len(model.rows), len(model.samples), len(model.nominal)
+    morphed_cells = cells if len(model.morphs) or model.samples["link"].any() else 0
     width = int(channels["columns"].max())
     jacobian_sizes = [ChannelRecord._make(channel).jacobian_size() for channel in channels.tolist()]
     tape_outputs = (tapes["parameters"] + 1) * (tapes["parameters"] + 2) // 2  # value, gradient and curvature
@@ -209,8 +210,8 @@ def _new_state(model: Packed, parameters: int) -> State:
         size_slopes=np.empty(samples),
         morph_weights=np.empty(2 * width),
         morph_slopes=np.empty(2 * len(model.morphs)),
-        morph_gains=np.ones(cells),
-        morph_bends=np.zeros(cells),
+        morph_gains=np.ones(morphed_cells),
+        morph_bends=np.zeros(morphed_cells),
         morph_turns=np.empty(len(model.morphs)),
         total_slopes=np.empty(width),
         jacobian=np.empty(sum(jacobian_sizes)),

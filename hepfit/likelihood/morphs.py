@@ -44,4 +44,5 @@ def morphing_of(nominal: Array, modifiers: Sequence[HistoSys]) -> Morphing:
 def _log_ratio(varied: Array, nominal: Array) -> Array:
     """Zero where either is not positive."""
     usable = (varied > 0) & (nominal > 0)
-    return np.log(np.where(usable, varied, 1.0) / np.where(usable, nominal, 1.0))
+    ratios = np.divide(varied, nominal, out=np.ones_like(varied), where=usable)
+    return np.asarray(np.log(ratios, out=ratios))

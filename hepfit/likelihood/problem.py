@@ -75,7 +75,7 @@ class Problem(ProblemSource):
 
     def holding(self, *indices: int) -> Self:
         """With these parameters held at their start."""
-        return replace(self, bounds=self.bounds.holding(*indices))
+        return replace(self, bounds=self.bounds.holding(*indices)) if indices else self
 
     def bounding(self, index: int, lower: float, upper: float) -> Self:
         return replace(self, bounds=self.bounds.bounding(index, lower, upper))
@@ -181,7 +181,7 @@ class Problem(ProblemSource):
         weights = np.where(noise.is_count[:size], noise.widths[:size], 1.0)
         return np.asarray(np.nansum(bins / weights, axis=-1))
 
-    @property
+    @cached_property
     def is_complete(self) -> bool:
         """Whether no bin that takes part is blinded or without data."""
         return not np.isnan(self.counts[~self.left_out]).any()

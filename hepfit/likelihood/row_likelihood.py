@@ -44,7 +44,7 @@ class RowLikelihood:
     def __init__(self, owner: Likelihood, model: Model, rows: Sequence[Rows], nodes: Mapping[Slot, ShapeNodes]) -> None:
         self.owner, self.model, self.rows, self.nodes = owner, model, rows, nodes
         self.packed = pack(model, rows, nodes)
-        self.engine, self.blocks = Engine(self.packed), Blocks(self.packed)
+        self.blocks = Blocks(self.packed)
         self.size = len(self.packed.rows)
         slots = [(channel.name, sample.name) for channel in model.channels for sample in channel.samples]
         self._by_numpy = [
@@ -77,6 +77,11 @@ class RowLikelihood:
             reach = np.where(np.repeat(is_shape, likelihood.packed.samples["rows"]), TRUSTED_CHANGE, np.inf)
             likelihood._trusted = cells, reach * (np.concatenate(list(sizes)) + 1e-300)
         return likelihood
+
+    @cached_property
+    def engine(self) -> Engine:
+        """Its arrays are as large as the model, so a likelihood that is only copied from gets none."""
+        return Engine(self.packed)
 
     def with_costs(self, rows: Mask, costs: Any, scales: Any = 1.0) -> "RowLikelihood":
         """With other costs in some rows."""

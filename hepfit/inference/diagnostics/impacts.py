@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from typing import NamedTuple, Unpack
 
 import numpy as np
@@ -19,7 +20,6 @@ from hepfit.inference.diagnostics.pulls import (
     gradient_of,
     pull_of,
     signed,
-    unit_vector,
 )
 from hepfit.inference.fits.fit import Fit
 from hepfit.inference.fits.formulas import Measurable, measurable_of
@@ -119,20 +119,23 @@ class _Refits(NamedTuple):
     variations: tuple[_Variation, ...]
 
 
-def _parameter_variation(fit: Fit, pull: Pull) -> _Variation:
+def _parameter_variations(fit: Fit, pulls: list[Pull]) -> list[_Variation]:
     problem = fit.solved
-    index = problem.index[pull.name]
-    shifts = [pull.error, -pull.error]
-    prior = problem.parameters[index].constraint
-    if prior:
-        below, above = prior.widths
-        shifts += [above, -below]
-    lowest = SHORT_OF_BOUND * (problem.bounds.lower[index] - pull.value)
-    highest = SHORT_OF_BOUND * (problem.bounds.upper[index] - pull.value)
-    covariances = covariances_with(fit, index)
-    variance = covariances[index]
-    response = covariances / variance if variance else unit_vector(fit, index)
-    return _Variation(index, None, np.array([min(max(shift, lowest), highest) for shift in shifts]), response)
+    indices = [problem.index[pull.name] for pull in pulls]
+    lowest, highest = ((SHORT_OF_BOUND * (ends - fit.point)).tolist() for ends in problem.bounds[:2])
+    variances = fit.inverse.variances[indices, None]
+    responses = fit.inverse.matrix[indices] / np.where(variances > 0, variances, 1.0)
+    responses[np.arange(len(indices)), indices] = 1.0
+    variations = []
+    for pull, index, response in zip(pulls, indices, responses, strict=True):
+        shifts = [pull.error, -pull.error]
+        prior = problem.parameters[index].constraint
+        if prior:
+            below, above = prior.widths
+            shifts += [above, -below]
+        within_bounds = [min(max(shift, lowest[index]), highest[index]) for shift in shifts]
+        variations.append(_Variation(index, None, np.array(within_bounds), response))
+    return variations
 
 
 def _auxiliary_variation(fit: Fit, pull: Pull) -> _Variation:
@@ -211,14 +214,14 @@ def _refitted_changes(fit: Fit, poi: Measurable, variations: list[_Variation], r
     for first in range(0, len(variations), size):
         tasks.append(_Refits(poi.name, problem.bounds, fit.point, tuple(variations[first : first + size])))
     changes = np.concatenate(run.map(_refit, problem, tasks, "impacts")) - poi.at(fit.point)
-    ends = np.cumsum([len(variation.shifts) for variation in variations])
-    return np.split(changes, ends[:-1])
+    ends = accumulate((len(variation.shifts) for variation in variations), initial=0)
+    return [changes[first:last] for first, last in pairwise(ends)]
 
 
 def _impact(pull: Pull, changes: Array) -> Impact:
-    if np.isnan(changes).any():
-        raise FitError(f"a fit with {pull.name!r} moved by its error failed; use method='covariance'")
     up, down, *prefit = changes.tolist()
+    if math.isnan(up + down + sum(prefit)):
+        raise FitError(f"a fit with {pull.name!r} moved by its error failed; use method='covariance'")
     prefit_up, prefit_down = prefit or (None, None)
     return Impact(**vars(pull), postfit_up=up, postfit_down=down, prefit_up=prefit_up, prefit_down=prefit_down)
 
@@ -247,8 +250,10 @@ def impacts(
     if method == "global":
         varied &= ~problem.unconstrained
     pulls = [pull_of(fit, problem.names[index]) for index in np.flatnonzero(varied)]
-    variation_of = _auxiliary_variation if method == "global" else _parameter_variation
-    variations = [variation_of(fit, pull) for pull in pulls]
+    if method == "global":
+        variations = [_auxiliary_variation(fit, pull) for pull in pulls]
+    else:
+        variations = _parameter_variations(fit, pulls)
 
     if method == "covariance":
         gradient = gradient_of(fit, target)

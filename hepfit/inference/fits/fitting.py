@@ -37,6 +37,8 @@ def fit_to_data(problem: Problem, seed: int = 0, **run: Unpack[RunOptions]) -> F
         found: Fit = envelope_fit(problem.holding(*unseen), seed, **run)
     else:
         found = fit_of(problem.holding(*unseen), seed, **run)
+    if found.problem is problem and not notes:
+        return found
     return replace(found, warnings=notes + found.warnings, _problem=problem)
 
 

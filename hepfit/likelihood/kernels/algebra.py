@@ -162,6 +162,13 @@ def set_scaled(target: Array, scale: float, source: Array) -> None:
 
 
 @kernel
+def rescale(target: Array, scale: float) -> None:
+    """target *= scale. `set_scaled` would take one number at a time, on finding that its arrays overlap."""
+    for i in range(len(target)):
+        target[i] *= scale
+
+
+@kernel
 def clear(target: Array) -> None:
     for i in range(len(target)):
         target[i] = 0.0

@@ -74,11 +74,12 @@ def smooth_abs(values: Array, sharpness: float | Array) -> tuple[Array, Array]:
     return a * values * (1.875 + s * (0.375 * s - 1.25)), a * (3.75 + s * (2.25 * s - 5.0))
 
 
-def morph_parts(packed: Packed, index: int) -> Array:
+def morph_parts(packed: Packed, index: int, rows: Indices | slice = slice(None)) -> Array:
     """Of a sample: the odd and the even parts, each by row and global parameter."""
     sample = SampleRecord._make(packed.samples[index].tolist())
     blocks = packed.morph_blocks[sample.morph_block :][: 2 * sample.morphs * sample.rows]
     parameters = packed.morphs["parameter"][sample.morph : sample.morph + sample.morphs]
-    parts = np.zeros((2, sample.rows, packed.column_of.shape[1]))
-    parts[:, :, parameters] = blocks.reshape(sample.rows, 2, sample.morphs).transpose(1, 0, 2)
+    blocks = blocks.reshape(sample.rows, 2, sample.morphs)[rows]
+    parts = np.zeros((2, len(blocks), packed.column_of.shape[1]))
+    parts[:, :, parameters] = blocks.transpose(1, 0, 2)
     return parts

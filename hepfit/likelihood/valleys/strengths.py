@@ -29,16 +29,20 @@ def _is_uncertain(bins: RowLikelihood, poi: str) -> bool:
     is_signal = np.array([poi in sample.size_formula.names() for sample in bins.model.samples])
     if not packed.samples["morphs"][is_signal].any():
         return False
-    signal, background, changes = np.zeros((3, bins.size))
+    signal, background = np.zeros((2, bins.size))
     for index, sample in enumerate(bins.model.samples):
         rows = packed.samples["row"][index] + np.arange(len(sample.histogram))
-        if is_signal[index]:
-            signal[rows] += np.abs(sample.histogram.values)
-            changes[rows] += np.linalg.norm(np.abs(morph_parts(packed, index)).sum(axis=0), axis=1)
-        else:
-            background[rows] += np.abs(sample.histogram.values)
+        sums = signal if is_signal[index] else background
+        sums[rows] += np.abs(sample.histogram.values)
     worths = signal**2 / (background + 1)
-    return bool(np.any((worths > MATTERS * worths.sum()) & (changes > UNCERTAIN * signal)))
+    matters = worths > MATTERS * worths.sum()
+
+    changes = np.zeros(bins.size)
+    for index in np.flatnonzero(is_signal).tolist():
+        first = packed.samples["row"][index]
+        own = np.flatnonzero(matters[first : first + packed.samples["rows"][index]])
+        changes[first + own] += np.linalg.norm(np.abs(morph_parts(packed, index, own)).sum(axis=0), axis=1)
+    return bool(np.any(changes > UNCERTAIN * signal))
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,9 @@ from hepfit.inputs.histograms import numbers
 from hepfit.results import Array
 from hepfit.studies.unfolding.components import Components, Piece
 
+LOT = 10_000
+"""Of events, whose intermediate arrays stay in the processor's cache."""
+
 
 @dataclass(frozen=True, eq=False)
 class MeasuredEvents:
@@ -58,7 +61,8 @@ class MeasuredEvents:
         """ln L_ik for the events that are used. As logarithms, those of events far from a bin do not underflow."""
         with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
             if self.errors is not None:
-                logs = _smeared(self.values, self.errors, components)
+                lots = [slice(first, first + LOT) for first in range(0, len(self.values), LOT)]
+                logs = np.concatenate([_smeared(self.values[lot], self.errors[lot], components) for lot in lots])
             elif self.grid is not None:
                 logs = np.log(self.values @ _averaging(self.grid, components))
             else:

@@ -113,7 +113,8 @@ class MixtureFit:
         """The events come first, and the tethers last."""
         components = self.components
         logs = self.events.log_likelihoods(components)
-        relative_likelihoods = np.exp(logs - logs.max(axis=1, keepdims=True))
+        logs -= logs.max(axis=1, keepdims=True)
+        relative_likelihoods = np.exp(logs, out=logs)
         terms = [_Terms(relative_likelihoods, weights, Cost.EVENT)]
         if self.smoothness:
             terms.append(_Terms(math.sqrt(self.smoothness) * components.roughness(), 0.0, Cost.GAUSSIAN))

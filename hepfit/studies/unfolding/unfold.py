@@ -66,8 +66,8 @@ def unfold(
             raise HepfitError(f"the edges start at {flat.edges[0]:g}, which has no logarithm; start above 0")
     require_memory(COPIES * flat.count * (flat.count + len(events.values)), f"{flat.count:,} bins", "give fewer edges")
 
+    support = _support(events, flat)  # while the fit's tables do not yet fill the memory
     fit = MixtureFit(events, replace(flat, hats=components == "hat"), smoothness)
-    support = _support(events, flat)
     unsupported = tuple(np.flatnonzero(support < LEAST_SUPPORT).tolist())
     outside = events.outside(flat.edges)
     warnings = []

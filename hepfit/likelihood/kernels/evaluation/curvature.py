@@ -13,7 +13,7 @@ Here c is the index of a channel, s that of a sample, and b that of a row within
 
 import numpy as np
 
-from hepfit.likelihood.kernels.algebra import add_scaled, clear, set_scaled, symmetric_product
+from hepfit.likelihood.kernels.algebra import add_scaled, clear, rescale, set_scaled, symmetric_product
 from hepfit.likelihood.kernels.compiler import kernel, step_of_kernel
 from hepfit.likelihood.kernels.evaluation.costs import weight
 from hepfit.likelihood.kernels.evaluation.morphs import (
@@ -158,7 +158,7 @@ def _add_scaling(model: Packed, state: State, dense: Array, point: Array, c: int
             for i in range(j + 1):
                 second = scaling(model, state, s, b, second_derivative(tape.parameters, j, i))
                 dense[max(p, parameters[i]), min(p, parameters[i])] += slope * cell * second
-    set_scaled(cell_gradient, scaling(model, state, s, b, 0), cell_gradient)
+    rescale(cell_gradient, scaling(model, state, s, b, 0))
     for j in range(tape.parameters):
         cell_gradient[model.column_of[c, parameters[j]]] += cell * scaling(model, state, s, b, 1 + j)
 

@@ -8,7 +8,7 @@ G_b = c du_b / dm_b, the shape's derivative is G_b dm_b - shape_b r, where r = s
 
 import numpy as np
 
-from hepfit.likelihood.kernels.algebra import add_scaled, clear, dot, negative_square, set_scaled
+from hepfit.likelihood.kernels.algebra import add_scaled, clear, negative_square, rescale
 from hepfit.likelihood.kernels.compiler import kernel, step_of_kernel
 from hepfit.likelihood.layout import Link, Packed, State
 from hepfit.results import Array
@@ -49,23 +49,30 @@ def morph(model: Packed, state: State, point: Array, s: int) -> None:
     for j in range(count):  # on its own, this loop is vectorised
         evens[j], turns[j], _ = smooth_abs(weights[j], morphs[j].sharpness)
     nominal, shapes = model.nominal[cells], state.shapes[cells]
+    blocks = model.morph_blocks[sample.morph_block :]
+    for b in range(len(shapes)):
+        shift = 0.0
+        for j in range(len(weights)):
+            shift += weights[j] * blocks[np.uint64(b * len(weights) + j)]
+        shapes[b] = shift
     if sample.link == Link.PLAIN:
-        for b in range(len(shapes)):
-            shapes[b] = nominal[b] + dot(weights, model.morph_blocks[sample.morph_block + 2 * count * b :])
+        add_scaled(shapes, 1.0, nominal)
         return
 
-    gains, bends, total = state.morph_gains[cells], state.morph_bends[cells], 0.0
-    for b in range(len(shapes)):
-        shift = dot(weights, model.morph_blocks[sample.morph_block + 2 * count * b :])
-        if sample.link == Link.FLOOR:
-            shapes[b], gains[b], bends[b] = _floored(nominal[b] + shift, model.roundings[sample.cell + b])
-        else:
-            shapes[b] = gains[b] = bends[b] = nominal[b] * np.exp(shift)
-        total += shapes[b]
+    gains, bends, roundings = state.morph_gains[cells], state.morph_bends[cells], model.roundings[cells]
+    if sample.link == Link.FLOOR:
+        for b in range(len(shapes)):
+            shapes[b], gains[b], bends[b] = _floored(nominal[b] + shapes[b], roundings[b])
+    else:
+        for b in range(len(shapes)):
+            shapes[b] = gains[b] = bends[b] = nominal[b] * np.exp(shapes[b])
     if sample.normalised:
-        set_scaled(shapes, sample.total / total, shapes)
-        set_scaled(gains, sample.total / total, gains)
-        set_scaled(bends, sample.total / total, bends)
+        total = 0.0
+        for b in range(len(shapes)):
+            total += shapes[b]
+        rescale(shapes, sample.total / total)
+        rescale(gains, sample.total / total)
+        rescale(bends, sample.total / total)
 
 
 @step_of_kernel
@@ -74,8 +81,9 @@ def _mean_slope(model: Packed, state: State, s: int) -> float:
     sample, total = model.samples[s], 0.0
     if not sample.normalised:
         return 0.0
+    slopes, factors, shapes = state.slopes[sample.row :], state.cell_factors[sample.cell :], state.shapes[sample.cell :]
     for b in range(sample.rows):
-        total += state.slopes[sample.row + b] * state.cell_factors[sample.cell + b] * state.shapes[sample.cell + b]
+        total += slopes[b] * factors[b] * shapes[b]
     return float(total / sample.total)
 
 
@@ -91,9 +99,11 @@ def add_morph_gradient(model: Packed, state: State, s: int, out: Array) -> None:
         state.cell_factors[sample.cell :],
         state.morph_gains[sample.cell :],
     )
+    blocks = model.morph_blocks[sample.morph_block :]
     for b in range(sample.rows):
-        block = model.morph_blocks[sample.morph_block + 2 * count * b :]
-        add_scaled(sums, (slopes[b] * factors[b] - mean) * gains[b], block)
+        slope = (slopes[b] * factors[b] - mean) * gains[b]
+        for j in range(len(sums)):
+            sums[j] += slope * blocks[np.uint64(b * len(sums) + j)]
     morphs, turns = model.morphs[sample.morph :], state.morph_turns[sample.morph :]
     even_sums, size = sums[count:], state.sizes[s]
     for j in range(count):
@@ -120,6 +130,8 @@ def add_morph_jacobian(model: Packed, state: State, s: int, b: int, line: Array)
     """Add size (G_b dm_b - shape_b r) to a line over the channel's columns."""
     sample = model.samples[s]
     count, size = sample.morphs, state.sizes[s]
+    if not count:
+        return
     morphs = model.morphs[sample.morph : sample.morph + count]
     odd = model.morph_blocks[sample.morph_block + 2 * count * b :]
     even, gain = odd[count:], size * state.morph_gains[sample.cell + b]

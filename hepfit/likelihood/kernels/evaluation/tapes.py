@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from hepfit.formula.tape import Op
-from hepfit.likelihood.kernels.algebra import add_scaled, clear, dot, set_scaled
+from hepfit.likelihood.kernels.algebra import add_scaled, clear, dot, rescale, set_scaled
 from hepfit.likelihood.kernels.compiler import kernel, step_of_kernel
 from hepfit.likelihood.kernels.evaluation.special import exp, faddeeva, log
 from hepfit.likelihood.kernels.places import second_derivative
@@ -123,11 +123,11 @@ def _normalise(results: Array, rows: int, parameters: int, second: bool) -> None
     """
     width, inverse = rows + 1, 1.0 / results[rows]
     values = results[:rows]
-    set_scaled(values, inverse, values)
+    rescale(values, inverse)
     for j in range(parameters):
         by_j = results[(1 + j) * width :]
         add_scaled(by_j[:rows], -by_j[rows], values)
-        set_scaled(by_j[:rows], inverse, by_j)
+        rescale(by_j[:rows], inverse)
         if second:
             for i in range(j + 1):
                 by_i = results[(1 + i) * width :]
@@ -136,7 +136,7 @@ def _normalise(results: Array, rows: int, parameters: int, second: bool) -> None
                 add_scaled(line, -by_both[rows], values)
                 add_scaled(line, -by_j[rows], by_i)
                 add_scaled(line, -by_i[rows], by_j)
-                set_scaled(line, inverse, line)
+                rescale(line, inverse)
 
 
 @kernel

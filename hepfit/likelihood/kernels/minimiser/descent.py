@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from hepfit.likelihood.kernels.algebra import clear, dot, set_scaled
+from hepfit.likelihood.kernels.algebra import clear, dot, rescale, set_scaled
 from hepfit.likelihood.kernels.compiler import kernel, step_of_kernel
 from hepfit.likelihood.kernels.evaluation.curvature import curvature
 from hepfit.likelihood.kernels.evaluation.value import gradient, value
@@ -162,8 +162,8 @@ def _accept(search: Search, point: Array) -> None:
         change[i] = 0.0 if search.resting[i] else search.trial_slope[i] - search.slope[i]
     bend = dot(shift, change)
     if bend > -1e-4 * dot(shift, search.slope) > 0.0:
-        set_scaled(shift, 1.0 / math.sqrt(bend), shift)
-        set_scaled(change, 1.0 / math.sqrt(bend), change)
+        rescale(shift, 1.0 / math.sqrt(bend))
+        rescale(change, 1.0 / math.sqrt(bend))
         progress.pairs += 1
     progress.stale = progress.pairs == len(search.history)
     progress.failures = 0

@@ -17,7 +17,7 @@ from hepfit.likelihood.kernels.algebra import (
     invert_factored,
     multiply,
     negative_square,
-    set_scaled,
+    rescale,
     solve_factored,
 )
 from hepfit.likelihood.kernels.compiler import kernel, step_of_kernel
@@ -66,7 +66,7 @@ def _factorise_row(h: Curvature, channel: ChannelRecord, row: RowRecord, ridge: 
         if not pivot > SINGULAR * h.diagonal[p]:
             return False
         line[j] = math.sqrt(pivot)
-        set_scaled(coupling, kept / line[j], coupling)
+        rescale(coupling, kept / line[j])
     return True
 
 
@@ -168,11 +168,11 @@ def invert_locals(model: Packed, h: Curvature, out: Array) -> None:
             inverse[j] = 0.0 if h.pinned[row.local + j] else 1.0
             for i in range(j):
                 add_scaled(inverse, -factor[i], lines[i, first_local:])
-            set_scaled(inverse, 1.0 / factor[j], inverse)
+            rescale(inverse, 1.0 / factor[j])
 
         # L'^-1 times that
         for j in range(row.locals - 1, -1, -1):
             factor = h.blocks[block_line(row, j) :]
-            set_scaled(lines[j], 1.0 / factor[j], lines[j])
+            rescale(lines[j], 1.0 / factor[j])
             for i in range(j):
                 add_scaled(lines[i], -factor[i], lines[j])
