@@ -190,6 +190,7 @@ def distribution(
     if calculator.method == "asymptotic":
         raise HepfitError("a distribution is exact or from toys; leave `method` out")
     calculator = calculator.decided(lambda: "a distribution is asked for", lambda: key, point_count=1)
+    calculator.focus = None  # all of it is wanted, and the number of toys is set
     calculator.announce(calculator.toys or TOYS, key)
     calculator.reason = None
     return _distribution(key, calculator).announced()

@@ -11,8 +11,11 @@ import numpy as np
 from hepfit.errors import HepfitError
 from hepfit.inference.fits.interval import Interval, interval_of
 from hepfit.inference.hypothesis_tests.calculators.calculator import Calculator, Key, TestOptions
+from hepfit.inference.hypothesis_tests.calculators.choice import ENOUGH_EVENTS
+from hepfit.inference.hypothesis_tests.calculators.evidence import evidence_of
 from hepfit.inference.hypothesis_tests.calculators.locating import Target, locate
 from hepfit.inference.hypothesis_tests.calculators.outcomes import BACKGROUND, Tails
+from hepfit.inference.hypothesis_tests.calculators.sampling import DATA_ALONE
 from hepfit.inference.hypothesis_tests.hypotheses import Hypotheses
 from hepfit.inference.hypothesis_tests.tested import shared_fields
 from hepfit.inference.normal import ONE_SIGMA, central_sigmas, excess_sigmas
@@ -112,6 +115,11 @@ def _confirmed(calculator: Calculator, cl: float, end: _End, best: float, far: f
     return end
 
 
+def _may_jump(hypotheses: Hypotheses) -> bool:
+    """Whether single events may matter. That is known only of a signal strength."""
+    return hypotheses.poi not in hypotheses.problem.pois or evidence_of(hypotheses).events < ENOUGH_EVENTS
+
+
 def _end(calculator: Calculator, cl: float, best: float, guess: float, far: float) -> _End:
     """The end between the best fit and `far`. `guess` is that of the profile interval."""
     if guess == best:  # at a bound
@@ -155,7 +163,10 @@ def unified_interval(calculator: Calculator, cl: float) -> Interval:
     calculator = calculator.decided(
         lambda: "this model has no exact distribution", lambda: Key(KIND, highest), EXACT_POINTS
     )
-    calculator.focus, calculator.first_toys = None, FIRST_TOYS  # ends lie at jumps, which plain toys show more surely
+    calculator.first_toys = FIRST_TOYS
+    if calculator.method == "toys" and _may_jump(calculator.hypotheses):
+        calculator.focus = None  # plain toys show jumps more surely than ranked ones
+    calculator.focus = calculator.focus and DATA_ALONE
     calculator.announce(USUAL_TOYS, Key(KIND, rough.upper))
     lower = _end(calculator, cl, rough.value, rough.lower, lowest)
     upper = _end(calculator, cl, rough.value, rough.upper, highest)

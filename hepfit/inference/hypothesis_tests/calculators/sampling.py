@@ -103,6 +103,8 @@ class Sampler:
         foci = [centre + band * width for band in focus.bands]
         if is_of_data:
             foci.append(np.nansum(slopes * problem.data.values))
+            if point.name == "t_mu":  # as far to the other side is as extreme
+                foci.append(2 * centre - foci[-1])
         rng = np.random.default_rng([self.seed, *self._stream(0)])
         self.sets = [ranked_sets(noise, mean, slopes, foci or [centre], problem.effort, rng) for mean in point.means]
 
