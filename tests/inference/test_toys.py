@@ -189,6 +189,15 @@ def test_feldman_cousins_equals_the_published_table(n, b, ends):
     assert (interval.lower, interval.upper) == pytest.approx(ends, abs=0.011)
 
 
+@pytest.mark.parametrize(("background", "factor", "upper"), [(1.5, 1.3, 1.416), (2.0, 1.5, 1.294)])
+def test_feldman_cousins_without_events_is_unbiased(background, factor, upper):
+    """The ends are those of a Poisson sum, with a quadrature over the auxiliary measurement."""
+    systematics = {"size": {"background": {"hi": factor, "lo": 1 / factor}}}
+    ws = hepfit.Workspace(data=[0], signal=[1], background=[background], systematics=systematics)
+    ends = [hepfit.feldman_cousins(ws, cl=0.9, rng=seed).upper for seed in range(6)]
+    assert np.mean(ends) == pytest.approx(upper, abs=0.025)
+
+
 def test_feldman_cousins_by_toys_in_the_gaussian_limit():
     """Table X of the same paper: a measurement 1 sigma above the bound, at 90%."""
     interval = hepfit.feldman_cousins(counting(1001000, 1000.0, 1e6), cl=0.9, method="toys")

@@ -27,6 +27,9 @@ PRECISION = 0.04
 FIRST_TOYS = 1000
 USUAL_TOYS = 40_000
 """About what that precision takes, at all points together."""
+FIRST_POINTS, DEPTH_ERROR = (0.85, 1.0, 1.15), 2.0
+"""The p-value's curve is far from straight, so its slope at an end comes from points near there, at these multiples
+of the profile interval's length, and hardly from the best fit."""
 MARGIN = 1.5
 """The ends are looked for up to this many sigma beyond those of the profile interval."""
 GRID = 60
@@ -73,11 +76,18 @@ def _exact_end(calculator: Calculator, cl: float, best: float, far: float) -> _E
     return _End(_last_accepted(is_accepted, best, far, GRID, HALVINGS))
 
 
+def _key_within(value: float, best: float, far: float) -> Key:
+    """It is rounded, since it names a stream of toys."""
+    return Key(KIND, float(f"{np.clip(value, min(best, far), max(best, far)):.7g}"))
+
+
 def _end_from_toys(calculator: Calculator, cl: float, best: float, guess: float, far: float) -> _End:
-    target = Target(guess, best, -central_sigmas(cl), calculator.precision or PRECISION)
+    target = Target(guess, best, -central_sigmas(cl), calculator.precision or PRECISION, depth_error=DEPTH_ERROR)
     bounds = (min(best, far), max(best, far))
     own = calculator.using(calculator.method)
     own.counts = {}  # the toys of the other end are not to count against this one's budget
+    first_keys = [_key_within(best + share * (guess - best), best, far) for share in FIRST_POINTS]
+    own.draw(dict.fromkeys(first_keys, own.toys or own.first_toys))
     found, precise = locate(own, KIND, partial(_height, cl), [target], relative=False, bounds=bounds)
     end = _confirmed(own, cl, _End(found.values.item(), found.errors.item(), precise), best, far)
     calculator.counts |= own.counts
@@ -90,7 +100,7 @@ def _confirmed(calculator: Calculator, cl: float, end: _End, best: float, far: f
 
     def sigmas_beyond(value: float, expected_sign: float = 0.0) -> float:
         """How significantly the value is rejected, with more toys while that is in doubt and not as expected."""
-        key = Key(KIND, float(f"{np.clip(value, min(best, far), max(best, far)):.7g}"))
+        key = _key_within(value, best, far)
         for toys in [calculator.toys] if calculator.toys else TOYS_TO_CONFIRM:
             calculator.draw({key: toys})
             (height,), (error,) = calculator.measure(key, partial(_height, cl))

@@ -1,4 +1,4 @@
-"""Where the asymptotic formulae hold. The rule reads expected counts alone; docs/methods.md has its study."""
+"""Where the asymptotic formulae hold. The rule reads expected counts alone; the manual has its study."""
 
 import math
 

@@ -36,6 +36,7 @@ class Target(NamedTuple):
     goal: float
     """What twice its error should come down to, as a fraction of `guess - origin`, or for a limit of itself."""
     focus: Focus = DATA_ALONE
+    depth_error: float = DEPTH_ERROR
 
 
 class _Root(NamedTuple):
@@ -52,7 +53,7 @@ def _root_of_line(target: Target, positions: Array, heights: Array, errors: Arra
     kept = side * (positions - target.origin) > 0
     x = np.append(positions[kept], target.origin)
     y = np.append(np.nan_to_num(heights[kept], posinf=EMPTY_TAIL), target.depth)
-    y_errors = np.append(np.minimum(errors[kept], 1.0), DEPTH_ERROR)
+    y_errors = np.append(np.minimum(errors[kept], 1.0), target.depth_error)
     # The curve is not straight, so a point counts for less the further it is from zero.
     variances = y_errors**2 + (0.12 * y**2) ** 2 + (0.05 * y) ** 2 + 1e-6
 
@@ -143,7 +144,7 @@ class _ToyPlan:
     def improve(self, target: Target, root: _Root, wanted_error: float) -> None:
         """Add a point at a crossing, or, unless the user has set their number, more toys to the nearest one."""
         near = max(NEAR / abs(root.slope), wanted_error) if root.slope else 0.0
-        if self.calculator.focus and not self.calculator.toys:
+        if not self.calculator.toys:
             near = min(near, max(FARTHEST * wanted_error, root.error))
         if self.add_point(root.position, target, unless_within=near) or self.calculator.toys:
             return
