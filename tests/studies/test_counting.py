@@ -253,7 +253,7 @@ def test_commands(words, key, value, tmp_path, capsys):
 
 
 def test_the_manual_s_example_runs(capsys):
-    page = (Path(__file__).parents[2] / "docs" / "counting.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/how-to/counting.md").read_text()
     (code,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     exec(code, {})
     assert capsys.readouterr().out.splitlines() == re.findall(r"^print.*# (.*)", code, re.MULTILINE)

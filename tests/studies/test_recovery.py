@@ -189,7 +189,7 @@ def test_figures_show_the_numbers():
 
 
 def test_the_manual(tmp_path, capsys):
-    page, names = (Path(__file__).parents[2] / "docs/recovery.md").read_text(), {}
+    page, names = (Path(__file__).parents[2] / "docs/explanation/background-functions.md").read_text(), {}
     code, steps, command = re.findall(r"```\w+\n(.*?)```", page, re.DOTALL)
     exec(code, names)
     assert names["result"].envelope["exponential"].coverage == approx(0.68, abs=0.06)

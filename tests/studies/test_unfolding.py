@@ -168,7 +168,9 @@ def test_bad_input(changes, message):
 
 
 def test_the_manual_and_the_figures():
-    code = re.search(r"```python\n(.*?)```", (Path(hepfit.__file__).parents[1] / "docs/unfolding.md").read_text(), re.S)
+    code = re.search(
+        r"```python\n(.*?)```", (Path(hepfit.__file__).parents[1] / "docs/how-to/unfold.md").read_text(), re.S
+    )
     names = {"ax": Figure().add_subplot()}
     exec(code[1].replace(".plot(", ".plot(ax, "), names)
     result = names["spectrum"]

@@ -101,7 +101,7 @@ def poisson_interval(
     `"feldman_cousins"` cover at least `cl`; the others need not.
 
     >>> str(poisson_interval(3))
-    '3.0 -1.6 +2.9'
+    '3.0 +2.9 -1.6'
     """
     choose("method", method, CONSTRUCTIONS)
     cl = checked_cl(cl)
