@@ -37,24 +37,36 @@ GOOD_ENOUGH = 0.99
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Binning(Result):
-    """One channel's new bins, and the whole model's expected sensitivity with them and with the fine ones."""
+    """One channel's new bins, and the sensitivity of the whole model with them and with the present, fine bins.
+
+    `binning` and `best_binning` return it. `plot()` draws the predictions in the new bins and, where they are known,
+    the effective simulated events.
+    """
 
     channel: str
+    """The name of the channel whose bins are merged."""
     label: str
+    """The title of that channel's axis."""
     edges: Array
+    """The new edges, which `workspace.rebin` takes."""
     signal: Array
+    """The signal in each new bin, at a strength of 1."""
     background: Array
+    """The background in each new bin."""
     effective_events: Array
-    """The background's (sum of weights)^2 / (sum of squared weights); infinite where it has no MC error."""
+    """Each bin's simulated background events, (sum of w)^2 / (sum of w^2); infinite where it has no MC error."""
     significance: float
-    """The Asimov significance of a signal strength of 1."""
+    """The expected (Asimov) significance of a signal of strength 1, with the new bins."""
     error: float
-    """The expected error on the signal strength."""
+    """The expected error on the signal strength, with the new bins."""
     fine_significance: float
+    """The expected significance with the present bins."""
     fine_error: float
+    """The expected error on the signal strength with the present bins."""
     significance_lost: float
-    """As a fraction of the fine bins'."""
+    """The share of the significance that merging loses: `1 - significance / fine_significance`."""
     error_gained: float
+    """The share by which merging widens the error: `error / fine_error - 1`."""
 
     def _table(self) -> Table:
         rows = []
@@ -169,7 +181,23 @@ def _binning(bare: Workspace, channel: Channel, bins: BinMap) -> Binning:
 
 @checks_options
 def binning(workspace: Workspace, by: int | Sequence[float] | Array = 1, *, channel: str | None = None) -> Binning:
-    """What `workspace.rebin(by)` would cost against its present bins, with all its systematics."""
+    """Find how much sensitivity `workspace.rebin(by)` would cost.
+
+    The result has the expected (Asimov) significance and the expected error on the signal strength, with all
+    systematics, for the new bins and for the present ones. Observed data are not used: the parameters stay at their
+    starting values. Free shapes take those from the data, so a workspace that has any must be blinded first.
+
+    Args:
+        workspace: The model, with its present bins.
+        by: How many neighbouring bins to merge into one, or the edges to keep.
+        channel: The channel whose bins are merged. It is needed if there are several.
+
+    Example:
+        >>> ws = hepfit.Workspace(signal=[0, 1, 8, 1], background=[20, 20, 20, 20])
+        >>> merged = hepfit.binning(ws, 2)
+        >>> round(merged.fine_significance, 2), round(merged.significance, 2)
+        (1.71, 1.38)
+    """
     bare, chosen = _without_data(workspace, channel)
     with located(f"channel {chosen.name!r}"):
         return _binning(bare, chosen, BinMap.rebinning(chosen.edges, by))
@@ -239,11 +267,23 @@ def _has_mc_statistics(sample: Sample) -> bool:
 def best_binning(
     workspace: Workspace, bins: int | None = None, *, floor: float = FLOOR, channel: str | None = None
 ) -> Binning:
-    """The edges, among the present ones, that give the highest expected significance.
+    """Find the edges, among the present ones, that give the highest expected significance.
 
-    Every bin keeps a positive background of at least `floor` effective simulated events. The search is exact for
-    the statistical and MC errors; the result's figures include all systematics. Left out, `bins` is the fewest
-    that come within 1% of what 100 could give.
+    The search covers every subset of the present edges, and keeps a positive background in each bin. It allows for
+    statistical and MC errors, but not for other systematics; the figures in the result include them all. As with
+    `binning`, observed data are not used, and a workspace with free shapes must be blinded first.
+
+    Args:
+        workspace: The model, with at most 20,000 bins in the channel.
+        bins: The number of new bins, at most 100. By default it is the fewest that come within 1% of the significance
+            that up to 100 could give.
+        floor: The fewest effective simulated background events that a bin may hold.
+        channel: The channel whose bins are merged. It is needed if there are several.
+
+    Example:
+        >>> ws = hepfit.Workspace(signal=[0, 1, 8, 1], background=[20, 20, 20, 20])
+        >>> hepfit.best_binning(ws, 3).edges.tolist()
+        [0.0, 2.0, 3.0, 4.0]
     """
     bare, chosen = _without_data(workspace, channel)
     most_bins = min(MOST_BINS, chosen.bins)

@@ -254,9 +254,12 @@ def test_commands(words, key, value, tmp_path, capsys):
 
 def test_the_manual_s_example_runs(capsys):
     page = (Path(__file__).parents[2] / "docs/how-to/counting.md").read_text()
-    (code,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    exec(code, {})
-    assert capsys.readouterr().out.splitlines() == re.findall(r"^print.*# (.*)", code, re.MULTILINE)
+    examples = re.findall(r"```python\n(.*?)```\n\n```text\n(.*?)```", page, re.DOTALL)
+    assert len(examples) == page.count("```python")
+    names = {"ax": Figure().add_subplot()}
+    for code, output in examples:
+        exec(code.replace(".plot(", ".plot(ax, "), names)
+        assert capsys.readouterr().out == output
 
 
 def test_the_limit_includes_the_signals_uncertainty():

@@ -21,36 +21,46 @@ CRITERIA = (*RULES, "observed")
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class BestWindow(Result):
-    """The best of the windows tried. One chosen on the expectation shows nothing of its data."""
+    """The best of the windows that `best_window` tried.
+
+    A window that was chosen on the expectation shows nothing of its data. `plot()` draws the best significance at
+    each width.
+    """
 
     by: str
+    """What the choice was based on: "asimov", "median", "floor" or "observed"."""
     window: Region
-    """The edges used."""
+    """The best window. Its ends are bin edges."""
     width: float
-    """As asked for, before the ends were taken to bin edges."""
+    """The window's width as it was asked for, before its ends were moved to bin edges."""
     signal: float
+    """The number of signal events in the window, at a strength of 1."""
     background: float
+    """The number of background events in the window."""
     background_uncertainty: float
+    """The background's uncertainty, in events."""
     events: float
-    """The count that was judged: the expected one, or with `by="observed"` the data's."""
+    """The count that was judged: the expected one or, with `by="observed"`, that of the data."""
     significance: float | None
-    """With `by="observed"` the global one, which has paid for the choice."""
+    """The significance, in sigma. With `by="observed"` it is the global one, which allows for the choice."""
     local_significance: float | None
+    """The significance of this window alone, as if no other had been tried."""
     look_elsewhere: WindowLookElsewhere | None
+    """With `by="observed"`, the global `p_value`, its `error` and the `trials_factor`. Otherwise it is `None`."""
     windows: int
-    """How many different ones were tried."""
+    """How many different windows were tried."""
     _widths: Array
     _log_p: Array
     _label: str
 
     @property
     def label(self) -> str:
-        """The axis title."""
+        """The title of the axis on which the windows lie."""
         return self._label
 
     @property
     def curve(self) -> tuple[Array, Array]:
-        """The widths, and the best local significance at each. Those without a significance are left out."""
+        """The widths and the best local significance at each, without the widths that have no significance."""
         from scipy.special import ndtri_exp
 
         widest = self._widths.max()
@@ -90,13 +100,31 @@ def best_window(
     toys: int = 100_000,
     rng: Seed = None,
 ) -> BestWindow:
-    """Find the window with the most significant count, the background being known as in `counting`.
+    """Find the window in which a count is most significant.
+
+    The windows keep out of the side-bands, and each holds both signal and background. The background is treated as in
+    `counting`, but side-bands must hold events. The signal is taken at a strength of 1, and need not be linear in the
+    parameter of interest.
 
     Args:
-        by: `"asimov"`, `"median"` or `"floor"` choose on the expectation. `"observed"` chooses on the data, and
-            finds the global significance from `toys` background-only experiments.
-        centre, widths: try windows about this centre; left out, both ends are free. Of equals, the first wins.
-        snap: ends about a centre go to the `"nearest"` bin edge, or `"outwards"`.
+        workspace: The model, which must have a signal.
+        by: `"asimov"`, `"median"` and `"floor"` choose by the expected significance, as `expected` in `counting`
+            defines it. `"observed"` chooses by the data, and uses toys to find the global significance.
+        centre: Try only windows about this value. Without it both ends are free, on up to 150 edges across the bins
+            that hold 99.9% of the sum of s^2 / (s + b), for a signal s and a background b.
+        widths: The widths to try about `centre`; by default there is one for each bin edge. Of windows that are
+            equally good, the first wins.
+        snap: Whether the ends of a window about `centre` move to the `"nearest"` bin edge, or `"outwards"`.
+        channel: The channel to search. It is needed if there are several, unless just one of them has a window.
+        toys: The number of background-only pseudo-experiments for `by="observed"`.
+        rng: The seed or the random generator of the toys.
+
+    Example:
+        >>> edges = [110, 115, 120, 125, 130, 135]
+        >>> ws = hepfit.Workspace(signal=([0.1, 0.5, 3.2, 2.8, 0.1], edges), background=([3, 3, 3, 3, 3], edges))
+        >>> best = hepfit.best_window(ws)
+        >>> print(best.window, round(best.significance, 2))
+        120 to 130 2.15
     """
     choose("criterion", by, CRITERIA)
     toys = checked_toys(toys)

@@ -48,34 +48,59 @@ def describe_background(mean: float, uncertainty: float) -> str:
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Counting(Result):
-    """One count against its background. As in `Significance`, `observed` and `expected` are in sigma."""
+    """The test of one count against its background, as `counting` returns it.
+
+    As in `Significance`, `observed` and `expected` are in sigma. Below, n is the observed count, s the signal and b
+    the background. `plot(log=False)` draws the distribution of the count without and with the signal.
+    """
 
     method: str
+    """How the background is treated: "Poisson", "Poisson, Gaussian background" or "on/off"."""
     window: Region | None
+    """The window whose events were counted, or `None` if there is none."""
     signal: float | None
+    """The number of signal events at a strength of 1, or `None` without a signal."""
     background: float
+    """The number of background events that the test used."""
     background_uncertainty: float
+    """The background's uncertainty, in events."""
     events: Observed[float] = Observed()
+    """The observed count."""
     observed: Observed[float | None] = Observed()
+    """The significance of the data, in sigma. It is negative for a deficit, and `None` where the p-value is 1."""
     p_value: Observed[float] = Observed()
+    """The probability P(N >= n) that the background alone gives at least the observed count."""
     log10_p_value: Observed[float] = Observed()
+    """The base-10 logarithm of the p-value. It stays right where `p_value` underflows to zero."""
     rule: str
-    """How the expected experiment's count was chosen."""
+    """How the count of the expected experiment was chosen: "median", "floor" or "asimov"."""
     expected_events: float | None
+    """The count of the expected experiment, or `None` without a signal."""
     expected: float | None
+    """The significance of the expected experiment, in sigma, or `None` without a signal."""
     expected_p_value: float | None
+    """The p-value of the expected experiment, or `None` without a signal."""
     cl_sb: Observed[float] = Observed()
+    """The probability P(N <= n) with signal and background."""
     cl_b: Observed[float] = Observed()
+    """The probability P(N <= n) with the background alone."""
     cls: Observed[float] = Observed()
-    """At a signal strength of 1."""
+    """The ratio `cl_sb / cl_b`, at a signal strength of 1."""
     cl: float
+    """The confidence level of the limits."""
     upper_limit: Observed[float] = Observed()
-    """On the signal strength; with no signal given, on the number of signal events."""
+    """The observed CLs limit on the signal strength or, without a signal, on the number of signal events."""
     expected_limits: tuple[float, ...]
+    """The five limits that are expected if there is no signal, from -2 to +2 sigma. The median is in the middle."""
     _background: Background
 
     def probabilities(self, counts: Iterable[float], signal: float = 0.0) -> Array:
-        """The probability of a count above each of `counts` and up to the next, with this many signal events."""
+        """Give the distribution of the count: the probability that it is above one of `counts` and at most the next.
+
+        Args:
+            counts: Rising counts. The result has one entry fewer.
+            signal: The number of signal events to add to the background.
+        """
         cumulative = [math.exp(self._background.at_most(n, signal)) for n in counts]
         return np.asarray(np.diff(cumulative).clip(0))
 
@@ -142,19 +167,37 @@ def counting(
     expected: str = "median",
     cl: float = 0.95,
 ) -> Counting:
-    """The p-value P(N >= observed), its expectation with a signal, and the CLs limit.
+    """Test one count: find its p-value, its observed and expected significance, and the CLs upper limit.
 
-    A workspace gives the numbers of its window, with the background as its side-bands and systematics know it.
+    Give either numbers by name, or a workspace. From a workspace, the events in the windows of all channels are
+    summed, and the background comes from a fit to the side-bands. If the window's data are blinded or missing, there
+    are expected results only.
+
+    The p-value is the probability that the background alone gives at least the observed count. A deficit therefore
+    has a negative significance. Counts need not be whole.
+
+    A workspace whose prediction is not linear in the parameter of interest, such as one with `mu = kappa^2`, is
+    refused. Use `significance` and `upper_limit` for it.
 
     Args:
-        background_uncertainty: absolute and Gaussian.
-        sideband_events, sideband_ratio: in place of `background`, the count of a side-band that expects
-            `sideband_ratio` times the window's background.
-        expected: the expected count is the Poisson `"median"` of s + b, its `"floor"`, or for `"asimov"`
-            s + b itself, with the significance from the likelihood ratio.
+        workspace: The model and its data. With a workspace, leave out the next six arguments.
+        observed: The number of events that were counted. Without it there are expected results only.
+        signal: The number of signal events that the model predicts. Without it there is no expected significance,
+            and the limit is on the number of signal events.
+        background: The expected number of background events, which must be positive.
+        background_uncertainty: The Gaussian uncertainty of `background`, in events.
+        sideband_events: The count of a side-band. Give it with `sideband_ratio`, in place of `background`, for the
+            exact on/off test.
+        sideband_ratio: How many times more background the side-band expects than the window.
+        expected: What the expected experiment counts, for a signal s and a background b. `"median"` takes the median
+            of Poisson(s + b), and `"floor"` rounds s + b down. `"asimov"` takes s + b itself, and finds the
+            significance from the likelihood ratio.
+        cl: The confidence level of the limits.
 
-    >>> round(counting(observed=12, background=10).p_value, 4)
-    0.3032
+    Example:
+        >>> count = hepfit.counting(observed=12, background=10)
+        >>> round(count.p_value, 4), round(count.observed, 2)
+        (0.3032, 0.52)
     """
     choose("kind of expectation", expected, RULES)
     given = {

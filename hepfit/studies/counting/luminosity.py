@@ -69,17 +69,27 @@ class _Projection:
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class DiscoveryLuminosity(Result):
+    """The luminosity at which a discovery is expected, as `discovery_luminosity` returns it.
+
+    `plot()` draws the expected significance against the luminosity.
+    """
+
     factor: float
-    """On the luminosity of the workspace."""
+    """The luminosity that is needed, as a multiple of the workspace's."""
     target: float
+    """The significance that was to be reached, in sigma."""
     significance: float
-    """Expected at `factor`. A whole count overshoots the target."""
+    """The expected significance at `factor`. With whole counts it overshoots the target."""
     present_significance: float
+    """The expected significance at the workspace's own luminosity."""
     statistic: str
+    """What was tested: "profile", "simple" or "count"."""
     rule: str
+    """How the expected experiment was chosen: "asimov", "median" or "floor"."""
     window: Region | None
+    """The window that is counted at `factor`, or `None` for a test of all bins."""
     width: float | None
-    """Of an optimised window, as asked for."""
+    """The width of an optimised window, before its ends were moved to bin edges. Otherwise it is `None`."""
     _projection: _Projection
 
     @cached_property
@@ -117,15 +127,31 @@ def discovery_luminosity(
     snap: str = "nearest",
     channel: str | None = None,
 ) -> DiscoveryLuminosity:
-    """The least factor for `workspace.scale_luminosity` at which the expected significance reaches `target`.
+    """Find how many times more luminosity is needed for the expected significance to reach a target.
 
-    Like every projection it starts from the nominal prediction, and keeps relative uncertainties.
+    The result's `factor` is the argument of `workspace.scale_luminosity` that reaches it. The projection starts from
+    the nominal prediction (pre-fit), not from a fit to the data. The signal is taken at a strength of 1, and need not
+    be linear in the parameter of interest. Side-bands grow with the luminosity, and relative uncertainties stay as
+    they are. If those keep the significance below the target, the error message says how high it can get.
 
     Args:
-        statistic: `"profile"` or `"simple"` for the full fit, or `"count"` for the count in the window.
-        expected: `"asimov"`, the `"median"`, or for a count `"floor"`.
-        optimise: choose the count's window afresh at each luminosity, as `best_window` does with the
-            remaining arguments. Giving any of them implies it.
+        workspace: The model at its present luminosity.
+        target: The significance to reach, in sigma.
+        statistic: `"profile"` tests all bins with the profile likelihood ratio q0. `"simple"` tests all bins with the
+            nuisance parameters held. `"count"` tests the count in the window.
+        expected: The expected experiment: `"asimov"`, `"median"` or, for a count, `"floor"`; see `counting`. The
+            median of `"profile"` is found as `significance` finds it, and that of `"simple"` is exact.
+        optimise: For a count, choose the best window afresh at each luminosity. Giving any of the arguments below
+            turns this on.
+        centre: The centre of the windows to try, as for `best_window`.
+        widths: The widths to try about the centre, as for `best_window`.
+        snap: How the windows' ends move to bin edges, as for `best_window`.
+        channel: The channel in which to choose the window, as for `best_window`.
+
+    Example:
+        >>> ws = hepfit.Workspace(signal=[6], background=[6])
+        >>> round(hepfit.discovery_luminosity(ws).factor, 1)
+        5.4
     """
     workspace = checked_workspace(workspace)
     choose("statistic", statistic, TESTS)

@@ -95,13 +95,25 @@ CONSTRUCTIONS: dict[str, Callable[[float, float, float], Ends]] = {
 def poisson_interval(
     n: float | Workspace, *, cl: float = ONE_SIGMA, method: str = "garwood", background: float | None = None
 ) -> Interval:
-    """The interval for the mean number of signal events, given a count and a known background.
+    """Find the interval for the mean number of signal events, from a count and a known background.
 
-    A workspace gives its window's count and, unless `background` is given, its background. `"garwood"` and
-    `"feldman_cousins"` cover at least `cl`; the others need not.
+    The methods `"garwood"` and `"feldman_cousins"` cover: whatever the true mean is, their intervals contain it in at
+    least the share `cl` of experiments. The others need not. The interval is in events, not in signal strength.
 
-    >>> str(poisson_interval(3))
-    '3.0 +2.9 -1.6'
+    Args:
+        n: The count, or a workspace, whose window then gives the count and the background.
+        cl: The confidence level; by default one sigma (68.3%).
+        method: `"garwood"` is the classical central interval. Far below the background it is empty, with a warning.
+            `"likelihood_ratio"` follows the rise of -2 ln L. `"bayes_central"` and `"bayes_shortest"` are credible
+            intervals for a flat prior. `"feldman_cousins"` is the unified interval.
+        background: The expected number of background events; by default 0, or the workspace's. The uncertainty of a
+            workspace's background is left out, with a warning.
+
+    Example:
+        >>> print(hepfit.poisson_interval(3))
+        3.0 +2.9 -1.6
+        >>> round(hepfit.poisson_interval(0, background=3, cl=0.9, method="feldman_cousins").upper, 2)
+        1.08
     """
     choose("method", method, CONSTRUCTIONS)
     cl = checked_cl(cl)

@@ -28,12 +28,17 @@ class WindowLookElsewhere(Result):
     """How often the background alone gives, in any of the windows, an excess like the data's best."""
 
     p_value: float
+    """The global p-value."""
     error: float
+    """The uncertainty of the global p-value that comes from the number of toys."""
     significance: float | None
+    """The global significance, in sigma."""
     trials_factor: float
-    """The global over the local p-value."""
+    """The global p-value divided by the local one."""
     toys: int
+    """The number of toys that were drawn."""
     seed: int
+    """The seed with which they were drawn."""
 
     def _table(self) -> Table:
         rows = [

@@ -40,14 +40,19 @@ class ConstantTest(Result):
     """The curve against a constant efficiency: -2 ln of their likelihood ratio, or for bare ratios F."""
 
     statistic: float
+    """The value of the test statistic."""
     ndof: int
+    """How many more free parameters the curve has than a constant."""
     p_value: float
+    """The probability of a statistic at least this high if the efficiency is constant."""
     method: str
+    """Which statistic was used: "likelihood ratio" or "F"."""
 
     def __str__(self) -> str:
         return str(self.cell())
 
     def cell(self) -> Cell:
+        """Give the result of the test as one cell of a table."""
         return phrase(
             "p = {p} ({method} = {statistic})",
             p=number(self.p_value, 2),
@@ -61,15 +66,20 @@ class ConstantTest(Result):
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class EfficiencyFit(PointsFit):
-    """A turn-on curve. Its `width` is negative where it falls."""
+    """The fit of an efficiency curve, as `efficiency_fit` returns it.
+
+    It is a `Fit`. The built-in curves have the parameters `midpoint`, `width` and `plateau`, and the width of a
+    falling curve is negative. `band()` stays between 0 and 1. `plot()` draws the points and the curve.
+    """
 
     method: str
-    """Either "binomial", or "ratios" where the totals are unknown."""
+    """How the curve was fitted: "binomial", or "ratios" where the totals are unknown."""
     constant_test: ConstantTest | None
+    """The test against a constant efficiency, by the likelihood ratio or, for bare ratios, by F."""
 
     @property
     def points(self) -> CurveBand:
-        """The efficiencies with one-sigma Clopper-Pearson intervals; bare ratios with their scatter."""
+        """The efficiencies with one-sigma Clopper-Pearson intervals, or bare ratios with their scatter."""
         from scipy.special import betaincinv
 
         trials = self._measurements
@@ -196,15 +206,34 @@ def efficiency_fit(
     bounds: Mapping[str, Any] | None = None,
     fixed: Any = None,
 ) -> EfficiencyFit:
-    """Fit a turn-on curve, rising or falling, to `passed` out of `total` events at each x.
+    """Fit a turn-on curve, rising or falling, to the share of events that pass a selection.
 
-    It also takes two histograms (passed, total) or one TEfficiency, which may be weighted, and over whose bins
-    the curve is averaged; or x and bare ratios, which are fitted by least squares with errors from their scatter.
+    | Call | Fit |
+    |---|---|
+    | `efficiency_fit(x, passed, total)` | A binomial fit of whole counts. Points without events are left out |
+    | `efficiency_fit(passed, total)` | A binomial fit of two histograms, with the curve averaged over each bin |
+    | `efficiency_fit("file.root:name")` | The same, for the two histograms of a ROOT TEfficiency |
+    | `efficiency_fit(x, ratios)` | Least squares with equal weights, and errors from the scatter |
+
+    Weighted histograms need their variances. The errors of a fit to bare ratios hold only if all ratios are equally
+    precise. A step with fewer than two points on its slope has no measurable width, so its fit is not valid. Nor is
+    the fit of an exactly flat efficiency.
 
     Args:
-        model: "sigmoid", plateau / (1 + exp(-z)), or "erf", plateau * Phi(z), with z = (x - midpoint) / width;
-            or a formula or function, as for `least_squares`, whose `start`, `bounds` and `fixed` these are too.
-        plateau: `True` fits it, and a number holds it there in place of 1.
+        x: The position of each point, or the first argument of another call in the table.
+        passed: The number of events that passed at each point, or the second argument of another call in the table.
+        total: The number of all events at each point.
+        model: With z = (x - midpoint) / width, `"sigmoid"` is plateau / (1 + exp(-z)), and `"erf"` is plateau times
+            the normal distribution function of z. A formula or a Python function also serves, as in `least_squares`.
+        plateau: The plateau of a built-in curve is 1 by default. `True` fits it, and a number holds it at that value.
+        start: Starting values by name, as for `least_squares`.
+        bounds: Bounds by name, as for `least_squares`.
+        fixed: The parameters to hold, as for `least_squares`.
+
+    Example:
+        >>> fit = hepfit.efficiency_fit([10, 15, 20, 25, 30, 40], [0, 9, 46, 83, 93, 95], [100] * 6, plateau=True)
+        >>> round(fit["midpoint"].value, 1), round(fit["plateau"].value, 2)
+        (20.2, 0.94)
     """
     measured = read_trials(x, passed, total)
     is_built_in = isinstance(model, str) and model.isidentifier()

@@ -24,18 +24,27 @@ class Anova(Result):
     """
 
     ss_regression: float
+    """The part of the sum of squares about the mean of y that the curve explains."""
     ss_residual: float
+    """The sum of the squared distances of the points from the curve."""
     df_regression: int
+    """The number of free parameters less one."""
     df_residual: int
+    """The number of points less the number of free parameters."""
     ms_residual: float
+    """The mean square `ss_residual / df_residual`, which estimates the variance of one point."""
     r_squared: float
+    """The share of the sum of squares about the mean that the curve explains."""
     f: float | None
+    """The F statistic of the curve against a constant."""
     p_value: float | None
+    """The probability of an F at least this high if y does not depend on x."""
 
     def __str__(self) -> str:
         return str(self.cell())
 
     def cell(self) -> Cell:
+        """Give the result of the F-test as one cell of a table."""
         if self.f is None:
             return Cell("not testable: one parameter")
         degrees = f"{self.df_regression} and {self.df_residual} degrees of freedom"
@@ -97,18 +106,26 @@ def fit_with_scatter(curve: PlacedShape, measured: Measurements, pois: Sequence[
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class LeastSquaresFit(PointsFit):
-    """A least-squares fit. Where the scatter gave the errors it has `scatter` and `anova`, and no goodness of fit."""
+    """A least-squares fit, as `least_squares` returns it.
+
+    It is a `Fit`, so `fit[name]`, `covariance`, `hepfit.interval` and `hepfit.scan` work. If the errors came from the
+    scatter of the points, it has `scatter` and `anova`, and no goodness of fit. `plot()` draws the points and the
+    curve.
+    """
 
     scatter: float | None = None
+    """The common error of a point, as estimated from the scatter. It is `None` if errors were given."""
     anova: Anova | None = None
+    """The analysis of variance, with the F-test against a constant. It is `None` if errors were given."""
 
     @property
     def chi2(self) -> float:
+        """The chi-squared at the minimum."""
         return self.twice_nll
 
     @property
     def p_value(self) -> float | None:
-        """Of the chi2 test, where there is one."""
+        """The p-value of the chi-squared test, or `None` if there is no goodness of fit."""
         return self.goodness_of_fit.p_value if self.goodness_of_fit else None
 
     def _table(self) -> Table:
@@ -130,14 +147,29 @@ def least_squares(
     bounds: Mapping[str, Any] | None = None,
     fixed: Any = None,
 ) -> LeastSquaresFit:
-    """Minimise chi2 = sum(((y - model(x)) / error)^2).
+    """Fit a curve to points by minimising chi2 = sum(((y - model(x)) / error)^2).
+
+    The fit finds the minimum that its start leads to, so give `start` for a model that has several. The parameters of
+    a Python function may start many powers of ten from their values, as long as changing one at a time improves the
+    fit. Otherwise give starts of the right size. Points that numpy masks are left out.
 
     Args:
-        error: one for each point, or one for all. With `None` the scatter about the curve estimates a common one.
-        model: a formula such as "a + b * x", a built-in shape, or a function `model(x, a, b, ...)`.
-        start: by name. The rest start at 1, at the function's defaults, or for a built-in shape from the data.
-        bounds: by name, as (lower, upper); `None` is no bound.
-        fixed: {name: value}, or the names to hold at their starts.
+        x: The position of each point.
+        y: The measured value at each point.
+        error: The error of y: one number for all points, or one for each. With `None`, a common error is estimated
+            from the scatter about the curve. An error of zero is refused; for counts, use `binned_fit`.
+        model: A formula such as `"a * exp(-x / b)"`, which is used as it stands. Or a built-in shape, by name or as a
+            `Shape`, whose area between the least and the greatest x is the parameter `events`. Or a Python function
+            `model(x, a, b, ...)`, which iminuit minimises.
+        start: Starting values by name, as in `{"a": 2}`. Other parameters start at 1, or at a function's default
+            values. Those of a built-in shape are estimated from the points.
+        bounds: Bounds by name, as in `{"b": (0, None)}`, where `None` leaves that side open.
+        fixed: The parameters to hold: values by name, as in `{"a": 1}`, or a list of names to hold at their starts.
+
+    Example:
+        >>> fit = hepfit.least_squares([0, 1, 2, 3, 4], [1.1, 2.9, 5.2, 6.8, 9.1], 0.2, "a + b * x")
+        >>> round(fit["b"].value, 2), round(fit.chi2, 1), fit.ndof
+        (1.99, 2.7, 3)
     """
     if callable(error) or isinstance(error, str):
         raise HepfitError("the third argument is the error; with none, write least_squares(x, y, None, model)")

@@ -31,9 +31,13 @@ class CurveBand(NamedTuple):
     """Values against x, with the ends of their intervals."""
 
     x: Array
+    """The places on the axis."""
     value: Array
+    """The value at each place."""
     lower: Array
+    """The lower end of each value's interval."""
     upper: Array
+    """The upper end of each value's interval."""
 
 
 def require_points(good: Mask, values: Array, what: str, problem: str) -> None:
@@ -74,6 +78,7 @@ class PointsFit(Fit):
     is_of_workspace = False
 
     ndof: int
+    """The degrees of freedom: the number of points less the number of free, unconstrained parameters."""
     _curve: PlacedShape
     _measurements: Measurements
     _predicted: Array
@@ -83,7 +88,7 @@ class PointsFit(Fit):
         return np.array(self._curve.starting(dict(zip(self, point.tolist(), strict=True))).heights(x))
 
     def curve(self, x: Any) -> Array:
-        """The fitted model at these x."""
+        """Give the value of the fitted model at each of `x`."""
         if not self.valid:
             raise FitError(f"the fit has no curve: {self.reason}")
         (x,) = columns({"x": x})
@@ -92,7 +97,15 @@ class PointsFit(Fit):
         return y
 
     def band(self, x: Any = None, *, cl: float = ONE_SIGMA) -> CurveBand:
-        """The curve with its pointwise interval, by linear propagation. `x` defaults to the points' range."""
+        """Give the fitted curve with its uncertainty, as the arrays `x`, `value`, `lower` and `upper`.
+
+        The errors of the parameters are propagated linearly. The interval holds for each x by itself, not for the
+        whole curve at once.
+
+        Args:
+            x: Where to evaluate the curve; by default at 400 places across the range of the points.
+            cl: The confidence level; by default one sigma (68.3%).
+        """
         if x is None:
             x = np.linspace(*self._curve.span, BAND_POINTS)
             x = x[np.isfinite(self._heights(x, self.point))]
@@ -106,19 +119,20 @@ class PointsFit(Fit):
 
     @property
     def points(self) -> CurveBand:
-        """The data, with the ends of their error bars."""
+        """The data and the ends of their error bars, as the arrays `x`, `value`, `lower` and `upper`."""
         measured = self._measurements
         errors = measured.spread(measured.y)
         return CurveBand(measured.x, measured.y, measured.y - errors, measured.y + errors)
 
     @property
     def pulls(self) -> Array:
-        """Each point's distance from the curve, in the standard deviations expected of it."""
+        """Each point's distance from the curve, in units of the standard deviation that is expected of it."""
         if not self.valid:
             raise FitError(f"the fit has no curve: {self.reason}")
         return (self._measurements.y - self._predicted) / self._measurements.spread(self._predicted)
 
     def refused(self, reason: str) -> Self:
+        """Give a copy of this fit that is marked as not valid, for this `reason`."""
         minimum = replace(self._minimum, failure=reason, inverse=None)
         warnings = (f"the fit is not valid: {reason}",)
         return replace(self, valid=False, reason=reason, warnings=warnings, _minimum=minimum)

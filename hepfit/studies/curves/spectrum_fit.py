@@ -37,13 +37,17 @@ class ComponentSignificance(Result):
     """The likelihood ratio of a fit to the fit without one component, by the asymptotic formula."""
 
     component: str
+    """The name of the component that was tested."""
     observed: float
-    """In sigma; zero for a deficit."""
+    """The significance, in sigma. It is zero for a deficit."""
     p_value: float
+    """The p-value that belongs to this significance."""
     log10_p_value: float
+    """The base-10 logarithm of the p-value."""
     local: bool
     """Whether the component has free parameters of its own, whose freedom the p-value does not allow for."""
     method: str = "asymptotic"
+    """How the p-value was found, which is always "asymptotic"."""
 
     def _table(self) -> Table:
         p = p_value_cell(self.p_value, self.log10_p_value)
@@ -53,19 +57,36 @@ class ComponentSignificance(Result):
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class SpectrumFit(Fit):
-    """The fit of a spectrum. Yields and fractions refer to the whole range, also in a fit of side-bands."""
+    """The fit of one spectrum, as `unbinned_fit` and `binned_fit` return it.
+
+    It is a `Fit`, so `fit[name]`, `covariance`, `hepfit.interval`, `hepfit.scan` and `hepfit.yields` work. Only a
+    binned fit has a `goodness_of_fit`. Yields and fractions refer to the whole range, also in a fit of side-bands.
+
+    `plot(bins=, log=, label=)` draws the data, the fit and the pulls. `bins` is the number of bins in which unbinned
+    events are shown, and `label` is the title of the axis. The error bars are Garwood's asymmetric intervals or, for
+    weighted events, the root of the summed squared weights.
+    """
 
     is_of_workspace = False
 
     extended: bool
+    """Whether each component has a yield, in place of a fraction."""
     weighted: bool
+    """Whether the events have weights."""
     range: tuple[float, float]
+    """The ends of the range over which the densities are normalised."""
     outside: float
-    """The events that lay outside the range, and were left out."""
+    """The number of events that lay outside the range, and were left out."""
     _form: SpectrumForm
 
     def expected(self, edges: Any) -> dict[str, Array]:
-        """Each component's events in these bins. A plain fit is scaled to the events that it was given."""
+        """Give each component's fitted number of events in some bins, by the component's name.
+
+        A fit that is not extended is scaled to the events that it was given.
+
+        Args:
+            edges: Two or more rising edges within the range. They may lie between the side-bands.
+        """
         edges, form, values = numbers(edges, "edges"), self._form, self.values
         if len(edges) < 2 or not (np.diff(edges) > 0).all() or edges[0] < self.range[0] or edges[-1] > self.range[1]:
             raise HepfitError(f"give two or more rising edges within the range, {form.data.span}, not {edges}")
@@ -77,7 +98,15 @@ class SpectrumFit(Fit):
         return expected
 
     def significance(self, component: str) -> ComponentSignificance:
-        """sqrt(-2 ln (L without the component / L)), with all else refitted."""
+        """Find the significance of one component, by fitting again without it.
+
+        The result has `observed`, which is sqrt(-2 ln (L without the component / L)), and its `p_value` by the
+        asymptotic formula. If the component has a free position or shape, `local` is true and a warning says so.
+        `mass_scan` gives a global significance.
+
+        Args:
+            component: The component's name in the model, such as `"signal"`.
+        """
         form = self._form
         if len(form.shapes) < 2:
             raise HepfitError("a significance needs a mixture, such as {'signal': ..., 'background': ...}")
@@ -248,17 +277,35 @@ def unbinned_fit(
     sidebands: Any = None,
     start: Any = None,
 ) -> SpectrumFit:
-    """Fit a density to events by maximum likelihood.
+    """Fit a density to a list of events by maximum likelihood.
+
+    Every density is normalised over the range. In a mixture, the parameters of a built-in shape get the component's
+    name as a prefix, as in `signal_mass`. Events and weights that numpy masks are left out.
+
+    Yields and fractions refer to the whole range, and stop at zero. Where the data leave the total uncertain, as
+    side-bands, masked bins and subtracted spectra do, a fit that is not extended has it as the parameter `events`.
 
     Args:
-        events: one number for each event.
-        model: a built-in shape's name, a formula in `x`, a `Shape`, a Python function `f(x, a, b, ...)`, or
-            `{name: one of these}` for a mixture. Each is normalised over the range.
-        range: the ends between which events were collected; by default those of the side-bands, or of the events.
-        weights: one for each event. Errors are then the sandwich estimate.
-        extended: fit yields, in place of fractions.
-        sidebands: pairs of ends. Only the events in them are looked at.
-        start: by name, a number or a dict of `start`, `bounds`, `fixed` and `constraint`.
+        events: One number for each event.
+        model: A built-in shape, by name or as a `Shape`; a formula in `x`, such as `"exp(-x / tau)"`; a Python
+            function `f(x, a, b, ...)` of an array `x`, which iminuit minimises, and whose default values are starts;
+            or, for a mixture, a dict of any of these by name.
+        range: The ends between which events were collected. Events outside are left out, with a warning, and counted
+            in the result's `outside`. The default is the outer ends of the side-bands or, with a warning, the
+            outermost events.
+        weights: One weight for each event, which may be negative. The errors then allow for the weights.
+        extended: If true, each component has a yield, such as `signal_events`, or `events` if it is the only one.
+            Otherwise each but the last has a fraction, such as `signal_fraction`, and the last has the rest.
+        sidebands: Pairs of ends. Only the events between them are looked at, and the result's `expected` predicts any
+            other part of the range.
+        start: Settings by parameter name: a starting value, or a dict of `start`, `bounds`, `fixed` and `constraint`.
+
+    Example:
+        >>> import numpy as np
+        >>> masses = np.random.default_rng(1).normal(125, 2, 500)
+        >>> fit = hepfit.unbinned_fit(masses, "gaussian", range=(110, 140))
+        >>> round(fit["mass"].value, 1), round(fit["sigma"].value, 1)
+        (124.9, 1.8)
     """
     data = SpectrumData.of_events(events, weights, range, sidebands)
     notes = []
@@ -269,9 +316,25 @@ def unbinned_fit(
 
 @checks_options
 def binned_fit(histogram: Any, model: Any, *, extended: bool = False, start: Any = None) -> SpectrumFit:
-    """Fit a density, integrated over each bin, to a histogram: multinomial, or Poisson if `extended`.
+    """Fit a density to a histogram by maximum likelihood.
 
-    `model` and `start` are as for `unbinned_fit`. Variances that differ from the contents mean weighted events.
+    The density is normalised over the histogram's range and integrated over each bin. Bins that numpy masks are left
+    out. The parameters are named as in `unbinned_fit`.
+
+    A histogram counts as weighted if its variances differ from its contents. It counts as subtracted if some bin lies
+    less than its error above zero, which takes negative weights; its sum may then be negative.
+
+    Args:
+        histogram: The histogram, in any form that a workspace takes, such as the pair `(counts, edges)`.
+        model: A shape, a formula, a Python function or a mixture, as for `unbinned_fit`.
+        extended: If true, the fit has yields and a Poisson likelihood. Otherwise it has fractions and a multinomial
+            likelihood.
+        start: Settings by parameter name, as for `unbinned_fit`.
+
+    Example:
+        >>> fit = hepfit.binned_fit(([100, 61, 37, 22], [0, 1, 2, 3, 4]), "exp(-x / tau)")
+        >>> round(fit["tau"].value, 1)
+        2.0
     """
     with located("the histogram"):
         data = SpectrumData.of_histogram(histogram)

@@ -22,11 +22,30 @@ MOST_CONDITION = 1e10
 
 @checks_options
 def sweights(fit: ProblemSource, x: ArrayLike, *, channel: str | None = None) -> dict[str, Array]:
-    """For each sample of an unbinned channel, the weights of the events at `x`, in their order.
+    """Find the sWeights of events: for each sample of an unbinned channel, one weight for each event.
 
-    A histogram with one sample's weights shows that sample alone, in any variable that is independent of `x` within
-    each sample. The shapes are those of the fit. The yields are fitted again with the shapes held, free of all bounds
-    and constraints, as the method needs. An event outside the fitted range has the weight 0.
+    A histogram of another variable, filled with one sample's weights, shows that sample alone. This holds if, within
+    each sample, that variable is independent of `x`.
+
+    The shapes are those of the fit. The yields are fitted again with the shapes held and without bounds or
+    constraints, as the method needs. So a sample's weights add up to its yield in that fit, and an event's weights
+    add up to 1. The channel must have one observable, and no weights, veto, mask or blinding.
+
+    Args:
+        fit: A workspace, its fit, or the result of `unbinned_fit`. Its model may not hold Python functions.
+        x: The fitted observable of the events, in the order in which you want their weights. An event outside the
+            fitted range gets the weight 0.
+        channel: The unbinned channel. It is needed if there are several channels.
+
+    Example:
+        >>> import numpy as np
+        >>> rng = np.random.default_rng(1)
+        >>> masses = np.append(rng.normal(125, 2, 100), rng.uniform(100, 160, 300))
+        >>> model = {"signal": hepfit.Shape("gaussian", mass=125, sigma=2), "background": "exponential"}
+        >>> fit = hepfit.unbinned_fit(masses, model, range=(100, 160), extended=True)
+        >>> weights = hepfit.sweights(fit, masses)["signal"]
+        >>> round(float(weights.sum())) == round(fit["signal_events"].value)
+        True
     """
     from hepfit.likelihood.compiled import CompiledLikelihood
 

@@ -14,21 +14,31 @@ FLAG = 2.0
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class BinningBias(Result):
-    """Each bin's `shift` from the flat fit to that with hats, against the flat fit's `error`."""
+    """The comparison of an unfolding with flat bins and one with hats, as `Unfolding.binning_bias` returns it.
+
+    `plot(label=)` draws both fits and, below them, each bin's shift in units of its error.
+    """
 
     bins: tuple[str, ...]
+    """The name of each bin."""
     edges: Array
+    """The edges of the bins."""
     log: bool
+    """Whether the components are flat, or hats, in the logarithm of the true value."""
     flat: Array
+    """The fractions from the fit with flat bins."""
     hat: Array
+    """The fractions from the fit with hats."""
     shift: Array
+    """The difference `hat - flat`, which measures the bias of flat bins."""
     error: Array
+    """The errors of the fit with flat bins."""
     z: tuple[float | None, ...]
-    """shift / error; `None` for a bin that is held at zero."""
+    """Each bin's `shift / error`, or `None` for a bin that is fitted at zero."""
     n_crit: tuple[float | None, ...]
-    """N / z^2, the number of events at which the bias equals the error; `None` unless the bin is flagged."""
+    """For a flagged bin, the number of events at which the bias equals the error, N / z^2; otherwise `None`."""
     flagged: tuple[int, ...]
-    """The bins with |z| > 2."""
+    """The indices of the bins with |z| > 2."""
 
     def _table(self) -> Table:
         rows = []

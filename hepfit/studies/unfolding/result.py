@@ -28,8 +28,11 @@ class Derived(Result):
     """Functions of the fractions, with their covariance to first order."""
 
     values: Array
+    """The value of each function."""
     errors: Array
+    """The error of each value."""
     covariance: Array
+    """The covariance matrix of the values."""
 
     def _table(self) -> Table:
         rows = []
@@ -40,24 +43,32 @@ class Derived(Result):
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Unfolding(Result):
-    """The true spectrum's fraction in each bin. Components that are fitted at zero are held for the covariance."""
+    """An unfolded spectrum, as `unfold` returns it: the fraction of the true values that lies in each bin.
+
+    `plot(label=)` draws the fractions, and upper limits for the bins that are fitted at zero.
+    """
 
     bins: tuple[str, ...]
+    """The name of each bin or category."""
     edges: Array | None
-    """`None` for categories."""
+    """The edges of the bins, or `None` for categories."""
     fractions: Array
+    """The fraction of the true spectrum in each bin, with hats too. The fractions sum to 1."""
     errors: Array
+    """The error of each fraction. Near zero, prefer `interval`."""
     covariance: Array
+    """The covariance matrix of the fractions. Components that are fitted at zero are held there for it."""
     support: Array
-    """The weight of the events, each shared among the bins in proportion to its likelihood."""
+    """The events behind each bin, when each event's weight is shared among the bins by its likelihood in them."""
     unsupported: tuple[int, ...]
-    """The bins whose support is below 1."""
+    """The indices of the bins whose support is below 1. They give a warning."""
     outside: int
-    """The number of events that are measured beyond the edges."""
+    """The number of events that are measured outside the edges."""
     _fit: MixtureFit
 
     @property
     def components(self) -> Components:
+        """The flat bins or hats of which the fitted spectrum is a sum."""
         return self._fit.components
 
     def _index(self, which: int | str) -> int:
@@ -69,7 +80,14 @@ class Unfolding(Result):
         return int(which)
 
     def interval(self, which: int | str, *, cl: float = ONE_SIGMA) -> Interval:
-        """A bin's profile-likelihood interval, in which all others, even those at zero, are refitted."""
+        """Find the profile-likelihood interval of one bin's fraction.
+
+        All other bins are fitted again, even those at zero. Near zero, this is more reliable than `errors`.
+
+        Args:
+            which: The bin's index, from 0, or its name.
+            cl: The confidence level; by default one sigma (68.3%).
+        """
         index = self._index(which)
         sigmas = central_sigmas(cl)
         lower = self._fit.end(index, -sigmas)
@@ -85,16 +103,27 @@ class Unfolding(Result):
         )
 
     def upper_limit(self, which: int | str, *, cl: float = 0.95) -> float:
-        """The upper end of a bin's profile interval. Like CLs, it takes 3.84 for the rise at 95%."""
+        """Find the upper limit on one bin's fraction, which is the upper end of its `interval`.
+
+        At 95%, that is where -2 ln L has risen by 3.84, as for a CLs limit.
+
+        Args:
+            which: The bin's index, from 0, or its name.
+            cl: The confidence level.
+        """
         return self._fit.end(self._index(which), central_sigmas(checked_cl(cl))).position
 
     @cached_property
     def upper_limits(self) -> dict[int, float]:
-        """The 95% limits of the bins that are fitted at zero."""
+        """The 95% upper limits of the bins that are fitted at zero, by the bin's index."""
         return {k: self.upper_limit(k) for k in np.flatnonzero(self.fractions == 0).tolist()}
 
     def propagate(self, function: Callable[[Array], ArrayLike]) -> Derived:
-        """A function of the fractions, which gives a number or a list, with errors from the full covariance."""
+        """Give the `values`, `errors` and `covariance` of any function of the fractions, to first order.
+
+        Args:
+            function: It takes the array of fractions, and returns a number or a list of numbers.
+        """
 
         def at(fractions: Array) -> Array:
             values = numbers(function(fractions), "the function's value")
@@ -106,7 +135,11 @@ class Unfolding(Result):
         return Derived(values=found.values, errors=found.errors, covariance=found.covariance)
 
     def rebin(self, by: int | Sequence[float] | Array) -> Derived:
-        """The fractions with `by` bins merged into one, or between the edges `by`."""
+        """Give the `values`, `errors` and `covariance` of the fractions in merged bins.
+
+        Args:
+            by: How many neighbouring bins to merge into one, or the edges to keep.
+        """
         return self.propagate(BinMap.rebinning(self.components.edges, by).values)
 
     def score(
@@ -118,7 +151,17 @@ class Unfolding(Result):
         grid: ArrayLike | None = None,
         weights: ArrayLike | None = None,
     ) -> float:
-        """The mean ln L of held-out events. Of two binnings, the higher score on the same events predicts better."""
+        """Give the mean ln L of events that were kept out of the fit.
+
+        Of two binnings, the one with the higher score on the same events predicts better.
+
+        Args:
+            measured: The measured value of each of these events.
+            error: Their Gaussian errors: one for all, or one for each.
+            likelihoods: A table in place of `measured` and `error`, as for `unfold`.
+            grid: The true values to which the table's columns belong, as for `unfold`.
+            weights: One weight for each of these events.
+        """
         from scipy.special import logsumexp
 
         with located("the held-out events"):
@@ -132,7 +175,11 @@ class Unfolding(Result):
         return float(np.average(logsumexp(logs, axis=1), weights=events.used_weights))
 
     def binning_bias(self) -> BinningBias:
-        """Fit with flat components and with hats, and compare. Smearing turns a slope within a bin into a bias."""
+        """Measure the bias of flat bins, by comparing the fit with flat bins and the fit with hats.
+
+        The result has each bin's `shift` between the two. The bins that shift by more than twice their error are
+        `flagged`, and give a warning.
+        """
         own = self._fit
         with located("the binning-bias check"):
             other = MixtureFit(own.events, replace(own.components, hats=not own.components.hats), own.smoothness)
@@ -141,6 +188,7 @@ class Unfolding(Result):
         return compare(flat=own, hats=other).announced()
 
     def to_dict(self) -> dict[str, Any]:
+        """Give the result as plain values for JSON. `upper_limits` is a list, with `None` for bins above zero."""
         return super().to_dict() | {"upper_limits": [self.upper_limits.get(k) for k in range(len(self.bins))]}
 
     def _table(self) -> Table:

@@ -37,15 +37,39 @@ def unfold(
     grid: ArrayLike | None = None,
     categories: Iterable[str] | None = None,
 ) -> Unfolding:
-    """The fractions rho >= 0 of the true spectrum that maximise ln L = sum_i w_i ln sum_k L_ik rho_k.
+    """Find the true spectrum behind smeared measurements, as the fraction of the events in each bin.
 
-    L_ik is event i's likelihood averaged over component k: `"flat"` in its bin or a `"hat"`, in z or with
-    `log` in ln z. It comes from `measured` and its Gaussian `error`, or from a table of `likelihoods` with
-    a line an event and a column for each bin, each of the `categories`, or each point of a `grid`.
-    `smoothness` / 2 times the sum of the fractions' squared second differences is taken from ln L.
+    The fit maximises the likelihood of the single events, with fractions that are not negative and sum to 1. Describe
+    the events either by `measured` and `error`, or by a table of `likelihoods`.
 
-    Every true value is taken to lie within the edges. The errors leave out the bias of the components'
-    shape, which `binning_bias()` measures.
+    Every true value is taken to lie within the edges, and events that are measured outside them give a warning. Bins
+    that the events cannot tell apart raise `FitError`. The errors leave out the bias that comes from the spectrum's
+    shape within a bin, which the result's `binning_bias()` measures. A million events in 12 bins take about 1.2 GB of
+    memory.
+
+    Args:
+        measured: The measured value of each event.
+        error: The Gaussian error of the measurements: one for all events, or one for each.
+        edges: The edges of the bins of the true value z. Leave them out only for categories.
+        weights: One weight for each event. None may be negative.
+        components: `"flat"` takes the spectrum to be constant within each bin. `"hat"` builds it from triangles that
+            peak at the bin centres, so that it can slope.
+        log: If true, the components are flat, or hats, in ln z. The errors stay Gaussian in z.
+        smoothness: The strength of a penalty on the second differences of the fractions. A second difference of
+            1 / sqrt(smoothness) costs as much as one sigma, and 0 turns the penalty off.
+        likelihoods: A table with a row for each event, and a column for each point of `grid`. Without a grid, it has
+            a column for each category, or for each bin with the likelihood averaged over that bin. Neither hats nor
+            `binning_bias()` are then possible.
+        grid: The true values to which the columns belong. It must cover the edges, and the table is interpolated
+            linearly between its points.
+        categories: The names of the columns, for a table without edges. By default they are numbered.
+
+    Example:
+        >>> import numpy as np
+        >>> rng = np.random.default_rng(1)
+        >>> measured = rng.uniform(0, 2, 1000) + rng.normal(0, 0.1, 1000)
+        >>> hepfit.unfold(measured, 0.1, [0, 1, 2]).fractions.round(1).tolist()
+        [0.5, 0.5]
     """
     choose("kind of components", components, ("flat", "hat"))
     if finite(smoothness, "smoothness") < 0:
