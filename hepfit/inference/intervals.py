@@ -38,14 +38,29 @@ def interval(
     rng: Seed = None,
     **run: Unpack[RunOptions],
 ) -> Interval:
-    """The confidence interval of a parameter, by default the one of interest, or of a formula such as "a / b".
+    """Find the confidence interval of a parameter, or of a formula of parameters.
+
+    The profile interval is the range in which -2 ln L, with all other parameters fitted again, stays within the
+    chi-squared quantile of its minimum. It holds the true value as often as it claims only with enough events, and away
+    from a bound. A Feldman-Cousins interval covers at any count. It stays within any stated bounds, keeps a parameter
+    of interest at or above zero, and is always one piece.
 
     Args:
-        method: "profile" is the range in which -2 ln L, with all other parameters refitted, stays within the
-            chi-squared quantile. Its coverage is asymptotic, and not assured next to a bound. "feldman_cousins"
-            covers at any count, and keeps a parameter of interest at or above zero. "auto" takes it for a signal
-            strength whose test rests on under 5 effective events, and else the profile.
-        rng: for Feldman-Cousins toys, as are the options of a long run.
+        workspace: the model and its data. An envelope or a fit is accepted too.
+        name: a parameter, or a formula such as `"a / b"`. By default it is the parameter of interest.
+        cl: the confidence level. The default is one sigma, 68.27%.
+        method: `"profile"`, `"feldman_cousins"` (not for a formula) or `"auto"`. The last takes Feldman-Cousins for a
+            signal strength whose test rests on under 5 effective events, and otherwise the profile.
+        rng: a seed or a numpy generator, for any Feldman-Cousins toys. By default the seed is 0.
+        executor: as for any long run.
+        checkpoint: as for any long run.
+        progress: as for any long run.
+
+    Example:
+        >>> ws = hepfit.Workspace(data=[130], signal=[20], background=[100])
+        >>> result = hepfit.interval(ws, cl=0.95)
+        >>> round(result.lower, 2), round(result.upper, 2), result.method
+        (0.45, 2.68, 'profile')
     """
     choose("method", method, INTERVAL_METHODS)
     seed = seed_of(rng)

@@ -84,6 +84,7 @@ class Displayed:
         methods_check_options(cls)
 
     def table(self) -> Table:
+        """The table that it prints as."""
         raise NotImplementedError
 
     def plot(self, ax: "Axes | None" = None, **options: Any) -> "Axes":
@@ -101,10 +102,15 @@ class Displayed:
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Result(Displayed):
-    """An immutable result. Subclasses add fields and `_table`; fields named `_x` stay out of JSON."""
+    """The base class of all results.
+
+    A result cannot be changed, and prints as a table, in a notebook too.
+    """
 
     valid: bool = True
+    """Whether the numbers can be used."""
     warnings: tuple[str, ...] = ()
+    """What you should know about the result. The call also issues each message as a `HepfitWarning`."""
 
     def __post_init__(self) -> None:
         for value in vars(self).values():
@@ -115,22 +121,23 @@ class Result(Displayed):
         raise NotImplementedError
 
     def table(self) -> Table:
+        """The table that the result prints as. Its `text()`, `html()`, `latex()` and `csv()` give it in those forms."""
         table = self._table()
         title = table.title if self.valid else f"{table.title}: NOT VALID"
         return replace(table, title=title, notes=(*table.notes, *self.warnings))
 
     def has(self, field: str = "observed") -> bool:
-        """Whether there were data for this field."""
+        """Whether there were data for this field. Reading a field that had none raises `HepfitError`."""
         choose("field", field, [name for name in vars(self) if not name.startswith("_")])
         return vars(self)[field] is not NO_DATA
 
     def to_dict(self) -> dict[str, Any]:
-        """The result as plain values, ready for JSON."""
+        """The result as plain values, ready for JSON. What is missing or infinite becomes `None`."""
         public = [field.name for field in fields(self) if not field.name.startswith("_")]
         return {name: plain(vars(self)[name]) for name in public}
 
     def announced(self) -> Self:
-        """Issue the result's warnings. Public calls end with this; their inner steps stay quiet."""
+        """Issue the result's warnings and return it. hepfit's calls end with this, so you do not need to call it."""
         for message in self.warnings:
             warn(message)
         return self

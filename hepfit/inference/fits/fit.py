@@ -31,18 +31,24 @@ MOST_IN_JSON = 500
 
 @dataclass(frozen=True)
 class Estimate:
-    """A fitted parameter. On a bound, or beside a yield of zero, `error` is its profile interval's longer side."""
+    """One fitted parameter or formula, as `fit[name]` gives it."""
 
     name: str
+    """The parameter's name, or the formula."""
     value: float
+    """The best-fit value."""
     error: float
+    """The symmetric one-sigma error. On a bound or beside a yield of zero, it is the profile interval's longer side."""
     at_bound: bool
+    """Whether the fit ends on a bound of this parameter, or is stopped by a yield that has reached zero."""
     fixed: bool
+    """Whether the value was held fixed. Its error is then 0."""
 
     def __str__(self) -> str:
         return str(self.cell())
 
     def cell(self) -> Cell:
+        """The value and its error, rounded for a table."""
         if self.fixed:
             return phrase("{} (fixed)", number(self.value))
         text = with_error(self.value, self.error)
@@ -52,21 +58,24 @@ class Estimate:
 @methods_check_options
 @dataclass(frozen=True)
 class OtherMinimum:
-    """A higher minimum, or an equally good one."""
+    """A further minimum of -2 ln L, which fits the data as well as the best fit or a little worse."""
 
     twice_delta_nll: float
+    """How much higher -2 ln L is here than at the best fit."""
     values: dict[str, float]
-    """Of the parameters of interest; where there are none, of those without a constraint."""
+    """The values of the parameters of interest here or, if there are none, of the parameters without a constraint."""
 
     def __str__(self) -> str:
         return str(self.cell())
 
     def cell(self) -> Cell:
+        """The values and the rise of -2 ln L, rounded for a table."""
         values = ", ".join(f"{name} = {number(value, 3)}" for name, value in self.values.items())
         rise = formatted(self.twice_delta_nll, "z.2f")
         return phrase("{values} (-2 ln L higher by {rise})", values=values, rise=rise)
 
     def to_dict(self) -> dict[str, object]:
+        """Both fields as plain values, ready for JSON."""
         return dict(plain(asdict(self)))
 
 
@@ -111,62 +120,75 @@ class Covariance:
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Fit(Result, ProblemSource):
-    """A fit. `fit[name]` is the `Estimate` of a parameter or of a formula; errors come from the exact Hessian."""
+    """The result of `fit`: the best-fit parameters, their errors and the goodness of fit.
+
+    `fit[name]` is the `Estimate` of a parameter, or of a formula such as `"mu * alpha"`. Its error is symmetric and
+    comes from the exact Hessian, the matrix of second derivatives at the minimum. `fit.interval(name)` gives the
+    profile interval, whose two sides can differ. A loop over a fit gives the names of its parameters.
+    """
 
     twice_nll: float
+    """The value of -2 ln L at the minimum. For binned data it is the deviance plus the constraint terms."""
     at_bound: bool
+    """Whether the fit ends on a parameter's bound, or where a bin's yield reaches zero. It is still valid then."""
     reason: str | None
-    """Why the fit is not valid."""
+    """Why the fit is not valid, or `None` if it is."""
     other_minima: tuple[OtherMinimum, ...]
-    """Those within two sigma of this one that put a parameter of interest elsewhere."""
+    """Up to five other minima within two sigma of this one that put a parameter of interest elsewhere."""
     _problem: Problem
     _solved: Problem
     _minimum: Minimum
     _on_bound: Mask
     _goodness: Callable[[], GoodnessOfFit | None]
     is_of_workspace: ClassVar[bool] = True
-    """If not, it has errors and a goodness of fit of its own kind, which its problem alone does not give."""
+    """False for a kind of fit with its own errors and goodness of fit, which a refit of its problem would not give."""
 
     @property
     def problem(self) -> Problem:
-        """What was asked, and what this fit stands for when it is passed on."""
+        """The model, data and bounds that were given. A call that is passed this fit works on them."""
         return self._problem
 
     @property
     def solved(self) -> Problem:
-        """What the point and the covariance belong to.
+        """The problem that `point` and `covariance` belong to.
 
-        That is the problem itself, but for an envelope's best model, and parameters held for lack of data.
+        It differs from `problem` in two cases: for an envelope it is the best model, and where a parameter acts only
+        on bins without data, it holds that parameter fixed.
         """
         return self._solved
 
     @property
     def likelihood(self) -> Likelihood:
+        """The likelihood that was maximised."""
         return self._solved.likelihood
 
     def fitted_values(self) -> dict[str, float]:
+        """The same as `values`, except that a fit which is not valid raises `HepfitError`."""
         if not self.valid:
             raise HepfitError("the fit is not valid, so its values mean nothing; see its warnings")
         return self.values
 
     def with_problem(self, problem: Problem) -> Self:
-        """The same result, as the solution of a problem that differs in nothing that it rests on."""
+        """A copy that stands for another problem, which must have the same solution. It is for hepfit's own use."""
         return replace(self, _problem=problem, _solved=problem)
 
     def fields(self) -> dict[str, Any]:
-        """What a kind of fit that adds to this one is made from."""
+        """All fields by name, from which hepfit builds the more special kinds of fit."""
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @property
     def point(self) -> Array:
+        """The best-fit values as an array, in the order of `values`."""
         return self._minimum.point
 
     @property
     def values(self) -> dict[str, float]:
+        """The best-fit value of each parameter, by name."""
         return dict(zip(self._solved.names, self.point.tolist(), strict=True))
 
     @property
     def parameters(self) -> dict[str, Estimate]:
+        """The `Estimate` of each parameter, by name."""
         return {name: self[name] for name in self}
 
     def __iter__(self) -> Iterator[str]:
@@ -213,7 +235,7 @@ class Fit(Result, ProblemSource):
         return {}
 
     def interval(self, name: str) -> Interval:
-        """The one-sigma profile-likelihood interval of a parameter, or of a formula of some."""
+        """The one-sigma profile-likelihood interval of a parameter, or of a formula of parameters."""
         if name not in self._intervals:
             best = self._minimum.required("the fit")
             self._intervals[name] = interval_of(profile_of(self._solved, name, best))
@@ -221,17 +243,24 @@ class Fit(Result, ProblemSource):
 
     @property
     def inverse(self) -> Inverse:
+        """The inverse Hessian in hepfit's internal form. `covariance` gives it with the parameters' names."""
         if not self.valid or self._minimum.inverse is None:
             raise FitError(f"the fit has no covariance: {self.reason}")
         return self._minimum.inverse
 
     @cached_property
     def covariance(self) -> Covariance:
+        """The covariance matrix. A fit that is not valid has none, and raises `FitError`.
+
+        Read one entry as `covariance["mu", "alpha"]`, or the whole matrix with `numpy.asarray`, in the order of its
+        `names`. Its `correlation()` gives the correlations. The row of a parameter that is fixed, or pressed against a
+        bound, is zero.
+        """
         return Covariance(self._solved.index, self.inverse.matrix)
 
     @cached_property
     def goodness_of_fit(self) -> Any:
-        """A `GoodnessOfFit`, computed when first read; `None` for a kind of fit that has none."""
+        """The `GoodnessOfFit`, computed when first read. It is `None` where there is none, as for unbinned data."""
         self._minimum.required("the fit")
         return self._goodness()
 
@@ -242,6 +271,7 @@ class Fit(Result, ProblemSource):
         ]
 
     def to_dict(self) -> dict[str, Any]:
+        """The fit as plain values, ready for JSON. The covariance is left out if there are over 500 parameters."""
         return super().to_dict() | {
             "parameters": {name: plain(asdict(self[name])) for name in self},
             "intervals": {poi: self.interval(poi).to_dict() for poi in self._measured()},
@@ -250,7 +280,7 @@ class Fit(Result, ProblemSource):
         }
 
     def cell_of(self, name: str) -> Cell:
-        """A parameter as tables show it. One of interest has its profile interval, unless it is on a bound."""
+        """A parameter as tables show it. A parameter of interest shows its profile interval, unless on a bound."""
         estimate = self[name]
         if name in self._measured() and not estimate.at_bound:
             return self.interval(name).cell()

@@ -18,9 +18,25 @@ from hepfit.options import checks_options
 
 @checks_options
 def fit(workspace: ProblemSource, *, rng: Any = None, **run: Unpack[RunOptions]) -> Fit:
-    """Fit all free parameters to the data. `rng` and the options of a long run are for the goodness of fit.
+    """Find the parameter values that describe the data best, with their errors and the goodness of fit.
 
-    A blinded workspace is fitted in its remaining bins, and a parameter that acts on none of them is held.
+    All free parameters are fitted by maximum likelihood. Where the model can have several minima, the lowest is
+    searched for. A fit that fails raises no error: its `valid` is false, and its `reason` says why.
+
+    A blinded workspace is fitted in its remaining bins, and a parameter that acts on none of them is held fixed.
+
+    Args:
+        workspace: the model and its data. An envelope or an earlier fit is accepted too.
+        rng: a seed or a numpy generator, for the toys that the goodness of fit may need. By default the seed is 0.
+        executor: as for any long run.
+        checkpoint: as for any long run.
+        progress: as for any long run.
+
+    Example:
+        >>> ws = hepfit.Workspace(data=[130], signal=[20], background=[100])
+        >>> result = hepfit.fit(ws)
+        >>> round(result["mu"].value, 2), round(result["mu"].error, 2)
+        (1.5, 0.57)
     """
     if isinstance(workspace, Fit) and not workspace.is_of_workspace:
         return workspace.announced()

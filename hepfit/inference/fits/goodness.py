@@ -27,25 +27,36 @@ TABULATED_MEANS = np.geomspace(1e-6, 100, 300)
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class GoodnessOfFit(Result):
-    """How often the fitted model would give a deviance at least as large as the data's.
+    """How well a fitted model describes the data, as `fit.goodness_of_fit` gives it.
 
-    `p_value` is `None` where the fit has no degree of freedom left to test.
+    The deviance measures how far the data lie from the fitted model. The p-value says how often that model would give
+    a deviance at least as large, so a small p-value means a poor description.
     """
 
     deviance: float
+    """The value of -2 ln L at the best fit, counted from a model that matches every bin exactly."""
     ndof: int
+    """The degrees of freedom: the non-empty bins less the free parameters without a constraint."""
     p_value: float | None
+    """The p-value by `method`. It is `None` where the fit has no degree of freedom left to test."""
     chi2_p_value: float | None
+    """The p-value that the plain chi-squared distribution gives, whatever the method."""
     method: str = "chi2"
+    """What the deviance was compared with: `"chi2"`, `"scaled chi2"` or `"toys"`."""
     p_value_error: float = 0.0
+    """The Monte Carlo error of the p-value, or 0 without toys."""
     toys: int = 0
+    """The number of toys drawn, or 0."""
     failed_toys: int = 0
+    """The number of toys whose fit failed. They count as at least as extreme as the data."""
     seed: int | None = None
+    """The seed of the toys, or `None` without toys."""
 
     def __str__(self) -> str:
         return str(self.cell())
 
     def cell(self) -> Cell:
+        """The p-value and how it was found, as one entry of a table."""
         if self.p_value is None:
             return Cell("not testable: no degrees of freedom")
         chi2 = number(self.chi2_p_value, 2)

@@ -13,34 +13,46 @@ from hepfit.results.cell import from_to
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Interval(Result):
-    """A value with the outer ends of its interval. An end that a bound or a yield of zero has stopped is marked."""
+    """A best-fit value with its confidence interval.
+
+    Where the likelihood has several minima, the interval can have gaps. `lower` and `upper` are then the outermost
+    ends, and `pieces` lists the parts. `print` shows only the value with its errors; `table()` has the rest.
+    """
 
     name: str
+    """The parameter, formula or quantity that the interval is for."""
     value: float
+    """The best-fit value."""
     lower: float
+    """The lowest value in the interval. It is minus infinity if the data set no limit on that side."""
     upper: float
+    """The highest value in the interval. It is infinity if the data set no limit on that side."""
     cl: float = ONE_SIGMA
+    """The confidence level, such as 0.6827 for one sigma."""
     lower_at_bound: bool = False
+    """Whether the lower end was set by a bound or a yield of zero, and not by the data."""
     upper_at_bound: bool = False
+    """Whether the upper end was set by a bound or a yield of zero, and not by the data."""
     method: str = "profile"
+    """How the interval was found, such as `"profile"`, `"Feldman-Cousins, exact"` or `"Feldman-Cousins, toys"`."""
     sampling: dict[str, float] | None = None
-    """Where toys were used: the ends' Monte Carlo errors, the numbers of toys and of failed ones, and the seed."""
+    """With toys, the ends' Monte Carlo errors (`lower_error`, `upper_error`), `toys`, `failed_toys` and `seed`."""
     reason: str | None = None
-    """Why `method="auto"` chose Feldman-Cousins."""
+    """Why `method="auto"` chose Feldman-Cousins, or `None` if it did not."""
     profile: "Interval | None" = None
-    """Where `interval` gives a Feldman-Cousins interval, the profile's. Its best fit may be negative."""
+    """The profile interval, where `interval` gave a Feldman-Cousins one. Its best fit may be negative."""
 
     _gaps: tuple[tuple[float, float], ...] = ()
 
     @property
     def pieces(self) -> tuple[tuple[float, float], ...]:
-        """The ends of each of its disjoint parts."""
+        """The lower and upper end of each separate part. An interval without gaps has one piece."""
         ends = [self.lower, *chain.from_iterable(self._gaps), self.upper]
         return tuple(zip(ends[::2], ends[1::2], strict=True))
 
     @property
     def errors(self) -> tuple[float, float]:
-        """From the value down and up to the ends of its own piece."""
+        """The distances from the value down and up to the ends of the piece that holds it."""
         lower, upper = min(self.pieces, key=lambda piece: max(piece[0] - self.value, self.value - piece[1]))
         return self.value - lower, upper - self.value
 
@@ -50,19 +62,21 @@ class Interval(Result):
         return 0.5 * sum(self.errors)
 
     def times(self, factor: float) -> Self:
-        """The interval of a positive multiple."""
+        """A copy whose value and ends are multiplied by a positive factor, such as a predicted cross-section."""
         gaps = tuple((factor * lower, factor * upper) for lower, upper in self._gaps)
         return replace(
             self, value=factor * self.value, lower=factor * self.lower, upper=factor * self.upper, _gaps=gaps
         )
 
     def to_dict(self) -> dict[str, Any]:
+        """The interval and its pieces as plain values, ready for JSON."""
         return super().to_dict() | {"pieces": plain(self.pieces)}
 
     def __str__(self) -> str:
         return str(self.cell())
 
     def cell(self) -> Cell:
+        """The value with its errors and any other pieces, rounded for a table."""
         text = with_error(self.value, *self.errors)
         for index, (lower, upper) in enumerate(self.pieces):
             if self._gaps and not lower <= self.value <= upper:

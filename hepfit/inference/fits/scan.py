@@ -32,32 +32,39 @@ SHORTEST_CHAIN = 3
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Scan(Result):
-    """-2 ln (L / L at best) on a grid, infinite at forbidden points.
+    """The result of `scan`: the profile likelihood on a grid of one or two parameters.
 
-    In two dimensions `values` is a pair of axes, and `twice_delta_nll[i, j]` belongs to
-    `values[0][i]` and `values[1][j]`.
+    `plot()` draws the curve of one parameter, or the contours of two.
     """
 
     names: tuple[str, ...]
+    """The names of the one or two scanned parameters."""
     values: Any
+    """The scanned values: an array, or for two parameters a pair of arrays."""
     twice_delta_nll: Array
+    """The rise of -2 ln L above its minimum at each point. It is infinite where the model forbids the point.
+
+    For two parameters, `twice_delta_nll[i, j]` belongs to `values[0][i]` and `values[1][j]`.
+    """
     best: tuple[float, ...]
+    """The best-fit value of each scanned parameter."""
     _profiles: tuple[Profile, ...]
 
     @cached_property
     def intervals(self) -> tuple[Interval, ...]:
-        """Each scanned parameter's one-sigma interval."""
+        """The one-sigma profile interval of each scanned parameter."""
         return tuple(map(interval_of, self._profiles))
 
     @property
     def nominal(self) -> tuple[float, ...] | None:
-        """The values for the nominal signal, if all that is scanned are parameters of interest."""
+        """The scanned parameters' values for the nominal signal, or `None` unless all are parameters of interest."""
         problem = self._profiles[0].problem
         if not set(self.names) <= set(problem.pois):
             return None
         return tuple(problem.parameters[problem.index[name]].signal for name in self.names)
 
     def to_dict(self) -> dict[str, Any]:
+        """The scan and its intervals as plain values, ready for JSON."""
         return super().to_dict() | {"intervals": [interval.to_dict() for interval in self.intervals]}
 
     def _table(self) -> Table:
@@ -80,10 +87,26 @@ def scan(
     points: int | None = None,
     **options: Unpack[RunOptions],
 ) -> Scan:
-    """Scan one parameter, by default the one of interest, or a pair, refitting all the others. Each may be a formula.
+    """Trace the profile likelihood along one parameter, or over the plane of two.
 
-    `values` is a list, or a list for each of the pair. Left out, `points` values (41; 21 an axis for a
-    pair) cover three sigma either way. `executor`, `checkpoint` and `progress` change no number.
+    At each point the scanned parameters are held fixed and all the others are fitted again. A scan has at most a
+    million points in all.
+
+    Args:
+        workspace: the model and its data. An envelope or a fit is accepted too.
+        name: a parameter or a formula of parameters, or a pair of these. By default it is the parameter of interest.
+        values: the values to scan, within the parameter's bounds; for a pair, a list for each. By default they cover
+            three sigma either way, or 3.7 sigma for a pair. A side on which the profile levels off before that is
+            shown as far as the errors suggest.
+        points: the number of values on each axis where `values` is left out. The default is 41, or 21 for a pair.
+        executor: as for any long run.
+        checkpoint: as for any long run.
+        progress: as for any long run.
+
+    Example:
+        >>> ws = hepfit.Workspace(data=[130], signal=[20], background=[100])
+        >>> hepfit.scan(ws, "mu", [0, 1, 2]).twice_delta_nll.round(2).tolist()
+        [8.21, 0.81, 0.73]
     """
     run, problem = Run(**options), problem_of(workspace)
     names = list(name) if isinstance(name, list | tuple) else [name]

@@ -61,27 +61,38 @@ class Experiment:
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Distribution(Tested):
+    """The result of `distribution`: a test statistic's distributions without and with a signal.
+
+    `data`, `median_background` and `median_signal` each place one experiment in the two distributions. Each has the
+    fields `statistic`, `p_value` (1-CLb), `significance`, `cl_sb`, `cl_b` and `cls`, and `errors`, a dict of their
+    Monte Carlo errors. `plot()` draws the distributions.
+    """
+
     value: float
-    """The signal strength."""
+    """The signal strength of the hypothesis with a signal."""
     test: str
+    """The question that the statistic is for: `"discovery"` or `"exclusion"`."""
     name: str
-    """Of the statistic: "q0", "q_tilde" or "simple"."""
+    """The name of the statistic: `"q0"`, `"q_tilde"` or `"simple"`."""
     data: Observed[Experiment] = Observed()
+    """The statistic and the p-values of the observed data."""
     median_background: Experiment
+    """The statistic and the p-values of the median experiment without a signal."""
     median_signal: Experiment
+    """The statistic and the p-values of the median experiment with the signal."""
     bands: tuple[float, ...]
-    """The statistic's quantiles under the background, from -2 to +2 sigma."""
+    """The statistic's five quantiles without a signal, from -2 to +2 sigma."""
     _values: Array
     _probabilities: Array
 
     @property
     def values(self) -> Array:
-        """Every outcome's or toy's statistic."""
+        """The statistic of every toy or, with the exact method, of every outcome."""
         return self._values
 
     @property
     def probabilities(self) -> Array:
-        """Their probabilities: a line for the background, and one for the signal."""
+        """The probability of each of `values`, in two rows: without the signal, and with it."""
         return self._probabilities
 
     def _question(self) -> tuple[object, ...]:
@@ -177,10 +188,30 @@ def _distribution(key: Key, calculator: Calculator) -> Distribution:
 def distribution(
     workspace: ProblemSource, value: float | None = None, *, test: str = "discovery", **options: Unpack[TestOptions]
 ) -> Distribution:
-    """A statistic's distributions under the background and under the signal strength `value`, or the nominal one.
+    """Find how a test statistic is distributed without a signal and with one, and where the data lie.
 
-    The profile statistic is q0 for `test="discovery"` and q-tilde for `"exclusion"`; the simple ratio serves both.
-    The method is exact where it can be, and else 10,000 toys. Other options are those of `significance`.
+    All numbers of the result come from one statistic. So its significance is that of `significance` with
+    `test="discovery"`, and its CLs is that of `exclusion` with `test="exclusion"`.
+
+    Args:
+        workspace: the model, with or without data. An envelope or a fit is accepted too.
+        value: the signal strength of the hypothesis with a signal. By default it is the nominal one.
+        test: `"discovery"` for the statistic q0, or `"exclusion"` for q-tilde. The simple ratio serves both.
+        poi: the parameter to test. By default it is the workspace's parameter of interest.
+        method: `"exact"`, `"toys"` or `"auto"` (the default), which is exact where it can be.
+        statistic: `"profile"` (the default), or `"simple"`, which does not fit the other parameters again.
+        toys: the number of toys for each hypothesis, by default 10,000. They are always plain toys, not ranked ones.
+        precision: in place of `toys`, what twice the Monte Carlo error of any probability should come down to.
+        rng: a seed or a numpy generator for the toys. By default the seed is 0.
+        executor: as for any long run.
+        checkpoint: as for any long run.
+        progress: as for any long run.
+
+    Example:
+        >>> ws = hepfit.Workspace(data=[9], signal=[4], background=[3])
+        >>> result = hepfit.distribution(ws)
+        >>> round(result.data.p_value, 4), round(result.median_signal.significance, 2)
+        (0.0038, 1.83)
     """
     choose("test", test, ("discovery", "exclusion"))
     calculator = Calculator(workspace, **options)

@@ -30,23 +30,32 @@ FAR_LOG_CLS = -4.0
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Exclusion(Tested):
-    """The test of one signal strength. It is excluded at 95% where `cls` is below 0.05."""
+    """The result of `exclusion`: the test of one signal strength, which is excluded at 95% if `cls` is below 0.05."""
 
     value: float
+    """The signal strength that was tested."""
     cls: Observed[float] = Observed()
+    """The observed CLs, which is `cl_sb / cl_b`."""
     cls_error: Observed[float] = Observed()
+    """The Monte Carlo error of `cls`, or 0 without toys."""
     cl_sb: Observed[float] = Observed()
+    """CLs+b: the probability, with the signal, of data at least as background-like as those observed."""
     cl_sb_error: Observed[float] = Observed()
+    """The Monte Carlo error of `cl_sb`, or 0 without toys."""
     cl_b: Observed[float] = Observed()
+    """CLb: the probability, without the signal, of data at least as background-like as those observed."""
     cl_b_error: Observed[float] = Observed()
+    """The Monte Carlo error of `cl_b`, or 0 without toys."""
     expected: tuple[float, ...]
-    """CLs of background-only experiments, from -2 to +2 sigma."""
+    """The CLs expected without a signal, at -2, -1, 0, +1 and +2 sigma. `expected[2]` is the median."""
     expected_errors: tuple[float, ...]
+    """The Monte Carlo error of each of `expected`, or 0 without toys."""
     asymptotic: "Exclusion | None"
-    """What the asymptotic formulae give, where another method was used."""
+    """What the asymptotic formulae give, or `None` if this result is itself asymptotic."""
 
     @property
     def observed(self) -> float:
+        """The same as `cls`, under the name that the other tests use."""
         return self.cls
 
     def _question(self) -> tuple[object, ...]:
@@ -158,10 +167,30 @@ def _exclusion(value: float, calculator: Calculator) -> Exclusion:
 
 @checks_options
 def exclusion(workspace: ProblemSource, value: float | None = None, **options: Unpack[TestOptions]) -> Exclusion:
-    """CLs for one signal strength, by default the nominal one, for the data and for background-only experiments.
+    """Test whether the data exclude one signal strength, by the CLs method.
 
-    Options: `method`, `statistic`, `poi`; `toys` or `precision` (relative, 0.07), `rng`; `executor`,
-    `checkpoint`, `progress`. By default the asymptotic formulae are used only where they hold.
+    The signal is excluded at 95% confidence if CLs is below 0.05. The result also has the CLs that experiments without
+    a signal would expect. To find the strength at which CLs reaches 0.05, use `upper_limit`.
+
+    Args:
+        workspace: the model, with or without data. An envelope or a fit is accepted too.
+        value: the signal strength to test. By default it is the nominal one.
+        poi: the parameter to test. By default it is the workspace's parameter of interest.
+        method: `"asymptotic"`, `"exact"`, `"toys"` or `"auto"` (the default), which uses the asymptotic formulae only
+            where they hold.
+        statistic: `"profile"` (the default) for q-tilde, or `"simple"`, which does not fit the other parameters again.
+        toys: the number of toys for each hypothesis, where toys are used.
+        precision: in place of `toys`, what twice the Monte Carlo error should come down to, as a share of CLs. The
+            default is 0.07. The four outer expected values get five times that.
+        rng: a seed or a numpy generator for the toys. By default the seed is 0.
+        executor: as for any long run.
+        checkpoint: as for any long run.
+        progress: as for any long run.
+
+    Example:
+        >>> ws = hepfit.Workspace(data=[100], signal=[25], background=[100])
+        >>> round(hepfit.exclusion(ws, method="asymptotic").cls, 3)
+        0.02
     """
     return exclusion_of(Calculator(workspace, **options), value).announced()
 

@@ -143,11 +143,32 @@ def _end(calculator: Calculator, cl: float, best: float, guess: float, far: floa
 def feldman_cousins(
     workspace: ProblemSource, name: str | None = None, *, cl: float = ONE_SIGMA, **options: Unpack[TestOptions]
 ) -> Interval:
-    """An interval that covers at any count and next to a bound, where it turns into a limit by itself.
+    """Find a Feldman-Cousins interval, which covers at any count and next to a bound.
 
-    A parameter of interest lies in [0, inf), and any other within its bounds. The rest are profiled, and toys
-    are drawn at their fitted values. The method is exact where it can be, and else toys: `toys` at each
-    point, or a `precision` (0.04 of each end's distance from the best fit).
+    Where the data show no signal, the interval starts at zero and so is an upper limit. A parameter of interest lies
+    in [0, inf), and any other parameter within its bounds. The remaining parameters are profiled, and toys are drawn at
+    their fitted values, so with such parameters the coverage is approximate.
+
+    Args:
+        workspace: the model with all its data. An envelope or a fit is accepted too.
+        name: the parameter. By default it is the parameter of interest.
+        cl: the confidence level. The default is one sigma, 68.27%.
+        poi: another way to give `name`.
+        method: `"exact"`, `"toys"` or `"auto"` (the default), which is exact where it can be.
+        statistic: only `"profile"`, the default, is accepted.
+        toys: the number of toys at each value tested, where toys are used.
+        precision: in place of `toys`, what twice the Monte Carlo error of an end should come down to, as a share of its
+            distance from the best fit. The default is 0.04.
+        rng: a seed or a numpy generator for the toys. By default the seed is 0.
+        executor: as for any long run.
+        checkpoint: as for any long run.
+        progress: as for any long run.
+
+    Example:
+        >>> ws = hepfit.Workspace(data=[0], signal=[1], background=[0.5])
+        >>> result = hepfit.feldman_cousins(ws, cl=0.9)
+        >>> round(result.lower, 2), round(result.upper, 2)
+        (0.0, 1.94)
     """
     if name:
         options["poi"] = name

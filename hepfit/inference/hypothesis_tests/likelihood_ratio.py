@@ -14,13 +14,18 @@ from hepfit.results import Result, Table, number
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class LikelihoodRatio(Result):
+    """The result of `likelihood_ratio`: the value of a test statistic on the data."""
+
     poi: str
+    """The name of the parameter that was tested."""
     value: float
-    """The value under test."""
+    """The value that was tested."""
     kind: str
+    """The statistic: `"t_mu"`, `"q0"`, `"q_mu"` or `"q_tilde"`."""
     estimate: float
-    """The best fit that the ratio is taken to."""
+    """The best-fit value that the tested one is compared with."""
     observed: float
+    """The statistic on the data."""
 
     def _table(self) -> Table:
         rows = [[self.kind, number(self.observed)], [f"best {self.poi}", number(self.estimate)]]
@@ -31,14 +36,28 @@ class LikelihoodRatio(Result):
 def likelihood_ratio(
     workspace: ProblemSource, value: float = 0.0, kind: str = "t_mu", *, poi: str | None = None
 ) -> LikelihoodRatio:
-    """-2 ln L(value) / L(best) on the data, with all other parameters fitted in both.
+    """Compute a test statistic on the data, without turning it into a p-value.
 
-    | `kind`    | The best fit lies in          | It is set to 0 where     |
-    |-----------|-------------------------------|--------------------------|
-    | `t_mu`    | the parameter's bounds        |                          |
-    | `q0`      | [0, inf); the value must be 0 | there is a deficit       |
-    | `q_mu`    | wherever yields are positive  | the best fit is higher   |
-    | `q_tilde` | [0, inf)                      | the best fit is higher   |
+    The statistic is -2 ln (L(value) / L(best fit)), with all other parameters fitted in both likelihoods. Its four
+    kinds differ in where the best fit may lie, and in when they are set to zero:
+
+    | `kind`    | The best fit lies                | The statistic is set to 0 where |
+    |-----------|----------------------------------|---------------------------------|
+    | `t_mu`    | within the parameter's bounds    | (never)                         |
+    | `q0`      | at or above 0                    | the data show a deficit         |
+    | `q_mu`    | wherever the yields are positive | the best fit is above `value`   |
+    | `q_tilde` | at or above 0                    | the best fit is above `value`   |
+
+    Args:
+        workspace: the model with all its data. An envelope or a fit is accepted too.
+        value: the value to test. For `q0` it must be 0.
+        kind: one of the four statistics above.
+        poi: the parameter to test. By default it is the workspace's parameter of interest.
+
+    Example:
+        >>> ws = hepfit.Workspace(data=[130], signal=[20], background=[100])
+        >>> round(hepfit.likelihood_ratio(ws, 0, "q0").observed, 2)
+        8.21
     """
     choose("kind", kind, ("t_mu", "q0", "q_mu", "q_tilde"))
     hypotheses = Hypotheses(workspace, poi)

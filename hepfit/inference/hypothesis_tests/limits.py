@@ -82,20 +82,27 @@ class _PerExperiment(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class UpperLimit(Tested):
-    """The signal strength at which CLs falls to 1 - cl."""
+    """The result of `upper_limit`: the signal strength at which CLs falls to 1 - `cl`. Higher ones are excluded."""
 
     cl: float
+    """The confidence level, such as 0.95."""
     observed: Observed[float] = Observed()
+    """The limit that the data give."""
     observed_error: Observed[float] = Observed()
+    """The Monte Carlo error of `observed`, or 0 without toys."""
     expected: tuple[float, ...]
-    """The limits of background-only experiments, from -2 to +2 sigma."""
+    """The limits expected without a signal, at -2, -1, 0, +1 and +2 sigma. `expected[2]` is the median."""
     expected_errors: tuple[float, ...]
+    """The Monte Carlo error of each of `expected`, or 0 without toys."""
     asymptotic: "UpperLimit | None"
-    """What the asymptotic formulae give, where another method was used."""
+    """What the asymptotic formulae give, or `None` if this result is itself asymptotic."""
 
     @cached_property
     def curve(self) -> ClsCurve:
-        """With toys, it is interpolated between the points that have them."""
+        """CLs against the signal strength, as the arrays `values`, `observed` and `expected` (five columns).
+
+        Without data, `observed` is `None`. With toys, the curve is interpolated between the strengths that were tested.
+        """
         scale = self._calculator.scale
         limits = _PerExperiment(list(self.expected), self.observed if self.has() else None)
         highest = max(map(scale.strength, limits.finite()))
@@ -113,7 +120,7 @@ class UpperLimit(Tested):
 
     @property
     def side(self) -> str:
-        """It is "lower" where the signal's value of the parameter lies below the background's, and else "upper"."""
+        """`"upper"`, or `"lower"` where the parameter's value for the signal lies below that for the background."""
         return "upper" if self._calculator.scale.unit > 0 else "lower"
 
     def _table(self) -> Table:
@@ -301,11 +308,31 @@ def _upper_limit(cl: float, calculator: Calculator) -> UpperLimit:
 
 @checks_options
 def upper_limit(workspace: ProblemSource, cl: float = 0.95, **options: Unpack[TestOptions]) -> UpperLimit:
-    """The CLs upper limit on the signal strength, with its expected bands. It finds its own range.
+    """Find the CLs upper limit on the signal strength, and the limits expected without a signal.
 
-    Options: `method`, `statistic`, `poi`; `toys` (at each point) or `precision` (relative, 0.02; five times
-    that for the outer bands), `rng`; `executor`, `checkpoint`, `progress`. By default the asymptotic
-    formulae are used only where they hold.
+    The search finds its own range. A limit that does not exist, as where a systematic can remove the signal, is
+    infinite. If none of the limits exists, the call raises `HepfitError`.
+
+    Args:
+        workspace: the model, with or without data. An envelope or a fit is accepted too.
+        cl: the confidence level, at least 0.5.
+        poi: the parameter to test. By default it is the workspace's parameter of interest.
+        method: `"asymptotic"`, `"exact"`, `"toys"` or `"auto"` (the default), which uses the asymptotic formulae only
+            where they hold.
+        statistic: `"profile"` (the default) for q-tilde, or `"simple"`, which does not fit the other parameters again.
+        toys: the number of toys for each hypothesis at each strength tested, where toys are used.
+        precision: in place of `toys`, what twice the Monte Carlo error should come down to, as a share of the observed
+            and of the median limit. The default is 0.02. The four outer expected limits get five times that.
+        rng: a seed or a numpy generator for the toys. By default the seed is 0.
+        executor: as for any long run.
+        checkpoint: as for any long run.
+        progress: as for any long run.
+
+    Example:
+        >>> ws = hepfit.Workspace(data=[105], signal=[10], background=[100])
+        >>> limit = hepfit.upper_limit(ws, method="asymptotic")
+        >>> round(limit.observed, 1), round(limit.expected[2], 1)
+        (2.5, 2.1)
     """
     return upper_limit_of(Calculator(workspace, **options), cl).announced()
 

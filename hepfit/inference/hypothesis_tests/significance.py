@@ -32,18 +32,24 @@ KEY = Key("discovery", 1.0)
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Significance(Tested):
-    """How unlikely the data, and the median experiment with a signal, are under the background alone."""
+    """The result of `significance`: how unlikely the data would be if there were only background."""
 
     observed: Observed[float | None] = Observed()
-    """In sigma; `None` where the p-value is 1."""
+    """The significance of the data, in sigma. It is `None` where the p-value is 1."""
     observed_error: Observed[float] = Observed()
+    """The Monte Carlo error of `observed`, or 0 without toys."""
     expected: float | None
+    """The significance expected with the nominal signal, in sigma. It is `None` where its p-value is 1."""
     expected_error: float
+    """The Monte Carlo error of `expected`, or 0 without toys."""
     p_value: Observed[float] = Observed()
+    """The probability that the background alone gives data at least as signal-like as those observed."""
     p_value_error: Observed[float] = Observed()
+    """The Monte Carlo error of `p_value`, or 0 without toys."""
     log10_p_value: Observed[float] = Observed()
+    """The base-10 logarithm of the p-value, which stays finite where `p_value` is too small for a float."""
     asymptotic: "Significance | None"
-    """What the asymptotic formulae give, where another method was used."""
+    """What the asymptotic formulae give, or `None` if this result is itself asymptotic."""
     _expects_asimov: bool
     """Whether the mean data stand in for the median experiment."""
 
@@ -202,11 +208,30 @@ def _significance(key: Key, calculator: Calculator) -> Significance:
 
 @checks_options
 def significance(workspace: ProblemSource, **options: Unpack[TestOptions]) -> Significance:
-    """The observed significance, and the median one for the nominal signal.
+    """Find the significance of an excess in the data, and the one expected with the nominal signal.
 
-    Options: `method`, `statistic`, `poi`; `toys` or `precision` (in sigma, 0.05), `rng`; `executor`,
-    `checkpoint`, `progress`. By default the asymptotic formulae are used only where they hold, and above
-    5 sigma where there is no exact method.
+    The significance is the p-value of the background-only hypothesis, expressed in standard deviations of a Gaussian.
+    With the default statistic a deficit gives 0 sigma. A blinded workspace, or one without data, gives only the
+    expected significance.
+
+    Args:
+        workspace: the model, with or without data. An envelope or a fit is accepted too.
+        poi: the parameter to test. By default it is the workspace's parameter of interest.
+        method: `"asymptotic"`, `"exact"`, `"toys"` or `"auto"` (the default). That uses the asymptotic formulae where
+            they hold, and above 5 sigma where there is no exact method.
+        statistic: `"profile"` (the default) for q0, or `"simple"`, which does not fit the other parameters again.
+        toys: the number of toys for each hypothesis, where toys are used.
+        precision: in place of `toys`, what twice the Monte Carlo error should come down to. The default is 0.05 sigma.
+        rng: a seed or a numpy generator for the toys. By default the seed is 0.
+        executor: as for any long run.
+        checkpoint: as for any long run.
+        progress: as for any long run.
+
+    Example:
+        >>> ws = hepfit.Workspace(data=[130], signal=[20], background=[100])
+        >>> result = hepfit.significance(ws, method="asymptotic")
+        >>> round(result.observed, 2), round(result.expected, 2)
+        (2.87, 1.94)
     """
     return significance_of(Calculator(workspace, **options)).announced()
 

@@ -15,29 +15,40 @@ LOWEST_SIGMAS = -7.5
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Tested(Result):
-    """Fields that end in `error` or `errors` are Monte Carlo errors, 0 without toys."""
+    """What the results of all hypothesis tests share.
+
+    Fields whose names end in `error` or `errors` are Monte Carlo errors, and are 0 without toys.
+    """
 
     poi: str
+    """The name of the parameter that was tested."""
     method: str
+    """The method that was used: `"asymptotic"`, `"exact"` or `"toys"`."""
     statistic: str
+    """The test statistic that was used: `"profile"` or `"simple"`."""
     reason: str | None
-    """Why `method="auto"` chose this method, unless the asymptotic formulae simply hold."""
+    """Why `method="auto"` chose this method. It is `None` where the asymptotic formulae simply hold."""
     lopsided: tuple[str, ...]
-    """The one-sided or lopsided systematics, largest first, for which this is the weaker of toys and formulae."""
+    """The one-sided or lopsided systematics, largest first, that made this the weaker result of toys and formulae."""
     toys: int
-    """How many there are for each hypothesis, summed over all the signal strengths tested."""
+    """The number of toys for each hypothesis, summed over all the signal strengths tested."""
     failed_toys: int
+    """The number of toys whose fit failed. They count as at least as extreme as the data."""
     seed: int
+    """The seed of the toys."""
     _calculator: Calculator
     _compute: Callable[[Calculator], "Tested"]
     """Gives the same result from another calculator."""
 
     def add_toys(self, toys: int) -> Self:
-        """The result with this many more toys a hypothesis, at each of its points. They continue the stream."""
+        """A new result with this many more toys for each hypothesis, at each strength tested.
+
+        The new toys continue the same random stream, so none is drawn twice. The result's method must be `"toys"`.
+        """
         return self._from(self._with_toys().with_more_toys(toys))
 
     def merge(self, other: Self) -> Self:
-        """The result from the toys of both, which must have different seeds."""
+        """A new result from the toys of both. They must be of the same test and model, and have different seeds."""
         if type(self) is not type(other) or self._question() != other._question():
             raise HepfitError("these results answer different questions, and cannot be merged")
         return self._from(self._with_toys().merged(other._with_toys()))
@@ -67,6 +78,7 @@ class Tested(Result):
         return cast(Self, self._compute(calculator)).announced()
 
     def table(self) -> Table:
+        """The table that the result prints as. Its title names the method."""
         table = super().table()
         rows = list(table.rows)
         if self.reason and not table.header:

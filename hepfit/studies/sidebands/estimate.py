@@ -59,21 +59,31 @@ class Band:
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class SidebandEstimate(Result):
-    """The side-bands alone, fitted without signal, and carried into the window.
+    """The result of `sideband_estimate`: the background in the window, as the side-bands predict it.
 
-    Yields are summed over channels. The edges are those used, in the first channel that has the region.
+    Yields are summed over the channels. `window` and `sidebands` have the bin edges that were really used, in the first
+    channel that has such a region.
     """
 
     function: str | None
-    """The background's shapes, if it has any."""
+    """The background's functions, or `None` if it consists of histograms alone."""
     scale: Interval | None
-    """The templates' scale: `alpha`, or else the fitted over the nominal background in the window. A shape has none."""
+    """The factor on the simulated background: `alpha`, or else the fitted over the nominal yield in the window.
+
+    It is `None` for a background function, which has no nominal size.
+    """
     background: Interval
+    """The background in the window, with its one-sigma profile interval."""
     signal: float
+    """The signal events in the window, at a strength of 1."""
     observed: Observed[float] = Observed()
+    """The events observed in the window."""
     window: Region
+    """The signal window."""
     sidebands: tuple[Region, ...]
+    """The side-bands that were fitted."""
     sideband_events: float
+    """The events observed in the side-bands."""
     leakage: float
     """The signal events, at a strength of 1, that fall in the side-bands and are fitted as background."""
     _workspace: Workspace
@@ -81,25 +91,31 @@ class SidebandEstimate(Result):
 
     @property
     def workspace(self) -> Workspace:
+        """The workspace that was fitted, with `function` as its background if you gave one."""
         return self._workspace
 
     @property
     def fit(self) -> Fit:
-        """The fit to the side-bands."""
+        """The fit to the side-bands, with the signal strength held at 0."""
         return self._bands.fit
 
     @property
     def goodness_of_fit(self) -> GoodnessOfFit:
+        """How well the fitted background describes the side-bands."""
         result: GoodnessOfFit = self.fit.goodness_of_fit
         return result
 
     @cached_property
     def band(self) -> Band:
-        """Over the whole axis of the first channel that has a window."""
+        """The fitted background in every bin of the first channel that has a window.
+
+        It has the arrays `edges`, `values`, `errors`, `lower` and `upper`, and `to_hist()` makes a `hist.Hist` of it.
+        The errors are one sigma, and come from the fit's covariance.
+        """
         return self.band_in(next(channel.name for channel in self._workspace.channels if channel.window))
 
     def band_in(self, channel: str, edges: Array | None = None) -> Band:
-        """The band of a channel, on its own bins or between some of its edges."""
+        """The same as `band` for the named channel, on its own bins or on `edges`, a subset of its bin edges."""
         channels = {each.name: each for each in self._workspace.channels}
         choose("channel", channel, channels)
         chosen = channels[channel]
@@ -116,6 +132,7 @@ class SidebandEstimate(Result):
         return Band(edges, sums.values, sums.errors, chosen.label)
 
     def to_dict(self) -> dict[str, Any]:
+        """The estimate as plain values, ready for JSON, with its goodness of fit and the band of a function."""
         fields = super().to_dict()
         fields["goodness_of_fit"] = plain(self.goodness_of_fit)
         if self.function:
@@ -164,10 +181,22 @@ def _scale(bands: SidebandFit, background: Interval, window: Mask, has_shapes: b
 
 @checks_options
 def sideband_estimate(workspace: Workspace, function: str | Shape | None = None) -> SidebandEstimate:
-    """Fit the side-bands at a signal strength of 0, and give the window's background with its profile interval.
+    """Estimate the background in the signal window from the data in the side-bands.
 
-    `function`, such as "exponential" or a formula in `x`, takes the place of the workspace's backgrounds, if it
-    has any. Only `observed` uses the data in the window.
+    The side-bands are fitted alone, with the signal strength held at 0, and the fitted background is summed over the
+    window. Only the result's `observed` uses the data in the window, so the call works on a blinded workspace too.
+
+    Args:
+        workspace: a workspace that has a `window` and `sidebands`, with data in the side-bands.
+        function: a background function, such as `"exponential"`, a formula in `x` or a `Shape`. It takes the place of
+            any backgrounds that the workspace has. By default the workspace's own are fitted.
+
+    Example:
+        >>> regions = {"window": (1, 2), "sidebands": [(0, 1), (2, 3)]}
+        >>> ws = hepfit.Workspace(data=[60, 70, 60], signal=[0, 10, 0], background=[50, 50, 50], **regions)
+        >>> background = hepfit.sideband_estimate(ws).background
+        >>> round(background.value, 1), round(background.error, 1)
+        (60.0, 5.5)
     """
     workspace = checked_workspace(workspace)
     sidebands = sideband_bins(workspace)
