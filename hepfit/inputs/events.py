@@ -13,20 +13,33 @@ from hepfit.options import methods_check_options
 @methods_check_options
 @dataclass(frozen=True)
 class Events:
-    """Events to be filled into a channel's bins. It stands wherever the short form takes a histogram.
+    """Events in files or in memory, which a workspace selects, weights and fills into its bins.
+
+    Give it wherever the short form of `Workspace` takes a histogram. Nothing is read until the workspace is made. A
+    list of `Events` is their sum. In a config, write the same arguments as a mapping with the key `files`.
 
     Args:
-        files: a path, glob or URL (ROOT, Parquet or CSV), a table in memory, or a list of these. A table is a
-            mapping of arrays, a data frame, a structured array or an awkward array of records.
-        tree: the TTree or RNTuple, if a file has several.
-        cut: a condition, which events must meet besides the channel's.
-        weight: a formula or a number.
-        variable: what to fill, in place of the channel's.
-        columns: `{name: formula}`, put in place of those names in the variable, all cuts and the weights.
-        reweight: a further factor on the weight.
-        cross_section, luminosity, generated: scale by `cross_section * luminosity / generated`. `generated` is
-            a number, `"Entries$"`, a formula that is summed over all events before any cut, or where the files
-            keep that sum: `{"tree": "Runs", "sum": "genEventSumw"}` or `{"histogram": "cutflow", "bin": 1}`.
+        files: a path, a glob or a URL of ROOT, Parquet or text files; a table in memory; or a list of these. A table is
+            a mapping of arrays, a data frame, an Arrow table, a structured array or an awkward array of records.
+        tree: the name of the TTree or RNTuple. It is needed only if a file has several.
+        cut: a condition that the events must meet, in addition to the cuts of the workspace and the channel.
+        weight: the weight of each event, as a formula or a number.
+        variable: the formula to fill, in place of the channel's.
+        columns: `{name: formula}`. Each formula replaces that name in the variable, all cuts and the weights.
+        reweight: a further formula or number, which multiplies the weight.
+        cross_section: the cross-section of the process. The events are then scaled by
+            `cross_section * luminosity / generated`.
+        luminosity: the integrated luminosity, in place of the channel's, in the inverse unit of the cross-section.
+        generated: the sum of the weights of all generated events. Give a number, `"Entries$"` for the number of events,
+            or a formula to sum over all events before any cut. For skimmed files, give the number or say where each
+            file keeps it: `{"tree": "Runs", "sum": "genEventSumw"}` or `{"histogram": "cutflow", "bin": 1}`.
+
+    Example:
+        >>> table = {"m": [112.0, 124.0, 126.0, 128.0], "jets": [0, 0, 1, 3]}
+        >>> events = hepfit.Events(table, cut="jets < 2", weight=0.5)
+        >>> ws = hepfit.Workspace(variable="m", bins=(2, 110, 130), background=events)
+        >>> ws.channels[0].samples[0].histogram.values
+        array([0.5, 1. ])
     """
 
     files: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | Foreign

@@ -37,32 +37,63 @@ MAIN = "main"
 @methods_check_options
 @dataclass(frozen=True, eq=False, init=False)
 class Channel:
-    """Samples and, if there are any, data, all with the same bins."""
+    """One selection of events in the full form of a workspace: samples and data that all have the same bins.
+
+    Args:
+        name: the channel's name.
+        samples: its predictions, as `Sample` objects.
+        data: the observed counts, as any histogram that `Histogram.read` takes. They need not be whole numbers. Without
+            them there are only expected results.
+        window: the signal region `(lower, upper)`, in the units of the axis.
+        sidebands: a list of regions `(lower, upper)`. Unlike in the short form, they add no parameter.
+        label: the axis title, with its unit. By default it is that of the histograms.
+        masked: whether to predict the channel but leave it out of every fit, as for a validation region.
+        bin_mask: a flag for each bin. A flagged bin counts as if it were not there.
+        luminosity_scale: the factor by which `Workspace.scale_luminosity` has already multiplied the samples.
+        event_weights: for weighted data, the weight of one event in each bin. Without them the data are counts.
+        unbinned: whether a channel without data is unbinned. With data, this follows from the data.
+        floored: whether a negative total counts as zero in a bin without events, as in a datacard. By default a
+            negative total is forbidden.
+        at_centres: whether shapes are evaluated at the centres of the bins, as in RooFit, instead of being integrated.
+        observables: the names of the observables, if there are several.
+
+    Example:
+        >>> signal = hepfit.Sample("higgs", [2, 8], [hepfit.NormFactor("mu")])
+        >>> channel = hepfit.Channel("search", [signal, hepfit.Sample("zz", [50, 20])], data=[51, 31])
+        >>> channel.bins, hepfit.Workspace([channel]).poi
+        (2, 'mu')
+    """
 
     name: str
+    """The channel's name."""
     samples: tuple[Sample, ...]
+    """Its predictions."""
     data: Histogram | None
+    """The observed histogram, or `None` if there are no data."""
     window: Region | None
+    """The signal region with the ends that were asked for, or `None`."""
     sidebands: tuple[Region, ...]
+    """The side-bands with the ends that were asked for."""
     label: str
-    """The axis title, with its unit. Left out, it is taken from the histograms."""
+    """The axis title, with its unit."""
     masked: bool
     """Whether it is predicted but not fitted, as a validation region is."""
     bin_mask: NDArray[np.bool_] | None
-    """The bins that numpy masks in its data, or did before they were dropped."""
+    """A flag for each bin that is vetoed or that numpy masks in the data, or `None`. It outlasts the data."""
     luminosity_scale: float
-    """The factor by which `scale_luminosity` has multiplied its samples, and so multiplies a mass scan's templates."""
+    """The factor by which `scale_luminosity` has multiplied its samples. A mass scan scales its templates by it too."""
     event_weights: Array | None
-    """Of weighted data, the weight of one event in each bin. Without them, the data are counts."""
+    """For weighted data, the weight of one event in each bin. It is `None` if the data are counts."""
     unbinned: bool
-    """Whether its data are events, or were before they were dropped. Its bins then follow from its shapes."""
+    """Whether it is fitted event by event. hepfit then chooses fine bins for it, to suit its shapes."""
     floored: bool
     """Whether a negative total counts as zero in a bin without events, as in a datacard. If not, it is forbidden."""
     at_centres: bool
-    """Whether its shapes are taken at the bins' centres, as in RooFit, and its counts as events there."""
+    """Whether its shapes are evaluated at the bins' centres, as in RooFit, and its counts taken as events there."""
     observables: tuple[str, ...]
-    """Their names, if it has several. Its bins are then `Cells`, and its regions those of the first."""
+    """The names of its observables, if it has several. Its regions then refer to the first."""
     edges: Array = field(init=False)
+    """The edges of its bins."""
 
     def __init__(
         self,
@@ -202,46 +233,50 @@ class Channel:
 
     @property
     def bins(self) -> int:
+        """The number of bins."""
         return len(self.edges) - 1
 
     @property
     def span(self) -> tuple[float, float]:
+        """The lower and the upper end of the axis."""
         return float(self.edges[0]), float(self.edges[-1])
 
     @property
     def shapes(self) -> list[PlacedShape]:
+        """The shapes of those samples that are functions, placed on this channel's bins."""
         return [sample.shape for sample in self.samples if sample.shape]
 
     @property
     def cells(self) -> Cells:
-        """Of a channel with several observables."""
+        """The grid of bins of a channel that has several observables."""
         return Cells.of(self.edges, 1 if self.at_centres else NODES)
 
     def require_one_observable(self, what: str) -> None:
+        """Raise an error if the channel has several observables. `what` names the task that needs a single one."""
         if self.observables:
             with located(f"channel {self.name!r}"):
                 raise several_observables(what)
 
     @property
     def counts(self) -> Array:
-        """The observed counts, NaN where there are none."""
+        """The observed count in each bin. It is NaN in a blinded or masked bin, and everywhere without data."""
         if self.data is None:
             return np.full(self.bins, np.nan)
         return self.data.values if self.bin_mask is None else np.where(self.bin_mask, np.nan, self.data.values)
 
     @property
     def weights(self) -> Array:
-        """The weight of one event in each bin, which for counts is 1."""
+        """The weight of one event in each bin. It is 1 if the data are counts."""
         return np.ones(self.bins) if self.event_weights is None else self.event_weights
 
     @property
     def masked_bins(self) -> NDArray[np.bool_]:
-        """The bins that count as if they were not there."""
+        """For each bin, whether it counts as if it were not there."""
         return np.zeros(self.bins, dtype=bool) if self.bin_mask is None else self.bin_mask
 
     @property
     def blinded(self) -> NDArray[np.bool_]:
-        """The bins whose data were removed."""
+        """For each bin, whether blinding has removed its data."""
         return np.isnan(self.counts) & (self.data is not None) & ~self.masked_bins
 
     def _inside(self, regions: Iterable[Region]) -> NDArray[np.bool_]:
@@ -252,28 +287,31 @@ class Channel:
 
     @property
     def in_window(self) -> NDArray[np.bool_]:
+        """For each bin, whether it lies in the window and is not masked."""
         return self._inside([self.window] if self.window else [])
 
     @property
     def in_sidebands(self) -> NDArray[np.bool_]:
+        """For each bin, whether it lies in a side-band and is neither blinded nor masked."""
         return self._inside(self.sidebands) & ~self.blinded & (not self.masked)
 
     @property
     def used_sidebands(self) -> tuple[Region, ...]:
-        """The side-bands' edges as used: snapped, and short of blinded bins."""
+        """The side-bands as they are used: taken to the nearest edges, and without blinded or masked bins."""
         return tuple(
             region for band in self.sidebands for region in runs(self._inside([band]) & ~self.blinded, self.edges)
         )
 
     def parameter_names(self) -> set[str]:
-        """The names of all that acts on its samples. A per-bin modifier has one."""
+        """Return the names of the parameters that act on its samples. A per-bin modifier has one name for all bins."""
         return set().union(*(sample.parameter_names() for sample in self.samples))
 
     def describe_bin(self, index: int) -> str:
+        """Return the words by which a message names the bin `index`: its channel, number and edges."""
         return f"channel {self.name!r}, bin {index} ({Region(*self.edges[index : index + 2])})"
 
     def mapped(self, bins: BinMap) -> "Channel":
-        """With bins merged, cut or scaled. Regions end where the axis is cut."""
+        """Return the channel with its bins merged, cut or scaled as `bins` says. Regions end where the axis is cut."""
         lower = self.edges[bins.cuts[0]] if bins.cuts[0] > 0 else -np.inf
         upper = self.edges[bins.cuts[-1]] if bins.cuts[-1] < self.bins else np.inf
 
@@ -298,7 +336,7 @@ class Channel:
         )
 
     def with_data(self, data: Histogram | None) -> "Channel":
-        """With its own data taken out, or put back. Nothing else changes, and events fill its present bins."""
+        """Return the channel with its own `data` put back, or taken out for `None`. Events fill its present bins."""
         if data is not None and data.events is not None and not np.array_equal(data.edges, self.edges):
             data = data.refilled(self.edges)
         changed = copy.copy(self)
@@ -306,7 +344,7 @@ class Channel:
         return changed
 
     def with_shapes(self, change: Callable[[PlacedShape], PlacedShape]) -> "Channel":
-        """With each shape changed. No start is sought anew."""
+        """Return the channel with `change` applied to each shape. The starts of parameters are not sought again."""
         if not self.shapes:
             return self
         changed = copy.copy(self)
@@ -316,7 +354,7 @@ class Channel:
     # The bins of an unbinned channel
 
     def with_edges(self, edges: Array) -> "Channel":
-        """An unbinned channel with other bins on the same axis. Its shapes keep their starts."""
+        """Return an unbinned channel with other fine `edges` on the same axis. Its shapes keep their starts."""
         changed = copy.copy(self.with_shapes(lambda shape: replace(shape, edges=edges)))
         vars(changed)["edges"] = edges
         old_bins = np.searchsorted(self.edges[1:-1], (edges[:-1] + edges[1:]) / 2)
@@ -327,7 +365,10 @@ class Channel:
         return changed.with_data(self.data)
 
     def cut_at(self, places: Any) -> "Channel":
-        """With edges at those of these places that lie on its axis, if it is unbinned. They may be other cells'."""
+        """Return an unbinned channel with further edges at those `places` that lie on its axis.
+
+        With several observables, the places may be the edges of another grid. A binned channel is returned as it is.
+        """
         if not self.unbinned:
             return self
         if self.observables:
@@ -340,7 +381,7 @@ class Channel:
         return self if len(edges) == len(self.edges) else self.with_edges(edges)
 
     def resolved(self, values: Mapping[str, float]) -> "Channel":
-        """With bins that are fine enough for its shapes at these values of the parameters, if it is unbinned."""
+        """Return an unbinned channel with bins that are fine enough for its shapes at these parameter `values`."""
         if not self.unbinned:
             return self
         shapes = [shape.starting(values) for shape in self.shapes]
@@ -351,13 +392,13 @@ class Channel:
 
     @property
     def rounding(self) -> Rounding | None:
-        """That of its events, if they are rounded."""
+        """How the values of its unbinned events are rounded, or `None` if they are not."""
         if self.data is None or self.data.events is None or self.observables:
             return None
         return Rounding.of(self.data.events)
 
     def counted_between_values(self, rounding: Rounding) -> Histogram:
-        """Its rounded events, in bins that are about as fine as its own, and end midway between their values."""
+        """Count its rounded events, in bins about as fine as its own whose edges lie midway between their values."""
         assert self.data is not None
         even = rounding.even_edges(self.span, EVEN_BINS)
         refinements = np.setdiff1d(self.edges, first_edges(self.span, []))
@@ -370,7 +411,7 @@ class Channel:
         return counted.without(np.isnan(self.data.refilled(edges).values) & (counted.values == 0))
 
     def binned(self) -> "Channel":
-        """With the counts in its bins for data, and no events."""
+        """Return the channel with the counts in its bins as data, in place of single events."""
         if not self.unbinned:
             return self
         changed = copy.copy(self)

@@ -100,26 +100,48 @@ def _cuts_at(edges: Array, wanted: Array) -> NDArray[np.intp]:
 class Histogram:
     """Bin contents with their edges and, where known, their variances.
 
-    `Histogram.read` makes one from a file or from another library's histogram, and `to_hist` gives one back.
-    Histograms add, and multiply by a number.
+    Make one yourself to state the variances or the labels of plain arrays. `Histogram.read` makes one from a file or
+    from another library's histogram, and `to_hist` converts it to a `hist.Hist`. You can add histograms, and multiply
+    one by a number.
+
+    Args:
+        values: the content of each bin. In data, a numpy masked array leaves the masked bins out.
+        edges: the bin edges, in rising order. By default the bins have a width of 1 and start at 0.
+        variances: the variance of each content, which is the sum of the squared weights. By default they are unknown.
+        label: the axis title, with its unit.
+        flow: the underflow and the overflow, which are recorded but not fitted.
+        source: where it was read from, for messages.
+        labels: a name for each bin. Figures draw them as ticks.
+        origins: the inputs that it was made from. hepfit sets this itself.
+        events: the events of unbinned data. hepfit sets this itself.
+        masked: a flag for each bin that is left out. hepfit sets this itself from a masked array.
+
+    Example:
+        >>> doubled = 2 * hepfit.Histogram([4, 9], [100, 110, 130], variances=[2, 5])
+        >>> doubled.values.tolist(), doubled.variances.tolist()
+        ([8.0, 18.0], [8.0, 20.0])
     """
 
     values: Array
+    """The content of each bin."""
     edges: Array
+    """The bin edges, of which there is one more than there are bins."""
     variances: Array | None
+    """The variance of each content, or `None` if they are unknown."""
     label: str
     """The axis title, with its unit."""
     flow: tuple[float, float]
-    """What lay below and above the axis in the input, and is left out."""
+    """The underflow and the overflow of the input, which are left out of the bins."""
     source: str
+    """Where it was read from, such as `file.root:name`. It is empty for a histogram from memory."""
     labels: tuple[str, ...]
     """The name of each bin, if they have names."""
     origins: tuple[Origin, ...] = field(repr=False)
-    """What it was made from. By default that is its `source`, or else the object that holds its values."""
+    """The inputs that it was made from, by which blinding recognises a copy of the data."""
     events: EventList | None = field(repr=False)
-    """Of unbinned data: the events in its bins."""
+    """For unbinned data, the events in its bins. Otherwise it is `None`."""
     masked: NDArray[np.bool_] | None = field(repr=False)
-    """The bins that numpy masks. Their contents are NaN."""
+    """A flag for each bin that numpy masks, or `None`. The contents of those bins are NaN."""
 
     def __init__(
         self,
@@ -181,18 +203,31 @@ class Histogram:
     def of_events(
         cls, events: EventList, edges: Array, label: str = "", origins: tuple[Origin, ...] = ()
     ) -> "Histogram":
-        """Unbinned data: a histogram that keeps the events in its bins."""
+        """Make unbinned data: a histogram that also keeps the events in its bins.
+
+        Args:
+            events: the events. Those outside the edges are dropped.
+            edges: the bin edges.
+            label: the axis title, with its unit.
+            origins: the inputs that the events came from.
+        """
         events = _on_axis(events, edges)
         return cls(events.sums(edges), edges, events.sums(edges, power=2), label, origins=origins, events=events)
 
     @classmethod
     def read(cls, source: object, *, flow: str = "drop") -> "Histogram":
-        """A histogram from whatever the user has.
+        """Make a histogram from a file, from another library's histogram, or from arrays.
 
-        `source` is 'file.root:name'; a hist, boost-histogram or uproot histogram; numpy's
-        (counts, edges); bare counts; (source, weight); or a list of these, which are added.
-        `flow="fold"` adds under- and overflow to the outer bins. Two axes are unrolled into one,
-        with the second running fastest.
+        A histogram with two axes is unrolled into one row of bins, in which the second axis runs fastest.
+
+        Args:
+            source: `"file.root:folder/name"`; a hist, boost-histogram, uproot or PyROOT histogram; numpy's
+                `(counts, edges)`; bare counts; `(source, weight)`; or a list of these, which are added.
+            flow: `"drop"` leaves under- and overflow out, and `"fold"` adds them to the outer bins.
+
+        Example:
+            >>> hepfit.Histogram.read([([4, 9], 0.5), [1, 1]]).values
+            array([3. , 5.5])
         """
         if isinstance(source, Histogram):
             return source
@@ -232,10 +267,11 @@ class Histogram:
             return cls(values, edges, variances, contents.label, left_out, contents.source, contents.labels, origins)
 
     def to_hist(self) -> Hist:
-        """A `hist.Hist`, with Weight storage if the variances are known. A blinded or masked bin is NaN.
+        """Return a new `hist.Hist`, with Weight storage if the variances are known. A blinded or masked bin is NaN.
 
-        >>> Histogram([3, 5], [0, 1, 4], variances=[1, 2]).to_hist().variances()
-        array([1., 2.])
+        Example:
+            >>> hepfit.Histogram([3, 5], [0, 1, 4], variances=[1, 2]).to_hist().variances()
+            array([1., 2.])
         """
         values = self.values
         if self.masked is not None:
@@ -271,7 +307,7 @@ class Histogram:
         )
 
     def mapped(self, bins: BinMap) -> "Histogram":
-        """With bins merged, cut or scaled. Unbinned data keep their events through a cut only."""
+        """Return it with bins merged, cut or scaled as `bins` says. Unbinned data keep their events only in a cut."""
         edges = self.edges  # whole, they keep their grid
         if len(bins.cuts) != len(self.edges):
             edges = self.edges[bins.cuts]
@@ -295,7 +331,7 @@ class Histogram:
         )
 
     def refilled(self, edges: Array) -> "Histogram":
-        """Unbinned data in other bins. A bin that overlaps a blinded one is blinded."""
+        """Return unbinned data in the bins of other `edges`. A bin that overlaps a blinded one is blinded."""
         assert self.events is not None
         filled = Histogram.of_events(self.events, edges, self.label, self.origins)
         if not isinstance(self, BlindedHistogram):
@@ -307,7 +343,7 @@ class Histogram:
         return filled.without(blinded_before[after_last_old_bin] > blinded_before[first_old_bin])
 
     def without(self, bins: NDArray[np.bool_]) -> "BlindedHistogram":
-        """With these bins blinded, and without its under- and overflow."""
+        """Return it with the flagged `bins` blinded, and without its variances, underflow and overflow."""
         values = np.where(bins, np.nan, self.values)
         events = None if self.events is None else self.events.inside(self.edges, ~bins)
         return BlindedHistogram(
@@ -315,7 +351,7 @@ class Histogram:
         )
 
     def require_edges(self, edges: Array) -> None:
-        """Refuse to be used beside a histogram with other edges or labels."""
+        """Raise an error unless its edges, and the labels of its bins, are the same as those of `edges`."""
         require_same(self.source or "the histogram", self.edges, edges)
 
 

@@ -32,25 +32,26 @@ POLYNOMIAL_DIP = 0.15
 @dataclass(frozen=True, eq=False)
 class Modifier:
     name: str
+    """Its name. Modifiers of the same name share their parameter, across samples and channels."""
 
     def attached(self, nominal: Histogram) -> Self:
-        """Checked against its sample's histogram, with all its inputs read."""
+        """Return it with all its inputs read, and checked against its sample's histogram `nominal`."""
         return self
 
     def arrays(self) -> tuple[Array, ...]:
-        """The numbers that it holds for each bin."""
+        """Return the numbers that it holds for each bin."""
         return ()
 
     def mapped(self, bins: BinMap) -> Self:
-        """For merged, cut or scaled bins."""
+        """Return it for bins that are merged, cut or scaled as `bins` says."""
         return self
 
     def parameters(self) -> tuple[Parameter, ...]:
-        """Its parameters, unless it has one a bin."""
+        """Return its parameters with their default settings. A modifier with one for each bin returns none."""
         return ()
 
     def names(self) -> tuple[str, ...]:
-        """The names by which it refers to parameters."""
+        """Return the names by which it refers to parameters."""
         return (self.name,)
 
 
@@ -60,15 +61,25 @@ class Factor(Modifier):
 
     @property
     def formula(self) -> tree.Node:
+        """The factor, as a parsed formula of the parameters."""
         return tree.name(self.name)
 
 
 @methods_check_options
 @dataclass(frozen=True, eq=False)
 class Formula(Factor):
-    """A factor such as `Formula("B * C / D")` or `Formula("1 + 0.3 * c + 2 * c^2")`.
+    """A modifier that multiplies a sample by a formula of parameters.
 
-    A name that nothing else defines becomes a free parameter that starts at 1.
+    A name in the formula that nothing else defines becomes a free parameter that starts at 1.
+
+    Args:
+        name: the formula, such as `"B * C / D"` or `"1 + 0.3 * c + 2 * c^2"`.
+        whole: the parsed formula, where no text can express it. The readers of model files set this.
+
+    Example:
+        >>> top = hepfit.Sample("top", [100], [hepfit.Formula("1 + 2 * c^2")])
+        >>> hepfit.Workspace([hepfit.Channel("sr", [top])]).likelihood.expected({"c": 0.5})["sr"]
+        array([150.])
     """
 
     whole: tree.Node | None = field(default=None, kw_only=True, repr=False)
@@ -76,6 +87,7 @@ class Formula(Factor):
 
     @classmethod
     def of(cls, formula: tree.Node) -> Self:
+        """Make the modifier from a parsed `formula`."""
         if has_text(formula):
             return cls(text_of(formula))
         digest = hashlib.sha256(repr(formula).encode()).hexdigest()
@@ -83,34 +95,62 @@ class Formula(Factor):
 
     @property
     def formula(self) -> tree.Node:
+        """The factor, as a parsed formula of the parameters."""
         return self.whole or parse(self.name)
 
     def attached(self, nominal: Histogram) -> Self:
+        """Return it after checking that its text is a formula."""
         self.names()  # which refuses bad text
         return self
 
     def names(self) -> tuple[str, ...]:
+        """Return the names of the parameters in the formula."""
         return self.formula.names()
 
 
 @methods_check_options
 @dataclass(frozen=True, eq=False)
 class NormFactor(Factor):
-    """A free factor on the sample."""
+    """A modifier that multiplies a sample by a free parameter, such as a signal strength.
+
+    The parameter starts at 1 and has no constraint. It cannot go below 0, unless it is a parameter of interest.
+
+    Args:
+        name: the name of the parameter.
+
+    Example:
+        >>> top = hepfit.Sample("top", [100], [hepfit.NormFactor("k")])
+        >>> round(hepfit.fit(hepfit.Workspace([hepfit.Channel("cr", [top], data=[120])]))["k"].value, 2)
+        1.2
+    """
 
     def parameters(self) -> tuple[Parameter, ...]:
+        """Return its one parameter, with the default settings."""
         return (Parameter(self.name, 1.0, POSITIVE),)
 
 
 @methods_check_options
 @dataclass(frozen=True, eq=False)
 class Lumi(Factor):
-    """A factor with a Gaussian constraint of this relative uncertainty."""
+    """A modifier that multiplies a sample by a factor with a Gaussian constraint about 1, as HistFactory's luminosity.
+
+    Args:
+        name: the name of the parameter, which is the factor itself.
+        uncertainty: the relative uncertainty, which is the width of the constraint. It must be given.
+
+    Example:
+        >>> top = hepfit.Sample("top", [100], [hepfit.Lumi(uncertainty=0.02)])
+        >>> hepfit.Workspace([hepfit.Channel("sr", [top])]).parameters["lumi"].constraint
+        Gaussian(observed=1.0, width=0.02)
+    """
 
     name: str = "lumi"
+    """The name of the parameter."""
     uncertainty: float | None = None
+    """The relative uncertainty of the luminosity."""
 
     def parameters(self) -> tuple[Parameter, ...]:
+        """Return its one parameter, with the Gaussian constraint."""
         if self.uncertainty is None:
             raise HepfitError("the luminosity needs its relative uncertainty, as in Lumi(uncertainty=0.02)")
         return (Parameter(self.name, 1.0, POSITIVE, constraint=Gaussian(1.0, self.uncertainty)),)
@@ -185,18 +225,37 @@ class Systematic(Modifier):
     """A modifier whose parameter counts standard deviations: `hi` holds at +1 and `lo` at -1."""
 
     hi: Any
+    """The factor, or the varied histogram, at +1 sigma."""
     lo: Any
+    """The factor, or the varied histogram, at -1 sigma."""
 
     def parameters(self) -> tuple[Parameter, ...]:
+        """Return its one parameter, which starts at 0 and has a unit Gaussian constraint."""
         return (Parameter(self.name, 0.0, constraint=Gaussian()),)
 
 
 @methods_check_options
 @dataclass(frozen=True, eq=False)
 class NormSys(Systematic):
-    """A factor, polynomial within one sigma and exponential beyond (HistFactory's code 4)."""
+    """A systematic uncertainty on the normalisation of a sample.
+
+    Its parameter counts standard deviations, and has a unit Gaussian constraint. The factor on the sample is a
+    polynomial within one sigma and exponential beyond, so it stays positive. This is HistFactory's interpolation
+    code 4.
+
+    Args:
+        name: the name of the parameter.
+        hi: the factor at +1 sigma. It must be positive.
+        lo: the factor at -1 sigma. It must be positive.
+
+    Example:
+        >>> top = hepfit.Sample("top", [100], [hepfit.NormSys("theory", hi=1.1, lo=0.9)])
+        >>> hepfit.Workspace([hepfit.Channel("sr", [top])]).likelihood.expected({"theory": 2})["sr"].round(1)
+        array([121.])
+    """
 
     def attached(self, nominal: Histogram) -> Self:
+        """Return it after checking that both factors are positive."""
         if finite(self.hi, "hi") <= 0 or finite(self.lo, "lo") <= 0:
             raise HepfitError(
                 f"the factors hi = {self.hi:g} and lo = {self.lo:g} are interpolated in their logarithm and must "
@@ -227,20 +286,51 @@ def polynomial_within_one_sigma(hi: Array, lo: Array) -> Array:
 @methods_check_options
 @dataclass(frozen=True, eq=False)
 class LogNormal(NormSys):
-    """Combine's lnN: a factor hi^a above 0 and lo^-a below, with its logarithm smoothed within half a sigma."""
+    """A systematic uncertainty on the normalisation of a sample, interpolated as Combine's `lnN` is.
+
+    Its parameter `a` has a unit Gaussian constraint. The factor is `hi^a` above 0 and `lo^-a` below. Within half a
+    sigma of 0, its logarithm passes smoothly from one to the other.
+
+    Args:
+        name: the name of the parameter.
+        hi: the factor at +1 sigma. It must be positive.
+        lo: the factor at -1 sigma. It must be positive.
+
+    Example:
+        >>> top = hepfit.Sample("top", [100], [hepfit.LogNormal("theory", hi=1.25, lo=0.8)])
+        >>> hepfit.Workspace([hepfit.Channel("sr", [top])]).likelihood.expected({"theory": -2})["sr"].round(1)
+        array([64.])
+    """
 
 
 @methods_check_options
 @dataclass(frozen=True, eq=False)
 class HistoSys(Systematic):
-    """Two varied histograms, polynomial within one sigma and linear beyond (HistFactory's code 4p)."""
+    """A systematic uncertainty that morphs a sample between two varied histograms.
+
+    Its parameter counts standard deviations, and has a unit Gaussian constraint. Each bin follows a polynomial within
+    one sigma and a straight line beyond. This is HistFactory's interpolation code 4p.
+
+    Args:
+        name: the name of the parameter.
+        hi: the sample's histogram at +1 sigma, or its bare contents.
+        lo: the same at -1 sigma.
+        origins: the inputs that the two were made from. hepfit sets this itself.
+        noise: the MC error of their differences from the nominal histogram in each bin, if it is known.
+
+    Example:
+        >>> top = hepfit.Sample("top", [60, 40], [hepfit.HistoSys("jes", hi=[55, 45], lo=[65, 35])])
+        >>> hepfit.Workspace([hepfit.Channel("sr", [top])]).likelihood.expected({"jes": 2})["sr"]
+        array([50., 50.])
+    """
 
     origins: tuple[Origin, ...] | None = field(default=None, kw_only=True, repr=False)
-    """What the two were made from; by default, what they are given as."""
+    """The inputs that `hi` and `lo` were made from, by which blinding recognises a copy of the data."""
     noise: Array | None = field(default=None, kw_only=True, repr=False)
     """The MC error of their differences from the nominal histogram, where it is known. No fit uses it."""
 
     def attached(self, nominal: Histogram) -> Self:
+        """Return it with `hi` and `lo` read, and checked against the bins of `nominal`."""
         if self.noise is not None and np.shape(self.noise) != nominal.values.shape:
             raise HepfitError(f"the sample has {len(nominal)} bins, so its noise needs as many numbers")
         if self.origins is not None and _are_contents(self.hi, nominal) and _are_contents(self.lo, nominal):
@@ -252,9 +342,11 @@ class HistoSys(Systematic):
         return attached
 
     def arrays(self) -> tuple[Array, ...]:
+        """Return the contents of `hi` and `lo`."""
         return self.hi, self.lo
 
     def mapped(self, bins: BinMap) -> Self:
+        """Return it for bins that are merged, cut or scaled as `bins` says."""
         noise = None if self.noise is None else np.sqrt(bins.variances(self.noise**2))
         return replace(self, hi=bins.values(self.hi), lo=bins.values(self.lo), noise=noise)
 
@@ -262,10 +354,25 @@ class HistoSys(Systematic):
 @methods_check_options
 @dataclass(frozen=True, eq=False)
 class Morph(HistoSys):
-    """Combine's shape and shapeN: a `HistoSys` under which no bin of the sample goes negative.
+    """A `HistoSys` under which no bin of the sample goes negative, as for Combine's `shape` and `shapeN`.
 
-    All morphs of a sample are of one kind. Their variations should have the nominal total; a change in it is a
-    `LogNormal` of the same name.
+    All morphs of one sample must be of the same kind. Their varied histograms should have the nominal total. To change
+    the total as well, add a `LogNormal` of the same name.
+
+    Args:
+        name: the name of the parameter.
+        hi: the sample's histogram at +1 sigma, or its bare contents.
+        lo: the same at -1 sigma.
+        logarithmic: whether to interpolate the logarithms of the contents, as `shapeN` does.
+        smooth_range: within how many sigma of 0 the interpolation is a polynomial.
+        normalised: whether to scale the morphed sample back to its nominal total.
+        origins: as for `HistoSys`.
+        noise: as for `HistoSys`.
+
+    Example:
+        >>> top = hepfit.Sample("top", [90, 10], [hepfit.Morph("jes", hi=[95, 5], lo=[85, 15])])
+        >>> hepfit.Workspace([hepfit.Channel("sr", [top])]).likelihood.expected({"jes": 3})["sr"].round(1)
+        array([100., 0.])
     """
 
     logarithmic: bool = False
@@ -317,9 +424,21 @@ class BinFactor(Modifier):
 @methods_check_options
 @dataclass(frozen=True, eq=False)
 class ShapeFactor(BinFactor):
-    """A free factor in each bin."""
+    """A modifier that multiplies each bin of a sample by a free parameter of its own.
+
+    Use it for a background whose shape the data of another channel determine. A bin without a yield has no parameter.
+
+    Args:
+        name: the name of the modifier. The parameter of bin `i` is `name[i]`.
+
+    Example:
+        >>> fakes = hepfit.Sample("fakes", [1, 1], [hepfit.ShapeFactor("f")])
+        >>> list(hepfit.Workspace([hepfit.Channel("cr", [fakes])]).parameters)
+        ['f[0]', 'f[1]']
+    """
 
     def bin_parameter(self, name: str, content: float, variance: float) -> Parameter | None:
+        """Return the free parameter of a bin, or `None` if the bin is empty."""
         return Parameter(name, 1.0, POSITIVE) if content else None
 
 
@@ -348,10 +467,12 @@ class BinErrors(BinFactor):
     """A constrained factor in each bin. `errors` are absolute; left out, they are the histogram's own."""
 
     errors: Any = None
+    """The absolute error of each bin."""
     sigmas: float | None = field(default=None, kw_only=True)
     """How many standard deviations its parameters may move; by default, any number."""
 
     def attached(self, nominal: Histogram) -> Self:
+        """Return it with its errors read, or taken from the variances of `nominal`."""
         if self.sigmas is not None and finite(self.sigmas, "sigmas") <= 0:
             raise HepfitError(f"sigmas must be positive, not {self.sigmas}")
         if self.errors is not None:
@@ -364,20 +485,39 @@ class BinErrors(BinFactor):
         return replace(self, errors=numbers(np.sqrt(nominal.variances), "errors"))
 
     def arrays(self) -> tuple[Array, ...]:
+        """Return its errors."""
         return (self.errors,)
 
     def mapped(self, bins: BinMap) -> Self:
+        """Return it for bins that are merged, cut or scaled as `bins` says. Errors add in quadrature."""
         return replace(self, errors=np.sqrt(bins.variances(self.errors**2)))
 
 
 @methods_check_options
 @dataclass(frozen=True, eq=False)
 class StatError(BinErrors):
-    """MC statistics: a Gaussian factor a bin, common to the channel's samples that carry this name."""
+    """The uncertainty from the limited number of simulated events, as a factor in each bin with a Gaussian constraint.
+
+    The samples of a channel that carry the same name share the factors. The width of a bin's constraint is their total
+    error divided by their total yield. A bin without a yield or without an error has no parameter.
+
+    Args:
+        name: the name of the modifier. Its parameters are `name[i]`. If several channels use the name, the numbers run
+            on through the channels, in the order of their names.
+        errors: the absolute error of each bin. By default the roots of the histogram's variances.
+        sigmas: how many standard deviations the parameters may move. By default there is no such limit.
+
+    Example:
+        >>> top = hepfit.Sample("top", [200], [hepfit.StatError(errors=[6])])
+        >>> hepfit.Workspace([hepfit.Channel("sr", [top])]).parameters["gamma[0]"].constraint
+        Gaussian(observed=1.0, width=0.03)
+    """
 
     name: str = "gamma"
+    """The name of the modifier. Its parameters are `name[i]`."""
 
     def bin_parameter(self, name: str, content: float, variance: float) -> Parameter | None:
+        """Return the parameter of a bin with this total content and variance, or `None` if either is 0."""
         if not content or not variance:
             return None
         width = math.sqrt(variance) / abs(content)
@@ -388,13 +528,25 @@ class StatError(BinErrors):
 @methods_check_options
 @dataclass(frozen=True, eq=False)
 class BinShift(BinErrors):
-    """Combine's autoMCStats: a unit Gaussian a bin, which adds to the bin's total.
+    """The uncertainty from the limited number of simulated events, as a shift of each bin, like Combine's autoMCStats.
 
-    One sigma is the root of the summed squares of the errors of the channel's samples that carry this name, each
-    scaled by the factors on its whole sample.
+    Each bin has a parameter with a unit Gaussian constraint, which adds to the bin's total. One sigma is the sum in
+    quadrature of the errors of the channel's samples that carry this name. Each of those errors is first scaled by the
+    factors on its whole sample.
+
+    Args:
+        name: the name of the modifier. Its parameters are `name[i]`.
+        errors: the absolute error of each bin. By default the roots of the histogram's variances.
+        sigmas: how many standard deviations the parameters may move. By default there is no such limit.
+
+    Example:
+        >>> top = hepfit.Sample("top", [200], [hepfit.BinShift("stat", errors=[6])])
+        >>> hepfit.Workspace([hepfit.Channel("sr", [top])]).likelihood.expected({"stat[0]": 1})["sr"]
+        array([206.])
     """
 
     def bin_parameter(self, name: str, content: float, variance: float) -> Parameter | None:
+        """Return the parameter of a bin, or `None` if its variance is 0."""
         reach = self.sigmas or math.inf
         return Parameter(name, 0.0, (-reach, reach), constraint=Gaussian()) if variance else None
 
@@ -402,9 +554,24 @@ class BinShift(BinErrors):
 @methods_check_options
 @dataclass(frozen=True, eq=False)
 class ShapeSys(BinErrors):
-    """A factor a bin on one sample, constrained by a Poisson count of (content / error)^2."""
+    """An uncertainty on each bin of one sample, as a factor with a Poisson constraint.
+
+    The bins are independent. Each is constrained as if by a count of `(content / error)^2` events. A bin without a
+    yield or without an error has no parameter.
+
+    Args:
+        name: the name of the modifier. The parameter of bin `i` is `name[i]`.
+        errors: the absolute error of each bin. By default the roots of the histogram's variances.
+        sigmas: how many standard deviations the parameters may move. By default there is no such limit.
+
+    Example:
+        >>> fakes = hepfit.Sample("fakes", [20], [hepfit.ShapeSys("stat", errors=[4])])
+        >>> hepfit.Workspace([hepfit.Channel("sr", [fakes])]).parameters["stat[0]"].constraint
+        Poisson(observed=25.0, scale=25.0)
+    """
 
     def bin_parameter(self, name: str, content: float, variance: float) -> Parameter | None:
+        """Return the parameter of a bin with this content and variance, or `None` if either is 0."""
         if not content or not variance:
             return None
         count = content**2 / variance

@@ -12,10 +12,23 @@ from hepfit.options import methods_check_options
 @methods_check_options
 @dataclass(frozen=True, slots=True)
 class Gaussian:
-    """An auxiliary measurement `observed` of the parameter, with the error `width`."""
+    """A Gaussian constraint: an auxiliary measurement of a parameter, made outside the data that are fitted.
+
+    Args:
+        observed: the measured value.
+        width: its error, which must be positive.
+
+    Example:
+        >>> known = {"mu": {"constraint": hepfit.Gaussian(1.0, 0.1)}}
+        >>> ws = hepfit.Workspace(data=[62], signal=[10], background=[50], parameters=known)
+        >>> round(hepfit.fit(ws)["mu"].error, 2)
+        0.1
+    """
 
     observed: float = 0.0
+    """The measured value."""
     width: float = 1.0
+    """The error of the measurement."""
 
     def __post_init__(self) -> None:
         finite(self.observed, "an auxiliary measurement")
@@ -24,11 +37,12 @@ class Gaussian:
 
     @property
     def centre(self) -> float:
+        """The value of the parameter that the constraint favours."""
         return self.observed
 
     @property
     def widths(self) -> tuple[float, float]:
-        """One sigma below the centre, and above it."""
+        """The errors below and above the centre, which are equal."""
         return self.width, self.width
 
 
@@ -47,11 +61,24 @@ class CorrelatedGaussian(Gaussian):
 @methods_check_options
 @dataclass(frozen=True, slots=True)
 class SplitGaussian:
-    """An auxiliary measurement `observed` of the parameter, with the errors -`below` and +`above`."""
+    """A constraint with asymmetric errors: a Gaussian that has one width below the measured value and another above.
+
+    Args:
+        observed: the measured value.
+        below: the error downwards, as a positive number.
+        above: the error upwards.
+
+    Example:
+        >>> hepfit.SplitGaussian(1.0, below=0.1, above=0.3).widths
+        (0.1, 0.3)
+    """
 
     observed: float
+    """The measured value."""
     below: float
+    """The error downwards, as a positive number."""
     above: float
+    """The error upwards."""
 
     def __post_init__(self) -> None:
         finite(self.observed, "an auxiliary measurement")
@@ -60,25 +87,39 @@ class SplitGaussian:
 
     @property
     def centre(self) -> float:
+        """The value of the parameter that the constraint favours."""
         return self.observed
 
     @property
     def width(self) -> float:
-        """The mean of the two."""
+        """The mean of the two errors."""
         return (self.below + self.above) / 2
 
     @property
     def widths(self) -> tuple[float, float]:
+        """The errors below and above the centre."""
         return self.below, self.above
 
 
 @methods_check_options
 @dataclass(frozen=True, slots=True)
 class Poisson:
-    """An auxiliary count `observed`, whose mean is `scale` times the parameter."""
+    """A Poisson constraint: an auxiliary count whose mean is proportional to the parameter.
+
+    Args:
+        observed: the count. It need not be whole, but it cannot be negative.
+        scale: the mean of the count when the parameter is 1. It must be positive.
+
+    Example:
+        >>> constraint = hepfit.Poisson(observed=25, scale=25)
+        >>> constraint.centre, constraint.width
+        (1.0, 0.2)
+    """
 
     observed: float
+    """The auxiliary count."""
     scale: float
+    """The mean of the count when the parameter is 1."""
 
     def __post_init__(self) -> None:
         if finite(self.observed, "an auxiliary count") < 0 or finite(self.scale, "its scale") <= 0:
@@ -86,16 +127,21 @@ class Poisson:
 
     @property
     def centre(self) -> float:
+        """The value of the parameter that the constraint favours, `observed / scale`."""
         return self.observed / self.scale
 
     @property
     def width(self) -> float:
-        """A count of zero has an error too: that of one event, or of the mean at a value of 1 if that is less."""
+        """The error on the parameter, `sqrt(observed) / scale`.
+
+        So that a count of zero has an error too, the count is taken to be at least 1, or `scale` if that is less.
+        """
         least_count = min(self.scale, 1.0)
         return math.sqrt(max(self.observed, least_count)) / self.scale
 
     @property
     def widths(self) -> tuple[float, float]:
+        """The errors below and above the centre, which are both `width`."""
         return self.width, self.width
 
 
@@ -118,19 +164,48 @@ class AssumedBounds(NamedTuple):
 @methods_check_options
 @dataclass(frozen=True, slots=True)
 class Parameter:
-    """A parameter of a model. Modifiers make them; `Workspace(parameters=...)` changes their fields."""
+    """A parameter of a model, with its settings.
+
+    You need not make one: modifiers make them, and `Workspace.parameters` lists them. To change the settings, use
+    `Workspace(parameters=...)` or `Workspace.configure`.
+
+    Args:
+        name: the parameter's name.
+        start: the value at which a fit starts, or at which the parameter is held if it is fixed.
+        bounds: the lowest and the highest value that it may take.
+        fixed: whether fits hold it constant.
+        constraint: a `Gaussian`, a `SplitGaussian` or a `Poisson`; or `None` for a free parameter.
+        background: for a parameter of interest, its value under the background-only hypothesis.
+        signal: for a parameter of interest, its value under the signal hypothesis.
+
+    Example:
+        >>> lumi = hepfit.Workspace(background=[50], systematics={"lumi": 0.02}).parameters["lumi"]
+        >>> lumi.start, lumi.constraint
+        (0.0, Gaussian(observed=0.0, width=1.0))
+    """
 
     name: str
+    """The parameter's name."""
     start: float = 1.0
+    """The value at which a fit starts, or at which the parameter is held if it is fixed."""
     bounds: tuple[float, float] = (-math.inf, math.inf)
+    """The lowest and the highest value that it may take."""
     fixed: bool = False
+    """Whether fits hold it constant."""
     constraint: Constraint | None = None
+    """The auxiliary measurement that constrains it, or `None`."""
     background: float = 0.0
+    """For a parameter of interest, its value under the background-only hypothesis."""
     signal: float = 1.0
-    """As a parameter of interest, its values under the two hypotheses."""
+    """For a parameter of interest, its value under the signal hypothesis."""
 
     def changed(self, changes: dict[str, Any]) -> "Parameter":
-        """With other fields. A bound of `None` is no bound; a default start moves inside new bounds."""
+        """Return the parameter with other settings.
+
+        Args:
+            changes: `{setting: value}`. A bound of `None` is no bound, and equal bounds fix the parameter. Unless you
+                give a start too, the present one moves inside new bounds.
+        """
         bounds = changes.get("bounds", self.bounds)
         if not isinstance(bounds, list | tuple) or len(bounds) != 2:
             raise HepfitError(f"bounds must be a pair (lower, upper), not {bounds!r}")

@@ -33,14 +33,25 @@ def refuse_repeats(names: list[str], what: str) -> None:
 @methods_check_options
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """A named prediction and the modifiers that act on it.
+    """The prediction for one process in one channel, with the modifiers through which parameters change it.
 
-    The prediction is a `Shape`, or anything that `Histogram.read` takes.
+    Args:
+        name: the name of the process.
+        nominal: the prediction before any modifier acts: a `Shape`, or any histogram that `Histogram.read` takes.
+        modifiers: a list of modifiers, such as `NormFactor`, `NormSys`, `HistoSys` and `StatError`.
+
+    Example:
+        >>> top = hepfit.Sample("top", [60, 40], [hepfit.NormFactor("k"), hepfit.NormSys("theory", 1.1, 0.9)])
+        >>> sorted(top.parameter_names())
+        ['k', 'theory']
     """
 
     name: str
+    """The name of the process."""
     nominal: Any
+    """The prediction before any modifier acts, as a `Histogram` or a shape."""
     modifiers: Sequence[Modifier] = ()
+    """The modifiers that act on it."""
 
     def __post_init__(self) -> None:
         with located(f"sample {checked_name(self.name, 'sample')!r}"):
@@ -73,24 +84,25 @@ class Sample:
 
     @property
     def shape(self) -> PlacedShape | None:
+        """Its shape, once a channel has placed that on its bins. It is `None` for a histogram."""
         return self.nominal if isinstance(self.nominal, PlacedShape) else None
 
     @cached_property
     def histogram(self) -> Histogram:
-        """The prediction before any modifier; of a shape, at its parameters' starts."""
+        """The prediction before any modifier acts. A shape is evaluated at the starts of its parameters."""
         if isinstance(self.nominal, Shape):
             raise HepfitError(f"the shape of sample {self.name!r} has no bins until it is in a channel")
         return self.shape.histogram() if self.shape else Histogram.read(self.nominal)
 
     @property
     def reach(self) -> Array:
-        """The largest size of each bin, in the nominal histogram or a varied one. A bin of 0 stays empty."""
+        """The largest absolute content of each bin, nominal or varied. Where it is 0, the bin is always empty."""
         varied = [side for modifier in self.modifiers if isinstance(modifier, HistoSys) for side in modifier.arrays()]
         return np.asarray(np.abs([self.histogram.values, *varied]).max(axis=0))
 
     @cached_property
     def size_formula(self) -> tree.Node:
-        """The product of its factors, and of a shape's yield."""
+        """The parsed formula for the product of the factors on the whole sample, and of a shape's yield."""
         factors = [modifier.formula for modifier in self.modifiers if isinstance(modifier, Factor)]
         if self.shape and self.shape.events:
             factors.append(self.shape.events)
@@ -98,19 +110,21 @@ class Sample:
 
     @property
     def bin_formulas(self) -> list[BinFormula]:
+        """Its modifiers that are formulas with other coefficients in each bin, as `Workspace.scale` makes them."""
         return [modifier for modifier in self.modifiers if type(modifier) is BinFormula]
 
     @property
     def scaling_formula(self) -> tree.Node:
-        """The same times its factors that differ from bin to bin, without their coefficients."""
+        """The product of `size_formula` and the `bin_formulas`, with all coefficients of those set to 1."""
         return reduce(operator.mul, [modifier.formula for modifier in self.bin_formulas], self.size_formula)
 
     def parameter_names(self) -> set[str]:
-        """The names of all that acts on it. A per-bin modifier has one."""
+        """Return the names of the parameters that act on it. A per-bin modifier has one name for all bins."""
         names = {name for modifier in self.modifiers for name in modifier.names()}
         return names | self.shape.starts.keys() if self.shape else names
 
     def mapped(self, bins: BinMap) -> "Sample":
+        """Return the sample with its bins merged, cut or scaled as `bins` says."""
         return Sample(self.name, self.nominal.mapped(bins), [m.mapped(bins) for m in self.modifiers])
 
 

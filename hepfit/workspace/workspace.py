@@ -57,43 +57,70 @@ def held_values(held: Held | None) -> dict[str, float | None]:
 
 
 class Workspace(Displayed, ProblemSource):
-    """Histograms, regions and the likelihood that ties them together. It is immutable.
+    """A statistical model with its data: histograms, regions, systematics and the likelihood that joins them.
 
-    The short form takes `data`, `signal` and `background`: each a histogram (see `Histogram.read`),
-    the last two also `{name: histogram}`. `mu` scales the signal, and declaring `sidebands` frees
-    `alpha`, one scale on the backgrounds that have no free factor of their own. For several channels,
-    `channels` is `{name: {"data": ..., "signal": ..., ...}}`; what is given beside it belongs to them all.
+    Fits, tests and limits take a workspace as their first argument. A workspace never changes: a method such as
+    `rebin` or `fix` returns a new one. Without data it gives expected results, and reading `.observed` is an error.
 
-    The full form takes `channels` as a list of `Channel` objects, and `poi`.
+    In the short form you give `data`, `signal` and `background`, and hepfit makes the parameters. The signal strength
+    `mu` scales the signal. In the full form you give a list of `Channel` objects, and state every modifier yourself.
+    Of the other arguments, the full form takes only `poi`, `parameters`, `fit_range` and `blind`.
 
     Args:
-        window, sidebands: `(lower, upper)` and a list of such pairs, in the units of the axis.
-        systematics: `{name: effect}` for all samples, or `{name: {sample: effect}}`. An effect is a
-            relative uncertainty, `{"hi": ..., "lo": ...}` with factors or histograms, or `"free"`.
-        mc_statistics: include the backgrounds' MC statistics where their variances are known (the
-            default), never (`False`), or insist on them (`True`). `"all"` adds the signal's to the default.
-        background_covariance: that of the total background, over all bins of all channels. It makes a simplified
-            likelihood, which `background_third_moments` may skew.
-        flow: `"drop"` reports and leaves out under- and overflow; `"fold"` adds it to the outer bins.
-        label: the axis title, with its unit.
-        fit_range: keep only this part of the axis. It is the axis of `Events` that have no `bins` and are unbinned.
-        blind: `True`, or the names of channels: as `blind()`, but before anything looks at the data.
-        poi: the parameter of interest, or several.
-        parameters: `{name: {"start": ..., "bounds": ..., "fixed": ..., "constraint": ...}}`.
-        variable, bins, edges, cut, luminosity: how `Events` are filled; `bins` is `(number, lower, upper)`.
+        channels: for several channels in the short form, `{name: {"data": ..., "signal": ..., ...}}`. The arguments
+            beside it then apply to every channel. In the full form, a list of `Channel` objects.
+        data: the observed counts, as `Events` or as any histogram that `Histogram.read` takes.
+        signal: the predicted signal, as a histogram, `Events` or a `Shape`; or several, as `{name: prediction}`.
+        background: the predicted background, in the same forms as the signal.
+        window: the signal region `(lower, upper)`, in the units of the axis. Fits still use every bin.
+        sidebands: a list of regions `(lower, upper)`. Giving them adds `alpha`, one free scale on all backgrounds that
+            have no free factor of their own. Without them, the size of the background is taken as given.
+        systematics: `{name: effect}` for all samples, or `{name: {sample: effect}}`. The commonest effects are a
+            relative uncertainty, `{"hi": ..., "lo": ...}` with factors or histograms, and `"free"`.
+        mc_statistics: whether to include the uncertainty from the limited number of simulated events. By default it
+            is included for the backgrounds whose variances are known. `False` leaves it out, `True` makes unknown
+            variances an error, and `"all"` adds that of the signal to the default.
+        background_covariance: the covariance of the total background over all bins of all channels. It makes the
+            model a simplified likelihood.
+        background_third_moments: the third central moment of the background in each bin, which skews a simplified
+            likelihood.
+        flow: `"drop"` leaves under- and overflow out, with a warning. `"fold"` adds them to the outer bins.
+        label: the axis title, with its unit. By default it is that of the histograms.
+        fit_range: `(lower, upper)`, the part of the axis to keep. For `Events` without `bins`, which are fitted
+            unbinned, it is the axis itself.
+        blind: `True`, or the names of channels. It acts like the method `blind`, before anything looks at the data.
+        poi: the name of the parameter of interest, or a list of names. By default it is `mu`, if the model has one.
+        parameters: settings of parameters, as `configure` takes them.
+        variable: the formula of columns that `Events` are filled with.
         observables: `{column: (lower, upper)}`, the further observables of unbinned data.
-        simulation: the keys of `Events`, such as `weight`, that all those of signal and background have by default.
-        symmetrise, smooth, prune: do so to every systematic; `prune` is the fraction by which some bin must move.
-        split: `False` keeps a variation by histograms as one morph, where it would be a normalisation and a shape.
-        cache: a folder in which histograms of simulated events are kept.
+        bins: `(number, lower, upper)`, the equal bins that `Events` are filled into.
+        edges: the edges of those bins, in place of `bins`.
+        cut: a condition that all `Events` must meet.
+        luminosity: the integrated luminosity, for `Events` that have a `cross_section`, in the inverse of its unit.
+        simulation: defaults for the arguments of all `Events` of signal and background, such as `{"weight": "w"}`.
+        symmetrise: whether to make every systematic symmetric, and to mirror those that have only one side.
+        smooth: whether to take the noise of the simulation out of every varied histogram.
+        prune: a fraction. A systematic is dropped from each sample in which it moves no bin by more than that.
+        split: `False` keeps a variation by histograms as one morph. By default it becomes a normalisation and a shape.
+        cache: a folder in which to keep the histograms of simulated events. By default none are kept.
         executor: where events are read; on threads by default.
+
+    Example:
+        >>> ws = hepfit.Workspace(data=[62], signal=[10], background=[50], systematics={"lumi": 0.02})
+        >>> sorted(ws.parameters)
+        ['lumi', 'mu']
+        >>> round(hepfit.fit(ws)["mu"].value, 2)
+        1.2
     """
 
     model: Model
+    """The channels' predictions and their parameters, without the data."""
     data: Data
+    """The observed histogram of each channel that has one, by the channel's name."""
     settings: Settings
+    """The changes that were made to the parameters' defaults, by the parameter's name."""
     notes: tuple[str, ...]
-    """What was left out of the inputs."""
+    """Remarks on what was done to the inputs, or left out of them. They are printed below the table."""
     groups: Mapping[str, tuple[str, ...]] = MappingProxyType({})
     """Named sets of parameters, as a datacard's `group` lines make them."""
 
@@ -174,9 +201,15 @@ class Workspace(Displayed, ProblemSource):
         notes: Iterable[str] = (),
         groups: Mapping[str, Iterable[str]] | None = None,
     ) -> "Workspace":
-        """A workspace around a finished model, to which `settings` have been applied.
+        """Wrap a finished model in a workspace. The readers of model files use this.
 
-        Groups keep the parameters that the model has. A per-bin modifier's name stands for all its bins.
+        Args:
+            model: the model, with `settings` already applied.
+            data: the observed histograms, by the channel's name.
+            settings: the changes that were made to the parameters' defaults.
+            notes: remarks to print below the workspace's table.
+            groups: named sets of parameters. Names that the model lacks are dropped, and the name of a per-bin
+                modifier stands for all its bins.
         """
         workspace = object.__new__(cls)
         vars(workspace).update(model=model, data=data, settings=settings, notes=tuple(notes))
@@ -191,6 +224,7 @@ class Workspace(Displayed, ProblemSource):
 
     @cached_property
     def channels(self) -> tuple[Channel, ...]:
+        """The channels, each with its samples, regions and data."""
         return self.model.channels_with(self.data)
 
     @property
@@ -200,20 +234,30 @@ class Workspace(Displayed, ProblemSource):
 
     @property
     def poi(self) -> str | None:
-        """The name of the first parameter of interest."""
+        """The name of the first parameter of interest, or `None` if there is none."""
         return self.model.poi
 
     @property
     def parameters(self) -> Mapping[str, Parameter]:
+        """Every `Parameter` of the model, by its name."""
         return MappingProxyType(self.model.parameters)
 
     @property
     def blinded(self) -> bool:
-        """Whether the data of any bin were removed."""
+        """Whether blinding has removed the data of any bin."""
         return any_blinded(self.channels)
 
     @cached_property
     def likelihood(self) -> "CompiledLikelihood":
+        """The likelihood, for evaluating the model yourself.
+
+        Its method `twice_nll(values)` gives -2 ln L, and `expected(values)` gives each channel's predicted counts.
+
+        Example:
+            >>> ws = hepfit.Workspace(data=[62], signal=[10], background=[50])
+            >>> ws.likelihood.expected({"mu": 2})["main"]
+            array([70.])
+        """
         from hepfit.likelihood.choosing import ChoosingLikelihood
         from hepfit.likelihood.compiled import CompiledLikelihood
 
@@ -222,33 +266,55 @@ class Workspace(Displayed, ProblemSource):
 
     @cached_property
     def problem(self) -> Problem:
+        """What a fit minimises: the likelihood, with the parameters' starts, bounds and groups."""
         return replace(Problem.of(self.likelihood), groups=dict(self.groups))
 
     def to_minuit(self) -> Any:
-        """The same likelihood as an `iminuit.Minuit`, with names, starts, bounds and exact gradient."""
+        """Return the likelihood as an `iminuit.Minuit`, with the names, starts, bounds and exact gradient."""
         return self.likelihood.to_minuit()
 
     def is_signal(self, sample: Sample, poi: str | None = None) -> bool:
-        """Whether a parameter of interest, or this one, acts on this sample."""
+        """Say whether a sample is a signal, which means that a parameter of interest acts on it.
+
+        Args:
+            sample: a `Sample` of one of the channels.
+            poi: the one parameter to look for. By default any parameter of interest counts.
+        """
         return not sample.parameter_names().isdisjoint([poi] if poi else self.pois)
 
     def nominal(self, channel: Channel) -> dict[str, Array]:
-        """Each sample's bins before any modifier; a shape's at the values that its parameters are set to."""
+        """Return each sample's bin contents before any modifier acts, by the sample's name.
+
+        A shape is evaluated at the values that its parameters are set to.
+
+        Args:
+            channel: one of `channels`.
+        """
         return self.model.nominal(channel)
 
     def to_dict(self) -> dict[str, Any]:
-        """A summary: each channel's bins, the regions' edges as used, and the nominal yields."""
+        """Return a summary for JSON: each channel's bins, the edges of its regions as used, and its nominal yields."""
         return summary_dict(self.model, self.channels, self.notes)
 
     def table(self) -> Table:
+        """Return the table that printing shows: the nominal yields and the data in each region."""
         return summary_table(self.model, self.channels, self.notes)
 
     # Other bins
 
     def rebin(self, by: int | Sequence[float] | Array) -> "Workspace":
-        """Merge `by` bins into one (a remainder becomes a narrower last bin), or keep the edges `by`.
+        """Merge bins, in every channel.
 
-        An unbinned channel takes any edges, and becomes a binned one.
+        A merged bin that holds a blinded or masked bin is itself blinded or masked. You get a warning if unmasked bins
+        are lost in this way. Settings of single bins, such as a fixed `gamma[3]`, must be made after rebinning.
+
+        Args:
+            by: how many bins to merge into one, where a remainder becomes a narrower last bin; or the edges to keep.
+                An unbinned channel takes any edges, and becomes a binned one.
+
+        Example:
+            >>> hepfit.Workspace(background=[5, 4, 3, 2, 1]).rebin(2).channels[0].edges.tolist()
+            [0.0, 2.0, 4.0, 5.0]
         """
         merged = self._with_new_bins(lambda channel: channel_edits.rebinned(channel, by))
         for old, new in zip(self.channels, merged.channels, strict=True):
@@ -256,7 +322,18 @@ class Workspace(Displayed, ProblemSource):
         return merged
 
     def fit_range(self, lower: float, upper: float) -> "Workspace":
-        """Keep only the bins between the edges nearest to these ends, or the events between the ends themselves."""
+        """Keep only a part of the axis. The window and the side-bands are cut off at its ends.
+
+        Each end goes to the nearest bin edge. In an unbinned channel the ends are used exactly.
+
+        Args:
+            lower: the lower end, in the units of the axis.
+            upper: the upper end.
+
+        Example:
+            >>> hepfit.Workspace(background=[5, 4, 3, 2, 1]).fit_range(0.9, 3.2).channels[0].span
+            (1.0, 3.0)
+        """
         return self._with_new_bins(lambda channel: channel_edits.cut(channel, (lower, upper)))
 
     def _with_new_bins(self, change: Callable[[Channel], Channel]) -> "Workspace":
@@ -273,10 +350,17 @@ class Workspace(Displayed, ProblemSource):
     # Other data
 
     def blind(self, *channels: Blind) -> "Workspace":
-        """Remove the data of these channels, which may be patterns.
+        """Remove the data that could show a signal. Expected results still work, and observed ones are errors.
 
-        By default those of every bin that overlaps a window go, and of every channel that has no window but is
-        sensitive to the signal.
+        Args:
+            *channels: names or patterns of the channels to blind whole. Without any, hepfit blinds every bin that
+                overlaps a window, and every channel that has no window but is sensitive to the signal. `True` among
+                the names adds that default choice.
+
+        Example:
+            >>> ws = hepfit.Workspace(data=[98, 61], signal=[0, 20], background=[100, 50], window=(1, 2))
+            >>> ws.blind().channels[0].counts
+            array([98., nan])
         """
         done = blinded(self.model, data_of(self.channels), _flat(channels) if channels else True)
         for warning in done.warnings:
@@ -286,14 +370,32 @@ class Workspace(Displayed, ProblemSource):
         return self.of(*self.with_channels(done.channels)._parts._replace(notes=tuple(notes)))
 
     def mask(self, *channels: str) -> "Workspace":
-        """With these channels, and no others, predicted but left out of every fit, as validation regions are."""
+        """Leave channels out of every fit but still predict them, as is done for validation regions.
+
+        Args:
+            *channels: the names of the channels to mask. All others are fitted, so `ws.mask()` fits them all again.
+
+        Example:
+            >>> ws = hepfit.Workspace({"sr": {"data": [62]}, "validation": {"data": [48]}}, background=[50])
+            >>> [channel.masked for channel in ws.mask("validation").channels]
+            [False, True]
+        """
         masked = editing.checked(self.model, "channel", _flat(channels))
         if {channel.name for channel in self.channels} == set(masked):
             raise HepfitError("that would mask every channel; keep one to fit")
         return self._edited([replace(channel, masked=channel.name in masked) for channel in self.channels])
 
     def inject(self, strength: float = 1.0, *, rng: Any = None) -> "Workspace":
-        """With a signal of this strength added to the data: its mean or, given `rng`, a Poisson draw of it."""
+        """Add a simulated signal to the data, to test whether the analysis finds it.
+
+        Args:
+            strength: the value of the parameter of interest for the added signal.
+            rng: a seed or a numpy generator, to add a Poisson draw of the signal. By default its mean is added.
+
+        Example:
+            >>> hepfit.Workspace(data=[48], signal=[10], background=[50]).inject(2).channels[0].counts
+            array([68.])
+        """
         self.problem.require_data()
         poi = self.poi or self.problem.names[self.problem.free_index(None)]
         counted = with_events_counted(self) if any(channel.rounding for channel in self.channels) else self
@@ -301,16 +403,35 @@ class Workspace(Displayed, ProblemSource):
         return self._edited(channels, f"a simulated signal of {poi} = {strength:g} is added to the data")
 
     def veto(self, *ranges: Sequence[float], channels: Patterns = "*") -> "Workspace":
-        """Leave the bins of these ranges out, as if they were not there. Their ends go to the nearest edges."""
+        """Leave ranges of the axis out. Their bins count as if they were not there, like bins that numpy masks.
+
+        Args:
+            *ranges: pairs `(lower, upper)`. Each end goes to the nearest bin edge; in an unbinned channel it is used
+                exactly.
+            channels: a name, a pattern such as `"CR_*"`, or a list of these. By default all channels.
+
+        Example:
+            >>> hepfit.Workspace(data=[52, 90, 47], background=[50, 50, 50]).veto((1, 2)).channels[0].counts
+            array([52., nan, 47.])
+        """
         names = chosen("channel", channels, [channel.name for channel in self.channels])
         return self.with_channels(
             channel_edits.vetoed(channel, ranges) if channel.name in names else channel for channel in self.channels
         )
 
     def asimov(self, values: Mapping[str, float] | ProblemSource | None = None, /, **named: float) -> "Workspace":
-        """With the model's mean for data, auxiliary data too, at these values or at those of a fit.
+        """Replace the data by Asimov data: the model's own mean, without fluctuations.
 
-        Parameters that are left out are at their starts.
+        The auxiliary measurements of the constraints are replaced too, so they are centred on the values given.
+        Parameters that you leave out are at their starts.
+
+        Args:
+            values: `{name: value}`, or a fit whose values to take.
+            **named: further values, as keywords.
+
+        Example:
+            >>> hepfit.Workspace(signal=[10], background=[50]).asimov(mu=0.5).channels[0].counts
+            array([55.])
         """
         if isinstance(values, ProblemSource):
             values = values.fitted_values()
@@ -320,7 +441,16 @@ class Workspace(Displayed, ProblemSource):
         return edited.configure(pseudo_data.mean_constraints(self.likelihood, point))
 
     def scale_luminosity(self, factor: float) -> "Workspace":
-        """A projection: scale every prediction, keep relative uncertainties, and drop the data."""
+        """Project to another luminosity: scale every prediction, keep the relative uncertainties, and drop the data.
+
+        Args:
+            factor: the new luminosity divided by the present one.
+
+        Example:
+            >>> later = hepfit.Workspace(data=[62], signal=[10], background=[50]).scale_luminosity(5)
+            >>> round(hepfit.significance(later, method="asymptotic").expected, 1)
+            3.1
+        """
         if finite(factor, "the luminosity factor") <= 0:
             raise HepfitError(f"the luminosity factor must be positive, not {factor}")
         scaled = self._parts_of([channel_edits.projected(channel, factor) for channel in self.channels], self.settings)
@@ -329,10 +459,20 @@ class Workspace(Displayed, ProblemSource):
     # Other parameters
 
     def fix(self, values: Held | None = None, /, **named: float) -> "Workspace":
-        """Hold parameters at these values or, where only names are given, at their starts.
+        """Hold parameters constant in every fit.
 
-        A name may be that of a group, or a pattern such as "btag_*". A parameter's own name comes before
-        those, and of several patterns that fit it the last holds.
+        A name may be that of a parameter such as `"gamma[3]"`, of a per-bin modifier such as `"gamma"` (for all its
+        bins), or of a group. It may also be a pattern with `*` and `?`, such as `"btag_*"`. A parameter's own name wins
+        over a group or a pattern, and of several patterns that fit it the last one wins.
+
+        Args:
+            values: `{name: value}`; or a name or a list of names, to hold those parameters at their starts.
+            **named: further values, as keywords.
+
+        Example:
+            >>> ws = hepfit.Workspace(signal=[10], background=[50], systematics={"lumi": 0.02}).fix("lumi", mu=0)
+            >>> ws.parameters["lumi"].fixed, ws.parameters["mu"].start
+            (True, 0.0)
         """
         held = held_values(values) | named
         settings: dict[str, dict[str, object]] = {}
@@ -343,11 +483,27 @@ class Workspace(Displayed, ProblemSource):
         return self.configure(settings)
 
     def free(self, *names: str) -> "Workspace":
-        """Release parameters, which are named as for `fix`."""
+        """Let fixed parameters vary again.
+
+        Args:
+            *names: parameters, groups or patterns, as for `fix`.
+
+        Example:
+            >>> hepfit.Workspace(signal=[10], background=[50]).fix("mu").free("mu").parameters["mu"].fixed
+            False
+        """
         return self.configure({name: {"fixed": False} for pattern in names for name in self.named(pattern)})
 
     def named(self, pattern: str) -> list[str]:
-        """The parameters or per-bin modifiers that a name, a group or a pattern stands for."""
+        """List the parameters and per-bin modifiers that a name stands for.
+
+        Args:
+            pattern: a name, a group, or a pattern with `*` and `?`.
+
+        Example:
+            >>> hepfit.Workspace(background=[50], systematics={"jes": 0.1, "jer": 0.05, "lumi": 0.02}).named("j*")
+            ['jes', 'jer']
+        """
         model = self.model
         is_name = pattern in model.parameters or pattern in model.bin_modifiers.values()
         if not is_name and pattern in self.groups:
@@ -358,15 +514,34 @@ class Workspace(Displayed, ProblemSource):
         return matching("parameter", pattern, whole)
 
     def configure(self, parameters: Settings) -> "Workspace":
-        """Change parameters' `start`, `bounds`, `fixed` or `constraint`, or their `background` or `signal` values."""
+        """Change the settings of parameters.
+
+        Args:
+            parameters: `{name: {setting: value}}`. The settings are `start`, `bounds`, `fixed`, `constraint`,
+                `background` and `signal`, which `Parameter` describes. A bound of `None` is no bound.
+
+        Example:
+            >>> ws = hepfit.Workspace(signal=[10], background=[50])
+            >>> ws.configure({"mu": {"bounds": (0, None)}}).parameters["mu"].bounds
+            (0.0, inf)
+        """
         parts = shape_yields.with_yields_freed(self._parts, parameters)
         return self.of(*editing.configured(parts, covariances.with_correlations_kept(parts.model, parameters)))
 
     def define(self, formulas: Mapping[str, str] | None = None, /, **named: str) -> "Workspace":
-        """Replace parameters by formulas of others, or name new quantities: `ws.define(r_ggH="kappa_t^2")`.
+        """Replace parameters by formulas of others, or give a name to a new quantity.
 
-        A new name in a formula is a free parameter that starts at 1. Those of a parameter of interest's formula take
-        its place. A defined name stands for its formula from then on, in `interval` and `scan` too.
+        A new name in a formula becomes a free parameter that starts at 1. If you replace a parameter of interest, the
+        parameters of its formula become those of interest. A defined name stands for its formula from then on, in
+        `interval` and `scan` too.
+
+        Args:
+            formulas: `{name: formula}`.
+            **named: further formulas, as keywords.
+
+        Example:
+            >>> hepfit.Workspace(signal=[10], background=[50]).define(mu="kappa^2").poi
+            'kappa'
         """
         if not isinstance(formulas, Mapping | None):
             raise HepfitError("define takes names with formulas, as in define(r='kappa^2')")
@@ -374,23 +549,52 @@ class Workspace(Displayed, ProblemSource):
         return self.of(*editing.with_derived(self._parts, definitions))
 
     def scale(self, scalings: Mapping[str, Scaling]) -> "Workspace":
-        """Multiply the samples, or the `channel/sample`s, that match a pattern: `ws.scale({"ggH*": "kappa_t^2"})`.
+        """Multiply samples by formulas of parameters, to make a physics model such as one of couplings.
 
-        A new name in a formula is a free parameter that starts at 1. For a factor that differs from bin to bin, give a
-        list with a formula for each, or terms that are added to 1: `{"c": [0.1, 0.4], "c^2": [0.01, 0.3]}`. The new
-        names of such terms are 0 at their start, and for the signal.
+        A new name in a formula becomes a free parameter that starts at 1. For a factor that differs from bin to bin,
+        give a list with a formula for each bin. Or give terms with their coefficients in each bin, which are added to
+        1: `{"c": [0.1, 0.4], "c^2": [0.01, 0.3]}`. The new parameters of such terms start at 0, and are 0 under the
+        signal hypothesis.
+
+        Args:
+            scalings: `{samples: formula}`. Each key is a sample's name or `"channel/sample"`, and may be a pattern.
+
+        Example:
+            >>> ws = hepfit.Workspace(signal={"ggH": [10]}, background=[50]).scale({"ggH": "kappa^2"})
+            >>> ws.likelihood.expected({"kappa": 2})["main"]
+            array([90.])
         """
         return self.of(*physics_models.scaled(self._parts, scalings))
 
     def with_poi(self, *names: str | Sequence[str], background: Values = None, signal: Values = None) -> "Workspace":
-        """With these parameters of interest. A signal strength whose job they take over is held at 1.
+        """Choose the parameters of interest. If they take over the job of a signal strength, that is held at 1.
 
-        `background` and `signal` are their values under the two hypotheses, one for all or by name, if not 0 and 1.
+        Args:
+            *names: the parameters, one by one or in a list.
+            background: their value under the background-only hypothesis, if it is not 0. Give one number for all, or
+                `{name: value}`.
+            signal: their value under the signal hypothesis, if it is not 1, in the same forms.
+
+        Example:
+            >>> ws = hepfit.Workspace(signal={"ggH": [10]}, background=[50]).scale({"ggH": "kappa^2"}).with_poi("kappa")
+            >>> ws.poi, ws.parameters["mu"].fixed
+            ('kappa', True)
         """
         return self.of(*physics_models.with_pois(self._parts, _flat(names), background, signal))
 
     def correlate(self, names: Sequence[str], correlation: ArrayLike) -> "Workspace":
-        """Correlate the Gaussian constraints of these parameters, by one number for every pair or by a matrix."""
+        """Correlate the Gaussian constraints of parameters. Fits, tests and toys then use their joint constraint.
+
+        Args:
+            names: the parameters. Those of single bins cannot be correlated.
+            correlation: one coefficient for every pair, or a matrix.
+
+        Example:
+            >>> ws = hepfit.Workspace(data=[50], background=[50], systematics={"jes": 0.1, "jer": 0.1})
+            >>> correlated = ws.correlate(["jes", "jer"], 0.5)
+            >>> round(hepfit.fit(ws)["jes"].error, 2), round(hepfit.fit(correlated)["jes"].error, 2)
+            (0.87, 0.74)
+        """
         return self.configure(covariances.correlated(self.model, names, correlation))
 
     def prepare_systematics(
@@ -408,13 +612,29 @@ class Workspace(Displayed, ProblemSource):
         combine: str | None = None,
         name: str | None = None,
     ) -> "Workspace":
-        """Treat systematics as the keys of the short form do. Each of the three choices is a pattern or a list.
+        """Smooth, symmetrise, prune, split, combine or decorrelate the systematics of a finished model.
+
+        This does what the keys of the same names do in the short form, and it also works on a model from a file. A
+        variation stays as it is, split or whole, unless you ask for a change.
 
         Args:
-            split: into a normalisation and a shape, or with `False` into one morph.
-            only: keep the "normalisation" or the "shape" alone.
-            decorrelate: give each "channel", each "sample", or both, a parameter of its own.
-            combine: make them one systematic with this `name`: "envelope", "hessian", "hessian_pairs" or "replicas".
+            systematics: which systematics to treat: a name, a pattern, or a list of these. By default all.
+            samples: on which samples, in the same forms.
+            channels: in which channels, in the same forms.
+            symmetrise: whether to move each bin equally up and down, by half the difference between the two sides.
+            smooth: whether to take the noise of the simulation out of varied histograms.
+            prune: a fraction. A systematic is dropped from each sample in which it moves no bin by more than that.
+            split: `True` makes a variation a normalisation and a shape, and `False` makes it one morph.
+            only: `"normalisation"` or `"shape"`, to keep that part alone.
+            decorrelate: `"channel"`, `"sample"` or a list of both, to give each of those a parameter of its own.
+            combine: `"envelope"`, `"hessian"`, `"hessian_pairs"` or `"replicas"`, to make one systematic of all those
+                chosen. Their settings must be alike. The new one takes those settings, and joins their groups.
+            name: the name of the systematic that `combine` makes.
+
+        Example:
+            >>> ws = hepfit.Workspace({"sr": {}, "cr": {}}, background=[50], systematics={"jes": 0.1})
+            >>> sorted(ws.prepare_systematics("jes", decorrelate="channel").parameters)
+            ['jes_cr', 'jes_sr']
         """
         model = self.model
         known = dict.fromkeys(m.name for sample in model.samples for m in sample.modifiers if isinstance(m, Systematic))
@@ -432,13 +652,26 @@ class Workspace(Displayed, ProblemSource):
     # Other channels and samples
 
     def with_channels(self, channels: Iterable[Channel]) -> "Workspace":
-        """The same parameters of interest and settings, on other channels."""
+        """Replace the channels, and keep the parameters of interest and the settings.
+
+        Args:
+            channels: the new `Channel` objects.
+        """
         return self.of(*self._parts_of(channels, self.settings))
 
     def with_background(self, function: str | Shape | Mapping[str, str | Shape]) -> "Workspace":
-        """In each channel, one shape with a free yield in place of every sample that is not signal.
+        """Describe the background by a function.
 
-        The function is the same for all, or `{channel: function}`.
+        In each channel, one shape with a free yield takes the place of all samples that are not signal.
+
+        Args:
+            function: the name of a built-in function, a formula or a `Shape`; or `{channel: function}` for every
+                channel.
+
+        Example:
+            >>> ws = hepfit.Workspace(data=[80, 52, 30], signal=[0, 5, 0], background={"zz": [50, 30, 20]})
+            >>> [sample.name for sample in ws.with_background("exponential").channels[0].samples]
+            ['signal', 'background']
         """
         names = [channel.name for channel in self.channels]
         functions = function if isinstance(function, Mapping) else dict.fromkeys(names, function)
@@ -457,7 +690,20 @@ class Workspace(Displayed, ProblemSource):
         return self.of(*editing.with_constraints_kept(self.model, self._parts_of(channels, settings), kept))
 
     def combine(self, *others: "Workspace") -> "Workspace":
-        """With the channels of other workspaces. Parameters of the same name are shared."""
+        """Join the channels of several workspaces into one model.
+
+        Parameters of the same name become one parameter, so they must be set up alike. To keep two apart, `rename` one
+        first.
+
+        Args:
+            *others: the other workspaces.
+
+        Example:
+            >>> muons = hepfit.Workspace({"muons": {"data": [62], "signal": [10], "background": [50]}})
+            >>> electrons = hepfit.Workspace({"electrons": {"data": [35], "signal": [6], "background": [30]}})
+            >>> list(muons.combine(electrons).parameters)
+            ['mu']
+        """
         if not all(isinstance(other, Workspace) for other in others):
             raise HepfitError("combine takes workspaces, as in first.combine(second, third)")
         return self.of(*editing.combined(covariances.kept_apart([each._parts for each in (self, *others)])))
@@ -465,17 +711,38 @@ class Workspace(Displayed, ProblemSource):
     def rename(
         self, *, channels: Names | None = None, samples: Names | None = None, parameters: Names | None = None
     ) -> "Workspace":
-        """Each is `{old: new}`. Giving two parameters one name correlates them."""
+        """Rename channels, samples or parameters.
+
+        Args:
+            channels: `{old: new}`.
+            samples: `{old: new}`.
+            parameters: `{old: new}`, also for names from `define`. Two parameters that get one name become one
+                parameter, and so are fully correlated.
+
+        Example:
+            >>> hepfit.Workspace(signal=[10], background=[50]).rename(parameters={"mu": "r"}).poi
+            'r'
+        """
         renamed = editing.renamed(self._parts, channels or {}, samples or {}, parameters or {})
         return self.of(*editing.rebuilt([self._parts], renamed, channels or {}, parameters or {}))
 
     def prune(
         self, *, channels: Iterable[str] = (), samples: Iterable[str] = (), modifiers: Iterable[str] = ()
     ) -> "Workspace":
-        """Without these channels, and without the samples and modifiers of these names.
+        """Remove channels, samples or modifiers by name.
 
-        A systematic that a formula or a shape still uses keeps its constraint or, if it is among the `modifiers`,
-        is held at its nominal value.
+        A formula or a shape may still use a systematic's parameter afterwards. The parameter then keeps its constraint,
+        unless it is among the `modifiers`; in that case it is held at its nominal value.
+
+        Args:
+            channels: the names of the channels to remove.
+            samples: the names of the samples to remove from every channel.
+            modifiers: the names of the modifiers, such as systematics, to remove from every sample.
+
+        Example:
+            >>> ws = hepfit.Workspace(signal=[10], background=[50], systematics={"lumi": 0.02})
+            >>> list(ws.prune(modifiers=["lumi"]).parameters)
+            ['mu']
         """
         modifiers = editing.checked(self.model, "modifier", modifiers)
         left = editing.pruned(self._parts, channels, samples, modifiers)
