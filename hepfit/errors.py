@@ -13,15 +13,31 @@ Patterns = str | Iterable[str]
 
 
 class HepfitError(Exception):
-    """Bad input. The message names the place, the cause and the remedy."""
+    """The error for input that hepfit cannot use. Its message names the place, the cause and the remedy.
+
+    Example:
+        >>> ws = hepfit.Workspace(data=[26], signal=[4], background=[20])
+        >>> try:
+        ...     ws.fix(muu=1)
+        ... except hepfit.HepfitError as error:
+        ...     print(error)
+        unknown parameter 'muu'; did you mean 'mu'?
+    """
 
 
 class FitError(HepfitError):
-    """A fit that a test, limit or interval rests on has failed, so there is no number to give."""
+    """The error for a failed fit that a test, limit or interval depends on, which leaves no number to give.
+
+    It is a kind of `HepfitError`, so `except hepfit.HepfitError` catches both.
+    """
 
 
 class HepfitWarning(UserWarning):
-    """Something about an input or a result that the user should know."""
+    """The category of hepfit's warnings, which tell you something about an input or a result.
+
+    Python's `warnings` module controls them. For example, `warnings.simplefilter("error", hepfit.HepfitWarning)` turns
+    each into an exception.
+    """
 
 
 def warn(message: str) -> None:

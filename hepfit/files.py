@@ -44,25 +44,38 @@ def load(
     data: str | None = None,
     blind: Blind = False,
 ) -> Workspace:
-    """The workspace in a config (`.yaml`), pyhf JSON or HS3 (`.json`), a RooWorkspace (`.root`, or `.root:name`),
-    HistFactory XML, a datacard, or a saved workspace (`.hepfit`).
+    """Read a model from a file, and return it as a `Workspace`.
+
+    The end of the name gives the format: a config (`.yaml`, `.yml`), pyhf JSON or HS3 (`.json`), a saved workspace
+    (`.hepfit`, `.json`), a RooWorkspace (`.root`), HistFactory XML (`.xml`), or a Combine datacard (`.txt`, `.dat` or
+    `.card`, each also with `.gz`). The formats that end in `.json` are told apart by their content. An option that the
+    file's format has no use for is an error.
 
     Args:
-        path: the file. A list of datacards, or `{label: datacard}`, is joined as by Combine's combineCards.py.
-        data_dir: the folder that a config's or a datacard's paths are relative to, in place of the file's own.
-        measurement: which measurement of pyhf JSON or HistFactory XML (`.xml`) to take; the first by default.
-            Of a RooWorkspace, which ModelConfig; of HS3, which analysis or likelihood.
-        mass: what $MASS stands for in a Combine datacard (`.txt`, `.dat`, `.card`, or one of these and `.gz`),
-            or which of a config's `masses` to take.
-        mask: a datacard's channels to leave out of fits; wildcards are allowed.
+        path: the file. `"file.root:name"` chooses one of several RooWorkspaces. A list of datacards, or
+            `{label: datacard}`, is joined as by Combine's `combineCards.py`.
+        data_dir: the folder that the paths in a config, a datacard or HistFactory XML are relative to, in place of the
+            file's own.
+        measurement: which measurement of pyhf JSON or HistFactory XML to take; the first by default. In a RooWorkspace
+            it names a ModelConfig, and in HS3 an analysis or a likelihood.
+        mass: what `$MASS` and `MH` stand for in a datacard, or which of a config's `masses` to take.
+        mask: the channels of a datacard that are predicted but left out of fits. Wildcards are allowed.
         per_process: give each signal of a datacard its own strength, `r_<process>`, in place of `r`.
-        keywords: what a datacard's other $WORDs stand for, as in `{"ERA": "2018"}`.
-        patch: a JSON patch file to apply to pyhf JSON, or a list of them; with `patchset`, a patch's name or values.
-        patchset: a pyhf patch set that was made for this workspace.
-        pdf, data: of a RooWorkspace or of HS3, what to fit to what.
-        blind: `True` blinds the workspace, and the names of channels blind those; see `Workspace.blind`.
+        keywords: what a datacard's other `$WORD`s stand for, as in `{"ERA": "2018"}`.
+        patch: a JSON Patch file to apply to pyhf JSON, or a list of them to apply in order. With `patchset`, it is the
+            name or the values of one of its patches.
+        patchset: the file of a pyhf patch set that was made for this workspace.
+        pdf: the name of the pdf to fit, in a RooWorkspace or in HS3.
+        data: the name of the data set to fit it to.
+        blind: `True` blinds the workspace, and the names of channels blind those channels; see `Workspace.blind`.
 
-    An option that the file's format has no use for is an error.
+    Example:
+        >>> from pathlib import Path
+        >>> card = ["bin sr", "observation 26", "bin sr sr", "process higgs zz", "process 0 1", "rate 4 20"]
+        >>> _ = Path("card.txt").write_text("\\n".join(card))
+        >>> ws = hepfit.load("card.txt")
+        >>> round(hepfit.fit(ws)["r"].value, 2)
+        1.5
     """
     return load_analysis(
         path,

@@ -117,15 +117,33 @@ def patch_scan(
     limits: bool = False,
     **options: Unpack[TestOptions],
 ) -> PatchScan:
-    """CLs for every patch of a pyhf patch set, and the exclusion contour.
+    """Test every signal in a pyhf patch set, and find the contour of those that are excluded.
+
+    Each patch is applied to the background-only workspace, and gets its CLs for a signal strength of 1. If a patch's
+    fit fails, the scan goes on: that patch's numbers are NaN, and the result is not valid.
 
     Args:
-        background: the background-only workspace that the patch set was made for.
-        patches: test only those with these names or values.
+        background: the file of the background-only workspace that the patch set was made for.
+        patchset: the file of the patch set.
+        patches: a list of the patches to test, each by its name or its values; all by default.
+        measurement: which of the workspace's measurements to take; the first by default.
+        cl: the confidence level of the contour and of the limits.
         limits: also find each patch's upper limit on the signal strength.
-        cl: the confidence level of the contour and the limits.
+        poi: the parameter to test, in place of the measurement's parameter of interest.
+        method: "auto", "asymptotic", "exact" or "toys". The default, "auto", chooses for each patch, and takes exact
+            sums or toys where events are few. "asymptotic" is what pyhf does by default.
+        statistic: "profile" (the default) or "simple", as for `exclusion`.
+        toys: the number of toys for each hypothesis, where toys are used.
+        precision: what twice the Monte Carlo error should come down to, in place of `toys`; 0.02 means 2%.
+        rng: a seed or a numpy generator for the toys. The default is a fixed seed.
+        executor: as for any long run.
+        checkpoint: as for any long run.
+        progress: as for any long run.
 
-    Other options are those of `exclusion` and `upper_limit`.
+    Example:
+        >>> scan = hepfit.patch_scan("BkgOnly.json", "patchset.json", method="asymptotic")  # doctest: +SKIP
+        >>> excluded = [name for name, cls in zip(scan.names, scan.cls) if cls < 0.05]  # doctest: +SKIP
+        >>> lines = scan.contour("expected")  # doctest: +SKIP
     """
     with located(str(background)):
         document = json_text.parse(json_text.read(_path(background)))

@@ -15,7 +15,19 @@ NAME = "results.json"
 
 @checks_options
 def load_results(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """What a run recorded, from its results.json or its output folder, in today's format."""
+    """Read the `results.json` that `hepfit run` wrote, and return it as a dict.
+
+    Its key "results" holds each step's `to_dict()` under the step's name, and "valid" says whether every step and
+    figure succeeded. The manual's reference page on runs lists the other keys. Files from earlier versions of hepfit
+    are returned in the current format, and a file in a newer format is an error.
+
+    Args:
+        path: the file, or the output folder that holds it.
+
+    Example:
+        >>> record = hepfit.load_results("hepfit-output")  # doctest: +SKIP
+        >>> limit = record["results"]["upper_limit"]["observed"]  # doctest: +SKIP
+    """
     path = Path(path)
     if path.is_dir():
         path /= NAME

@@ -17,11 +17,23 @@ SUFFIXES = (".json", ".hepfit")
 
 @checks_options
 def save(workspace: Workspace, path: str | os.PathLike[str], *, format: str | None = None) -> str:
-    """Write a workspace, so that `load` gives it back, and return the format used. A file there is replaced.
+    """Write a workspace to a file that `load` can read, and return the name of the format used.
 
-    A `.json` file is pyhf JSON if that loses nothing at all, and otherwise hepfit's saved workspace, as a `.hepfit`
-    file always is. `format` may insist on "hepfit", "pyhf" or "hs3". The last two refuse a likelihood that they cannot
-    hold, and leave out regions and labels.
+    By default nothing is lost. A `.hepfit` file is a saved workspace, which is hepfit's own format. A `.json` file is
+    pyhf JSON if that can hold the whole workspace, and a saved workspace otherwise.
+
+    Args:
+        workspace: the workspace to write.
+        path: a name that ends in `.json` or `.hepfit`. A file that is already there is replaced.
+        format: "hepfit", "pyhf" or "hs3", to insist on that format. The last two leave out regions and labels, and
+            refuse a likelihood that they cannot hold.
+
+    Example:
+        >>> ws = hepfit.Workspace(data=[52, 61], signal=[1, 16], background=[50, 41])
+        >>> hepfit.save(ws, "search.hepfit")
+        'hepfit'
+        >>> hepfit.load("search.hepfit").poi
+        'mu'
     """
     if not isinstance(workspace, Workspace) or not isinstance(path, str | os.PathLike):
         raise HepfitError(f"save takes a Workspace and a path, not {type(workspace).__name__} and {path!r:.60}")

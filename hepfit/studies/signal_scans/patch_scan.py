@@ -29,35 +29,53 @@ PatchValues = tuple[str | float, ...]
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class PatchScan(Result):
-    """Arrays have an entry for each patch, NaN where a fit failed. `errors` are Monte Carlo errors, 0 without toys."""
+    """The result of `patch_scan`: CLs, and optionally an upper limit, for each patch of a patch set.
+
+    Each array has an entry or a row for each patch, which is NaN where a fit failed. Errors are Monte Carlo errors,
+    and are 0 where no toys were used. `plot()` draws the exclusion contour if exactly two labels vary, and otherwise
+    each patch's CLs.
+    """
 
     poi: str
+    """The name of the parameter that was tested."""
     names: tuple[str, ...]
+    """The names of the patches."""
     labels: tuple[str, ...]
+    """The names of the quantities that describe a patch, such as the masses of two particles."""
     values: tuple[PatchValues, ...]
-    """For each patch, a value for each label."""
+    """For each patch, its value of each label."""
     cl: float
+    """The confidence level of the contour and of the limits."""
     methods: tuple[str, ...]
+    """The method that gave each patch's CLs."""
     cls: Observed[Array] = Observed()
-    """For a signal strength of 1."""
+    """The observed CLs for a signal strength of 1."""
     cls_errors: Observed[Array] = Observed()
+    """The errors of `cls`."""
     expected_cls: Array
-    """A line for each patch, from -2 to +2 sigma."""
+    """For each patch, a row of five expected values of CLs, from -2 to +2 sigma."""
     expected_cls_errors: Array
+    """The errors of `expected_cls`."""
     limit_methods: tuple[str, ...]
+    """The method that gave each patch's limit; empty without `limits=True`."""
     limits: Observed[Array | None] = Observed()
-    """`None`, like the other limits, without `limits=True`."""
+    """The observed upper limits on the signal strength; `None`, like the next three, without `limits=True`."""
     limit_errors: Observed[Array | None] = Observed()
+    """The errors of `limits`."""
     expected_limits: Array | None
+    """For each patch, a row of five expected limits, from -2 to +2 sigma."""
     expected_limit_errors: Array | None
+    """The errors of `expected_limits`."""
     lopsided: tuple[str, ...]
-    """The systematics for which some of these results are the weaker of toys and formulae."""
+    """The one-sided or lopsided systematics that made some results the weaker of those from toys and formulae."""
     failed_toys: int
+    """The number of toys whose fit failed, over all patches."""
     seed: int
+    """The seed of the toys."""
 
     @property
     def axes(self) -> dict[str, Array]:
-        """The values of the labels that vary, if those are all numbers."""
+        """The patches' values of each label that varies. It is empty if any of those values is text."""
         axes = {}
         for position, label in enumerate(self.labels):
             column = [values[position] for values in self.values]
@@ -70,7 +88,7 @@ class PatchScan(Result):
 
     @property
     def spans_plane(self) -> bool:
-        """Whether the patches are distinct points that cover an area of two labels."""
+        """Whether there can be a contour: two labels vary, and the patches are distinct points not all on one line."""
         if len(self.axes) != 2 or len(set(self.values)) < len(self.values):
             return False
         points = np.column_stack(list(self.axes.values()))
@@ -78,7 +96,15 @@ class PatchScan(Result):
         return bool(np.linalg.matrix_rank(offsets, tol=1e-9) == 2)
 
     def margin(self, curve: str = "observed") -> tuple[Array, Array, Array]:
-        """x, y and, on their grid, the sigmas by which CLs lies beyond 1 - cl. It is NaN outside the patches."""
+        """Return x, y and, on their grid, the number of sigmas by which each point is excluded.
+
+        Each patch's CLs is turned into a significance and cut off at 8 sigma either way. The margin is that less the
+        significance of `1 - cl`, so it is positive where a signal is excluded. It is interpolated linearly over
+        triangles between the patches, and is NaN outside them.
+
+        Args:
+            curve: as for `contour`.
+        """
         from scipy.interpolate import griddata
 
         choose("contour", curve, CURVES)
@@ -97,13 +123,21 @@ class PatchScan(Result):
         return across, up, np.asarray(grid, dtype=float)
 
     def contour(self, curve: str = "observed") -> list[Array]:
-        """The edge of the excluded region, as lines of (x, y). `curve` may be "expected", "expected+1", ..."""
+        """Return the edge of the excluded region, as a list of lines, each an array of (x, y) points.
+
+        The edge is where `margin` is zero. It needs exactly two labels that vary, and never reaches beyond the
+        patches. A patch whose fit failed leaves a hole in it.
+
+        Args:
+            curve: "observed", "expected", or a band: "expected-2", "expected-1", "expected+1" or "expected+2".
+        """
         from contourpy import contour_generator
 
         x, y, margin = self.margin(curve)
         return cast(list[Array], contour_generator(x, y, np.ma.masked_invalid(margin)).lines(0.0))
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the fields as JSON can hold them, with all curves under "contours" (`None` if there can be none)."""
         contours = None
         if self.spans_plane:
             contours = {}
