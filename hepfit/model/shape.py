@@ -52,27 +52,41 @@ class Density(NamedTuple):
 @methods_check_options
 @dataclass(frozen=True, eq=False, init=False)
 class Shape:
-    """A function of the axis, to use wherever a sample takes a histogram.
+    """A function with parameters, which a sample can use in place of a histogram.
 
-    It is integrated over each bin. A fixed yield is that over the axis as first given, at the position written.
+    The function is integrated over each bin, and normalised to the yield `events`. A parameter that you leave out is
+    free, and starts at a value that the data suggest. The manual's page "Shapes and formulas" lists the built-in
+    families, and says over which range `events` is counted.
 
     Args:
         function: a built-in family such as "exponential", "bernstein4" or "gaussian", a formula in `x`, or a histogram.
-        order: of a family that has orders, if it is not part of the name.
-        edges: needed only where the channel has no histogram.
-        parameters: the function's, and `events`, the yield. A number fixes one, a name shares it, a formula derives
-            it from others, and a dict sets its `name`, `start`, `bounds`, `fixed` or `constraint`. The rest are
-            free, and start where the data suggest. The names in such a formula may be given here too.
-            Another `Shape` is the `resolution` that smears it, or the density of the further observable of that name.
+        order: the order of a family such as "bernstein", if it is not part of the name.
+        edges: the bin edges. They are needed only if the channel has no histogram to take them from.
+        parameters: the function's parameters and `events`, by name. A number fixes the parameter, a name shares it
+            with other shapes, and a formula derives it from other parameters, which may be set up here too. A dict
+            sets its `name`, `start`, `bounds`, `fixed` or `constraint`. A `Shape` given as `resolution` smears this
+            one, and a `Shape` under any other name is the density of the further observable of that name.
+
+    Example:
+        >>> peak = hepfit.Shape("gaussian", mass=3, sigma=0.5, events=20)
+        >>> data = [52, 48, 63, 61, 47, 53], [0, 1, 2, 3, 4, 5, 6]
+        >>> ws = hepfit.Workspace(data=data, signal=peak, background=hepfit.Shape("constant"))
+        >>> round(hepfit.fit(ws)["mu"].value, 1)
+        1.3
     """
 
     function: str
+    """The name of the family without its order, the formula, or "histogram"."""
     order: int | None
+    """The order, or `None` if the function has none."""
     edges: Any
+    """The bin edges, if any were given."""
     parameters: Mapping[str, Mapping[str, Any]]
+    """The settings that were given for each parameter."""
     parts: Mapping[str, "Shape"]
-    """Its resolution, and the densities of further observables."""
+    """The shapes inside this one: its resolution, and the densities of further observables."""
     template: Histogram | None
+    """The histogram, if the shape was made from one."""
 
     def __init__(self, function: Any, *, order: int | None = None, edges: Any = None, **parameters: Any) -> None:
         template = _template_of(function)
@@ -99,18 +113,21 @@ class Shape:
 
     @property
     def is_built_in(self) -> bool:
+        """Whether the function is one of the built-in families."""
         return self.function in FAMILIES
 
     @property
     def is_smooth(self) -> bool:
-        """Whether it is known to have no threshold."""
+        """Whether the function is known to have no threshold."""
         return self.is_built_in and not FAMILIES[self.function].has_threshold
 
     @property
     def further_observables(self) -> list[str]:
+        """The names of the other observables in which the shape has a density."""
         return [name for name in self.parts if name != RESOLUTION]
 
     def with_settings(self, settings: Mapping[str, "Mapping[str, Any] | Shape"]) -> "Shape":
+        """A copy in which these parameters or parts have new settings."""
         arguments = {**self.parameters, **self.parts, **settings}
         return Shape(self.template or self.function, order=self.order, edges=self.edges, **arguments)
 
@@ -126,7 +143,7 @@ class Shape:
         return formula, [Parameter(name) for name in formula.names() if name != "x"]
 
     def lacks_position(self, edges: Array) -> bool:
-        """Whether it has a `mass` for which no value is written."""
+        """Whether the function has a parameter `mass` for which no value was given."""
         _, parameters = self._built(edges)
         settings = self.parameters.get(MASS, {})
         is_written = "start" in settings or any(settings.get(key) for key in ("fixed", "constraint", FORMULA))
@@ -135,12 +152,14 @@ class Shape:
     def placed(
         self, edges: Array, prefix: str, changes: Mapping[str, Mapping[str, Any]] = {}, *, is_density: bool = True
     ) -> PlacedShape:
-        """On an axis.
+        """The shape on an axis, as a sample holds it.
 
         Args:
-            prefix: goes before the names that the user has not written.
+            edges: the bin edges of the axis.
+            prefix: goes before the parameter names that the user has not written.
             changes: further settings, by the names that the parameters then have.
-            is_density: if not, a formula stands as it is written: unnormalised, and undefined where it is.
+            is_density: if false, a formula stands as it is written. It is not normalised, and not set to zero where
+                it is undefined.
         """
         if self.further_observables:
             raise HepfitError(
@@ -164,7 +183,7 @@ class Shape:
         return shape.anchored(mass.value if mass is not None and mass.operation == "name" else None)
 
     def size(self, names: ShapeNames, edges: Array, prefix: str) -> tuple[float, tree.Node | None]:
-        """Its yield is the product of this number and, unless it is known, this formula."""
+        """The yield, as a number and a formula that multiplies it. A fixed yield has no formula."""
         default, written = Parameter(EVENTS, 1.0, (0.0, math.inf)), self.parameters.get(EVENTS, {})
         scale, events = 1.0, None
         if written.keys() == {"start", "fixed"} and written["fixed"]:
@@ -176,13 +195,13 @@ class Shape:
         return scale, events
 
     def refuse_unused(self, names: ShapeNames, edges: Array) -> None:
-        """Once all its parameters are among the names."""
+        """Refuse settings for a parameter that the shape lacks. Call it once `names` holds all its parameters."""
         _, own = self._built(edges)
         for key in self.parameters:
             choose(f"parameter of {self}", key, [*(parameter.name for parameter in own), EVENTS, *names.inputs])
 
     def density(self, names: ShapeNames, edges: Array, prefix: str, *, is_density: bool = True) -> Density:
-        """On an axis. Its parameters are added to the names."""
+        """The function on an axis, up to a factor. Its parameters are added to `names`."""
         formula, defaults = self._built(edges)
         own_prefix = prefix if self.is_built_in else ""
         nodes = {default.name: names.add(default, self.parameters, own_prefix, edges) for default in defaults}

@@ -189,21 +189,16 @@ def test_figures_show_the_numbers():
 
 
 def test_the_manual(tmp_path, capsys):
-    page, names = (Path(__file__).parents[2] / "docs/explanation/background-functions.md").read_text(), {}
-    code, steps, command = re.findall(r"```\w+\n(.*?)```", page, re.DOTALL)
-    exec(code, names)
+    page, names = (Path(__file__).parents[2] / "docs/explanation/background-functions.md").read_text("utf-8"), {}
+    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL))
+    exec(blocks["python"].replace("result.plot()", ""), names)
     assert names["result"].envelope["exponential"].coverage == approx(0.68, abs=0.06)
-    with uproot.recreate(tmp_path / "h.root") as file:
-        file["data"], file["signal"] = (
-            (names["counts"] * 1.0, EDGES),
-            (200 * np.diff(stats.norm.cdf(EDGES, 125, 2)), EDGES),
-        )
-        file["background"] = MEAN, EDGES
+    with uproot.recreate(tmp_path / "diphoton.root") as file:
+        file["data"] = names["counts"] * 1.0, EDGES
     config = tmp_path / "config.yaml"
-    config.write_text(
-        "".join(f"{key}: h.root:{key}\n" for key in ("data", "signal", "background")) + steps.replace("2000", "20")
-    )
-    for words in (f"run {config} --out {tmp_path}/out", f"{command.replace('config.yaml', str(config))[7:]} --json"):
+    config.write_text(blocks["yaml"].replace("2000", "20"))
+    command = blocks["sh"].removeprefix("hepfit ").replace("config.yaml", str(config))
+    for words in (f"run {config} --out {tmp_path}/out", f"{command} --json"):
         capsys.readouterr()
         with pytest.raises(SystemExit, match="0"):
             main(words.split())

@@ -31,7 +31,11 @@ MOST_SHOWN = 6
 
 
 class Envelope(Displayed, ProblemSource):
-    """Several models of the same data, which fits, intervals, scans and tests take in place of a workspace."""
+    """Several models of the same data, among which each fit chooses. `hepfit.envelope` makes one.
+
+    `workspaces` holds the models by name, and `penalty` is what each free parameter adds to a model's -2 ln L.
+    `parameters` holds those that all models share: the signal's, and the constrained ones.
+    """
 
     def __init__(self, workspaces: Mapping[str, Workspace], penalty: float) -> None:
         self.workspaces = dict(zip(workspaces, with_common_bins(list(workspaces.values())), strict=True))
@@ -47,31 +51,36 @@ class Envelope(Displayed, ProblemSource):
 
     @property
     def poi(self) -> str | None:
+        """The name of the parameter of interest."""
         return self._first.poi
 
     @property
     def channels(self) -> tuple[Channel, ...]:
-        """Of the first model."""
+        """The channels of the first model."""
         return self._first.channels
 
     @cached_property
     def likelihood(self) -> EnvelopeLikelihood:
+        """The likelihood, whose -2 ln L is the lowest among the models once their penalties are added."""
         return EnvelopeLikelihood(
             {name: ws.likelihood for name, ws in self.workspaces.items()}, [*self.parameters], self.penalty
         )
 
     @cached_property
     def problem(self) -> Problem:
+        """The likelihood with its data, starts and bounds, as fits and tests use it."""
         return Problem.of(self.likelihood)
 
     def mapped(self, change: Callable[[Workspace], Workspace]) -> "Envelope":
-        """With the same change made to every model."""
+        """A new envelope, in which `change` has been applied to the workspace of every model."""
         return Envelope({name: change(workspace) for name, workspace in self.workspaces.items()}, self.penalty)
 
     def fix(self, values: Mapping[str, float] | None = None, /, **named: float) -> "Envelope":
+        """A new envelope, in which these parameters are held at these values in every model."""
         return self.mapped(lambda workspace: workspace.fix(values, **named))
 
     def table(self) -> Table:
+        """A table of the models and their penalties."""
         penalties = self.likelihood.penalties
         rows = [[name, formatted(penalty, "g")] for name, penalty in zip(self.workspaces, penalties, strict=True)]
         return Table("Envelope", rows, ["model", "penalty"])
@@ -79,16 +88,22 @@ class Envelope(Displayed, ProblemSource):
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class EnvelopeFit(Fit):
-    """The best model's fit. The error of a parameter of interest is half its interval over the whole envelope."""
+    """The fit of an envelope, with the parameters of the model that fits best.
+
+    The error of a parameter of interest is half the length of its interval over the whole envelope, so it includes
+    the choice of model.
+    """
 
     function: str
+    """The name of the model that fits best."""
     twice_delta_nll: Mapping[str, float]
-    """How far each model's minimum, with its penalty, lies above the best."""
+    """How far each model's lowest -2 ln L, with its penalty, lies above that of the best model."""
     _envelope: Problem
     _shared: Collection[str]
     """The parameters that all models have."""
 
     def interval(self, name: str) -> Interval:
+        """The one-sigma profile interval of a parameter, over the whole envelope if all models share it."""
         if name in self._shared and name not in self._intervals:
             self._intervals[name] = interval_of(Profile(self._envelope, self._envelope.free_index(name)))
         choose("parameter", name, self._solved.index)  # a formula would be profiled in the best model alone
@@ -153,10 +168,25 @@ def envelope(
     *,
     penalty: float = 1.0,
 ) -> Envelope:
-    """The envelope of a workspace with each of these background functions, or of `{name: workspace}`.
+    """Let the fit choose among several background functions, so that errors and limits include that choice.
 
-    Its -2 ln L is the least of theirs, each plus `penalty` for every free parameter. Each channel chooses its own
-    function.
+    The method is called discrete profiling. The envelope's -2 ln L is the lowest of its models', after `penalty` has
+    been added for each free parameter. `fit`, `interval`, `scan`, `significance`, `exclusion`, `upper_limit` and
+    `mass_scan` take the result in place of a workspace.
+
+    Each channel chooses its own function, so the models are all combinations, of which there may be up to 1,024. To
+    have fewer, make them with `ws.with_background`, which takes one function or `{channel: function}`.
+
+    Args:
+        workspace: a workspace, or `{name: workspace}` if you have made the models yourself.
+        functions: the names, formulas or shapes that replace the backgrounds of a single workspace.
+        penalty: what each free parameter adds to a model's -2 ln L.
+
+    Example:
+        >>> data = [1000, 607, 368, 223, 135, 82], [1, 2, 3, 4, 5, 6, 7]
+        >>> ws = hepfit.Workspace(data=data, signal=hepfit.Shape("gaussian", mass=4, sigma=0.5, events=50))
+        >>> hepfit.fit(hepfit.envelope(ws, ["exponential", "power_law"])).function
+        'exponential'
     """
     if finite(penalty, "the penalty") < 0:
         raise HepfitError(f"the penalty cannot be negative, as {penalty:g} is")

@@ -40,49 +40,62 @@ Functions = Sequence[str | Shape]
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class FunctionFit(Result):
-    """One function's fit. Unless its `status` is "ok", it has a `reason` and no numbers."""
+    """The fit of one background function. Unless its `status` is "ok", it has a `reason` and no numbers."""
 
     name: str
+    """The name of the function."""
     status: str = "ok"
-    """Or "degenerate", where the data do not determine all its parameters, or "failed"."""
+    """One of "ok", "failed" and "degenerate", which means that the data do not determine all the parameters."""
     reason: str | None = None
+    """Why the fit cannot be used, or `None` if it can."""
     parameters: int | None = None
+    """The number k of free parameters."""
     deviance: float | None = None
+    """The fit's -2 ln L, relative to a model that matches every bin exactly."""
     ndof: int | None = None
+    """The number of degrees of freedom."""
     p_value: float | None = None
+    """The p-value of the goodness of fit."""
     aic: float | None = None
+    """Akaike's information criterion: the deviance plus 2 k. Lower is better."""
     bic: float | None = None
+    """The Bayesian information criterion: the deviance plus k ln(events). A weighted event counts as one."""
     likelihood_ratio_p_value: float | None = None
-    """Against the order before it in its family, as is `f_test_p_value`. Small if this order is needed."""
+    """The likelihood-ratio test against the family's previous order. It is small if this order is needed."""
     f_test_p_value: float | None = None
+    """The F-test against the family's previous order. It is small if this order is needed."""
     background: float | None = None
-    """In the window."""
+    """The fitted number of background events in the window."""
     background_error: float | None = None
+    """The error of `background`, from the fit's covariance."""
     _shape: Shape
     _values: Mapping[str, float] | None = None
     _prediction: Array | None = None
 
     @property
     def shape(self) -> Shape:
+        """The function, as a `Shape`."""
         return self._shape
 
     @property
     def values(self) -> Mapping[str, float]:
-        """The fitted parameters."""
+        """The fitted value of each parameter."""
         return self._values or {}
 
     @property
     def fits(self) -> bool:
-        """Whether it describes the data."""
+        """Whether the function describes the data, with a `p_value` of at least 0.01."""
         return self.valid and self.p_value is not None and self.p_value >= POOR_FIT
 
     @property
     def window_yield(self) -> str:
+        """The background in the window and its error, as text."""
         if self.background is None:
             return number(None)
         return with_error(self.background, self.background_error or 0.0)
 
     def cells(self) -> list[str]:
+        """The function's row in a table."""
         if not self.valid:
             blanks = [number(None) for _ in HEADER[2:]]
             return [self.name, self.status, *blanks]
@@ -105,22 +118,27 @@ class FunctionFit(Result):
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class FunctionComparison(Result):
-    """`comparison[name]` is a function's `FunctionFit`."""
+    """The result of `compare_functions`. `comparison[name]` is the `FunctionFit` of one function."""
 
     region: str
+    """Which bins were fitted: "sidebands" or "all"."""
     level: float
+    """The p-value below which a higher order counts as needed."""
     functions: Mapping[str, FunctionFit]
+    """The fit of every function that was tried, by name."""
     orders: Mapping[str, int]
-    """The order chosen in each family of which several were tried."""
+    """The order chosen in each family of which several orders were tried."""
     chosen: tuple[str, ...]
-    """The functions that were named, and each whole family at its chosen order."""
+    """The functions that you named, and each whole family at its chosen order."""
     best: str | None
-    """Of the chosen functions, that with the lowest AIC."""
+    """The chosen function with the lowest AIC, or `None` if none could be fitted."""
     seed: int
+    """The seed of any toys."""
     _workspace: Workspace
 
     @property
     def workspace(self) -> Workspace:
+        """The workspace on which the functions were compared."""
         return self._workspace
 
     def __getitem__(self, name: str) -> FunctionFit:
@@ -346,14 +364,26 @@ def compare_functions(
     level: float = LEVEL,
     rng: int | np.random.Generator | None = None,
 ) -> FunctionComparison:
-    """Fit each function in place of the workspace's backgrounds.
+    """Fit several functions in place of the workspace's backgrounds, and compare how well they describe the data.
+
+    A family that is named without an order, such as "bernstein", is fitted at rising orders. The chosen order is the
+    lowest that describes the data (p >= 0.01) and that the next order does not improve. If there is no such order,
+    it is the one with the lowest AIC. A function whose fit fails is marked, and the others are still fitted.
 
     Args:
-        families: names, formulas or shapes. A family without an order, such as "bernstein", is fitted at rising
-            orders until one describes the data and the next is no better at `level`, by likelihood ratio or F-test.
-        region: "sidebands" fits them alone without signal, and so never looks at the window. "all" fits every bin
-            that has data, with the signal free.
-        rng: the seed of the goodness of fit, where it needs toys.
+        workspace: the data, with their side-bands. Each channel gets its own parameters.
+        families: a list of built-in names, formulas in `x`, or shapes.
+        region: "sidebands" fits only the side-bands, without signal, and never looks at the window. "all" fits every
+            bin that has data, with the signal strength free.
+        level: the next order is an improvement if its likelihood-ratio test or F-test has a p-value below this.
+        rng: a seed or a numpy generator, for a goodness of fit that needs toys.
+
+    Example:
+        >>> data = [1000, 607, 368, 223, 135, 82], [1, 2, 3, 4, 5, 6, 7]
+        >>> ws = hepfit.Workspace(data=data, window=(3, 5), sidebands=[(1, 3), (5, 7)])
+        >>> comparison = hepfit.compare_functions(ws, ["exponential", "power_law"])
+        >>> comparison.best, round(comparison["exponential"].background)
+        ('exponential', 591)
     """
     choose("region", region, REGIONS)
     if not 0 < finite(level, "the level") < 1:

@@ -34,42 +34,61 @@ NUMBERS_PER_FIT = 10
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Recovery(Result):
-    """Toys from each model, fitted with all. Arrays follow `models`, with the generating model first."""
+    """The result of `recovery`: which model the toys choose, and how well each model measures the signal in them.
+
+    Arrays follow the order of `models`, and their first index is the model that generated the toys. The result is not
+    valid if more than 5% of one model's toys are `failures`.
+
+    `plot()` draws the confusion matrix, and `plot(show="pulls")` the pulls. `plot(show="landscapes")` draws the ln L
+    of one fit against that of another for up to 1,000 toys, with a row for each generating model. With more than three
+    models, all toys share one panel for each pair of fits, and `generated=name` shows only one model's toys.
+    """
 
     models: tuple[str, ...]
+    """The names of the models, in the order given."""
     criterion: str
+    """The criterion by which each toy chose a model."""
     confusion: Array
-    """The fraction of each row's toys that choose each column. A row sums to 1 less its share of `failures`."""
+    """The fraction of the toys of each model (row) that choose each model (column). Failures count in no column."""
     confusion_error: Array
+    """The binomial errors of `confusion`."""
     ties: NDArray[np.int64]
-    """How many of each model's toys have several best models. Such a toy is shared equally among them."""
+    """How many of each model's toys have best scores within 1e-6. Such a toy is shared equally among those models."""
     failures: NDArray[np.int64]
-    """How many of each model's toys choose none, since a fit failed or no model allows them."""
+    """How many of each model's toys choose no model, because a fit failed or no model allows them."""
     free_parameters: tuple[int, ...]
-    """Those without a constraint, which the criteria and the envelope charge for."""
+    """Each model's number of free parameters without a constraint, which the criteria and the envelope charge for."""
     poi: str | None
+    """The name of the signal strength, or `None` if no model has a free one."""
     pull: str
+    """The kind of pull."""
     pulls: Mapping[str, Mapping[str, ToyPulls]]
-    """By generating model, then by fitted model, for those that measure the `poi`."""
+    """`pulls[generated][fitted]` has the pull, bias and coverage, for each fitted model whose `poi` is free."""
     envelope: Mapping[str, ToyPulls]
-    """By generating model, for the least over `envelope_models` of -2 ln L + 1 per free parameter."""
+    """`envelope[generated]` has the same for the envelope, with a penalty of 1 for each free parameter."""
     envelope_models: tuple[str, ...]
+    """The names of the models in the envelope."""
     truth: Mapping[str, Mapping[str, float]]
-    """Each model's true parameters; of sampled ones, the mean."""
+    """The true parameter values of each model. For a parameter that varies from toy to toy, this is its mean."""
     bins: int
+    """The number of bins that are fitted."""
     toys: int
+    """The number of toys drawn from each model."""
     seed: int
+    """The seed of the toys."""
     _cross_fits: CrossFits
 
     @property
     def failed_toys(self) -> int:
+        """The sum of `failures` over all models."""
         return int(self.failures.sum())
 
     @property
     def landscapes(self) -> dict[str, Array]:
-        """By generating model, ln L relative to the saturated model: a line a toy, a column a fitted model.
+        """For each generating model, the ln L of every fit, with a row for each toy and a column for each fitted model.
 
-        Toys among the `failures` are left out. A toy that one model forbids has minus infinity there.
+        It is relative to a model that matches every bin exactly. Toys among the `failures` are left out. A toy that a
+        model forbids has minus infinity in that column.
         """
         landscapes = {}
         for name, twice_nll in zip(self.models, self._cross_fits.fits.free, strict=True):
@@ -77,7 +96,7 @@ class Recovery(Result):
         return landscapes
 
     def by(self, criterion: str) -> Self:
-        """The same toys, judged by another criterion."""
+        """The result for the same toys if they choose their model by another criterion."""
         choices = _choices(self._cross_fits, self.free_parameters, self.bins, criterion)
         return replace(self, criterion=criterion, **choices._asdict())
 
@@ -265,20 +284,38 @@ def recovery(
     rng: int | np.random.Generator | None = None,
     **run: Unpack[RunOptions],
 ) -> Recovery:
-    """Draw `toys` from each workspace, and fit each toy with all of them. They must have the same bins.
+    """Draw toys from each of several models, and fit every toy with all of them.
+
+    This shows whether data can tell the models apart, and what a wrong model does to the signal strength. By default
+    the toys have no signal, and the other parameters are the model's fit to its data at a signal strength of 0. A
+    blinded workspace is fitted to its remaining bins, and one without data keeps its starting values.
 
     Args:
-        criterion: a toy chooses the least of -2 ln L + price * (free parameters without a constraint). The price is
-            2 for "aic", ln(the toy's events) for "bic", ln(bins) for "bic_bins", and 0 for "likelihood", which always
-            favours the larger of two nested models.
-        truth: by default a free signal strength is 0, and the rest are the model's fit to its data there, or with no
-            data its starts. `{parameter: rule}` changes that for all models, and `{model: {parameter: rule}}` for one.
-            A rule is a number, a range `(lower, upper)`, or a distribution with `rvs`. "covariance", as the whole, as
-            a model's, or as the rule of "*", samples the parameters that have no rule from that fit.
-        envelope: the models of the envelope; by default all that measure the signal strength.
-        pull: "profile" is sign(estimate - truth) sqrt(-2 ln L(truth) / L(best)). "hessian" is (estimate - truth) over
-            the Hessian's error, and "fisher" takes the expected Hessian. Those are slower, and missing on a bound.
+        models: `{name: workspace}`. All need the same bins. They need no data, signal strength or free parameter.
+        toys: how many toys to draw from each model.
+        criterion: how a toy chooses its model. It takes the lowest -2 ln L after a price is added for each free
+            parameter without a constraint. The price is 2 for "aic", ln(the toy's events) for "bic", ln(bins) for
+            "bic_bins", and 0 for "likelihood", which always favours the larger of two nested models.
+        truth: the true parameter values. `{"mu": 1}` sets a value in every model that has the parameter, and the
+            others are fitted with it held. A range such as `(0, 2)` draws a uniform value for each toy, and an object
+            with `rvs`, such as `scipy.stats.norm(1, 0.1)`, draws from that distribution. "covariance" draws the
+            fitted parameters from the fit's covariance, cut off at their bounds; beside other rules, write
+            `{"mu": 1, "*": "covariance"}`. `{model: rules}` overrides the common rules for one model. A true signal
+            strength of 0 is refused if the prediction has no slope there, as with `mu = kappa^2`.
+        envelope: the names of the models in the envelope, or `False` for none. By default it has all models with a
+            free signal strength.
+        pull: "profile" is sign(estimate - truth) sqrt(-2 ln L(truth) / L(best)). "hessian" is estimate - truth,
+            divided by the error of the toy's fit. "fisher" takes that error from the expected Hessian. The last two
+            are several times slower, and give no pull for a toy whose estimate is on a bound.
         poi: the signal strength; by default the first free parameter of interest.
+        rng: a seed or a numpy generator. If it is left out, a fixed seed is used.
+        executor, checkpoint, progress: as for any long run.
+
+    Example:
+        >>> ws = hepfit.Workspace(data=([1000, 607, 368, 223, 135, 82], [1, 2, 3, 4, 5, 6, 7]))
+        >>> models = {name: ws.with_background(name) for name in ("exponential", "power_law")}
+        >>> hepfit.recovery(models, toys=100).confusion.round(1).tolist()
+        [[1.0, 0.0], [0.0, 1.0]]
     """
     problems = _problems(models)
     toys = checked_toys(toys)

@@ -42,31 +42,45 @@ class TemplateFit(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class SpuriousSignal(Result):
-    """In events. Over several masses, the single numbers are those where `ratio` is furthest from 0."""
+    """The result of `spurious_signal`: the signal that a background function finds where there is none.
+
+    If several masses were tested, the single numbers are those at `mass`, where `ratio` is furthest from 0.
+    """
 
     function: str
+    """The name of the background function."""
     value: float
+    """The signal that the fit finds, in events."""
     error: float
-    """The statistical error that data of the template's size would give."""
+    """The statistical error on `value` that data of the template's size would give."""
     ratio: float
+    """`value` divided by `error`."""
     mc_error: float | None
-    """How far the template's own statistics move `value`; `None` if its variances are unknown."""
+    """The noise in `value` from the template's own statistics, or `None` if the template has no variances."""
     deviance: float
+    """The -2 ln L of the fit to the template, relative to a model that matches every bin exactly."""
     mass: float | None
+    """The mass at which `ratio` is furthest from 0, or `None` if no masses were scanned."""
     tolerance: float
+    """The largest size of `ratio` that passes."""
     passes: bool
-    """Whether |value| is within `tolerance` times the error, at every mass."""
+    """Whether the size of `ratio` is within `tolerance` at every mass."""
     passes_within_noise: bool
-    """The same, once twice `mc_error` is taken off |value|."""
+    """Whether the function passes once twice `mc_error` is taken off the size of `value`."""
     masses: Array | None
+    """The masses that were tested, or `None` if none were scanned."""
     values: Array
+    """The signal found at each mass, in events."""
     errors: Array
+    """The statistical error at each mass."""
     mc_errors: Array | None
+    """The template's noise at each mass, or `None` if the template has no variances."""
     _channels: tuple[Channel, ...]
     _worst: TemplateFit
 
     @property
     def verdict(self) -> str:
+        """The outcome in words: "passes", "within the template's noise" or "fails"."""
         if self.passes:
             return "passes"
         if self.passes_within_noise:
@@ -331,14 +345,28 @@ def spurious_signal(
     points: int | None = None,
     tolerance: float = TOLERANCE,
 ) -> SpuriousSignal:
-    """Fit the signal and `function` to the summed background template, which holds no signal.
+    """Measure the bias of a background function, as the signal that it finds in a simulated background.
 
-    The template is scaled to the data in the side-bands, if there are any. The signal's own uncertainties are held.
+    The signal and `function` are fitted to the sum of the background templates. These hold no signal, so whatever the
+    fit finds is a bias. A warning says if the template's own statistical noise is above the tolerance.
+
+    The signal must be proportional to the parameter of interest. A model with `mu = kappa^2` is refused, and so is a
+    signal sample that has events at a strength of 0.
 
     Args:
-        masses, signals, points: repeat the fit across a range, as in `mass_scan`: at these `masses` of a signal
-            shape, or with `{mass: histogram}` as the signal.
-        tolerance: the fraction of its error within which the spurious signal passes.
+        workspace: a model with a signal and background templates. They are scaled to any data in the side-bands.
+        function: a built-in name, a formula in `x`, or a `Shape`.
+        masses: the masses at which to repeat the test. A signal shape is moved to each.
+        signals: signal templates as `{mass: histogram}`, as in `mass_scan`.
+        points: test this many evenly spaced masses, from the lowest to the highest.
+        tolerance: the function passes if the signal found is within this fraction of its statistical error.
+
+    Example:
+        >>> template = [1000, 607, 368, 223, 135, 82], [1, 2, 3, 4, 5, 6, 7]
+        >>> peak = hepfit.Shape("gaussian", mass=4, sigma=0.5, events=50)
+        >>> ws = hepfit.Workspace(signal=peak, background=template)
+        >>> hepfit.spurious_signal(ws, "exponential").passes, hepfit.spurious_signal(ws, "power_law").passes
+        (True, False)
     """
     if function is None:
         raise HepfitError("a spurious signal is that of a background function; give `function`, such as 'exponential'")

@@ -51,22 +51,28 @@ ERRORS_IN_TOLERANCE = 4
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Candidate(Result):
-    """A function, or the envelope, with its worst results over the functions that generated toys."""
+    """A function, or the envelope, with its worst results among the functions that generated toys."""
 
     name: str
+    """The name of the function, or "envelope"."""
     bias: float | None = None
-    """The mean pull of the signal strength that is furthest from 0."""
+    """The mean pull of the signal strength that is furthest from 0, or `None` if no toys were fitted."""
     bias_error: float | None = None
+    """The Monte Carlo error of `bias`."""
     generator: str | None = None
-    """Whose toys give that bias."""
+    """The function whose toys give that bias."""
     coverage: float | None = None
+    """The lowest coverage of the one-sigma interval."""
     faults: tuple[str, ...] = ()
+    """The reasons why the candidate is not adequate."""
 
     @property
     def adequate(self) -> bool:
+        """Whether the candidate has no faults."""
         return not self.faults
 
     def cells(self) -> list[str]:
+        """The bias, coverage and verdict, as cells of a table."""
         bias = number(None) if self.bias is None else with_error(self.bias, self.bias_error or 0.0)
         return [bias, number(self.coverage, 2), ", ".join(self.faults) or "adequate"]
 
@@ -76,27 +82,36 @@ class Candidate(Result):
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class BackgroundStudy(Result):
-    """Every step of the choice, and its outcome. `model` is ready for fits, tests and scans."""
+    """The result of `background_study`: a recommendation, the model that follows it, and the result of each step.
+
+    `plot(show=...)` draws the "fits", the "bias" or the "spurious_signal".
+    """
 
     recommendation: str
+    """The advice, in words."""
     recommended: tuple[str, ...]
-    """One function, those of the envelope, or none."""
+    """The name of the recommended function, or the names of those in the envelope. It is empty if none is adequate."""
     reason: str
+    """Why the study gives this advice."""
     candidates: Mapping[str, Candidate]
+    """The worst `bias`, the lowest `coverage` and the `faults` of each function, and of the envelope."""
     comparison: FunctionComparison
+    """The fits of the functions to the side-bands."""
     estimate: SidebandEstimate | None
-    """With the recommended function, or the envelope's best on the side-bands."""
+    """The side-band estimate with the recommended function, or with the envelope's function of lowest AIC."""
     spurious_signals: Mapping[str, SpuriousSignal]
-    """Empty without a background template."""
+    """The spurious signal of each function. It is empty if the workspace has no background template."""
     recovery: Recovery | None
-    """The bias study, among the functions that describe the side-bands."""
+    """The toy study of the functions that describe the side-bands, or `None` if none does."""
     tolerance: float
+    """The largest spurious signal and mean pull that were allowed, in units of the signal's error."""
     seed: int
+    """The seed of the toys."""
     _model: Workspace | Envelope | None
 
     @property
     def model(self) -> Workspace | Envelope:
-        """The given workspace with the recommended background, or its envelope."""
+        """Your workspace with the recommended function, or the envelope. It is an error if none is adequate."""
         if self._model is None:
             raise HepfitError(f"the study recommends no model: {self.reason}")
         return self._model
@@ -298,18 +313,35 @@ def background_study(
     rng: int | np.random.Generator | None = None,
     **run: Unpack[RunOptions],
 ) -> BackgroundStudy:
-    """Compare functions on the side-bands, test each for bias, and recommend one, their envelope, or none.
+    """Choose a background function: compare several on the side-bands, test each for bias, and recommend one.
 
-    It works on a blinded copy, so the window's data have no part in it. A function is adequate if it describes the
-    side-bands, finds no signal in the background template (if there is one), and measures the signal strength
-    without bias in signal-free toys of every function that describes the side-bands.
+    The study works on a blinded copy, so the data in the window play no part. A function is adequate if it describes
+    the side-bands, finds no signal in the background template (if there is one), and measures the signal strength
+    without bias in signal-free toys of every function that describes the side-bands. If no single function is
+    adequate, the study recommends their envelope, or nothing.
+
+    The toys test only the workspace's own signal, at a strength of 0, and a free mass is held at the centre of the
+    window. For other masses or an injected signal, use `recovery`.
 
     Args:
-        families: as in `compare_functions`. A family without an order enters at the order that the data need.
-        toys: how many to draw from each function. They test the workspace's own signal; a free mass is held at
-            the centre of the window.
-        masses, signals, points: as in `spurious_signal`. By default a signal shape is moved across the window.
-        tolerance: the largest spurious signal and mean pull, in units of the signal's error.
+        workspace: a model with data, a window, side-bands and a signal that is proportional to its strength.
+        families: the functions to try, as in `compare_functions`. A family without an order enters at the order that
+            the data need.
+        toys: how many toys to draw from each function.
+        masses: where to test for a spurious signal. By default a signal shape is tested at seven masses across the
+            window.
+        signals: signal templates for that test, as `{mass: histogram}`.
+        points: test this many evenly spaced masses, from the lowest to the highest.
+        tolerance: the largest spurious signal and mean pull that are allowed, in units of the signal's error.
+        rng: a seed or a numpy generator. If it is left out, a fixed seed is used.
+        executor, checkpoint, progress: as for any long run.
+
+    Example:
+        >>> data = [1000, 607, 368, 223, 135, 82], [1, 2, 3, 4, 5, 6, 7]
+        >>> peak = hepfit.Shape("gaussian", mass=4, sigma=0.5, events=50)
+        >>> ws = hepfit.Workspace(data=data, signal=peak, window=(3, 5), sidebands=[(1, 3), (5, 7)])
+        >>> hepfit.background_study(ws, ["exponential", "power_law"], toys=400).recommendation
+        'use exponential'
     """
     toys = checked_toys(toys)
     seed = seed_of(rng)

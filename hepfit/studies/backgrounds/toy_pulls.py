@@ -14,22 +14,29 @@ HEADER = ("pull mean", "pull width", "bias", "coverage (68.3%)")
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class ToyPulls(Result):
-    """The pull, bias and coverage of one way of fitting one model's toys, each with its Monte Carlo error.
+    """How well one model, or the envelope, measures the signal strength in the toys of one model.
 
-    The bias is the mean of estimate - truth. The coverage is that of the one-sigma profile interval, whichever the
-    kind of pull.
+    A pull is the distance of the estimate from the truth, in units of its error. `plot()` draws the toys' pulls.
     """
 
     mean: float
+    """The mean pull, which is 0 for an unbiased fit."""
     mean_error: float
+    """The Monte Carlo error of `mean`."""
     width: float
+    """The standard deviation of the pulls, which is 1 if the errors are right."""
     width_error: float
+    """The Monte Carlo error of `width`."""
     bias: float
+    """The mean of the estimate minus the truth."""
     bias_error: float
+    """The Monte Carlo error of `bias`."""
     coverage: float
+    """The fraction of toys whose one-sigma profile interval holds the truth, whichever kind of pull is used."""
     coverage_error: float
+    """The Monte Carlo error of `coverage`."""
     failed_toys: int
-    """Those without a pull. Where a fit failed or the model forbids the truth, they count as not covering."""
+    """How many toys have no pull. If its fit failed or the model forbids the truth, a toy counts as not covering."""
     _values: Array = field(repr=False)
 
     @property
@@ -38,6 +45,7 @@ class ToyPulls(Result):
         return self._values
 
     def row(self) -> list[str]:
+        """The mean, width, bias and coverage, as cells of a table."""
         return [
             with_error(self.mean, self.mean_error),
             with_error(self.width, self.width_error),

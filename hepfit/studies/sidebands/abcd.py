@@ -42,22 +42,29 @@ class _Count(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class ABCD(Result):
-    """The background in region A that the control regions predict, without the other backgrounds."""
+    """The result of `abcd`: the background that three control regions predict in the signal region A."""
 
     background: Interval
+    """The estimate B C / D with its profile-likelihood interval. It does not include `other_backgrounds`."""
     bins: tuple[Interval, ...]
-    """The same, for each bin of B. They share the uncertainty of C / D."""
+    """The estimate and its interval in each bin of B. All bins share the uncertainty of C / D."""
     other_backgrounds: float
+    """The known yield of the other backgrounds in A."""
     signal: float
-    """In A, at a strength of 1."""
+    """The signal in A, at a strength of 1."""
     mu: float
     """The signal strength that was assumed in the control regions."""
     observed: Observed[float] = Observed()
+    """The number of events in A. Reading it is an error if `a` was not given."""
     _workspace: Workspace
 
     @property
     def workspace(self) -> Workspace:
-        """All four regions, for fits, tests and limits in which the signal's contamination follows `mu`."""
+        """An ordinary workspace of all four regions, for fits, tests and limits.
+
+        Its parameters are `B`, `C` and `D`, and `mu` and `non_closure` if they apply. The signal that leaks into the
+        control regions follows `mu`.
+        """
         return self._workspace
 
     def _table(self) -> Table:
@@ -86,18 +93,29 @@ def abcd(
     non_closure: float = 0.0,
     cl: float = ONE_SIGMA,
 ) -> ABCD:
-    """The background A = B C / D, with its profile-likelihood interval. D is the region opposite to A.
+    """Estimate the background in a signal region A from three control regions, as A = B C / D.
 
-    Each region is a count or a histogram. A takes its bins and its shape from B, and C and D are summed.
+    Two cuts divide the events into four regions, of which D is the one opposite to A. The estimate holds if the cuts
+    are independent for the background, and comes with a profile-likelihood interval. If B or C is empty, or both are,
+    the estimate is zero and its interval has an upper end. An empty D is refused.
 
     Args:
-        a: the data in A. The estimate does not use them; its `workspace` does.
-        other_backgrounds: known yields by region, as `{"B": 12.5, "D": 40}`. They have no uncertainty.
-        signal: likewise, at a strength of 1. The estimate takes `mu` times it off the control regions.
-        non_closure: a relative, log-normal uncertainty on A = B C / D.
+        b: the data in B, as a count or a histogram. A takes its bins and its shape from B.
+        c: the data in C. A histogram is summed.
+        d: the data in D. A histogram is summed.
+        a: the data in A. The estimate does not use them, but the result's `workspace` does.
+        other_backgrounds: known yields by region, such as `{"B": 12.5, "D": 40}`. They are taken as exact.
+        signal: the signal's yields by region, at a strength of 1.
+        mu: the signal strength that the estimate assumes in B, C and D.
+        non_closure: a relative, log-normal uncertainty on the relation A = B C / D.
+        cl: the confidence level of the interval; by default one sigma.
 
-    >>> round(abcd(200, 50, 400).background.value, 3)
-    25.0
+    Example:
+        >>> estimate = hepfit.abcd(200, 50, 400, a=45, signal={"A": 10, "B": 2}, non_closure=0.1)
+        >>> round(estimate.background.value, 3)
+        25.0
+        >>> round(hepfit.significance(estimate.workspace, method="asymptotic").observed, 1)
+        2.4
     """
     if finite(non_closure, "`non_closure`") < 0 or finite(mu, "`mu`") < 0:
         raise HepfitError(f"`non_closure` and `mu` cannot be negative, and are {non_closure:g} and {mu:g}")

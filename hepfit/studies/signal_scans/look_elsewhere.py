@@ -34,19 +34,23 @@ OTHER_BACKGROUND = 0.2
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class GlobalEstimate(Result):
-    """The chance that the background gives as large an excess at any mass, by one method."""
+    """One estimate of the chance that the background alone gives as large an excess at any of the masses."""
 
     method: str
+    """The name of the method."""
     p_value: float
+    """The global p-value."""
     log10_p_value: float
+    """The base-10 logarithm of `p_value`."""
     error: float
-    """The Monte Carlo error of the p-value."""
+    """The Monte Carlo error of `p_value`."""
     significance: float
-    """In sigma; 0 where the p-value is above a half."""
+    """The global significance in sigma. It is 0 if the p-value is above a half."""
     trials_factor: float
-    """The global p-value over the local one."""
+    """The global p-value divided by the local one."""
 
     def row(self) -> list[str]:
+        """The estimate as a row of a table."""
         text = phrase(
             "{} sigma (p = {p}; trials factor {trials_factor})",
             number(self.significance, 3),
@@ -61,33 +65,47 @@ class GlobalEstimate(Result):
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class LookElsewhere(Result):
-    """The largest excess of a scan, and its significance given that every mass was searched."""
+    """The largest excess of a mass scan, and its global significance, which allows for the search at every mass.
+
+    There are two estimates, `by_toys` and `gross_vitells`. Each has a `p_value`, its Monte Carlo `error`, a
+    `significance` and a `trials_factor`.
+    """
 
     mass: float
+    """The mass with the largest q0."""
     q0: float
+    """The test statistic for discovery at that mass."""
     local_significance: float
+    """The local significance at that mass, in sigma."""
     local_p_value: float
+    """The local p-value at that mass."""
     by_toys: GlobalEstimate | None
-    """`None` where no toy reaches the data."""
+    """The estimate from the fraction of toys whose largest q0 reaches the data's, or `None` if no toy does."""
     p_value_below: float | None
-    """Where no toy reaches the data, the 95% upper limit on the global p-value."""
+    """The 95% upper limit on the global p-value if no toy reaches the data, and otherwise `None`."""
     gross_vitells: GlobalEstimate
+    """The estimate from `upcrossings`, which also serves for an excess that no toy reaches."""
     upcrossings: float
-    """How often q0 rises through `level` in the mean toy."""
+    """The mean number of times that a toy's q0 rises through `level` along the scan."""
     upcrossings_error: float
+    """The Monte Carlo error of `upcrossings`."""
     level: float = LEVEL
+    """The value of q0 at which up-crossings are counted."""
     toys: int
+    """The number of background-only toys."""
     toys_beyond: int
-    """Those whose largest q0 reaches the data's. Failed toys are among them."""
+    """The number of toys whose largest q0 reaches the data's, including the failed ones."""
     failed_toys: int
+    """The number of toys in which a fit failed. More than 1% of the toys is an error."""
 
     def no_stronger_than_formulae(self) -> "LookElsewhere":
-        """For lopsided systematics, which bias the toys: with Gross-Vitells in their place if that claims less."""
+        """A copy whose `by_toys` claims no more than `gross_vitells`, for lopsided systematics, which bias toys."""
         if self.by_toys is None or self.by_toys.p_value >= self.gross_vitells.p_value:
             return self
         return replace(self, by_toys=replace(self.gross_vitells, method="weaker of toys and Gross-Vitells"))
 
     def rows(self) -> list[list[str]]:
+        """The local result and the two global ones, as rows of a table."""
         local = phrase(
             "{} sigma (p = {p}) at {mass}",
             number(self.local_significance, 3),

@@ -26,37 +26,57 @@ MOST_ROWS = 12
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class MassScan(Result):
-    """Arrays have an entry for each mass. Fields that end in `errors` are Monte Carlo errors, 0 without toys."""
+    """The result of `mass_scan`. Each array has an entry for each of `masses`.
+
+    The fields that end in `errors` are Monte Carlo errors, which are 0 where no toys were used. If the data are
+    blinded or missing there are only expected results, and reading an observed one is an error. `plot()` draws the
+    local p-values, and `plot(show="limit")` the limits.
+    """
 
     poi: str
+    """The name of the signal strength."""
     label: str
-    """What is scanned."""
+    """What tables and figures call the mass."""
     masses: Array
+    """The masses that were tested, in rising order."""
     methods: tuple[str, ...]
+    """The method that gave the significance at each mass."""
     p_values: Observed[Array] = Observed()
+    """The observed local p-values."""
     log10_p_values: Observed[Array] = Observed()
+    """The base-10 logarithms of `p_values`."""
     significances: Observed[Array] = Observed()
+    """The observed local significances, in sigma."""
     significance_errors: Observed[Array] = Observed()
+    """The Monte Carlo errors of `significances`."""
     expected_significances: Array
-    """The medians for a signal strength of 1 at each mass."""
+    """The median significance at each mass, if there is a signal of strength 1 at that mass."""
     expected_significance_errors: Array
+    """The Monte Carlo errors of `expected_significances`."""
     cl: float
+    """The confidence level of the limits."""
     limit_methods: tuple[str, ...]
+    """The method that gave the limit at each mass."""
     limits: Observed[Array | None] = Observed()
-    """`None`, like the other limits, with `limits=False`."""
+    """The observed upper limits. With `limits=False`, this and the next three fields are `None`."""
     limit_errors: Observed[Array | None] = Observed()
+    """The Monte Carlo errors of `limits`."""
     expected_limits: Array | None
-    """A line for each mass, from -2 to +2 sigma."""
+    """A row for each mass, with the five expected limits from -2 to +2 sigma."""
     expected_limit_errors: Array | None
+    """The Monte Carlo errors of `expected_limits`."""
     look_elsewhere: Observed[LookElsewhere | None] = Observed()
-    """`None` with `global_toys=0`, for a single mass, or where the hypotheses have different data."""
+    """The global significance. It is `None` with `global_toys=0`, one mass, or workspaces with different data."""
     lopsided: tuple[str, ...]
-    """The systematics for which some of these results are the weaker of toys and formulae."""
+    """The lopsided systematics because of which some results are the weaker of those from toys and from formulae."""
     failed_toys: int
+    """The number of toys, local and global, in which a fit failed."""
     seed: int
+    """The seed of the toys."""
 
     @staticmethod
     def describe(methods: Iterable[str]) -> str:
+        """The distinct names among these methods, as text."""
         return ", ".join(sorted(set(methods)))
 
     def _cells(self, index: int) -> dict[str, str]:
@@ -145,20 +165,46 @@ def mass_scan(
     label: str | None = None,
     **options: Unpack[TestOptions],
 ) -> MassScan:
-    """Local significances and limits for each signal hypothesis, and the global significance of the largest excess.
+    """Test for a signal at each of a series of masses, and find the global significance of the largest excess.
+
+    Each mass gets a local significance and an upper limit. The signal at a mass comes from templates, as in
+    `mass_scan(ws, {mass: histogram})`; from a parameter, as in `mass_scan(ws, masses=[...])`; or from a whole
+    workspace, as in `mass_scan({mass: workspace})`. A mass with no signal in the fitted bins is skipped with a
+    warning, and its limits are infinite.
 
     Args:
-        signals: `{mass: histogram}`, which replace the workspace's signal and keep its systematics; with
-            several channels `{mass: {channel: histogram}}`. Or `{mass: Workspace}`, with no `workspace`.
-        masses: where to test; by default, at the signals' own. Between them templates are interpolated.
-        points: test at this many evenly spaced masses, from the first to the last.
-        parameter: in place of `signals`, a parameter to hold at each of the `masses`; by default `mass`.
-        limits: whether to find upper limits, at the confidence level `cl`.
-        global_toys: how many background-only toys to fit at every mass, or 0 for no global significance.
-            By default `toys`, or else 200 to 10,000 by the size of the model.
-        label: what tables and figures call the mass; by default the `parameter`, or the spectrum's axis title.
+        workspace: a workspace or an envelope. Or `{mass: workspace}`, between which nothing is interpolated.
+        signals: `{mass: template}`. A template replaces the signal, which is every sample that the parameter of
+            interest scales, and keeps its systematics. It is a histogram; with several signal channels,
+            `{channel: histogram}`; and with several signal samples, `{channel: {sample: histogram}}`. It may have
+            finer bins and a wider range than the workspace, as long as it has all the workspace's edges. After
+            `ws.scale_luminosity`, templates are multiplied by the same factor, with a warning.
+        masses: the masses to test; by default those of `signals`. Templates are interpolated to a mass between them,
+            and a mass outside them is an error.
+        points: test this many evenly spaced masses, from the lowest to the highest.
+        parameter: the parameter to fix at each of `masses`, if there are no `signals`; by default `mass`.
+        cl: the confidence level of the limits.
+        limits: whether to find upper limits. Leaving them out saves most of the time at low counts.
+        global_toys: how many background-only toys to fit at every mass, or 0 for no global significance. By default
+            it is `toys`, or else 200 to 10,000, depending on the size of the model.
+        label: what tables and figures call the mass; by default `parameter`, or the axis title of the spectrum.
+        poi: the signal strength, if it is not the workspace's parameter of interest.
+        method: as for `significance` and `upper_limit`. "auto" chooses afresh at each mass.
+        statistic: only "profile", the default, is allowed.
+        toys: how many toys to draw for each hypothesis, where toys are used.
+        precision: as for `significance` and `upper_limit`. It applies to the local results only.
+        rng: a seed or a numpy generator. If it is left out, a fixed seed is used.
+        executor, checkpoint, progress: as for any long run. A task is one mass's significance or limit, or a block of
+            global toys. The results do not depend on the number of workers.
 
-    Other options are those of `significance` and `upper_limit`, with the profile statistic.
+    Example:
+        >>> edges = [0, 1, 2, 3, 4, 5, 6]
+        >>> data, background = ([98, 103, 99, 135, 101, 97], edges), ([100] * 6, edges)
+        >>> peak = hepfit.Shape("gaussian", mass=3, sigma=0.3, events=30)
+        >>> ws = hepfit.Workspace(data=data, signal=peak, background=background)
+        >>> scan = hepfit.mass_scan(ws, masses=[1.5, 2.5, 3.5, 4.5], method="asymptotic", global_toys=200)
+        >>> scan.look_elsewhere.mass, round(scan.look_elsewhere.local_significance, 1)
+        (3.5, 3.3)
     """
     cl = checked_cl(cl)
     if global_toys is not None:
