@@ -18,11 +18,23 @@ MOST_BINS = 2000
 
 @checks_options
 def save_spectra(path: str | os.PathLike[str], yields: Yields) -> None:
-    """Write the result of `hepfit.yields` as histograms in a ROOT file. A file there is replaced.
+    """Write the pre- and post-fit spectra, and the covariances between their bins, as histograms in a ROOT file.
 
-    `prefit/CHANNEL` and `postfit/CHANNEL` hold `samples/SAMPLE`, `background`, `total`, `data`,
-    `background_covariance` and `total_covariance`. With several channels, `prefit` and `postfit` also hold the two
-    covariances between all their bins.
+    `prefit/CHANNEL` and `postfit/CHANNEL` hold `samples/SAMPLE`, `background`, `total`, `data`, `background_covariance`
+    and `total_covariance`. With several channels, `prefit` and `postfit` also hold the two covariances between all
+    their bins.
+
+    Args:
+        path: the file, whose name ends in `.root`. A file that is there already is replaced.
+        yields: the result of `hepfit.yields`.
+
+    Example:
+        >>> import uproot
+        >>> ws = hepfit.Workspace({"search": {"data": [31, 52], "signal": [9, 4], "background": [20, 45]}})
+        >>> hepfit.save_spectra("spectra.root", hepfit.yields(ws))
+        >>> with uproot.open("spectra.root") as file:
+        ...     print(file["prefit/search/total"].values())
+        [29. 49.]
     """
     import uproot
 

@@ -23,28 +23,37 @@ Quantities = str | Sequence[str] | Mapping[str, str]
 @methods_check_options
 @dataclass(frozen=True)
 class MeasuredValue:
-    """`statistical` is the error with every constrained parameter held, and `systematic` the rest in quadrature."""
+    """One quantity of a `Measurement`, with its error in parts.
+
+    Each of `total`, `statistical` and `systematic` has the errors `.down` and `.up`, which are both positive.
+    """
 
     interval: Interval
+    """The one-sigma profile interval."""
     statistical: Part
+    """The errors with all constrained parameters held at their fit. Free factors stay free."""
     systematic: Part
+    """The rest of the total errors, in quadrature."""
     nominal: float
     """What the model predicts for its nominal signal."""
 
     @property
     def value(self) -> float:
+        """The best fit."""
         return self.interval.value
 
     @property
     def total(self) -> Part:
+        """The errors of the profile interval."""
         return Part(*self.interval.errors)
 
     def times(self, factor: float) -> "MeasuredValue":
-        """For a positive factor."""
+        """The same measurement multiplied by a positive `factor`, such as a predicted cross-section."""
         statistical, systematic = (Part(factor * p.down, factor * p.up) for p in (self.statistical, self.systematic))
         return MeasuredValue(self.interval.times(factor), statistical, systematic, factor * self.nominal)
 
     def cells(self) -> list[Cell]:
+        """Its row of a table: the value, the statistical and systematic errors, and the nominal value."""
         error = 10 * max(self.total.down, self.total.up)  # for two digits of it
         parts = [
             phrase("{up} {down}", up=signed(part.up, error, False), down=signed(-part.down, error, False))
@@ -53,15 +62,21 @@ class MeasuredValue:
         return [self.interval.cell(), *parts, number(self.nominal, 3)]
 
     def to_dict(self) -> dict[str, Any]:
+        """The measured value as plain values, ready for JSON."""
         return dict(plain({"value": self.value, "total": self.total, **vars(self)}))
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Measurement(Result):
-    """`measurement[label]` is a `MeasuredValue`. The `covariance` is propagated linearly."""
+    """Several quantities measured in one fit. `hepfit.measure` returns it.
+
+    `measurement[label]` is a `MeasuredValue`, and iterating gives the labels.
+    """
 
     values: dict[str, MeasuredValue]
+    """Each measured quantity, by its label."""
     covariance: Covariance
+    """The covariance of the quantities, propagated linearly from the fit."""
 
     def __getitem__(self, label: str) -> MeasuredValue:
         choose("quantity", label, self.values)
@@ -77,10 +92,21 @@ class Measurement(Result):
 
 @checks_options
 def measure(workspace: ProblemSource, quantities: Quantities | None = None) -> Measurement:
-    """Profile intervals, each split into a statistical and a systematic part. Blinded data give Asimov results.
+    """Measure several parameters or formulas in one fit, each with a statistical and a systematic error.
+
+    The total errors are those of one-sigma profile intervals. A blinded workspace is measured on Asimov data, with a
+    warning.
 
     Args:
-        quantities: parameters or formulas, as a list or as `{label: formula}`. By default, the parameters of interest.
+        workspace: a workspace, or its fit.
+        quantities: parameters or formulas, as a list or as `{label: formula}`. By default they are the parameters of
+            interest.
+
+    Example:
+        >>> ws = hepfit.Workspace(data=[130], signal=[25], background=[100], systematics={"jes": {"background": 0.1}})
+        >>> events = hepfit.measure(ws, {"events": "25 * mu"})["events"]
+        >>> round(events.value, 1), round(events.statistical.up, 1), round(events.systematic.up, 1)
+        (30.0, 11.7, 10.0)
     """
     formulas = _by_label(quantities, problem_of(workspace))
     return measurement_of(fit_of_the_measurement(workspace, next(iter(formulas.values()))), formulas).announced()

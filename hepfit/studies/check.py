@@ -32,6 +32,8 @@ MOST_OF_A_KIND = 3
 
 @dataclass(frozen=True)
 class Finding:
+    """One suspect input, with its kind, its place and what is wrong with it."""
+
     kind: str
     message: str
     size: float
@@ -52,9 +54,13 @@ class Finding:
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Check(Result):
-    """`findings` has all, by kind and the worst first. They are advice: the result is valid whatever they are."""
+    """The suspect inputs of a model. `hepfit.check` returns it.
+
+    The table shows the worst three of each kind. Findings are advice: the result is valid whatever they are.
+    """
 
     findings: tuple[Finding, ...]
+    """By kind and the worst first. Each has `.kind`, `.message`, `.channel`, `.sample`, `.parameter` and `.bin`."""
 
     def _table(self) -> Table:
         rows: list[list[str]] = []
@@ -218,7 +224,25 @@ def _idle_parameters(workspace: Workspace) -> Iterator[Finding]:
 
 @checks_options
 def check(workspace: Workspace) -> Check:
-    """Negative bins; huge, noisy and one-sided variations; thin simulation; and idle parameters. It reads no data."""
+    """Look for suspect inputs in a model, without fitting it or reading its data.
+
+    | Kind of finding | It is reported where | The worst has |
+    |---|---|---|
+    | negative bin | a sample, or its variation at one sigma, is below zero | the largest share of its bin |
+    | huge variation | one sigma more than doubles or halves a sample in a bin | the largest share of its bin |
+    | MC noise | a variation's shape is only noise, yet data would constrain it | the strongest constraint |
+    | thin simulation | a bin's background has under 10 effective simulated events | the fewest events |
+    | one-sided variation | both sides move a bin the same way, or only one moves it, by over 0.5% | the largest share |
+    | no effect | a parameter that is not fixed changes no yield | no constraint |
+
+    Args:
+        workspace: the workspace to check.
+
+    Example:
+        >>> ws = hepfit.Workspace(data=[30, 9], signal=[5, 2], background={"top": [25, 9], "fakes": [2, -1]})
+        >>> [(finding.kind, finding.sample, finding.bin) for finding in hepfit.check(ws).findings]
+        [('negative bin', 'fakes', 1)]
+    """
     workspace = as_workspace(workspace)
     found: list[Finding] = []
     for channel in workspace.channels:

@@ -27,15 +27,23 @@ PROBE_STEP = 0.37
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class ChannelCompatibility(Result):
-    """`result[channel]` is the profile interval of that channel's own signal strength."""
+    """The signal strength of each channel, and whether they agree. `hepfit.channel_compatibility` returns it.
+
+    `result[channel]` is the profile interval of that channel's own strength.
+    """
 
     poi: str
+    """The parameter that was split."""
     channels: dict[str, Interval]
+    """The profile interval of each strength, by the name of its channel or group."""
     combined: Interval
+    """The profile interval of the one strength that all channels share in the usual fit."""
     statistic: float
     """-2 ln of the likelihood with one strength over that with one for each channel."""
     ndof: int
+    """The degrees of freedom: one less than the number of strengths."""
     p_value: float
+    """The p-value of the statistic, from chi-squared. A small one says that the channels disagree."""
 
     def __getitem__(self, channel: str) -> Interval:
         choose("channel with signal", channel, self.channels)
@@ -128,9 +136,24 @@ def _split(problem: Problem, poi: str, names: Mapping[str, str]) -> Problem:
 def channel_compatibility(
     workspace: ProblemSource, *, poi: str | None = None, groups: Groups | None = None
 ) -> ChannelCompatibility:
-    """One fit with a signal strength for each channel and all else shared, tested against the fit with one for all.
+    """Fit a signal strength for each channel, and test whether they agree with a common one.
 
-    The p-value is asymptotic. `groups` lists, by name or pattern, channels that share a strength.
+    All other parameters stay shared between the channels. A channel with no signal in its fitted bins gets no strength.
+    The p-value is that of the likelihood ratio to the common fit, from chi-squared. It is only approximate when a
+    strength ends on a bound.
+
+    Args:
+        workspace: a workspace, or its fit.
+        poi: the free factor to split. By default it is the first parameter of interest.
+        groups: channels that share a strength, by name or pattern, as in `{"muons": ["4mu*"]}`. Put a control region
+            that has a little signal in one group with its signal region.
+
+    Example:
+        >>> electrons = {"data": [130], "signal": [25], "background": [100]}
+        >>> muons = {"data": [95], "signal": [30], "background": [80]}
+        >>> found = hepfit.channel_compatibility(hepfit.Workspace({"ee": electrons, "mumu": muons}))
+        >>> round(found["ee"].value, 2), round(found["mumu"].value, 2), round(found.p_value, 2)
+        (1.2, 0.5, 0.21)
     """
     problem = problem_of(workspace)
     likelihood = problem.of_channels()

@@ -37,9 +37,13 @@ class Yield:
     """A prediction in a channel, and in each of its bins."""
 
     value: float
+    """The events in the whole channel."""
     error: float
+    """Their error, with the correlations between bins."""
     values: Array
+    """The events in each bin."""
     errors: Array
+    """The error in each bin."""
     edges: Array = field(repr=False)
     label: str = field(repr=False)
     """The axis title."""
@@ -100,25 +104,44 @@ class ChannelYields:
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Yields(Result):
-    """`prefit[channel]` and `postfit[channel]` are `ChannelYields`. Without data `postfit` is empty."""
+    """The predicted events of every sample and channel, before and after the fit. `hepfit.yields` returns it.
+
+    `prefit[channel]` and `postfit[channel]` have these members:
+
+    | Member | Is |
+    |---|---|
+    | `[sample]` | The prediction of one sample |
+    | `.background` | That of the samples on which no parameter of interest acts |
+    | `.total` | That of all samples |
+    | `.data`, `.counts` | The observed events, in all and by bin; `None` where a bin is blinded |
+    | `.significance`, `.significances` | A masked channel's excess over the total in sigma, in all and by bin |
+    | `.to_hist()` | The samples as one `hist.Hist`, with a further axis, "process" |
+    | `.data_to_hist()` | The data as a `hist.Hist` |
+
+    A significance is `None` where nothing is predicted. Each prediction has `.value` and `.error`, the arrays `.values`
+    and `.errors` by bin, and `.to_hist()`, whose variances are the squared errors. hist adds variances as if they were
+    independent, so take the error of a sum from `.total`, `.background` or `.error`.
+    """
 
     prefit: dict[str, ChannelYields]
+    """The yields before the fit, by channel."""
     postfit: dict[str, ChannelYields]
+    """The yields after the fit, by channel. It is empty if there are no data."""
     _stages: dict[str, Stage]
     _shown: tuple[str, ...]
     """The stages in the table."""
     _by_bin: bool = False
 
     def by_bin(self) -> "Yields":
-        """The same, shown bin by bin."""
+        """The same yields, with a table that lists every bin."""
         return replace(self, _by_bin=True)
 
     def by_region(self) -> "Yields":
-        """The same, shown as samples by regions, which is the default."""
+        """The same yields, with the default table: a row for each sample and a column for each region."""
         return replace(self, _by_bin=False)
 
     def only(self, stage: str) -> "Yields":
-        """The same, with a table of "prefit" or of "postfit" alone."""
+        """The same yields, with a table of one `stage` alone: "prefit" or "postfit"."""
         self._stage(stage)
         return replace(self, _shown=(stage,))
 
@@ -135,7 +158,15 @@ class Yields(Result):
         return self._stages[stage]
 
     def covariance(self, stage: str = "postfit", channel: str | None = None, *, of: str = "total") -> BinCovariance:
-        """Between the bins of a channel, or of all channels, for the "total" prediction or the "background"."""
+        """The covariance of a prediction between bins, propagated linearly from all parameters.
+
+        The result has `.matrix`, `.bins` with the channel and the bin of each row, and `.to_hist()`.
+
+        Args:
+            stage: "postfit" or "prefit".
+            channel: the name of a channel. By default the bins of all channels follow each other, up to 10,000.
+            of: "total" or "background".
+        """
         choose("prediction", of, PREDICTIONS)
         if channel is not None:
             choose("channel", channel, self.prefit)
@@ -335,9 +366,24 @@ def _yields_at(stage: Stage) -> dict[str, ChannelYields]:
 
 @checks_options
 def yields(workspace: ProblemSource, *, by_bin: bool = False) -> Yields:
-    """Pre- and post-fit yields of a workspace or its fit, with errors propagated linearly from all parameters.
+    """Tabulate the predicted events by sample and channel, before and after the fit.
 
-    Masked channels are predicted from the fit to the others. `by_bin` changes only what the table shows.
+    Errors are propagated linearly from all parameters, with their correlations. Before the fit, parameters are at their
+    starts with the widths of their constraints, and free factors have no error. After it, a parameter that is pressed
+    against a bound adds none.
+
+    A masked channel is predicted from the fit to the others, and a warning says if its data are over two sigma from
+    that. On a blinded workspace the fit uses the remaining bins.
+
+    Args:
+        workspace: a workspace, or its fit.
+        by_bin: list every bin in the table. It changes only what is shown.
+
+    Example:
+        >>> channel = {"data": [130], "signal": [25], "background": {"top": [100]}}
+        >>> table = hepfit.yields(hepfit.Workspace({"search": channel}, systematics={"jes": {"top": 0.1}}))
+        >>> print(table.prefit["search"]["top"], table.postfit["search"].total, sep=", ")
+        100 ± 10, 130 ± 11
     """
     problem = problem_of(workspace)
     likelihood = problem.of_channels()

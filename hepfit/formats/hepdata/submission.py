@@ -26,13 +26,22 @@ LIKELIHOOD = "likelihood.json"
 def save_hepdata(
     folder: str | os.PathLike[str], workspace: Workspace, results: Mapping[str, Result], *, comment: str = ""
 ) -> list[str]:
-    """Write a HEPData submission that its validator has accepted, and return the names of its files.
+    """Write a HEPData submission, and return the names of its files. It needs the extra `hepdata`.
+
+    It writes `submission.yaml`, a file for each table and `likelihood.json`, has HEPData's validator check them, and
+    packs them as `submission.tar.gz`, which is the file to upload.
 
     Args:
-        folder: a new or empty one, or one with an earlier submission, which is replaced.
-        workspace: it is attached as pyhf JSON, less its masked channels. A blinded one is refused.
-        results: each by the name of its table, as in `{"fit": hepfit.fit(ws)}`.
+        folder: a new or empty folder, or one with an earlier submission. That is replaced whole, and only once the new
+            submission is valid. A folder that holds other files is refused.
+        workspace: the model, which is attached as pyhf JSON without its masked channels. A blinded one is refused.
+        results: each result by the name of its table. One that is not valid is refused.
         comment: the text that heads the record.
+
+    Example:
+        >>> ws = hepfit.Workspace(data=[130], signal=[25], background=[100])
+        >>> hepfit.save_hepdata("hepdata", ws, {"fit": hepfit.fit(ws)})
+        ['fit.yaml', 'likelihood.json', 'submission.tar.gz', 'submission.yaml']
     """
     if not isinstance(folder, str | os.PathLike) or not isinstance(workspace, Workspace):
         raise HepfitError(f"save_hepdata takes a folder and a Workspace, not {shown(folder)} and {shown(workspace)}")

@@ -38,16 +38,24 @@ MOST_ERROR = 0.1
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class CredibleInterval(Result):
-    """`value` is the median. Fields that end in `error` are Monte Carlo errors."""
+    """A range that holds a given share of the posterior. `Posterior.interval` returns it."""
 
     name: str
+    """The parameter or formula."""
     value: float
+    """The median of its posterior."""
     lower: float
+    """The lower end."""
     upper: float
+    """The upper end."""
     lower_error: float
+    """The Monte Carlo error of the lower end, which more draws would reduce."""
     upper_error: float
+    """The Monte Carlo error of the upper end."""
     cl: float
+    """The probability that lies between the ends."""
     kind: str
+    """Either "central" or "shortest"."""
 
     def __str__(self) -> str:
         return str(with_error(self.value, self.value - self.lower, self.upper - self.value))
@@ -60,20 +68,26 @@ class CredibleInterval(Result):
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Posterior(Result):
-    """Chains from the posterior. It is valid if they have converged."""
+    """Draws from the posterior of all free parameters. `hepfit.posterior` returns it.
+
+    It is valid if its chains have converged. If they have not, `reason` says why, and it gives no limit or interval.
+    Its methods refuse a level that leaves fewer than 2 draws beyond it, or 10 for a formula.
+    """
 
     priors: dict[str, str]
-    """In words. All other parameters have their constraints for priors, or flat ones within their bounds."""
+    """The priors of the parameters of interest and those that you gave, in words."""
     draws: int
-    """In all chains together."""
+    """The number of draws in all chains together."""
     r_hat: float
-    """The highest of any parameter. It is 1 where the chains agree."""
+    """The highest R-hat of any parameter. It is 1 where the chains agree, and higher where they do not."""
     effective_draws: float
-    """The lowest of any parameter."""
+    """How many independent draws the chains are worth, for the worst parameter."""
     divergences: int
+    """The number of steps in which the sampler failed to follow the posterior."""
     reason: str | None
-    """Why it is not valid."""
+    """Why it is not valid, or `None` if it is."""
     seed: int
+    """The seed of the chains. Pass it as `rng` to repeat them."""
     _density: "Density"
     _positions: Array
 
@@ -84,7 +98,7 @@ class Posterior(Result):
 
     @property
     def pois(self) -> list[str]:
-        """Those that are free; if there are none, the parameters that were given priors."""
+        """The free parameters of interest or, if there are none, the parameters that were given priors."""
         return [name for name in self._density.problem.pois if name in self.priors] or list(self.priors)
 
     @cached_property
@@ -92,6 +106,7 @@ class Posterior(Result):
         return {}
 
     def marginal(self, name: str | None = None) -> "Marginal":
+        """The posterior of one parameter or formula, from which its limits and intervals are read."""
         from hepfit.inference.bayes.marginals import Lines, Marginal
 
         if not self.valid:
@@ -116,22 +131,34 @@ class Posterior(Result):
         return self._marginals[target.name]
 
     def upper_limit(self, cl: float = 0.95, name: str | None = None) -> "Quantile":
-        """The value below which the parameter lies with this probability: a float, with its Monte Carlo `error`."""
+        """The value below which a parameter lies with the probability `cl`: a float, with its Monte Carlo `.error`.
+
+        `name` is a parameter or a formula, and by default the first parameter of interest.
+        """
         return self.marginal(name).quantile(checked_cl(cl))
 
     def lower_limit(self, cl: float = 0.95, name: str | None = None) -> "Quantile":
-        """The same for the value above which it lies."""
+        """The value above which a parameter lies with the probability `cl`. It is otherwise like `upper_limit`."""
         return self.marginal(name).quantile(1 - checked_cl(cl))
 
     def limit_of(self, name: str) -> tuple[str, "Quantile"]:
-        """Its 95% limit on the signal's side of the background, and whether that is the "upper" or the "lower" one."""
+        """The side ("upper" or "lower") and the value of the 95% limit that the table shows for a parameter.
+
+        It is the lower limit if the signal lowers the parameter.
+        """
         parameter = self._density.likelihood.model.parameters.get(name)
         if parameter and parameter.signal < parameter.background:
             return "lower", self.lower_limit(name=name)
         return "upper", self.upper_limit(name=name)
 
     def interval(self, name: str | None = None, cl: float = ONE_SIGMA, *, kind: str = "central") -> CredibleInterval:
-        """Of a parameter or a formula: "central", with equal tails, or the "shortest"."""
+        """The credible interval of a parameter or a formula.
+
+        Args:
+            name: a parameter or a formula. By default it is the first parameter of interest.
+            cl: the probability that the interval holds; 0.683 by default.
+            kind: "central" leaves equal probabilities on both sides, and "shortest" gives the shortest interval.
+        """
         choose("kind of interval", kind, ("central", "shortest"))
         marginal, cl = self.marginal(name), checked_cl(cl)
         start = (1 - cl) / 2 if kind == "central" else marginal.start_of_shortest(cl)
@@ -148,6 +175,7 @@ class Posterior(Result):
         )
 
     def to_dict(self) -> dict[str, Any]:
+        """The checks of the chains, and the intervals and limits of `pois`, ready for JSON. It holds no draws."""
         pois = self.pois if self.valid else []
         limits = {name: self.limit_of(name) for name in pois}
         return super().to_dict() | {
@@ -181,12 +209,29 @@ class Posterior(Result):
 def posterior(
     workspace: ProblemSource, priors: Mapping[str, Any] | None = None, *, draws: int | None = None, rng: Seed = None
 ) -> Posterior:
-    """The posterior of all free parameters, from four Markov chains. It needs the extra `bayes`.
+    """Draw from the Bayesian posterior of all free parameters, with four Markov chains. It needs the extra `bayes`.
+
+    A constraint is its parameter's prior. Every other parameter has a flat prior within its bounds. That of a signal
+    strength starts at the background's value. Without a stated upper bound it ends at ten times the two-sigma interval,
+    and a warning says if that end matters.
+
+    A blinded workspace, an envelope and a shape written in Python are refused. There are no Bayes factors.
 
     Args:
-        priors: by name, a range `(lower, upper)` for a flat one, a formula for its density, or a distribution of
-            scipy.stats. By default a signal strength has a flat one from 0 to far beyond its limit.
-        draws: of each chain. By default there are 500, or more if those have not converged.
+        workspace: a workspace, or its fit.
+        priors: `{parameter: prior}`. A range `(lower, upper)` is a flat prior, and replaces the bounds. A formula such
+            as "1 / sqrt(mu)" is a density within the default range. A distribution of `scipy.stats` is taken as it is.
+            A prior on a constrained parameter multiplies its constraint. A range is cut to where the prior is positive
+            and no yield need be negative. A prior with no finite integral at an end, such as "1 / mu" at 0, is refused.
+        draws: the number of draws in each chain, from 100 to a million. By default it is 500, or 3,000 if those have
+            not converged.
+        rng: the seed of the chains.
+
+    Example:
+        >>> ws = hepfit.Workspace(data=[3], signal=[1], background=[2])
+        >>> limit = hepfit.posterior(ws, rng=1).upper_limit(0.95)
+        >>> round(limit)
+        6
     """
     from hepfit.inference.bayes.chains import CHAINS, libraries, sampled  # late, since they import numba
     from hepfit.inference.bayes.density import Density

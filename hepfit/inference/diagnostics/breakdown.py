@@ -32,9 +32,12 @@ class Part:
     """An error downwards and upwards, both positive."""
 
     down: float
+    """The error downwards."""
     up: float
+    """The error upwards."""
 
     def to_dict(self) -> dict[str, float]:
+        """The two errors as plain values, ready for JSON."""
         return asdict(self)
 
     def without(self, other: "Part") -> "Part":
@@ -48,17 +51,27 @@ def _less(error: float, other: float) -> float:
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Breakdown(Result):
-    """`statistical` is what remains with every constrained parameter held; free factors count as statistical."""
+    """The one-sigma error of a parameter, split by its sources. `hepfit.breakdown` returns it.
+
+    Each part has the errors `.down` and `.up`, which are both positive.
+    """
 
     poi: str
+    """The parameter or formula whose error is split."""
     value: float
+    """Its best fit."""
     at_bound: bool
     """Whether a bound or an empty bin stops the parameter of interest, and so hides parts of its error."""
     method: str
+    """The method that was used: "freeze" or "global"."""
     total: Part
+    """The whole error."""
     statistical: Part
+    """The error that remains when every constrained parameter is held. Free factors count as statistical."""
     systematic: Part
+    """The part that is due to all constrained parameters together."""
     groups: dict[str, Part]
+    """The part that is due to each group, by the group's name."""
 
     def _table(self) -> Table:
         error = max(self.total.down, self.total.up)
@@ -163,14 +176,27 @@ def breakdown(
     poi: str | None = None,
     method: str = "freeze",
 ) -> Breakdown:
-    """The one-sigma error, split into statistical and systematic, and by groups of parameters.
+    """Split the one-sigma error into a statistical and a systematic part, and by groups of parameters.
+
+    Free factors, such as a background's normalisation from a control region, count as statistical. Blinded workspaces
+    and bounds are treated as in `impacts`. Where an empty bin stops the parameter of interest, there is no covariance
+    to split, so "global" gives way to "freeze" with a warning.
 
     Args:
-        poi: another parameter, or a formula.
-        groups: `{name: parameters}`, which may be patterns such as "jet_*". By default, the model's own.
-        method: "freeze" holds a group at its fit, and subtracts in quadrature the profile interval that remains.
-            Such parts overlap. "global" sums the squares of the group's linear global impacts, so that parts
-            add in quadrature to the Hessian's error.
+        workspace: a workspace, or its fit.
+        groups: `{name: parameters}`, where a parameter may be a pattern such as "jet_*". By default they are the
+            model's own groups, such as a datacard's. A model without groups that has both per-bin and other constraints
+            is split into those two.
+        poi: the parameter or formula whose error is split. By default it is the first parameter of interest.
+        method: "freeze" holds a group at its fit, and subtracts the profile interval that remains from the total, in
+            quadrature. Such parts overlap. "global" sums the squares of the group's linear global impacts, so that the
+            parts add in quadrature to the error from the Hessian.
+
+    Example:
+        >>> ws = hepfit.Workspace(data=[130], signal=[25], background=[100], systematics={"jes": {"background": 0.1}})
+        >>> parts = hepfit.breakdown(ws)
+        >>> round(parts.total.up, 2), round(parts.statistical.up, 2), round(parts.systematic.up, 2)
+        (0.62, 0.47, 0.4)
     """
     choose("method", method, BREAKDOWN_METHODS)
     return breakdown_of(fit_of_the_measurement(workspace, poi), poi, groups or None, method).announced()

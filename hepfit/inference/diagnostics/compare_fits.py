@@ -15,11 +15,12 @@ MOST_SHOWN = 15
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class FitComparison(Result):
-    """`comparison[name]` is a `Fit`."""
+    """Several fits side by side. `hepfit.compare_fits` returns it, and `comparison[name]` is a `Fit`."""
 
     fits: dict[str, Fit]
+    """Each fit, by the heading of its column."""
     parameters: tuple[str, ...]
-    """Those of interest, then the other free ones, and then the constrained ones that differ most between the fits."""
+    """The names of the parameters that the table lists, in its order."""
 
     def __getitem__(self, name: str) -> Fit:
         choose("fit", name, self.fits)
@@ -62,11 +63,21 @@ def _ordered(fits: list[Fit]) -> list[str]:
 
 @checks_options
 def compare_fits(fits: Mapping[str, ProblemSource], *, parameters: str | Iterable[str] | None = None) -> FitComparison:
-    """The parameters of several workspaces or fits, with a column for each.
+    """Show the parameters of several fits side by side, with a column for each fit and its goodness of fit below.
+
+    The parameters of interest come first, with their profile intervals. The other free parameters follow, and then the
+    constrained ones, starting with those that differ most between the fits. Fits of the same data are correlated, so
+    their errors do not tell whether a difference between them is significant.
 
     Args:
-        fits: each by the heading of its column.
-        parameters: names or patterns of those to list, in their order. By default, all are.
+        fits: workspaces or fits, each by the heading of its column. A fit that is not valid is an error.
+        parameters: the names or patterns of the parameters to list, in that order. By default all are listed.
+
+    Example:
+        >>> ws = hepfit.Workspace(data=[130], signal=[25], background=[100], systematics={"jes": {"background": 0.1}})
+        >>> comparison = hepfit.compare_fits({"nominal": ws, "jes up": ws.fix(jes=1)})
+        >>> round(comparison["nominal"]["mu"].value, 2), round(comparison["jes up"]["mu"].value, 2)
+        (1.2, 0.8)
     """
     if not isinstance(fits, Mapping) or not fits:
         raise HepfitError(f"compare_fits takes workspaces or fits by name, as in {{'nominal': ws}}, not {shown(fits)}")

@@ -40,8 +40,11 @@ class ToyTest:
     """A statistic of the data, and the share of toys that have one at least as large."""
 
     statistic: float
+    """The statistic of the data."""
     p_value: float
+    """The share of toys whose statistic is at least as large."""
     p_value_error: float
+    """The error that the finite number of toys leaves on the p-value."""
 
     def to_dict(self) -> dict[str, object]:
         return dict(plain(vars(self)))
@@ -52,7 +55,7 @@ class ToyTest:
 
 @dataclass(frozen=True)
 class ShapeTests:
-    """Of one channel."""
+    """The two tests of shape in one channel."""
 
     kolmogorov_smirnov: ToyTest
     anderson_darling: ToyTest
@@ -63,17 +66,26 @@ class ShapeTests:
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class GoodnessTests(Result):
-    """Three tests of one fit. A test of shapes is `None` where no channel has two bins to compare."""
+    """Three tests of the goodness of one fit. `hepfit.goodness_tests` returns it.
+
+    Each test has `.statistic`, `.p_value` and `.p_value_error`. The two tests of shape are `None` where no channel has
+    two bins to compare.
+    """
 
     saturated: ToyTest
+    """The test of the deviance, summed over all bins and constraints."""
     kolmogorov_smirnov: ToyTest | None
-    """Of the largest of the channels' statistics."""
+    """The test of the largest of the channels' Kolmogorov-Smirnov statistics."""
     anderson_darling: ToyTest | None
-    """Of the sum of the channels' statistics."""
+    """The test of the sum of the channels' Anderson-Darling statistics."""
     channels: dict[str, ShapeTests]
+    """Each channel's own `.kolmogorov_smirnov` and `.anderson_darling`, which do not allow for the other channels."""
     toys: int
+    """The number of toys."""
     failed_toys: int
+    """The number of toys whose fit failed."""
     seed: int
+    """The seed of the toys. Pass it as `rng` to repeat them."""
 
     def _table(self) -> Table:
         rows = [["all", "saturated", *self.saturated.cells()]]
@@ -176,10 +188,26 @@ def _test(values: Array, tie: float) -> ToyTest:
 def goodness_tests(
     workspace: ProblemSource, *, toys: int = TOYS, rng: Seed = None, **run: Unpack[RunOptions]
 ) -> GoodnessTests:
-    """The saturated, Kolmogorov-Smirnov and Anderson-Darling tests of a binned workspace or its fit.
+    """Test the goodness of a binned fit in three ways: saturated, Kolmogorov-Smirnov and Anderson-Darling.
 
-    Toys are drawn at the best fit, and each is fitted again, so the p-values allow for the bins and for the fit.
-    The last two tests compare the shape of each channel's data with its fit, and leave the totals aside.
+    Toys are drawn at the best fit, and each is fitted again, so the p-values allow for the bins and for the fit. With
+    the same seed they are the toys of `fit.goodness_of_fit`, which has only the saturated test.
+
+    The last two tests compare the shape of each channel's data with its fit and leave the totals aside, so a channel
+    with one bin has no part in them. Blinded bins and masked channels are left out. Unbinned data are refused, and so
+    is a fit that has no degree of freedom left.
+
+    Args:
+        workspace: a workspace, or its fit.
+        toys: the number of toys.
+        rng: the seed of the toys.
+        **run: `executor`, `checkpoint` and `progress`, as for any long run.
+
+    Example:
+        >>> ws = hepfit.Workspace(data=[52, 61, 38, 20], signal=[1, 16, 1, 0], background=[50, 42, 37, 25])
+        >>> tests = hepfit.goodness_tests(ws, toys=200, rng=1)
+        >>> round(tests.saturated.statistic, 2), tests.anderson_darling.p_value > 0.05
+        (1.09, True)
     """
     toys, seed = checked_toys(toys), seed_of(rng)
     fit = valid_fit(workspace)

@@ -47,26 +47,42 @@ class Impact(Pull):
     """
 
     postfit_up: float
+    """The shift when this parameter goes up by its fitted error."""
     postfit_down: float
+    """The shift when it goes down by its fitted error."""
     prefit_up: float | None
+    """The shift when it goes up by the width of its constraint."""
     prefit_down: float | None
+    """The shift when it goes down by the width of its constraint."""
 
     @property
     def size(self) -> float:
+        """The larger of the two post-fit shifts, without its sign. The ranking follows it."""
         return max(abs(self.postfit_up), abs(self.postfit_down))
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Impacts(Result):
-    """`impacts[name]` is an `Impact`. `parameters` has them all, the largest first."""
+    """The nuisance parameters, ranked by how far they move the parameter of interest. `hepfit.impacts` returns it.
+
+    `impacts[name]` has the fields of a pull (see `Pulls`), and the shifts of the parameter of interest: `.postfit_up`
+    and `.postfit_down` for a move by the fitted error, and `.prefit_up` and `.prefit_down` for a move by the width of
+    the constraint. The last two are `None` for a free factor, and with the method "global". Iterating gives the names,
+    the largest impact first.
+    """
 
     poi: str
+    """The parameter or formula that is moved."""
     value: float
+    """Its best fit."""
     error: float
+    """Its fitted error."""
     at_bound: bool
     """Whether a bound or an empty bin stops the parameter of interest, and so hides impacts."""
     method: str
+    """The method that was used: "refit", "covariance" or "global"."""
     parameters: dict[str, Impact]
+    """Each nuisance parameter's pull and impacts, by its name, the largest impact first."""
     _per_bin: BinParameters
 
     def __getitem__(self, name: str) -> Impact:
@@ -230,12 +246,29 @@ def _impact(pull: Pull, changes: Array) -> Impact:
 def impacts(
     workspace: ProblemSource, *, poi: str | None = None, method: str = "refit", **options: Unpack[RunOptions]
 ) -> Impacts:
-    """Every nuisance parameter's pull, and its impacts on the parameter of interest, or on a formula given as `poi`.
+    """Rank the nuisance parameters by how far each moves the parameter of interest.
+
+    A shift stops at its parameter's bound. It also stops, with a warning, where the yield of a bin without events would
+    go negative. On a blinded workspace the impacts are those of Asimov data with the nominal signal, with all else
+    fitted to the remaining bins.
+
+    The bound of 0 that a pyhf or XML file gets where it states none is lifted, so the best fit may be negative. If the
+    parameter of interest rests on any other bound, the result's `at_bound` is true and a warning says so.
 
     Args:
-        method: "refit" holds each parameter one error up and down, and refits the rest. "covariance" reads the
-            same off the covariance. "global" moves each auxiliary measurement by its error and refits all; those
-            impacts add in quadrature to the systematic error.
+        workspace: a workspace, or its fit.
+        poi: the parameter or formula whose shifts are wanted. By default it is the first parameter of interest.
+        method: "refit" holds each parameter one error up and one down, and refits the rest. "covariance" reads the same
+            shifts off the covariance, with no refit. "global" moves each auxiliary measurement by its error and refits
+            everything; those impacts add in quadrature to the systematic error.
+        **options: `executor`, `checkpoint` and `progress`, as for any long run.
+
+    Example:
+        >>> systematics = {"jes": {"background": 0.1}, "efficiency": {"signal": 0.05}}
+        >>> ws = hepfit.Workspace(data=[130], signal=[25], background=[100], systematics=systematics)
+        >>> ranking = hepfit.impacts(ws)
+        >>> list(ranking), round(ranking["jes"].postfit_up, 2)
+        (['jes', 'efficiency'], -0.4)
     """
     choose("method", method, IMPACT_METHODS)
     run = Run(**options)

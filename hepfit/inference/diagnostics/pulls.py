@@ -153,9 +153,20 @@ def pull_of(fit: Fit, name: str) -> Pull:
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Pulls(Result):
-    """`pulls[name]` is a `Pull`, for every parameter that is not fixed."""
+    """How far a fit has moved and narrowed each parameter. `hepfit.pulls` returns it.
+
+    `pulls[name]` has the fitted `.value` and `.error`, and three fields that compare them with the parameter's
+    auxiliary measurement, which is the centre and the width of its constraint:
+
+    - `.pull` is the shift from the centre, in units of the width.
+    - `.constraint` is the fitted error over the width.
+    - `.significance` is the shift over its own expected spread. It is `None` if the data do not narrow the error.
+
+    All three are `None` for a free factor, which has no constraint.
+    """
 
     parameters: dict[str, Pull]
+    """The pull of every parameter that is not fixed, by its name."""
     _per_bin: BinParameters
 
     def __getitem__(self, name: str) -> Pull:
@@ -175,7 +186,21 @@ class Pulls(Result):
 
 @checks_options
 def pulls(workspace: ProblemSource) -> Pulls:
-    """Each parameter's shift from its auxiliary measurement and its fitted error, both in units of that one's error."""
+    """Find how far the fit moves each parameter from the centre of its constraint, and how much it narrows its error.
+
+    Per-bin factors, such as those for MC statistics, are treated like all others. A warning names the parameters that
+    are pulled by over two sigma. On a blinded workspace the fit uses the remaining bins.
+
+    Args:
+        workspace: a workspace, or its fit.
+
+    Example:
+        >>> systematics = {"jes": {"background": 0.1}}
+        >>> ws = hepfit.Workspace(data=[130, 440], signal=[25, 0], background=[100, 400], systematics=systematics)
+        >>> jes = hepfit.pulls(ws)["jes"]
+        >>> round(jes.pull, 2), round(jes.constraint, 2)
+        (0.8, 0.46)
+    """
     fit = valid_fit(workspace)
     found = {}
     for name in fit:
@@ -191,10 +216,12 @@ def pulls(workspace: ProblemSource) -> Pulls:
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Correlations(Result):
-    """Of the parameters of interest and those most correlated with any other. `fit.covariance` has all."""
+    """The correlations between a fit's most correlated parameters. `hepfit.correlations` returns it."""
 
     names: tuple[str, ...]
+    """The parameters that were kept, in the order of the matrix."""
     matrix: Array
+    """Their correlation coefficients."""
     _per_bin: BinParameters
 
     def _table(self) -> Table:
@@ -225,7 +252,21 @@ def _strongest_correlations(fit: Fit, errors: Array, free: list[int]) -> Array:
 
 @checks_options
 def correlations(workspace: ProblemSource, *, threshold: float = 0.2) -> Correlations:
-    """Among at most 40 parameters. Of more than 12, those without a correlation above `threshold` are left out."""
+    """Find the largest correlations between the fitted parameters.
+
+    It keeps the parameters of interest and those most correlated with any other, 40 at most.
+    `fit.covariance.correlation()` has them all. On a blinded workspace the fit uses the remaining bins.
+
+    Args:
+        workspace: a workspace, or its fit.
+        threshold: if there are more than 12 free parameters, those with no correlation of this size are left out.
+
+    Example:
+        >>> ws = hepfit.Workspace(data=[130], signal=[25], background=[100], systematics={"jes": {"background": 0.1}})
+        >>> found = hepfit.correlations(ws)
+        >>> found.names, round(float(found.matrix[0, 1]), 2)
+        (('mu', 'jes'), -0.66)
+    """
     fit = valid_fit(workspace)
     threshold = finite(threshold, "the threshold")
     problem = fit.solved

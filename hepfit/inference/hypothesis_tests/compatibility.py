@@ -36,22 +36,30 @@ STREAM = (7,)
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Compatibility(Result):
-    """How often data from a point would fit it as badly as these do, or worse."""
+    """The test of one point in the parameters against the best fit. `hepfit.compatibility` returns it."""
 
     point: dict[str, float]
+    """The values that were tested, by parameter."""
     best: dict[str, float]
+    """The best fit of the same parameters."""
     statistic: float
     """-2 ln L(point) / L(best), with all other parameters fitted in both."""
     ndof: int
+    """The number of parameters that were tested."""
     p_value: float
+    """How often data drawn at the point would fit it as badly as these do, or worse."""
     p_value_error: float
+    """The error that the finite number of toys leaves on the p-value; 0 without toys."""
     asymptotic_p_value: float
-    """That of chi-squared with `ndof` degrees of freedom."""
+    """The p-value from chi-squared with `ndof` degrees of freedom."""
     method: str
+    """The method that was used: "asymptotic" or "toys"."""
     reason: str | None
     """Why `method="auto"` chose this method, unless the asymptotic formula simply holds."""
     toys: int
+    """The number of toys; 0 if there were none."""
     seed: int
+    """The seed of the toys. Pass it as `rng` to repeat them."""
 
     @property
     def significance(self) -> float:
@@ -93,11 +101,27 @@ def compatibility(
     rng: Seed = None,
     **run: Unpack[RunOptions],
 ) -> Compatibility:
-    """Test a point against the best fit: by default, that of the nominal signal in all parameters of interest.
+    """Test whether the data agree with one point in several parameters, such as the Standard Model.
+
+    The statistic is -2 ln of the likelihood at the point over that at the best fit. All other parameters are fitted in
+    both. A blinded workspace is refused.
 
     Args:
+        workspace: a workspace, or its fit.
+        point: `{parameter: value}`. By default it is the nominal signal in all parameters of interest.
         method: "asymptotic" takes the p-value from chi-squared, and "toys" from toys drawn at the point. "auto" takes
-            toys where the model is curved, where a bound is near, or where the events are few.
+            chi-squared if the prediction is linear in the tested parameters, no bound lies within three sigma, and each
+            rests on 100 effective events. Otherwise it draws toys, unless chi-squared gives less than 1e-5.
+        toys: the number of toys. By default it grows from 2,000 to at most 32,000, until 100 toys are as extreme as the
+            data.
+        rng: the seed of the toys.
+        **run: `executor`, `checkpoint` and `progress`, as for any long run.
+
+    Example:
+        >>> ws = hepfit.Workspace(data=[1300], signal=[250], background=[1000])
+        >>> test = hepfit.compatibility(ws, {"mu": 1})
+        >>> test.method, round(test.p_value, 2), round(test.significance, 1)
+        ('asymptotic', 0.16, 1.4)
     """
     choose("method", method, COMPATIBILITY_METHODS)
     problem, seed = problem_of(workspace), seed_of(rng)

@@ -22,17 +22,24 @@ from hepfit.workspace.workspace import as_workspace
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Differential(Measurement):
-    """A cross-section for each true bin, over its width. `nominal` is the prediction."""
+    """A measured cross-section in each true bin, over the bin's width. `hepfit.differential` returns it.
+
+    It is a `Measurement` whose labels are the bins' ranges. The `.nominal` of each value is the prediction.
+    """
 
     edges: Array
+    """The edges of the true bins."""
     label: str
+    """The title of their axis."""
     normalised: bool
+    """Whether the values are divided by the total cross-section."""
     regularisation: float
+    """The strength of regularisation that was used; 0 for none."""
     _workspace: Workspace
 
     @property
     def workspace(self) -> Workspace:
-        """With a strength for each true bin, and the regularisation: for `impacts`, `fit` or `compatibility`."""
+        """The fitted model, for `impacts` or `compatibility`. With a `response`, its strengths are `mu_0` and so on."""
         return self._workspace
 
     def _table(self) -> Table:
@@ -52,14 +59,27 @@ def differential(
     regularisation: float | str = 0.0,
     normalise: bool = False,
 ) -> Differential:
-    """Fit a strength for each true bin, with all systematics, and give the cross-sections over the bins' widths.
+    """Measure a differential cross-section, by fitting a signal strength for each true bin.
+
+    The fit has all the workspace's backgrounds and systematics. A systematic on the signal changes all true bins of a
+    measured bin alike. If one changes the migrations between bins, make each true bin a sample.
 
     Args:
-        truth: a histogram of the predicted cross-section in each true bin, in any unit.
-        response: the signal's expected events, with a line for each measured bin and a column for each true one; or
-            `{channel: matrix}`. Without it, the parameters of interest are taken for the true bins' strengths.
-        regularisation: a strength, or "auto" for the one that leaves the bins least correlated.
-        normalise: divide by the total.
+        workspace: the workspace with the measured bins.
+        truth: a histogram of the predicted cross-section in each true bin, in any unit. Each bin must be positive.
+        response: the signal's expected events, with a row for each measured bin and a column for each true one, or a
+            histogram with the measured value on its first axis. For several channels, give `{channel: matrix}`. Signal
+            that it leaves out comes from outside the true bins, and stays as predicted. Give no response if each true
+            bin is a sample already: the parameters of interest are then the strengths, in their order.
+        regularisation: the strength of a penalty on rough spectra, or "auto" for the strength that leaves the bins
+            least correlated. By default there is none.
+        normalise: divide the values by the total cross-section.
+
+    Example:
+        >>> ws = hepfit.Workspace(data=[840, 610], signal=[600, 450], background=[200, 150])
+        >>> result = hepfit.differential(ws, truth=([8.0, 6.0], [0, 20, 50]), response=[[480, 120], [120, 330]])
+        >>> [round(result[label].value, 2) for label in result]
+        [0.43, 0.2]
     """
     if truth is None:
         raise HepfitError("give `truth`, a histogram of the predicted cross-section in each true bin")
