@@ -6,6 +6,7 @@ import gc
 _thresholds = gc.get_threshold()
 gc.set_threshold(200_000)  # imports make many objects and no garbage; looking for it takes a tenth of their time
 
+from hepfit import examples as examples
 from hepfit.errors import FitError, HepfitError, HepfitWarning
 from hepfit.files import load
 from hepfit.formats.hepdata import save_hepdata

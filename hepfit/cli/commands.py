@@ -123,7 +123,7 @@ def convert(
     *,
     reading: ModelOptions,
 ) -> None:
-    """Write a model as pyhf JSON or a saved workspace."""
+    """Write a model as pyhf JSON, HS3 or a saved workspace."""
     with printing() as show:
         analysis = reading.load(model)
         conversion.convert(analysis, out, format, show)

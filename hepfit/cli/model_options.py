@@ -14,8 +14,8 @@ from hepfit.config.physics import HYPOTHESES
 from hepfit.errors import HepfitError
 from hepfit.files import load_analysis
 
-DataDir = Annotated[Path | None, typer.Option(metavar="DIR", help="The folder that a config's paths are relative to.")]
-Measurement = Annotated[str | None, typer.Option(help="Which measurement of pyhf JSON; the first by default.")]
+DataDir = Annotated[Path | None, typer.Option(metavar="DIR", help="The folder that the model's paths are relative to.")]
+Measurement = Annotated[str | None, typer.Option(help="Which measurement of pyhf JSON or XML; the first by default.")]
 Patch = Annotated[str | None, typer.Option(help="A JSON patch file for pyhf JSON; with --patchset, a patch's name.")]
 Patchset = Annotated[Path | None, typer.Option(metavar="FILE", help="A pyhf patch set.")]
 Pdf = Annotated[str | None, typer.Option(help="Which pdf of a RooWorkspace or of HS3 to fit.")]

@@ -177,7 +177,7 @@ NAMES = Option(
 )
 VALUES = Option("values", list[float] | list[list[float]], "The values to scan.", from_words=_numbers)
 POINTS = Option("points", int, "How many points to scan, on each axis.")
-THRESHOLD = Option("threshold", float, "0.2 by default.")
+THRESHOLD = Option("threshold", float, "The smallest correlation to show; 0.2 by default.")
 BY_BIN = Option("by_bin", bool, "Show every bin.")
 GROUPS = Option("groups", dict[str, list[str] | str], "Groups of parameters, as NAME=PATTERN.", from_words=_groups)
 CHANNEL_GROUPS = replace(GROUPS, help="Channels that share a strength, as NAME=PATTERN.")
@@ -237,8 +237,10 @@ RNG = Option("rng", int, "The seed of pseudo-data.", check=checked_seed)
 VALUE = Option(
     "value", float, "The signal strength to test; by default the nominal one.", check_in_workspace=_check_tested
 )
-STATISTIC = Option("statistic", str, "profile or simple.", check=lambda name: choose("statistic", name, STATISTICS))
-TOYS = Option("toys", int, "How many toys, for each hypothesis.", check=checked_toys)
+STATISTIC = Option(
+    "statistic", str, "The test statistic: profile or simple.", check=lambda name: choose("statistic", name, STATISTICS)
+)
+TOYS = Option("toys", int, "How many toys, for each hypothesis or function.", check=checked_toys)
 PRECISION = Option("precision", float, "The precision that toys aim at, in place of their number.")
 TEST = Option("test", str, "discovery (q0) or exclusion (q-tilde).")
 TEST_OPTIONS = (POI, METHOD, STATISTIC, TOYS, PRECISION, RNG)
@@ -248,7 +250,12 @@ SIGNAL_OPTIONS = (
     Option(
         "signals", dict[str, Any], "The templates, as MASS=file.root:name.", from_words=_templates, has_histograms=True
     ),
-    Option("masses", list[float], "The masses to test; by default the templates' own.", from_words=_numbers),
+    Option(
+        "masses",
+        list[float],
+        "The masses to test; by default those of the templates, if there are any.",
+        from_words=_numbers,
+    ),
     Option("points", int, "Test this many evenly spaced masses, from the first to the last."),
 )
 MASS_OPTIONS = (

@@ -479,8 +479,8 @@ class BinErrors(BinFactor):
             return replace(self, errors=_contents(self.errors, nominal)[0])
         if nominal.variances is None:
             raise HepfitError(
-                f"the variances of {nominal.source or 'the histogram'} are unknown (it is scaled or weighted, "
-                "and holds no sum of squared weights); give `errors`, or fill it with Sumw2"
+                f"the variances of {nominal.source or 'the histogram'} are unknown (it is a plain list, or is "
+                "scaled or weighted and holds no sum of squared weights); give its variances, or fill it with Sumw2"
             )
         return replace(self, errors=numbers(np.sqrt(nominal.variances), "errors"))
 

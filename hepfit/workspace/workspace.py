@@ -373,14 +373,15 @@ class Workspace(Displayed, ProblemSource):
         """Leave channels out of every fit but still predict them, as is done for validation regions.
 
         Args:
-            *channels: the names of the channels to mask. All others are fitted, so `ws.mask()` fits them all again.
+            *channels: names or patterns of the channels to mask. All others are fitted, so `ws.mask()` fits all again.
 
         Example:
             >>> ws = hepfit.Workspace({"sr": {"data": [62]}, "validation": {"data": [48]}}, background=[50])
             >>> [channel.masked for channel in ws.mask("validation").channels]
             [False, True]
         """
-        masked = editing.checked(self.model, "channel", _flat(channels))
+        known = [channel.name for channel in self.channels]
+        masked = [name for pattern in _flat(channels) for name in chosen("channel", pattern, known)]
         if {channel.name for channel in self.channels} == set(masked):
             raise HepfitError("that would mask every channel; keep one to fit")
         return self._edited([replace(channel, masked=channel.name in masked) for channel in self.channels])
@@ -492,7 +493,7 @@ class Workspace(Displayed, ProblemSource):
             >>> hepfit.Workspace(signal=[10], background=[50]).fix("mu").free("mu").parameters["mu"].fixed
             False
         """
-        return self.configure({name: {"fixed": False} for pattern in names for name in self.named(pattern)})
+        return self.configure({name: {"fixed": False} for pattern in _flat(names) for name in self.named(pattern)})
 
     def named(self, pattern: str) -> list[str]:
         """List the parameters and per-bin modifiers that a name stands for.

@@ -134,3 +134,10 @@ def test_rebinning_warns_of_the_bins_that_a_masked_one_takes_with_it():
         ws.rebin(3)
     with warnings.catch_warnings(action="error"):
         ws.rebin(2)
+
+
+def test_mask_takes_patterns_and_free_a_list():
+    form = {"data": [10], "signal": [2], "background": [8]}
+    ws = hepfit.Workspace({"sr": form, "vr_1": form, "vr_2": form})
+    assert [channel.masked for channel in ws.mask("vr_*").channels] == [False, True, True]
+    assert not ws.fix(["mu"]).free(["mu"]).parameters["mu"].fixed
