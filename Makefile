@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint validate benchmark
+.PHONY: demo test lint validate benchmark docs manual
 
 demo: $(VENV)/installed
 	$(BIN)/hepfit demo --out hepfit-demo
@@ -16,6 +16,13 @@ validate: $(VENV)/installed-test
 
 benchmark: $(VENV)/installed-benchmark
 	$(BIN)/python tests/benchmarks
+
+docs: $(VENV)/installed-docs
+	$(BIN)/sphinx-build --quiet --fail-on-warning --doctree-dir build/doctrees docs build/site
+	@echo "Open build/site/index.html"
+
+manual: $(VENV)/installed-test
+	cd tests && $(abspath $(BIN))/python -m manual
 
 lint: $(VENV)/installed-lint
 	$(BIN)/ruff check .

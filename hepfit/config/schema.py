@@ -11,7 +11,7 @@ from pydantic import Field, FiniteFloat, ValidationError, create_model
 from hepfit.config.analysis import PlannedStep
 from hepfit.config.document import Document, is_numeric, is_within
 from hepfit.config.figure_keys import FigureKeys
-from hepfit.config.section import Pair, Section
+from hepfit.config.section import Pair, Section, optional
 from hepfit.config.sources import MATRICES, ROLES
 from hepfit.config.step_options import FIXED
 from hepfit.config.steps import STEPS
@@ -24,47 +24,69 @@ ADDED_TO_SHARED = ("systematics", "cut")
 
 
 class ChannelKeys(Section):
-    data: Any = None
-    signal: Any = None
-    background: Any = None
-    window: Pair | None = None
-    sidebands: list[Any] | None = None
-    systematics: dict[str, Any] | None = None
-    label: str | None = None
-    variable: str | None = None
-    observables: dict[str, Pair] | None = None
-    bins: list[float] | None = None
-    edges: list[float] | None = None
-    cut: str | None = None
-    luminosity: float | None = None
-    symmetrise: bool | None = None
-    smooth: bool | None = None
-    prune: Annotated[float, Field(ge=0, lt=1)] | None = None
-    split: bool | None = None
-    veto: list[Pair] | Pair | None = None
+    data: Any = optional("The observed counts, as a histogram or events. Without them there are only expected results.")
+    signal: Any = optional(
+        "A histogram, events or a shape, or several by name. The signal strength `mu` multiplies them."
+    )
+    background: Any = optional(
+        "A histogram, events or a shape, or several by name. They are stacked in this order, from the bottom."
+    )
+    window: Pair | None = optional(
+        "The signal region, as `[lower, upper]` in the units of the axis. Its ends go to the nearest bin edges."
+    )
+    sidebands: list[Any] | None = optional(
+        "A list of ranges like the window's. They free the scale `alpha` of each background that has no free "
+        "factor of its own."
+    )
+    systematics: dict[str, Any] | None = optional("`{name: effect}`, or `{name: {sample: effect}}`.")
+    label: str | None = optional(
+        "The title of the axis, with its unit in brackets. By default it is that of the histograms."
+    )
+    variable: str | None = optional("The column or formula that events are filled by.")
+    observables: dict[str, Pair] | None = optional(
+        "Further observables of unbinned events, as `{name: [lower, upper]}`."
+    )
+    bins: list[float] | None = optional("Equal bins for events, as `[count, lower, upper]`.")
+    edges: list[float] | None = optional("The edges of the bins for events, in place of `bins`.")
+    cut: str | None = optional("A formula that selects events. A channel's cut adds to that of the top level.")
+    luminosity: float | None = optional("It scales each sample of events that has a `cross_section`.")
+    symmetrise: bool | None = optional("Whether to make every variation equal and opposite on its two sides.")
+    smooth: bool | None = optional("Whether to take the Monte Carlo noise out of every variation.")
+    prune: Annotated[float, Field(ge=0, lt=1)] | None = optional(
+        "Drop a variation that moves no bin by more than this fraction."
+    )
+    split: bool | None = optional("Whether a variation is split into a normalisation and a shape. By default it is.")
+    veto: list[Pair] | Pair | None = optional(
+        "Ranges whose bins are left out of every fit and total. Spectra still show their prediction, and pyhf "
+        "JSON cannot hold a veto."
+    )
 
 
 class ParameterKeys(Section):
-    start: float | None = None
-    bounds: Annotated[list[float | None], Field(min_length=2, max_length=2)] | None = None
-    fixed: bool | None = None
-    constraint: dict[str, float] | None = None
-    background: float | None = None
-    signal: float | None = None
+    start: float | None = optional("Where fits begin, or the value of a fixed parameter.")
+    bounds: Annotated[list[float | None], Field(min_length=2, max_length=2)] | None = optional(
+        "`[lower, upper]`, where `null` is no bound."
+    )
+    fixed: bool | None = optional("Whether it is held at its start.")
+    constraint: dict[str, float] | None = optional("A Gaussian constraint, as `{observed: 1, width: 0.1}`.")
+    background: float | None = optional("Of a parameter of interest: its value without a signal; 0 by default.")
+    signal: float | None = optional("Of a parameter of interest: its value for the nominal signal; 1 by default.")
 
 
 class ModelKeys(Section):
     """A file, with the options of `hepfit.load`."""
 
-    file: str | list[str]
-    measurement: str | None = None
-    mass: FiniteFloat | None = None
-    per_process: bool | None = None
-    keywords: dict[str, str | int] | None = None
-    patch: str | list[str] | list[float] | None = None
-    patchset: str | None = None
-    pdf: str | None = None
-    data: str | None = None
+    file: str | list[str] = Field(description="Any model file but a config, or a list of datacards to join.")
+    measurement: str | None = optional("Which measurement of pyhf JSON or XML; by default the first.")
+    mass: FiniteFloat | None = optional("What `$MASS` stands for in a datacard.")
+    per_process: bool | None = optional("Whether each signal of a datacard gets its own strength.")
+    keywords: dict[str, str | int] | None = optional("What other `$WORD`s stand for in a datacard.")
+    patch: str | list[str] | list[float] | None = optional(
+        "A JSON patch file or, with `patchset`, the name or values of a patch."
+    )
+    patchset: str | None = optional("A pyhf patch set.")
+    pdf: str | None = optional("Which pdf of a RooWorkspace or of HS3 to fit.")
+    data: str | None = optional("Which data of a RooWorkspace or of HS3 to fit.")
 
 
 class CorrelationKeys(Section):
@@ -73,34 +95,65 @@ class CorrelationKeys(Section):
 
 
 class ConfigKeys(ChannelKeys):
-    title: str | None = None
-    simulated: bool | None = None
-    model: str | list[str] | dict[str, Any] | None = None
-    channels: dict[str, Any] | None = None
-    background_covariance: str | list[list[float]] | None = None
-    background_third_moments: str | list[float] | None = None
-    scale: dict[str, Any] | None = None
-    define: dict[str, str | float] | None = None
-    with_poi: str | list[str] | dict[str, Any] | None = None
-    correlate: list[CorrelationKeys] | None = None
-    simulation: dict[str, Any] | None = None
-    masses: Annotated[list[FiniteFloat], Field(min_length=1, max_length=MOST_MASSES)] | None = None
-    mass: FiniteFloat | None = None
-    cache: bool | str | None = None
-    mc_statistics: bool | Literal["all"] | None = None
-    flow: Literal["drop", "fold"] | None = None
-    fit_range: Pair | None = None
-    blind: bool | list[str | Literal[True]] | None = None
-    mask: str | list[str] | None = None
-    poi: str | list[str] | None = None
-    parameters: dict[str, Any] | None = None
-    rebin: int | list[float] | None = None
-    groups: dict[str, list[str] | str] | None = None
-    fix: FIXED | None = None
-    rng: Annotated[int, Field(ge=0)] | None = None
-    steps: list[Any] | None = None
-    figures: dict[str, Any] | None = None
-    hepdata: bool | None = None
+    title: str | None = optional("It stands above the summary, and above figures that have no `experiment`.")
+    simulated: bool | None = optional("Whether to label the summary, the figures and `results.json` as simulated.")
+    model: str | list[str] | dict[str, Any] | None = optional("Another program's model file, in place of histograms.")
+    channels: dict[str, Any] | None = optional("The channels by name, each with keys of its own.")
+    background_covariance: str | list[list[float]] | None = optional(
+        "The background's covariance in a simplified likelihood, as numbers or a histogram."
+    )
+    background_third_moments: str | list[float] | None = optional(
+        "The background's third moments in a simplified likelihood."
+    )
+    scale: dict[str, Any] | None = optional("`{samples: formula}` multiplies the samples that match by the formula.")
+    define: dict[str, str | float] | None = optional("`{name: formula}` replaces a parameter, or names a new quantity.")
+    with_poi: str | list[str] | dict[str, Any] | None = optional(
+        "The parameters of interest, after `scale` and `define`."
+    )
+    correlate: list[CorrelationKeys] | None = optional(
+        "Correlated constraints, as `[{names: [a, b], correlation: 0.5}]`."
+    )
+    simulation: dict[str, Any] | None = optional(
+        "The keys that all simulated events share, such as `tree` and `weight`."
+    )
+    masses: Annotated[list[FiniteFloat], Field(min_length=1, max_length=MOST_MASSES)] | None = optional(
+        "The masses at which a signal with `{mass}` in its inputs is read."
+    )
+    mass: FiniteFloat | None = optional(
+        "The one of the `masses` that every step but the mass scan is for; by default the first."
+    )
+    cache: bool | str | None = optional(
+        "The folder in which simulated histograms are kept between runs, or `false` for none."
+    )
+    mc_statistics: bool | Literal["all"] | None = optional(
+        "By default the backgrounds' Monte Carlo statistics count wherever their variances are known. `true` "
+        "insists on them, `false` leaves them out, and `all` adds the signal's."
+    )
+    flow: Literal["drop", "fold"] | None = optional(
+        "`drop` (the default) reports under- and overflow and leaves them out. `fold` adds them to the outer bins."
+    )
+    fit_range: Pair | None = optional("Keep only this part of the axis.")
+    blind: bool | list[str | Literal[True]] | None = optional(
+        "`true` removes the data of the window and of sensitive channels. A list names channels to blind."
+    )
+    mask: str | list[str] | None = optional("Channels that are predicted but not fitted, such as validation regions.")
+    poi: str | list[str] | None = optional("The parameters of interest; `mu` by default.")
+    parameters: dict[str, Any] | None = optional("Settings of parameters, by name.")
+    rebin: int | list[float] | None = optional("Merge this many bins into one, or keep only these edges.")
+    groups: dict[str, list[str] | str] | None = optional(
+        "`{name: [pattern, ...]}` names sets of parameters, for `fix` and `breakdown`."
+    )
+    fix: FIXED | None = optional(
+        "Hold parameters at `{name: value}` or, for a list of names, at their starts. A name may be a group or a "
+        "pattern, over which a parameter's own name wins. It acts after `rebin`, and a per-bin parameter is "
+        "written `'gamma[3]'`."
+    )
+    rng: Annotated[int, Field(ge=0)] | None = optional(
+        "The seed of every step that draws pseudo-data. By default it is a fixed one."
+    )
+    steps: list[Any] | None = optional("What to run, in order. By default, all the usual steps that suit the model.")
+    figures: dict[str, Any] | None = optional("The file types, labels and options of the figures.")
+    hepdata: bool | None = optional("Whether a run that is not blinded writes a HEPData submission.")
 
 
 OF_OWN_CHANNELS = (

@@ -4,6 +4,8 @@ import doctest
 import io
 import json
 import re
+import subprocess
+import sys
 
 import jsonschema
 import numpy as np
@@ -15,6 +17,7 @@ import hepfit
 from hepfit.config.schema import json_schema
 from manual.examples import PAGES, examples_of, outcomes_of
 from manual.inputs import ROOT
+from manual.references import generated_pages
 
 NUMBER = r"-?\d[\d,]*\.?\d*(?:e[-+]?\d+)?"
 TOY_COUNT = r"[\d,]+ toys"
@@ -51,10 +54,19 @@ def test_examples_give_what_is_shown(page, tmp_path, monkeypatch):
 def test_examples_of_docstrings(name, tmp_path, monkeypatch, quiet):
     monkeypatch.chdir(tmp_path)
     runner = doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS)
-    for test in doctest.DocTestFinder().find(getattr(hepfit, name), name, globs=vars(hepfit) | {"hepfit": hepfit}):
+    for test in doctest.DocTestFinder().find(getattr(hepfit, name), name, globs={"hepfit": hepfit}):
         runner.run(test)
     pyplot.close("all")
     assert runner.failures == 0
+
+
+def test_the_generated_pages_are_up_to_date():
+    stale = [path.name for path, text in generated_pages().items() if path.read_text(encoding="utf-8") != text]
+    assert not stale, "run `make manual`"
+
+
+def test_examples_need_no_import_but_that_of_hepfit():
+    subprocess.run([sys.executable, "-c", "import hepfit; hepfit.examples.four_leptons"], check=True)
 
 
 def test_only_examples_that_install_or_need_a_cluster_are_not_run():
@@ -69,7 +81,7 @@ def test_only_examples_that_install_or_need_a_cluster_are_not_run():
             elif kind == "sh setup":
                 assert all(line.split()[0] in ("make", "pip", "jupyter") for line in code.splitlines())
             else:
-                assert kind in ("python", "pycon", "sh", "yaml", "text")
+                assert kind in ("python", "pycon", "sh", "yaml", "text", "{toctree}")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
