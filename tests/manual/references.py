@@ -166,7 +166,9 @@ def _config_page():
         "## Under `model`",
         _keys(schema.ModelKeys),
         "## Steps",
-        "A step is the Python function of its name, and its options are that function's arguments. All take these too:",
+        "A step is the Python function of its name, and its own options are that function's arguments. The exception "
+        "is `functions` in a fit or test, which in Python is `ws.with_background` or `hepfit.envelope`.",
+        "All steps take the next options too. In Python these are `ws.rebin`, `ws.fix` and `ws.asimov`.",
         _options(COMMON_OPTIONS),
     ]
     for name, step in STEPS.items():

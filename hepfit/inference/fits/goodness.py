@@ -73,7 +73,8 @@ class GoodnessOfFit(Result):
 
 
 def chi2_cell(p_value: float | None, chi2: float, ndof: int) -> Cell:
-    template = "p = {p} (chi2 = {chi2} for {ndof} degrees of freedom)"
+    degrees = "degree" if ndof == 1 else "degrees"
+    template = "p = {p} (chi2 = {chi2} for {ndof} " + degrees + " of freedom)"
     return phrase(template, p=number(p_value, 2), chi2=formatted(chi2, "z.1f"), ndof=number(ndof))
 
 
