@@ -1,7 +1,7 @@
 """Feldman-Cousins intervals: a Neyman construction, ordered by the profile-likelihood ratio."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, Unpack
@@ -37,8 +37,12 @@ HALVINGS = 10
 """An exact end is looked for on a grid, and then between two of its points."""
 TOY_GRID, TOY_HALVINGS = 10, 5
 """The same for an end from toys that lies at a jump."""
-TOYS_TO_CONFIRM, NEAR, FURTHER, SURELY = (4000, 16_000, 64_000), 2, 6, 2.5
-"""A jump shows in a test, so many wanted errors from the end, that goes wrong by `SURELY` errors of its own."""
+TOYS_TO_CONFIRM, SURELY = (4000, 16_000, 64_000), 2.5
+TESTS_OF_END = ((0.5, TOYS_TO_CONFIRM[:1]), (2, TOYS_TO_CONFIRM), (6, TOYS_TO_CONFIRM))
+"""A jump shows in a test, so many wanted errors from the end, that goes wrong by `SURELY` errors of its own.
+
+Very near the end only a jump could give a clear answer, and that needs few toys.
+"""
 EXACT_POINTS = 30
 """About how many values an exact search tests."""
 KIND = "two_sided"
@@ -98,10 +102,10 @@ def _end_from_toys(calculator: Calculator, cl: float, best: float, guess: float,
 def _confirmed(calculator: Calculator, cl: float, end: _End, best: float, far: float) -> _End:
     """With few events the p-value has jumps, which a line through points misses. The end is then bracketed."""
 
-    def sigmas_beyond(value: float, expected_sign: float = 0.0) -> float:
+    def sigmas_beyond(value: float, expected_sign: float = 0.0, lots: Sequence[int] = TOYS_TO_CONFIRM) -> float:
         """How significantly the value is rejected, with more toys while that is in doubt and not as expected."""
         key = _key_within(value, best, far)
-        for toys in [calculator.toys] if calculator.toys else TOYS_TO_CONFIRM:
+        for toys in [calculator.toys] if calculator.toys else lots:
             calculator.draw({key: toys})
             (height,), (error,) = calculator.measure(key, partial(_height, cl))
             sigmas = float(height / max(error, 1e-6) if math.isfinite(height) else height)
@@ -116,11 +120,11 @@ def _confirmed(calculator: Calculator, cl: float, end: _End, best: float, far: f
     if end.position in (best, far) or not math.isfinite(end.error):
         return end
     goal = 0.5 * (calculator.precision or PRECISION) * (end.position - best)
-    for step in (NEAR * goal, FURTHER * goal):
-        inner, outer = end.position - step, end.position + step
-        if abs(outer - best) < abs(far - best) and sigmas_beyond(outer, +1) < -SURELY:
+    for distance, lots in TESTS_OF_END:
+        inner, outer = end.position - distance * goal, end.position + distance * goal
+        if abs(outer - best) < abs(far - best) and sigmas_beyond(outer, +1, lots) < -SURELY:
             return last_accepted(outer, far)
-        if sigmas_beyond(inner, -1) > SURELY:
+        if sigmas_beyond(inner, -1, lots) > SURELY:
             return last_accepted(best, inner)
     return end
 
